@@ -1,5 +1,6 @@
 """Model calls in one form, whichever protocol carried them."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -64,6 +65,24 @@ class Reply:
     finish_reason: str | None = None
     model: str | None = None
     id: str | None = None
+    message: dict[str, Any] | None = None
+    """The reply as its provider wants it back, reasoning included. Only `Session.complete` sets it."""
+
+    def as_message(self) -> dict[str, Any]:
+        """The Chat Completions message that stands for this reply in the history of the next call."""
+        if self.message is not None:
+            return self.message
+        calls = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+            }
+            for call in self.tool_calls
+        ]
+        if not calls:
+            return {"role": "assistant", "content": self.text}
+        return {"role": "assistant", "content": self.text or None, "tool_calls": calls}
 
 
 @dataclass(frozen=True, slots=True)

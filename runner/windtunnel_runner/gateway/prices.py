@@ -1,13 +1,11 @@
 """Estimate what a call cost, from the table that LiteLLM ships."""
 
-import json
 import re
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 from windtunnel_core.suite.target import ModelAccess, Price
 from windtunnel_core.usage import Usage
+from windtunnel_runner.gateway.model_table import model_entry
 
 _BUCKETS = {
     "input_cost_per_token": "input",
@@ -38,17 +36,8 @@ def cost_of(model: ModelAccess, usage: Usage) -> float | None:
 @cache
 def _tiers(model: str) -> list[tuple[int, Price]]:
     """Each price with the smallest prompt that it applies to, dearest first."""
-    spec = find_spec("litellm")
-    assert spec and spec.origin
-    table = json.loads(
-        Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
-    )
-    provider, _, name = model.partition("/")
-    entry = table.get(model) or table.get(name, {})
-    if model not in table and not entry.get("litellm_provider", "").startswith(provider):
-        return []
     rates: dict[int, dict[str, float]] = {}
-    for field, value in entry.items():
+    for field, value in model_entry(model).items():
         if (match := _RATE.fullmatch(field)) and value is not None:
             smallest = int(match[2]) * 1000 + 1 if match[2] else 0
             rates.setdefault(smallest, {})[_BUCKETS[match[1]]] = round(value * 1e6, 9)

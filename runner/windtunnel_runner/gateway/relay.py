@@ -13,6 +13,7 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway.access import Access
 from windtunnel_runner.gateway.delivery import CallerLeft, Delivery, Recipient
 from windtunnel_runner.gateway.faults import Backoff, Fault, RetryPolicy
+from windtunnel_runner.gateway.inline_reasoning import split_reasoning
 from windtunnel_runner.gateway.ledger import Ledger
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.protocols.json_text import dump_json
@@ -56,6 +57,9 @@ class Relay:
         self.main = route_to(access.model, environ)
         helpers = [route_to(helper_access(access.model, name), environ) for name in access.helper_models]
         self.routes = [self.main, *helpers]
+        self.may_substitute = False
+        """The harness may ask for its main model by another name. Its first call with tools shows which."""
+        self._substitute: str | None = None
         self._access = access
         self._upstreams = upstreams
         self._limiter = limiter
@@ -69,6 +73,8 @@ class Relay:
     async def answer(self, call: Call, recipient: Recipient | None) -> Reply:
         call = replace(call, request=self.ledger.note_request(call.request))
         self._admit()
+        if self.may_substitute and self._substitute is None and call.request.tools:
+            self._substitute = call.request.model
         route = self._route(call.request.model)
         if route is None:
             what = f"the harness asked for the model {call.request.model[:100]!r}, which its target lacks"
@@ -79,7 +85,7 @@ class Relay:
         def record(reply: Reply, answer: Answer) -> None:
             self._unanswered -= 1
             cost = cost_of(route.access, reply.usage) if reply.usage else None
-            model = route.access.model
+            model, reply = route.access.model, split_reasoning(reply)
             self._record(
                 Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
             )
@@ -109,7 +115,7 @@ class Relay:
         return dump_json({str(call.endpoint.count_field): prompt_tokens(call.request)})
 
     def _route(self, asked: str) -> Route | None:
-        if self._access.script:
+        if self._access.script or asked == self._substitute:
             return self.main
         return next((route for route in self.routes if asked in (route.name, route.access.model)), None)
 

@@ -41,6 +41,13 @@ class Session:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None, auto_decompress=False)
         self._connections = Connections(server, self._proxy)
 
+    def expect_substitution(self) -> None:
+        """Serve the main model under whatever name the harness's first call with tools asks for.
+
+        Agent CLIs swap some names for those of newer models, which the suite did not ask to measure.
+        """
+        self._relay.may_substitute = True
+
     def connection(self) -> asyncio.BaseProtocol:
         """Serves one socket that the sandbox has accepted."""
         return Connection(self._connections)

@@ -2,15 +2,15 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
 
 import aiohttp
 
 from windtunnel_runner.gateway.faults import Fault, RetryPolicy, Unsent
 from windtunnel_runner.gateway.outbound_proxy import outbound_proxy
-from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
+from windtunnel_runner.gateway.protocols.json_text import dump_json
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
+from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_EVENT_BYTES = 8 << 20
@@ -34,13 +34,6 @@ _FEATURE_HEADERS = (
     "x-stainless-",
 )
 _REPLY_HEADERS = ("request-id", "x-request-id", "x-codex-", "openai-model")
-_GEMINI_SETTINGS = {
-    "temperature": "temperature",
-    "seed": "seed",
-    "top_p": "topP",
-    "top_k": "topK",
-    "max_tokens": "maxOutputTokens",
-}
 
 
 class DirectUpstream:
@@ -133,24 +126,10 @@ def _headers(route: Route, call: Call) -> dict[str, str]:
 
 
 def _body(route: Route, call: Call) -> bytes:
-    changes: Json = {} if call.endpoint.count_field else dict(route.access.params)
-    if call.endpoint.wire.NAME == "gemini":
-        settings = {new: changes.pop(old) for old, new in _GEMINI_SETTINGS.items() if old in changes}
-        changes = _laid_over(changes, {"generationConfig": settings}) if settings else changes
-    elif call.request.model != route.name:
+    changes = {} if call.endpoint.count_field else protocol_params(route, call.endpoint.wire.NAME)
+    if call.endpoint.wire.NAME != "gemini" and call.request.model != route.name:
         changes["model"] = route.name
     if call.endpoint.wire.NAME == "chat" and call.request.stream:
         changes.setdefault("stream_options", {"include_usage": True})
-    body = _laid_over(call.body, changes)
+    body = laid_over(call.body, changes)
     return call.raw if call.raw is not None and body == call.body else dump_json(body)
-
-
-def _laid_over(body: Any, changes: Json) -> Json:
-    """Mappings are merged, and a null removes its field."""
-    merged = dict(body) if isinstance(body, dict) else {}
-    for name, value in changes.items():
-        if value is None:
-            merged.pop(name, None)
-        else:
-            merged[name] = _laid_over(merged.get(name), value) if isinstance(value, dict) else value
-    return merged
