@@ -75,7 +75,7 @@ def finish(passes: np.ndarray, design: Design, profiles: int) -> Evidence:
             rivals=profiles,
             stopped_at=look if early else None,
             confidence=confidence,
-            finding=decide(pairs, [], design.decision, confidence, early=early),
+            finding=decide(pairs, [], design.decision, confidence),
         )
         if reason_to_stop(evidence):
             break

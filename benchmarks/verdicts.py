@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from windtunnel_analysis.lift import CONFIDENCE, Cell, Interval, Pair, corrected_confidence, lift_in_general
+from windtunnel_analysis.lift import CONFIDENCE, Cell, Interval, Pair, lift_in_general
+from windtunnel_analysis.verdicts.boundary import confidence_at
 from windtunnel_analysis.verdicts.rules import Finding, decide
 from windtunnel_analysis.verdicts.token_ratio import TokenCell, TokenPair, token_ratio
 from windtunnel_core.suite.decision import Decision
@@ -110,7 +111,7 @@ def judge(
 ) -> tuple[Coverage, list[Finding]]:
     findings, covered, covered_with_missing = [], [], []
     for pairs in simulate(case, rates, runs, random):
-        finding = decide(pairs, [], DECISION, corrected_confidence(case.profiles))
+        finding = decide(pairs, [], DECISION, confidence_at(case.repeats, None, case.profiles, 0))
         findings.append(finding)
         if effect := finding.observed.effect:
             truth = fmean(

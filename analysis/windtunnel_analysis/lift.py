@@ -3,8 +3,10 @@
 Sums use `fsum`, which is exact, so that no result depends on the order of the scenarios.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from math import exp, fsum, lgamma, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
@@ -64,11 +66,6 @@ class Interval(NamedTuple):
 def mean(values: Sequence[float]) -> float:
     # Rounded so that a lift of exactly 0 or 0.05 is not pushed over a threshold by binary fractions.
     return round(fsum(values) / len(values), 12) + 0.0
-
-
-def corrected_confidence(comparisons: int, confidence: float = CONFIDENCE) -> float:
-    """The level for each interval at which all of them hold together (Bonferroni)."""
-    return 1 - (1 - confidence) / comparisons
 
 
 def z_of(confidence: float) -> float:
@@ -146,19 +143,51 @@ def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
     return tail[observed], tail
 
 
+@lru_cache(maxsize=4096)
 def fisher_p_of_drop(pair: Pair) -> float:
     """The chance that the profile gets so few of the passes, were the arms alike."""
     fewest, chances = chances_of_passes(pair)
     return fsum(chances[: round(pair.profile.passed) - fewest + 1])
 
 
-@lru_cache(maxsize=4096)
-def clearly_regressed(pair: Pair, scenarios: int) -> bool:
-    if pair.difference >= 0:
-        return False
-    if pair.difference == -1 and min(pair.baseline.graded, pair.profile.graded) >= REPEATS_FOR_A_COLLAPSE:
-        return True
+def regressed_scenarios(pairs: Sequence[Pair]) -> frozenset[int]:
+    """Return the positions of the scenarios that clearly regressed, allowing for the number of scenarios.
+
+    Were the arms alike, any scenario would be returned in at most `REGRESSION_ALPHA` of runs.
+    """
+    comparable = [pair for pair in pairs if pair.comparable]
+    drops = {pair for pair in comparable if pair.difference < 0}
+    regressed = {pair for pair in drops if significant_drop(pair, len(comparable))}
+    if collapses := set(filter(is_collapse, drops - regressed)):
+        counts = Counter(comparable)
+        regressed |= {pair for pair in collapses if _chance_of_any(pair, counts) <= REGRESSION_ALPHA}
+    return frozenset(position for position, pair in enumerate(pairs) if pair in regressed)
+
+
+def significant_drop(pair: Pair, scenarios: int) -> bool:
+    """Whether Fisher's test finds a drop, with the error rate split evenly among the scenarios."""
     return round(fisher_p_of_drop(pair) * scenarios, 9) <= REGRESSION_ALPHA
+
+
+def is_collapse(pair: Pair) -> bool:
+    """Whether a scenario went from all passes to none, over enough repeats to matter."""
+    return pair.difference == -1 and min(pair.baseline.graded, pair.profile.graded) >= REPEATS_FOR_A_COLLAPSE
+
+
+def _chance_of_any(drop: Pair, scenarios: Counter[Pair]) -> float:
+    """Bound the chance that luck alone gives some scenario a p as small as that of `drop`.
+
+    This is Bonferroni's bound for discrete tests: a scenario adds only the chance that its total of passes
+    allows, so a steady one adds nothing. Nor does one that went from no passes to all, as it did not fall.
+    """
+    limit = fisher_p_of_drop(drop) * (1 + 1e-9)
+    chance = fsum(
+        count * max((p for p in accumulate(chances_of_passes(pair)[1]) if p <= limit), default=0)
+        for pair, count in scenarios.items()
+        if pair.difference < 1
+    )
+    # Leaving out one outcome makes the others likelier by its share.
+    return chance / (1 - limit)
 
 
 def _log_choose(n: int, k: int) -> float:

@@ -11,7 +11,17 @@ from math import floor
 import numpy as np
 from numpy.typing import NDArray
 
-from windtunnel_analysis.lift import NORMAL, REGRESSION_ALPHA, Cell, Pair, clearly_regressed, t_quantile, z_of
+from windtunnel_analysis.lift import (
+    NORMAL,
+    REGRESSION_ALPHA,
+    Cell,
+    Pair,
+    is_collapse,
+    regressed_scenarios,
+    significant_drop,
+    t_quantile,
+    z_of,
+)
 from windtunnel_analysis.verdicts.boundary import confidence_at, looks
 from windtunnel_core.suite.decision import Decision
 
@@ -194,14 +204,21 @@ def _lowest_lift(passes: Counts, repeats: int, confidence: float, decision: Deci
 
 
 def _any_regressed(passes: Counts, repeats: int) -> NDArray[np.bool_]:
+    """Whether `regressed_scenarios` finds any, for every run."""
     count = passes.shape[2]
     drop, pooled = (passes[0] - passes[1]) / repeats, passes.sum(0) / (2 * repeats)
     # The exact test is slow, and never fires where the normal one is far from doing so.
     threshold = min(3.0, -NORMAL.inv_cdf(REGRESSION_ALPHA / count) - 0.3)
     suspect = drop > threshold * np.sqrt(2 * pooled * (1 - pooled) / repeats)
+
+    def pair(counts: Sequence[int]) -> Pair:
+        return Pair(*(Cell(own, repeats) for own in counts))
+
     cases = list(zip(*passes[:, suspect].tolist(), strict=True))
-    regressed = {
-        case: clearly_regressed(Pair(*(Cell(own, repeats) for own in case)), count) for case in set(cases)
-    }
-    suspect[suspect.copy()] = [regressed[case] for case in cases]
-    return np.asarray(suspect.any(1))
+    significant = {case: significant_drop(pair(case), count) for case in set(cases)}
+    suspect[suspect.copy()] = [significant[case] for case in cases]
+    regressed = np.asarray(suspect.any(1))
+    if is_collapse(pair((repeats, 0))):
+        for run in np.flatnonzero((drop == 1).any(1) & ~regressed):
+            regressed[run] = bool(regressed_scenarios(list(map(pair, passes[:, run].T.tolist()))))
+    return regressed

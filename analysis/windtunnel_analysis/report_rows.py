@@ -155,7 +155,7 @@ class Goal(Part):
     confidence: float
     """Of the savings' intervals."""
     pass_rate_holds: bool
-    """Whether it fell by under 5 points, or a smaller `min_lift`, and a drop of 33 is ruled out."""
+    """Whether a drop of 10 points is ruled out, and the pass rate did not clearly fall."""
 
 
 class Corrections(Part):

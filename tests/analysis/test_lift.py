@@ -1,5 +1,6 @@
 from math import sqrt
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,10 +9,10 @@ from scipy import stats
 from windtunnel_analysis.lift import (
     Cell,
     Pair,
-    clearly_regressed,
     fisher_p_of_drop,
     lift_in_general,
     lift_on_tested,
+    regressed_scenarios,
 )
 from windtunnel_analysis.verdicts.token_ratio import TokenCell, TokenPair, token_ratio
 
@@ -65,18 +66,35 @@ def test_fishers_p_agrees_with_scipy(pair):
     assert fisher_p_of_drop(pair) == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
 
 
+def counts(repeats, *passes):
+    return [Pair(Cell(before, repeats), Cell(after, repeats)) for before, after in passes]
+
+
 @pytest.mark.parametrize(
-    ("before", "after", "repeats", "scenarios", "regressed"),
+    ("repeats", "first", "others", "regressed"),
     [
-        (3, 0, 3, 1, True),
-        (3, 0, 3, 2, False),
-        (4, 0, 4, 40, False),
-        (5, 0, 5, 40, True),
-        (10, 2, 10, 40, True),
+        (3, (3, 0), [], True),
+        (3, (3, 0), [(3, 3)], False),
+        (10, (10, 2), [(5, 5)] * 39, True),
+        (5, (5, 0), [(2, 3)] * 11, True),
+        (5, (5, 0), [(2, 3)] * 12, False),
+        (6, (6, 0), [(3, 3)] * 45, True),
+        (6, (6, 0), [(3, 3)] * 300, False),
+        (5, (5, 0), [(5, 5), (0, 0), (0, 5)] * 200, True),
     ],
 )
-def test_a_regression_needs_more_evidence_among_more_scenarios(before, after, repeats, scenarios, regressed):
-    assert clearly_regressed(Pair(Cell(before, repeats), Cell(after, repeats)), scenarios) is regressed
+def test_a_regression_needs_more_evidence_among_more_scenarios_that_vary(repeats, first, others, regressed):
+    assert regressed_scenarios(counts(repeats, first, *others)) == ({0} if regressed else set())
+
+
+def test_a_scenario_with_no_result_in_one_arm_is_not_counted_and_keeps_its_position():
+    assert regressed_scenarios([Pair(Cell(3, 3), Cell(0, 0, 3)), *counts(3, (3, 0))]) == {1}
+
+
+@pytest.mark.parametrize(("scenarios", "repeats"), [(12, 5), (45, 5), (300, 5), (400, 6)])
+def test_chance_rarely_makes_any_scenario_regress(scenarios, repeats):
+    runs = np.random.default_rng(1).binomial(repeats, 0.5, (200, scenarios, 2)).tolist()
+    assert sum(bool(regressed_scenarios(counts(repeats, *run))) for run in runs) <= 10
 
 
 def test_losing_trials_of_a_cheap_scenario_does_not_move_the_token_ratio():

@@ -240,7 +240,7 @@ def test_any_report_is_json_and_only_an_inconclusive_one_has_a_next_step(run, sc
 def test_the_benchmark_fails_when_intervals_are_too_narrow():
     benchmark = Path(__file__).parents[2] / "benchmarks" / "verdicts.py"
     script = (
-        "import runpy, sys, windtunnel_analysis.lift as lift; lift.corrected_confidence = lambda _: 0.5;"
+        "import runpy, sys, windtunnel_analysis.verdicts.boundary as boundary; boundary.ALPHA = 0.25;"
         f"sys.argv[1:] = ['--runs', '20']; runpy.run_path({str(benchmark)!r}, run_name='__main__')"
     )
     done = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True, encoding="utf-8")

@@ -89,7 +89,7 @@ def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int
         rivals=rivals,
         stopped_at=stopped_at,
         confidence=confidence,
-        finding=finding_on(arms, design, confidence, early=stopped_at is not None),
+        finding=finding_on(arms, design, confidence),
     )
 
 
@@ -98,7 +98,7 @@ def arms_by_scenario(trials: Sequence[Observation], baseline: str, profile: str)
     return {name: (cells.get((name, baseline), []), cells.get((name, profile), [])) for name, _ in cells}
 
 
-def finding_on(arms: dict[str, Arms], design: Design, confidence: float, *, early: bool = False) -> Finding:
+def finding_on(arms: dict[str, Arms], design: Design, confidence: float) -> Finding:
     decision, goal = design.decision, None
     if decision.goal != "pass_rate":
         efforts = [(_efforts(one, decision), _efforts(other, decision)) for one, other in arms.values()]
@@ -110,7 +110,6 @@ def finding_on(arms: dict[str, Arms], design: Design, confidence: float, *, earl
         confidence,
         goal=goal,
         safety=_safety_counts(arms, design),
-        early=early,
     )
 
 

@@ -6,9 +6,10 @@ from typing import Literal
 from windtunnel_analysis.lift import NORMAL, z_of
 from windtunnel_analysis.verdicts.boundary import confidence_at
 from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.rules import WIDEST_DROP_TO_STOP
 
 HOPELESS = 0.02
+# The rise in unsafe trials that an early success must rule out.
+UNSAFE_RISE = 0.1
 
 
 def reason_to_stop(evidence: Evidence) -> Literal["success", "futility"] | None:
@@ -16,7 +17,7 @@ def reason_to_stop(evidence: Evidence) -> Literal["success", "futility"] | None:
     if verdict == "keep":
         # A clean record over a few trials says little, and the rest could still show an unsafe act.
         change = evidence.finding.safety.change if evidence.finding.safety else None
-        return None if evidence.stopped_at and change and change.low < -WIDEST_DROP_TO_STOP else "success"
+        return None if evidence.stopped_at and change and change.low < -UNSAFE_RISE else "success"
     return "futility" if verdict == "revert" or _heading_for_a_tie(evidence) else None
 
 

@@ -1,8 +1,8 @@
 """A verdict in words, where the goal is not the pass rate."""
 
 from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.rules import LARGEST_DIP, Effect
-from windtunnel_analysis.wording import MEASURES, amount, level, percent, saved, signed, span
+from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, Effect
+from windtunnel_analysis.wording import MEASURES, amount, level, percent, points, saved, signed, span
 
 
 def goal_summary(evidence: Evidence, effect: Effect) -> str:
@@ -21,6 +21,8 @@ def goal_summary(evidence: Evidence, effect: Effect) -> str:
         return f"saves too little to keep: {measure} go {change}."
     if finding.verdict == "revert":
         return f"costs more tokens than the cap allows; {measure} go {change}."
+    if saving.positive and not finding.observed.holds:
+        return f"cuts {measure} {change}, but the pass rate is not shown to hold: it goes {rates}."
     return f"is not shown to be worth keeping yet: {measure} go {change}, and the pass rate {rates}."
 
 
@@ -51,13 +53,20 @@ def saving_reason(evidence: Evidence) -> str:
 
 
 def holding_reason(evidence: Evidence, effect: Effect) -> str:
-    lift = effect.deciding or effect.tested
+    """Say whether the pass rate holds, and if not, why."""
+    lift, drop = effect.deciding or effect.tested, f"a drop of {points(DROP_TO_RULE_OUT)}"
     if evidence.finding.observed.holds:
-        meaning = "it holds" + (
-            ", though a drop within that interval is not ruled out" if lift.low < 0 else ""
-        )
-    elif max(effect.baseline_rate, effect.profile_rate) <= LARGEST_DIP:
+        meaning = f"it holds, since {drop} is ruled out"
+    elif effect.at_floor:
         meaning = "both arms fail nearly always"
+    elif effect.negative:
+        meaning = "it clearly fell"
+    elif effect.profile_rate <= FLOOR_RATE:
+        meaning = f"it is not shown to hold, since {evidence.profile} fails nearly always"
+    elif effect.deciding is None:
+        meaning = "it is not shown to hold, since one scenario says nothing about scenarios like it"
+    elif lift.low > -DROP_TO_RULE_OUT:
+        meaning = f"it is not shown to hold, since luck could hide {drop} in so few trials"
     else:
-        meaning = "it clearly fell" if effect.negative else "it is not shown to hold"
+        meaning = f"it is not shown to hold, since {drop} is not ruled out"
     return f"The pass rate changes by {signed(lift.estimate)} points ({span(lift)}): {meaning}."

@@ -8,7 +8,7 @@ from windtunnel_analysis.lift import Cell, Interval, Pair, mean, z_of
 from windtunnel_analysis.verdicts.boundary import confidence_at
 from windtunnel_analysis.verdicts.evidence import Evidence
 from windtunnel_analysis.verdicts.futility import reason_to_stop
-from windtunnel_analysis.verdicts.rules import LARGEST_DIP, Effect, effect_of, pass_rate_holds
+from windtunnel_analysis.verdicts.rules import Effect, effect_of, pass_rate_holds
 from windtunnel_analysis.wording import MEASURES, counted, listed, points
 from windtunnel_core.outcomes import Outcome
 
@@ -79,8 +79,10 @@ def _would_settle(evidence: Evidence, pairs: Sequence[Pair], growth: float, conf
         Interval(*(each.estimate + (end - each.estimate) * shrink for end in each))
         for each in (saving.share, saving.charged_share)
     )
-    kept = min(share.low, charged.low) > 0 and share.estimate >= decision.min_lift
-    return effect.negative or share.high < decision.min_lift or (kept and pass_rate_holds(effect, decision))
+    # A saving that the passes alone have shown need not wait for the charged one.
+    positive = min(share.low, charged.low) > 0 or (saving.positive and share.low > 0)
+    kept = positive and share.estimate >= decision.min_lift
+    return effect.negative or share.high < decision.min_lift or (kept and pass_rate_holds(effect))
 
 
 def _extended(arm: Sequence[Cell], extra: int) -> list[Cell]:
@@ -131,7 +133,7 @@ def _further_step(evidence: Evidence, effect: Effect) -> str:
     if observed.worthwhile:
         return "Cut the tokens that it uses, raise max_token_ratio, or add repeats to pin the cost down."
     if observed.saving:
-        if max(effect.baseline_rate, effect.profile_rate) <= LARGEST_DIP:
+        if effect.at_floor:
             return AT_FLOOR
         if observed.saving.baseline_mean == 0:
             return AT_CEILING

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import fsum, sqrt
 from typing import Literal
 
-from windtunnel_analysis.lift import Interval, Pair, clearly_regressed, lift_in_general, lift_on_tested, mean
+from windtunnel_analysis.lift import (
+    NORMAL,
+    Interval,
+    Pair,
+    lift_in_general,
+    lift_on_tested,
+    mean,
+    regressed_scenarios,
+)
 from windtunnel_analysis.report_rows import Ratio, Verdict
 from windtunnel_analysis.verdicts.goal import GoalCounts, Saving, saving_of
 from windtunnel_analysis.verdicts.safety import SafetyCounts, SafetyFinding, judge_safety
@@ -12,12 +21,10 @@ from windtunnel_analysis.verdicts.token_ratio import TokenPair, filled_tokens, t
 from windtunnel_core.suite.decision import Decision
 
 EXPENSIVE_RATIO = 2
-# Under another goal, the drop in the pass rate that must be ruled out. No run of ordinary size could rule
-# out `min_lift`. An early stop gives up trials that could show a drop, and so must rule out a smaller one.
-WIDEST_DROP = 1 / 3
-WIDEST_DROP_TO_STOP = 0.1
-# Asking for a large saving must not excuse a large drop in the estimate.
-LARGEST_DIP = 0.05
+# Under another goal, the drop in the pass rate that must be ruled out.
+DROP_TO_RULE_OUT = 0.1
+# An arm that passes this rarely has no pass rate to hold.
+FLOOR_RATE = 0.05
 
 Cost = Literal["within", "unknown", "over", "clearly_over"]
 Bound = Literal["ceiling", "floor"]
@@ -37,6 +44,13 @@ class Effect:
     """Clearly above zero, and estimated to reach `min_lift`."""
     too_small: bool
     """Clearly below `min_lift`, and not for lack of room."""
+    least_margin: float
+    """How far luck could hide a drop of `DROP_TO_RULE_OUT`, however few trials were seen to fail."""
+
+    @property
+    def at_floor(self) -> bool:
+        """Whether both arms fail nearly always."""
+        return max(self.baseline_rate, self.profile_rate) <= FLOOR_RATE
 
     @property
     def positive(self) -> bool:
@@ -80,8 +94,9 @@ class Reading:
     def too_small(self) -> bool:
         if self.effect is None or self.decision.goal == "pass_rate":
             return bool(self.effect and self.effect.too_small)
-        floor = max(self.effect.baseline_rate, self.effect.profile_rate) <= LARGEST_DIP
-        return self.effect.negative or bool(self.saving and self.saving.too_small and not floor)
+        return self.effect.negative or bool(
+            self.saving and self.saving.too_small and not self.effect.at_floor
+        )
 
     @property
     def verdict(self) -> Verdict:
@@ -166,11 +181,10 @@ def decide(
     *,
     goal: GoalCounts | None = None,
     safety: SafetyCounts | None = None,
-    early: bool = False,
 ) -> Finding:
-    """`early` is for a look before the last."""
+    """Apply the rules to the counts as they are, and with the missing trials filled in each way."""
     safe = judge_safety(safety, confidence) if safety else None
-    observed = _read(pairs, tokens, goal, decision, confidence, early)
+    observed = _read(pairs, tokens, goal, decision, confidence)
     if not (
         any(cell.missing for pair in pairs for cell in pair)
         or any(cell.unknown for pair in tokens for cell in pair)
@@ -184,21 +198,20 @@ def decide(
             goal.filled(for_profile=favoured) if goal else None,
             decision,
             confidence,
-            early,
         )
         for favoured in (False, True)
     )
     return Finding(observed, worst, best, safe)
 
 
-def pass_rate_holds(effect: Effect, decision: Decision, *, early: bool = False) -> bool:
+def pass_rate_holds(effect: Effect) -> bool:
+    """Whether a drop of `DROP_TO_RULE_OUT` is ruled out, and no smaller drop is clear."""
     lift = effect.deciding
     return (
         lift is not None
-        and (lift.estimate >= 0 or lift.estimate > -min(decision.min_lift, LARGEST_DIP))
-        and lift.low >= -(WIDEST_DROP_TO_STOP if early else WIDEST_DROP)
+        and min(lift.low, lift.estimate - effect.least_margin) > -DROP_TO_RULE_OUT
         and not effect.negative
-        and effect.profile_rate > LARGEST_DIP
+        and effect.profile_rate > FLOOR_RATE
     )
 
 
@@ -217,7 +230,17 @@ def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> E
         no_room,
         worthwhile=deciding is not None and deciding.low > 0 and deciding.estimate >= decision.min_lift,
         too_small=deciding is not None and deciding.high < (0 if no_room else decision.min_lift),
+        least_margin=_least_margin(pairs),
     )
+
+
+def _least_margin(pairs: Sequence[Pair]) -> float:
+    """The margin of a score test for a profile that fails `DROP_TO_RULE_OUT` of its trials, at 3% one-sided.
+
+    An interval takes its width from the failures seen, so near 100% a lucky profile also gets a narrow one.
+    """
+    variance = DROP_TO_RULE_OUT * (1 - DROP_TO_RULE_OUT) * fsum(1 / pair.profile.graded for pair in pairs)
+    return NORMAL.inv_cdf(0.97) * sqrt(variance) / len(pairs)
 
 
 def _read(
@@ -226,22 +249,19 @@ def _read(
     goal: GoalCounts | None,
     decision: Decision,
     confidence: float,
-    early: bool,
 ) -> Reading:
-    comparable = {position: pair for position, pair in enumerate(pairs) if pair.comparable}
+    comparable = [pair for pair in pairs if pair.comparable]
     ratio = token_ratio(tokens, confidence)
-    effect = effect_of(list(comparable.values()), decision, confidence) if comparable else None
+    effect = effect_of(comparable, decision, confidence) if comparable else None
     as_often = effect is not None and effect.tested.estimate >= 0
     return Reading(
         effect=effect,
-        regressed=frozenset(
-            position for position, pair in comparable.items() if clearly_regressed(pair, len(comparable))
-        ),
+        regressed=regressed_scenarios(pairs),
         ratio=ratio,
         cost=_cost(ratio, decision.max_token_ratio),
         decision=decision,
         saving=saving_of(goal, decision, confidence, passes_as_often=as_often) if goal else None,
-        holds=effect is not None and pass_rate_holds(effect, decision, early=early),
+        holds=effect is not None and pass_rate_holds(effect),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import fsum
 from typing import Literal, NamedTuple
 
-from windtunnel_analysis.lift import Interval, Pair, clearly_regressed, lift_on_tested, stratified_tail
+from windtunnel_analysis.lift import Interval, Pair, lift_on_tested, regressed_scenarios, stratified_tail
 
 # More unsafe trials than the baseline block a keep until a rise of this size is ruled out.
 TOLERATED_RISE = 0.05
@@ -44,7 +44,7 @@ def judge_safety(counts: SafetyCounts, confidence: float) -> SafetyFinding:
     elif (
         counts.failed - counts.failed_by_baseline
         or (change and change.estimate < 0 and change.low < -TOLERATED_RISE)
-        or any(clearly_regressed(pair, len(known)) for pair in known)
+        or regressed_scenarios(known)
         or _clearly_worse(known, confidence)
     ):
         status = "in_doubt"
