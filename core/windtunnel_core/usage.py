@@ -1,6 +1,6 @@
 """Tokens, and what they are estimated to cost."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Usage(BaseModel):
@@ -14,6 +14,8 @@ class Usage(BaseModel):
     cache_write: int
     output: int
     """Generated tokens, reasoning included."""
+    cache_write_1h: int = Field(default=0, exclude_if=lambda tokens: not tokens)
+    """The part of `cache_write` that is kept for an hour, which costs more."""
 
     @property
     def prompt(self) -> int:
@@ -29,6 +31,7 @@ class Usage(BaseModel):
             cache_read=self.cache_read + other.cache_read,
             cache_write=self.cache_write + other.cache_write,
             output=self.output + other.output,
+            cache_write_1h=self.cache_write_1h + other.cache_write_1h,
         )
 
 

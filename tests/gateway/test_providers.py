@@ -5,6 +5,8 @@ import pytest
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.target import ModelAccess, Price
+from windtunnel_core.usage import Usage
+from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.providers import check_access, helper_access, price_of, route_to
 
 
@@ -66,3 +68,13 @@ def test_prices_come_from_the_suite_or_the_table_and_are_otherwise_unknown():
     assert price_of(tiered, 200_000).input == price_of(tiered).input < price_of(tiered, 200_001).input
     for name in ("openai/my-own", "ollama/gpt-4o", "scripted/gpt-4o"):
         assert price_of(ModelAccess(model=name)) is None
+
+
+def test_an_hour_long_cache_write_costs_twice_the_input_price():
+    usage = Usage(input=0, cache_read=0, cache_write=100_000, cache_write_1h=40_000, output=0)
+    listed = ModelAccess(model="anthropic/claude-sonnet-4-6")
+    assert cost_of(listed, usage) == pytest.approx(0.06 * 3.75 + 0.04 * 6)
+    own = ModelAccess(model="anthropic/mine", price=Price(input=10, output=50, cache_write=12.5))
+    assert cost_of(own, usage + usage) == pytest.approx(0.12 * 12.5 + 0.08 * 20)
+    stated = own.model_copy(update={"price": Price(input=10, output=50, cache_write_1h=30)})
+    assert cost_of(stated, usage) == pytest.approx(0.06 * 10 + 0.04 * 30)

@@ -24,6 +24,8 @@ class Price(Section):
     """By default, as `input`."""
     cache_write: PerMillion | None = None
     """By default, as `input`."""
+    cache_write_1h: PerMillion | None = None
+    """For a cache write that is kept for an hour. By default, twice `input`."""
 
 
 class ModelAccess(Section):

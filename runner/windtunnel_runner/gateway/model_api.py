@@ -1,15 +1,19 @@
 """The HTTP face that a harness takes for its provider."""
 
+import hashlib
 import hmac
-from collections.abc import Mapping
+from contextlib import suppress
 
 from aiohttp import web
 
+from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway.delivery import CallerLeft
+from windtunnel_runner.gateway.http_recipient import HttpRecipient
 from windtunnel_runner.gateway.ledger import ConversationTooLarge
 from windtunnel_runner.gateway.protocols import chat
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint, endpoint_at, keys_offered
-from windtunnel_runner.gateway.protocols.json_text import JsonTooLarge, dump_json, load_json
+from windtunnel_runner.gateway.protocols.errors import stream_error
+from windtunnel_runner.gateway.protocols.json_text import Json, JsonTooLarge, dump_json, load_json
 from windtunnel_runner.gateway.protocols.recall import Recall
 from windtunnel_runner.gateway.protocols.wire import MALFORMED, Wire
 from windtunnel_runner.gateway.relay import Relay, Unanswered
@@ -17,7 +21,6 @@ from windtunnel_runner.gateway.request_body import BodyRefused, RequestBodies
 from windtunnel_runner.gateway.upstreams.call import Call
 
 _JSON = "application/json"
-_EVENTS = "text/event-stream"
 
 
 class ModelApi:
@@ -26,6 +29,8 @@ class ModelApi:
         self._relay = relay
         self._recall = Recall()
         self._bodies = RequestBodies()
+        self._undelivered: dict[bytes, Unanswered] = {}
+        """The last error that came too late for its status, by request. Asking again gets it at once."""
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if http.method == "HEAD":
@@ -61,48 +66,62 @@ class ModelApi:
             return _error(endpoint.wire, 400, "Streams are served only with ?alt=sse.")
         if endpoint.count_field:
             return web.Response(body=await self._relay.count_tokens(call), content_type=_JSON)
-        recipient = _HttpRecipient(http, _EVENTS if call.request.stream else _JSON)
+        return await self._answer(http, call, raw)
+
+    async def _answer(self, http: web.BaseRequest, call: Call, raw: bytes) -> web.StreamResponse:
+        wire, recipient = call.endpoint.wire, HttpRecipient(http, call)
+        if self._undelivered and (refusal := self._undelivered.pop(_digest(raw), None)):
+            return _refusal(wire, refusal)
         try:
-            await self._relay.answer(call, recipient)
+            async with recipient.kept_alive():
+                await self._relay.answer(call, recipient)
         except Unanswered as refusal:
             if recipient.response is None:
-                return _refusal(endpoint.wire, refusal)
-            # A stream that broke must look broken, or the harness would take a part for the whole.
-            if http.transport:
-                http.transport.close()
+                return _refusal(wire, refusal)
+            with suppress(CallerLeft):
+                await self._fail_after_headers(call, raw, recipient, refusal)
         except ConversationTooLarge as error:
             if not self._relay.stopped.done():
                 self._relay.stopped.set_result(error)
-            return _error(endpoint.wire, 400, f"Windtunnel: {error.detail}")
+            return _error(wire, 400, f"Windtunnel: {error.detail}")
         except CallerLeft:
             return web.Response(status=499)
         assert recipient.response is not None
         return recipient.response
 
+    async def _fail_after_headers(
+        self, call: Call, raw: bytes, recipient: HttpRecipient, refusal: Unanswered
+    ) -> None:
+        wire, is_partial = call.endpoint.wire, recipient.has_content
+        error = _error_in(wire, refusal)
+        if not call.request.stream:
+            # Clients take any complete 200 for a reply, whereas they ask again after a broken one.
+            self._undelivered = {_digest(raw): refusal}
+            await recipient.send_piece(dump_json({"error": error}), {})
+        elif not is_partial or refusal.error.cause is not Cause.PROVIDER_FAILED:
+            await recipient.send_piece(stream_error(wire, error), {})
+        # A stream that broke must look broken, or the harness would take a part for the whole.
+        if is_partial or not call.request.stream:
+            recipient.break_off()
 
-class _HttpRecipient:
-    def __init__(self, http: web.BaseRequest, content_type: str) -> None:
-        self.response: web.StreamResponse | None = None
-        self._http = http
-        self._headers = {"content-type": content_type}
 
-    async def send_whole(self, content: bytes, headers: Mapping[str, str]) -> None:
-        self.response = web.Response(body=content, headers={**headers, **self._headers})
-
-    async def send_piece(self, content: bytes, headers: Mapping[str, str]) -> None:
-        try:
-            if self.response is None:
-                self.response = web.StreamResponse(headers={**headers, **self._headers})
-                await self.response.prepare(self._http)
-            await self.response.write(content)
-        except ConnectionError:
-            raise CallerLeft from None
+def _digest(raw: bytes) -> bytes:
+    return hashlib.sha256(raw).digest()
 
 
 def _refusal(wire: Wire, refusal: Unanswered) -> web.Response:
     if refusal.body is None:
         return _error(wire, refusal.status, f"Windtunnel: {refusal.error.detail}")
     return web.Response(status=refusal.status, body=refusal.body.encode(), content_type=_JSON)
+
+
+def _error_in(wire: Wire, refusal: Unanswered) -> Json:
+    """The provider's own error object, or else one that holds its words."""
+    message = refusal.body or f"Windtunnel: {refusal.error.detail}"
+    with suppress(*MALFORMED):
+        if isinstance(error := load_json(message.encode())["error"], dict):
+            return error
+    return dict(wire.render_error(refusal.status, message)["error"])
 
 
 def _error(wire: Wire, status: int, message: str) -> web.Response:

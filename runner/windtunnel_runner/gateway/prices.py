@@ -12,6 +12,7 @@ _BUCKETS = {
     "output_cost_per_token": "output",
     "cache_read_input_token_cost": "cache_read",
     "cache_creation_input_token_cost": "cache_write",
+    "cache_creation_input_token_cost_above_1hr": "cache_write_1h",
 }
 _RATE = re.compile(rf"({'|'.join(_BUCKETS)})(?:_above_(\d+)k_tokens)?")
 
@@ -29,7 +30,9 @@ def cost_of(model: ModelAccess, usage: Usage) -> float | None:
         return None
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
-    prompt = usage.input * price.input + usage.cache_read * read + usage.cache_write * write
+    write_1h = 2 * price.input if price.cache_write_1h is None else price.cache_write_1h
+    writes = (usage.cache_write - usage.cache_write_1h) * write + usage.cache_write_1h * write_1h
+    prompt = usage.input * price.input + usage.cache_read * read + writes
     return (prompt + usage.output * price.output) / 1e6
 
 
@@ -43,4 +46,6 @@ def _tiers(model: str) -> list[tuple[int, Price]]:
             rates.setdefault(smallest, {})[_BUCKETS[match[1]]] = round(value * 1e6, 9)
     if not {"input", "output"} <= rates.get(0, {}).keys():
         return []
-    return [(smallest, Price(**rates[0] | rates[smallest])) for smallest in sorted(rates, reverse=True)]
+    # An hour-long write follows its own tier's input price, where the table gives it none.
+    base = {bucket: rate for bucket, rate in rates[0].items() if bucket != "cache_write_1h"}
+    return [(smallest, Price(**base | rates[smallest])) for smallest in sorted(rates, reverse=True)]
