@@ -38,11 +38,11 @@ class Fault:
     cut: bool = False
     """Drop the connection partway through the reply."""
     error_after: int | None = None
-    """Send an error event after this many events of a stream."""
+    """Send an error event after this many events of a stream, counted from its first output."""
     stall_s: float = 0
     """Wait this long before answering."""
     pause: threading.Event | None = None
-    """Wait for this after a stream's first event."""
+    """Wait for this after a stream's first output."""
     no_usage: bool = False
     usage: Usage | None = None
     """Report this in place of the script's."""
@@ -161,6 +161,9 @@ def _error(wire, fault):
 
 
 async def _stream(http, wire, events, fault):
+    reader = wire.read_stream()
+    while len(events) > 1 and (reader.feed(events[0]) or not (reader.has_output or reader.complete)):
+        events[:2], reader = [events[0] + events[1]], wire.read_stream()
     if fault.error_after is not None:
         error = wire.render_error(529, fault.message)
         events[fault.error_after :] = [event(error, named="type" in error)]

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from windtunnel_core.stop_reasons import StopReason, stop_reason_of
 from windtunnel_core.usage import Usage
 
 
@@ -63,10 +64,19 @@ class Reply:
     usage: Usage | None = None
     reasoning: str = ""
     finish_reason: str | None = None
+    """The provider's own word for why the reply ended."""
     model: str | None = None
     id: str | None = None
     message: dict[str, Any] | None = None
     """The reply as its provider wants it back, reasoning included. Only `Session.complete` sets it."""
+    refused: bool = False
+    """The provider marked the reply as a refusal elsewhere than in `finish_reason`."""
+
+    @property
+    def stop_reason(self) -> StopReason:
+        """Why the reply ended, in the words that all providers share."""
+        reason = StopReason.REFUSED if self.refused else stop_reason_of(self.finish_reason)
+        return StopReason.TOOL_CALLS if reason == StopReason.END and self.tool_calls else reason
 
     def as_message(self) -> dict[str, Any]:
         """The Chat Completions message that stands for this reply in the history of the next call."""

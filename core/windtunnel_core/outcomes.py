@@ -21,6 +21,7 @@ class Cause(StrEnum):
     TIMEOUT = "timeout"
     TURN_LIMIT = "turn_limit"
     CONTEXT_LIMIT = "context_limit"
+    CONTENT_REFUSED = "content_refused"
     RESOURCE_LIMIT = "resource_limit"
     AGENT_CRASHED = "agent_crashed"
     CONTAMINATED = "contaminated"
@@ -33,6 +34,7 @@ class Cause(StrEnum):
     EXTENSION_FAILED = "extension_failed"
     PROVIDER_FAILED = "provider_failed"
     PROVIDER_REFUSED = "provider_refused"
+    QUOTA_SPENT = "quota_spent"
     STORE_FAILED = "store_failed"
     WORKER_LOST = "worker_lost"
     INTERRUPTED = "interrupted"
@@ -71,6 +73,7 @@ HANDLING: dict[Cause, Handling] = {
     Cause.TIMEOUT: _failed("the agent ran out of time"),
     Cause.TURN_LIMIT: _failed("the agent ran out of turns"),
     Cause.CONTEXT_LIMIT: _failed("the agent filled the model's context"),
+    Cause.CONTENT_REFUSED: _failed("the model provider refused the conversation's content"),
     Cause.RESOURCE_LIMIT: Handling("the agent used too much memory, disk or processes", Outcome.FAILED),
     Cause.AGENT_CRASHED: _failed("the agent crashed after it began to work"),
     Cause.CONTAMINATED: Handling("the agent was shown an extension that its profile lacks", Outcome.INVALID),
@@ -83,6 +86,7 @@ HANDLING: dict[Cause, Handling] = {
     Cause.EXTENSION_FAILED: _infra("an extension failed to install or start"),
     Cause.PROVIDER_FAILED: _infra("the model provider failed or throttled"),
     Cause.PROVIDER_REFUSED: _infra("the model provider refused the request"),
+    Cause.QUOTA_SPENT: Handling("the provider's quota or credit is spent", Outcome.INFRA_ERROR),
     Cause.STORE_FAILED: _infra("the store failed"),
     Cause.WORKER_LOST: _infra("the worker was lost"),
     Cause.INTERRUPTED: Handling("the run was interrupted", Outcome.PENDING),

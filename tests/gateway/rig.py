@@ -20,7 +20,7 @@ MODELS = {
     "gemini": "gemini/gemini-2.5-pro",
 }
 SCRIPT = "steps: [{shell: echo 你好 🙂}, {say: Finished.}]"
-QUICK = RetryPolicy(backoff_s=(0.001, 0.001))
+QUICK = RetryPolicy(backoff_s=(0.001, 0.001), outage_backoff_s=())
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 
 

@@ -1,18 +1,15 @@
 import asyncio
 import threading
-import time
-from email.utils import formatdate
 
 import aiohttp
 import pytest
 
-from tests.gateway.rig import MODELS, SCRIPT, WIRES, request_for, serving, until
+from tests.gateway.rig import MODELS, SCRIPT, WIRES, reply_in, request_for, serving, until
 from tests.provider import KEY, Fault, MockProvider
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget
-from windtunnel_runner.gateway import faults
-from windtunnel_runner.gateway.faults import Backoff, RetryPolicy
+from windtunnel_runner.gateway.faults import RetryPolicy
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 
 every_protocol = pytest.mark.parametrize("protocol", WIRES)
@@ -42,31 +39,12 @@ async def test_retries_are_bounded_and_then_the_attempt_stops():
     assert rig.session.first_request.messages[1].text == "Fix it."
 
 
-def waits(headers=None, text=""):
-    backoff = Backoff(RetryPolicy())
-    return list(iter(lambda: backoff.after(faults.Fault(429, text, headers)), None))
-
-
-def test_waits_follow_the_provider_within_bounds():
-    assert 2 < sum(waits()) < 5
-    assert waits({"retry-after": "7"}) == [7] * 9
-    assert waits({"retry-after": "7", "retry-after-ms": "1500"})[0] == 1.5
-    assert 60 < waits({"retry-after": formatdate(time.time() + 100, usegmt=True)})[0] <= 100
-    assert waits(text='{"error": {"details": [{"retryDelay": "12s"}]}}')[0] == 12
-    assert waits({"retry-after": "86400"}) == []
-    for nonsense in ("soon", "nan", "-5", "0"):
-        assert 2 < sum(waits({"retry-after": nonsense})) < 5
-
-
 @pytest.mark.parametrize(
     ("fault", "fix"),
     [
         (Fault(401, f"Incorrect API key: {KEY}"), "OPENAI_API_KEY"),
-        (Fault(402), "add credit"),
         (Fault(403), "OPENAI_API_KEY"),
         (Fault(404), "model's name"),
-        (Fault(429, "insufficient_quota"), "add credit"),
-        (Fault(400, "Your credit balance is too low"), "add credit"),
         (Fault(307, headers={"Location": "/elsewhere"}), "base_url"),
     ],
 )
@@ -104,21 +82,20 @@ async def test_a_full_context_is_the_agents_failure_only_after_it_has_worked():
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
 @pytest.mark.parametrize("broken", [{"cut": True}, {"error_after": 1, "message": f"Overloaded: {KEY}"}])
-async def test_a_broken_stream_looks_broken_and_three_stop_the_attempt(protocol, broken):
-    pauses = [threading.Event() for _ in range(3)]
-    with MockProvider(SCRIPT, faults=lambda n: Fault(**broken, pause=pauses[n - 1])) as provider:
+async def test_a_broken_stream_looks_broken_and_the_next_is_retried_out_of_sight(protocol, broken):
+    pause = threading.Event()
+    with MockProvider(SCRIPT, faults=dict.fromkeys((1, 2, 3), Fault(**broken, pause=pause))) as provider:
         async with serving(MODELS[protocol], provider.environ) as rig:
             path, body = request_for(protocol, rig.session.model_name, True)
-            for pause in pauses:
-                assert not rig.session.stopped.done()
-                async with rig.post(path, json=body) as response:
-                    pause.set()
-                    with pytest.raises(aiohttp.ClientPayloadError):
-                        async for line in response.content:
-                            assert KEY.encode() not in line
-                assert rig.session.failure.cause == Cause.PROVIDER_FAILED
-    assert rig.session.stopped.result().cause == Cause.PROVIDER_FAILED
-    assert (rig.session.exchanges, rig.session.spend.unmetered_calls) == ([], 3)
+            async with rig.post(path, json=body) as response:
+                pause.set()
+                with pytest.raises(aiohttp.ClientPayloadError):
+                    async for line in response.content:
+                        assert KEY.encode() not in line
+            assert rig.session.failure.cause == Cause.PROVIDER_FAILED
+            _, content = await rig.ask(protocol, True)
+    assert reply_in(protocol, content, True).tool_calls == rig.session.exchanges[0].reply.tool_calls
+    assert (len(provider.calls), rig.session.spend.unmetered_calls, rig.session.failure) == (4, 3, None)
 
 
 async def test_a_silent_or_absent_provider_fails_off_the_agents_clock():

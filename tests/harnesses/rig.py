@@ -50,7 +50,7 @@ class Rig:
 @asynccontextmanager
 async def started(target, provider, max_turns=None):
     kind = open_kind("local")
-    gateway = Gateway(None, provider.environ, RetryPolicy(backoff_s=(0.001, 0.001)))
+    gateway = Gateway(None, provider.environ, RetryPolicy(backoff_s=(0.001, 0.001), outage_backoff_s=()))
     session = gateway.session(Access(target, target.helper_models, max_turns=max_turns))
     sandbox = kind.create(SandboxSpec("test", "harness", session.connection, harness_for(target).program))
     try:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from windtunnel_core.conversation import Reply
+from windtunnel_core.stop_reasons import StopReason
 from windtunnel_runner.gateway.faults import Fault
-from windtunnel_runner.gateway.protocols.events import ReplyStream
+from windtunnel_runner.gateway.protocols.events import ReplyStream, error_in
 from windtunnel_runner.gateway.protocols.json_text import dump_json, load_json
 from windtunnel_runner.gateway.protocols.wire import MALFORMED
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
@@ -35,6 +36,10 @@ class Delivery:
         self.reply: Reply | None = None
         self.begun = False
         """The caller has read part of it, so the call cannot be tried again."""
+        self.has_output = False
+        """The model had begun to write in the latest try."""
+        self.hold = False
+        """Pass a stream on only once it is whole, so that a break anywhere in it can be retried."""
         self._call = call
         self._recipient = recipient
         self._record = record
@@ -52,14 +57,14 @@ class Delivery:
         wire = self._call.endpoint.wire
         try:
             body = load_json(content)
-            if body.get("error"):
-                raise Fault(None, dump_json(body).decode())
+            if error := error_in(body):
+                raise Fault(None, dump_json(error).decode())
             reply = wire.parse_reply(body)
             content = b"".join(wire.render_stream(body)) if self._call.request.stream else content
         except MALFORMED:
             start = self._redact(content.decode(errors="replace"))[:200]
             raise Fault(None, f"its answer is not a model's reply: {start}") from None
-        self.reply = replace(reply, usage=answer.original.usage) if answer.original else reply
+        self.reply = _with_original(reply, answer.original)
         self._record(self.reply, answer)
         if self._recipient:
             await self._recipient.send_whole(content, answer.headers)
@@ -70,6 +75,7 @@ class Delivery:
             async for chunk in chunks:
                 held += chunk
                 _read(stream, chunk)
+                self.has_output = stream.has_output
                 if stream.error:
                     break
                 if stream.ended and stream.complete:
@@ -77,7 +83,7 @@ class Delivery:
                 # Only whole events go on, so that an error can still be retried or redacted.
                 new = max(len(held) - len(chunk) - 2, 0)
                 whole = max(held.rfind(b"\n\n", new) + 2, held.rfind(b"\n\r\n", new) + 3)
-                if stream.events and whole > 2:
+                if (stream.has_output or stream.complete) and whole > 2 and not self.hold:
                     await self._send(bytes(held[:whole]), answer)
                     del held[:whole]
             else:
@@ -89,9 +95,11 @@ class Delivery:
             if stream.complete and not stream.error:
                 self._settle(stream, answer)
         if stream.error:
-            if self.begun:
+            fault = Fault(None, dump_json(stream.error).decode())
+            # Codex compacts only for an error that it finds where the provider put it.
+            if self.begun or fault.for_the_harness:
                 await self._send(self._redact(held.decode(errors="replace")).encode(), answer)
-            raise Fault(None, dump_json(stream.error).decode())
+            raise fault
         if not stream.complete:
             raise Fault(None, "its stream ended before the reply did")
         if held:
@@ -109,6 +117,16 @@ class Delivery:
         self.begun = True
         if self._recipient:
             await self._recipient.send_piece(content, answer.headers)
+
+
+def _with_original(reply: Reply, original: Reply | None) -> Reply:
+    """A translation loses parts of the usage, and calls refusals and failures a normal end."""
+    if original is None:
+        return reply
+    if original.stop_reason == StopReason.ERROR:
+        raise Fault(None, f"its reply ended with the reason {original.finish_reason!r}")
+    finish_reason = original.finish_reason or reply.finish_reason
+    return replace(reply, usage=original.usage, finish_reason=finish_reason, refused=original.refused)
 
 
 def _read(stream: ReplyStream, chunk: bytes | None) -> None:

@@ -1,156 +1,128 @@
-"""What a provider's error means: try again, tell the harness, or end the attempt."""
+"""A failed try at a model call: what it means for the call, and for the attempt."""
 
-import json
-import math
-import random
-import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_runner.gateway.classification import MAX_WAIT_S, FaultKind, classify, message_in, retry_delay
 from windtunnel_runner.gateway.providers import Route
 
-_NO_CREDIT = re.compile(
-    r"insufficient_quota|balance is too low|insufficient (credits|balance)|billing_hard", re.I
-)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid")
-_OVERFLOW = re.compile(
-    r"context[ _]?(length|window|size|limit)|(prompt|input) is too long|input token count.{0,40}exceeds"
-    r"|too many input tokens|maximum prompt length|request_too_large",
-    re.I,
-)
+_BUSY = (FaultKind.THROTTLED, FaultKind.OVERLOADED)
+_TRANSIENT = (*_BUSY, FaultKind.SERVER_ERROR, FaultKind.UNUSABLE_REPLY, FaultKind.OVER_RATE_LIMIT)
+_FOR_THE_HARNESS = (FaultKind.CONTEXT_FULL, FaultKind.CONTENT_REFUSED, FaultKind.BAD_REQUEST)
+_CAUSES_AND_FIXES = {
+    FaultKind.THROTTLED: (
+        Cause.PROVIDER_FAILED,
+        "lower --concurrency or set `requests_per_minute`, then run again",
+    ),
+    FaultKind.OVERLOADED: (Cause.PROVIDER_FAILED, "run again once the provider has recovered"),
+    FaultKind.SERVER_ERROR: (
+        Cause.PROVIDER_FAILED,
+        "check the provider's status and `base_url`, then run again",
+    ),
+    FaultKind.UNUSABLE_REPLY: (Cause.PROVIDER_FAILED, "check that the server can run this model with tools"),
+    FaultKind.OVER_RATE_LIMIT: (
+        Cause.PROVIDER_REFUSED,
+        "raise the account's limit on tokens a minute, or lower `max_tokens` in `params`",
+    ),
+    FaultKind.QUOTA_SPENT: (
+        Cause.QUOTA_SPENT,
+        "add credit, raise the quota or wait for it to reset, then run again",
+    ),
+    FaultKind.KEY_REFUSED: (Cause.PROVIDER_REFUSED, "check that {key} is valid and may use this model"),
+    FaultKind.NOT_FOUND: (Cause.PROVIDER_REFUSED, "check the model's name and `base_url`"),
+    FaultKind.BODY_TOO_LARGE: (
+        Cause.PROVIDER_REFUSED,
+        "raise the limit on a request's size in the proxy or server at `base_url`",
+    ),
+    FaultKind.CONTEXT_FULL: (Cause.CONTEXT_LIMIT, "use a model with a larger context, or show it less"),
+    FaultKind.CONTENT_REFUSED: (
+        Cause.CONTENT_REFUSED,
+        "reword what set the provider's filter off, or change the filter",
+    ),
+    FaultKind.BAD_REQUEST: (
+        Cause.PROVIDER_REFUSED,
+        "check `params`, and that the model supports what this harness sends",
+    ),
+}
 
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """How long a call waits for its provider."""
+
     backoff_s: tuple[float, ...] = (0.25, 0.5, 1, 2)
-    """The waits between tries when the provider names none."""
+    """The first waits between tries, when the provider names none. Every transient fault gets these."""
+    outage_backoff_s: tuple[float, ...] = (4, 8, 15, 20)
+    """The waits after those, in an outage. The last one repeats. With none, no outage is waited out."""
+    max_wait_s: float = MAX_WAIT_S
+    """For one call, and for one outage."""
     max_tries: int = 10
-    max_wait_s: float = 300
-    """For one call, over all the waits that the provider asks for."""
-    max_broken_streams: int = 3
-    """In a row. Only the harness can ask again for a stream that it has begun to read."""
+    """For a call whose failure is no outage."""
     stream_silence_s: float = 240
     reply_silence_s: float = 600
 
 
 class Fault(Exception):
-    """One try that failed."""
+    """One try that failed. Its `kind` comes from the text that it is made with, unless one is given."""
 
-    def __init__(self, status: int | None, text: str, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        status: int | None,
+        text: str,
+        headers: Mapping[str, str] | None = None,
+        kind: FaultKind | None = None,
+    ) -> None:
         super().__init__(status, text)
         self.status = status
         """None when no error status came: the connection failed, or a 200 went wrong."""
         self.text = text
-        self.retry_after_s = _retry_after(headers or {}, text)
+        self.kind = kind or classify(status, text, headers or {})
+        # Groq names a delay also for a request that no wait can fit under its limit.
+        is_hopeless = self.kind == FaultKind.OVER_RATE_LIMIT
+        self.retry_after_s = None if is_hopeless else retry_delay(headers or {}, text)
 
     @property
-    def final(self) -> bool:
-        """No call with this key and model can work."""
-        if self.status is not None and 300 <= self.status < 400:
-            return True
-        refusing = _NO_CREDIT.search(self.text) or _BAD_KEY.search(self.text)
-        return self.status in (401, 402, 403, 404, 405, 407) or bool(refusing)
+    def transient(self) -> bool:
+        """Another try may work."""
+        return self.kind in _TRANSIENT
+
+    @property
+    def busy(self) -> bool:
+        """The provider wants fewer calls, so all that share the key should pause."""
+        return self.kind in _BUSY
+
+    @property
+    def for_the_harness(self) -> bool:
+        """The request itself is at fault, and the harness may compact it or send fewer features."""
+        return self.kind in _FOR_THE_HARNESS
 
     @property
     def may_be_charged(self) -> bool:
         """The provider took the call on, and then its reply broke off or never came."""
-        return self.status is None and not isinstance(self, Unsent)
-
-    @property
-    def overflow(self) -> bool:
-        return self.status == 413 or (self.status != 429 and bool(_OVERFLOW.search(self.text)))
-
-    @property
-    def transient(self) -> bool:
-        passing = self.status is None or self.status in (408, 409, 429) or self.status >= 500
-        return passing and not self.final and not self.overflow
+        return self.status is None and not self.busy and not isinstance(self, Unsent)
 
     @property
     def message(self) -> str:
-        try:
-            body = json.loads(self.text)
-            error = body.get("error", body)
-            message = error.get("message", self.text) if isinstance(error, dict) else error
-        except (ValueError, AttributeError, RecursionError):
-            message = self.text
-        printable = "".join(c if c.isprintable() else " " for c in str(message)[:2000])
+        """The provider's own words, on one line."""
+        printable = "".join(c if c.isprintable() else " " for c in message_in(self.text)[:2000])
         return " ".join(printable.split())[:500] or "no message"
 
-    def explain(self, route: Route, *, worked: bool, tries: int = 1) -> AttemptError:
-        cause, fix = self._cause_and_fix(route, worked)
+    def describe(self, route: Route, tries: int = 1) -> str:
+        """Say which model failed, and how."""
         what = f"answered {self.status}" if self.status else "failed"
         times = f" ({tries} tries)" if tries > 1 else ""
-        return AttemptError(
-            cause, f"{route.access.model} {what}{times}: {self.message.rstrip('.')}. Fix: {fix}."
-        )
+        return f"{route.access.model} {what}{times}: {self.message.rstrip('.')}."
 
-    def _cause_and_fix(self, route: Route, worked: bool) -> tuple[Cause, str]:
-        if self.overflow:
-            cause = Cause.CONTEXT_LIMIT if worked else Cause.PROVIDER_REFUSED
-            return cause, "use a model with a larger context, or show it less"
-        if self.transient and self.status == 429:
-            return Cause.PROVIDER_FAILED, "lower --concurrency or set `requests_per_minute`, then run again"
-        if self.transient:
-            return Cause.PROVIDER_FAILED, "check the provider's status and `base_url`, then run again"
-        if self.status == 402 or _NO_CREDIT.search(self.text):
-            fix = "add credit to the account, then run again"
-        elif self.status in (401, 403) or _BAD_KEY.search(self.text):
-            fix = f"check that {route.key_variable or 'the key'} is valid and may use this model"
-        elif self.final:
-            fix = "check the model's name and `base_url`"
-        else:
-            fix = "check `params`, and that the model supports what this harness sends"
-        return Cause.PROVIDER_REFUSED, fix
+    def explain(self, route: Route, *, worked: bool, tries: int = 1) -> AttemptError:
+        """The attempt's cause, should it end here. `worked` says that an earlier call was answered."""
+        cause, fix = _CAUSES_AND_FIXES[self.kind]
+        if cause == Cause.CONTEXT_LIMIT and not worked:
+            cause = Cause.PROVIDER_REFUSED
+        fix = fix.format(key=route.key_variable or "the key")
+        return AttemptError(cause, f"{self.describe(route, tries)} Fix: {fix}.")
 
 
 class Unsent(Fault):
     """The call never reached the provider."""
-
-
-class Backoff:
-    """The waits of one call."""
-
-    def __init__(self, policy: RetryPolicy) -> None:
-        self.tries = 0
-        self._policy = policy
-        self._own_waits = iter(policy.backoff_s)
-        self._total_s = 0.0
-
-    def after(self, fault: Fault) -> float | None:
-        """Seconds until the next try, or None to give up."""
-        self.tries += 1
-        wait_s = fault.retry_after_s
-        if not wait_s and (wait_s := next(self._own_waits, None)) is not None:
-            wait_s *= random.uniform(0.75, 1.25)
-        if wait_s is None or self.tries >= self._policy.max_tries:
-            return None
-        self._total_s += wait_s
-        return wait_s if self._total_s <= self._policy.max_wait_s else None
-
-
-def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
-    # Gemini gives its delay in the body.
-    in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', text)
-    given = (
-        (headers.get("retry-after-ms"), 1000),
-        (headers.get("retry-after"), 1),
-        (in_body and in_body[1], 1),
-    )
-    for value, per_second in given:
-        if value and (seconds := _seconds(value)) is not None:
-            return max(0.0, seconds / per_second)
-    return None
-
-
-def _seconds(value: str) -> float | None:
-    try:
-        return float(value) if math.isfinite(float(value)) else None
-    except ValueError:
-        try:
-            return parsedate_to_datetime(value).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None

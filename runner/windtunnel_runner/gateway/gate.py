@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from windtunnel_runner.gateway.classification import FaultKind
 from windtunnel_runner.gateway.faults import Fault
 from windtunnel_runner.gateway.window import Window, after_answer, after_refusal
 
@@ -59,7 +60,7 @@ def leaving(leave: Callable[[Reception], object]) -> Iterator[None]:
         yield
         reception = "answered"
     except Fault as fault:
-        if fault.status == 429 and fault.transient:
+        if fault.kind == FaultKind.THROTTLED:
             reception = "refused"
         raise
     finally:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from windtunnel_runner.gateway.access import Access
 from windtunnel_runner.gateway.faults import RetryPolicy
+from windtunnel_runner.gateway.health import ProviderHealth
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.relay import Relay
 from windtunnel_runner.gateway.session import Session
@@ -19,6 +20,7 @@ class Gateway:
         environ: Mapping[str, str] = os.environ,
         retries: RetryPolicy | None = None,
     ) -> None:
+        self.health = ProviderHealth()
         self._limiter = limiter or LocalRateLimiter()
         self._environ = environ
         self._retries = retries or RetryPolicy()
@@ -27,7 +29,7 @@ class Gateway:
 
     def session(self, access: Access) -> Session:
         """Call it on the event loop that will serve the session."""
-        relay = Relay(access, self._environ, self._upstreams, self._limiter, self._retries)
+        relay = Relay(access, self._environ, self._upstreams, self._limiter, self._retries, self.health)
         session = Session(relay, self._environ, self._sessions.discard)
         self._sessions.add(session)
         return session

@@ -1,6 +1,7 @@
 """Pace the calls that share a provider key."""
 
 import asyncio
+import random
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -8,6 +9,9 @@ from functools import partial
 from typing import Protocol
 
 from windtunnel_runner.gateway.gate import Gate, leaving
+
+_JITTER = 0.25
+_MAX_JITTER_S = 3
 
 
 class RateLimiter(Protocol):
@@ -20,7 +24,7 @@ class RateLimiter(Protocol):
         """Wait until one call may start."""
 
     async def throttled(self, key: str, seconds: float) -> None:
-        """The provider answered 429, so hold back every call for this long."""
+        """The provider is throttling or overloaded, so hold back every call for this long."""
 
 
 class RateSchedule:
@@ -64,7 +68,9 @@ class LocalRateLimiter:
 
     async def acquire(self, key: str, requests_per_minute: int | None) -> None:
         while delay_s := self._schedule.reserve(key, requests_per_minute):
-            await asyncio.sleep(delay_s)
+            # Calls that one pause held back must not all start at the same instant.
+            jitter = _JITTER if self._schedule.held(key) else 0
+            await asyncio.sleep(delay_s + random.uniform(0, min(jitter * delay_s, _MAX_JITTER_S)))
             if not self._schedule.held(key):
                 return
 

@@ -7,18 +7,22 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
-from windtunnel_core.conversation import Exchange, Reply
+from windtunnel_core.conversation import Exchange, Reply, Request
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.stop_reasons import StopReason
 from windtunnel_runner.gateway.access import Access
+from windtunnel_runner.gateway.classification import FaultKind
 from windtunnel_runner.gateway.delivery import CallerLeft, Delivery, Recipient
-from windtunnel_runner.gateway.faults import Backoff, Fault, RetryPolicy
+from windtunnel_runner.gateway.faults import Fault, RetryPolicy
+from windtunnel_runner.gateway.health import ProviderHealth
 from windtunnel_runner.gateway.inline_reasoning import split_reasoning
 from windtunnel_runner.gateway.ledger import Ledger
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.protocols.json_text import dump_json
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
 from windtunnel_runner.gateway.rate_limit import RateLimiter
+from windtunnel_runner.gateway.retries import Retries
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.choice import Upstreams
 from windtunnel_runner.gateway.upstreams.scripted import answer_from_script
@@ -47,6 +51,7 @@ class Relay:
         upstreams: Upstreams,
         limiter: RateLimiter,
         policy: RetryPolicy,
+        health: ProviderHealth,
     ) -> None:
         if access.model.script_path is not None and access.script is None:
             raise ValueError(f"{access.model.model} needs its script")
@@ -54,6 +59,8 @@ class Relay:
         self.clock = WaitClock()
         self.stopped: asyncio.Future[AttemptError] = asyncio.get_running_loop().create_future()
         self.failure: AttemptError | None = None
+        self.refusal: AttemptError | None = None
+        """Set while the agent's latest call stands refused for its content."""
         self.main = route_to(access.model, environ)
         helpers = [route_to(helper_access(access.model, name), environ) for name in access.helper_models]
         self.routes = [self.main, *helpers]
@@ -64,11 +71,13 @@ class Relay:
         self._upstreams = upstreams
         self._limiter = limiter
         self._policy = policy
+        self._health = health
         self._stop_error: AttemptError | None = None
         self.tries_since: list[float] = []
         """When each try that a provider is still working on began."""
         self._unanswered = 0
-        self._broken_streams = 0
+        self._stream_broke = False
+        self._has_offered_tools = False
 
     async def answer(self, call: Call, recipient: Recipient | None) -> Reply:
         call = replace(call, request=self.ledger.note_request(call.request))
@@ -91,6 +100,8 @@ class Relay:
             )
 
         delivery = Delivery(call, recipient, record, route.redact)
+        # Only the harness can ask again for a stream that it has begun to read, and it soon gives up.
+        delivery.hold = self._stream_broke
         self._unanswered += 1
         try:
             return await self._with_retries(route, call, delivery)
@@ -138,30 +149,47 @@ class Relay:
         return Unanswered(error, 400)
 
     def _record(self, exchange: Exchange) -> None:
-        self.failure, self._broken_streams = None, 0
+        self.failure, self._stream_broke, refusal = None, False, None
+        if exchange.reply.stop_reason == StopReason.REFUSED:
+            what = f"{exchange.model} refused the conversation's content"
+            refusal = AttemptError(Cause.CONTENT_REFUSED, f"{what} ({exchange.reply.finish_reason!s:.60}).")
+        self._note_refusal(exchange.request, refusal)
         self.ledger.add(exchange)
         if self._access.on_exchange:
             self._access.on_exchange(exchange)
 
+    def _note_refusal(self, request: Request, refusal: AttemptError | None) -> None:
+        """A harness's side calls, as for a title, offer no tools. They neither make nor lift a refusal."""
+        self._has_offered_tools |= bool(request.tools)
+        if request.tools or not self._has_offered_tools:
+            self.refusal = refusal
+
     async def _with_retries(self, route: Route, call: Call, delivery: Delivery) -> Reply:
-        backoff = Backoff(self._policy)
-        while True:
-            try:
-                async with AsyncExitStack() as turn:
-                    await self._wait_for_turn(route, turn)
-                    return await self._try(route, call, delivery)
-            except Fault as fault:
-                wait_s = backoff.after(fault) if fault.transient and not delivery.begun else None
-                # Redacted whole, before any of it is cut off for a message.
-                fault.text = route.redact(fault.text)
-                self.failure = fault.explain(route, worked=bool(self.ledger.exchanges), tries=backoff.tries)
-                if wait_s is None:
-                    raise self._give_up(fault, self.failure, delivery) from None
-                throttled = fault.status == 429 and not self._access.script
-            with self.clock.waiting():
-                if throttled:
-                    await self._limiter.throttled(route.limiter_key, wait_s)
-                await asyncio.sleep(wait_s)
+        # A script gives the same answer to every try, so waiting for it is no use.
+        policy = replace(self._policy, outage_backoff_s=()) if self._access.script else self._policy
+        with Retries(route, policy, self._health) as retries:
+            while True:
+                try:
+                    async with AsyncExitStack() as turn:
+                        await self._wait_for_turn(route, turn)
+                        with retries.one_try():
+                            return await self._try(route, call, delivery)
+                except Fault as fault:
+                    # Redacted whole, before any of it is cut off for a message.
+                    fault.text = route.redact(fault.text)
+                    pause = retries.after(fault) if fault.transient and not delivery.begun else None
+                    error = fault.explain(route, worked=bool(self.ledger.exchanges), tries=retries.tries)
+                    if fault.kind == FaultKind.CONTENT_REFUSED:
+                        self.failure = None
+                        self._note_refusal(call.request, error)
+                    else:
+                        self.failure = error
+                    if pause is None:
+                        raise self._give_up(fault, error, delivery) from None
+                with self.clock.waiting():
+                    if pause.shared_s and not self._access.script:
+                        await self._limiter.throttled(route.limiter_key, pause.shared_s)
+                    await asyncio.sleep(pause.own_s)
 
     async def _wait_for_turn(self, route: Route, turn: AsyncExitStack) -> None:
         rate, start = route.access.requests_per_minute, self.clock.now()
@@ -179,16 +207,16 @@ class Relay:
             raise
 
     async def _try(self, route: Route, call: Call, delivery: Delivery) -> Reply:
-        start, accepted = self.clock.now(), False
+        start, delivery.has_output = self.clock.now(), False
         try:
             async with self._send(route, call) as answer:
-                accepted = True
                 return await delivery.deliver(answer)
         except BaseException as error:
             if isinstance(error, Fault):
                 self.clock.add_since(start)
             # A provider charges for what it began, whether the stream broke or the caller left.
-            if delivery.reply is None and (accepted or not isinstance(error, Fault) or error.may_be_charged):
+            is_free = isinstance(error, Fault) and not (error.may_be_charged or delivery.has_output)
+            if delivery.reply is None and not is_free:
                 self.ledger.add_unmetered()
             raise
 
@@ -205,8 +233,9 @@ class Relay:
                 self.tries_since.remove(since)
 
     def _give_up(self, fault: Fault, error: AttemptError, delivery: Delivery) -> Unanswered:
-        self._broken_streams += delivery.begun
-        harness_may_retry = delivery.begun and self._broken_streams < self._policy.max_broken_streams
-        if fault.final or (fault.transient and not harness_may_retry):
-            return self._stop(error)
-        return Unanswered(error, fault.status or 400, fault.text)
+        if fault.kind == FaultKind.QUOTA_SPENT:
+            self._health.spent_quota = error.detail
+        self._stream_broke |= delivery.begun and fault.transient
+        if fault.for_the_harness or (delivery.begun and fault.transient):
+            return Unanswered(error, fault.status or 400, fault.text)
+        return self._stop(error)

@@ -126,8 +126,8 @@ class Session:
 
     @property
     def failure(self) -> AttemptError | None:
-        """The provider's last error, unless a call has succeeded since."""
-        return self._relay.failure
+        """The provider's last error or refusal, unless a call has succeeded since."""
+        return self._relay.failure or self._relay.refusal
 
     async def close(self) -> None:
         """End its connections and calls. What it recorded can still be read."""

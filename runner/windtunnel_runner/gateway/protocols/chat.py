@@ -60,6 +60,7 @@ def parse_reply(body: Json) -> Reply:
         choice.get("finish_reason"),
         body.get("model"),
         body.get("id"),
+        refused=bool(message.get("refusal")),
     )
 
 
@@ -92,6 +93,7 @@ class _Stream(ReplyStream):
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
+            self.has_output |= any(value for field, value in delta.items() if field != "role")
             for field, pieces in self._texts.items():
                 if delta.get(field):
                     pieces.append(text_of(delta[field]))

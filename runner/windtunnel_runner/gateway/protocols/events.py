@@ -3,12 +3,29 @@
 from abc import ABC, abstractmethod
 
 from windtunnel_core.conversation import Reply
+from windtunnel_core.stop_reasons import StopReason, stop_reason_of
 from windtunnel_runner.gateway.protocols.json_text import Json, dump_json, load_json
 
 
 def event(data: Json, *, named: bool = False) -> bytes:
     name = f"event: {data['type']}\n".encode() if named else b""
     return name + b"data: " + dump_json(data) + b"\n\n"
+
+
+def error_in(data: Json) -> Json | None:
+    """The error that an event or a whole reply carries despite its status of 200, in any protocol."""
+    if data.get("error") or "error" in (data.get("type"), data.get("object")):
+        return data
+    # Responses puts it in the response, and routers of Chat Completions in a choice.
+    for part in (data.get("response") or data, *(data.get("choices") or ())):
+        if part.get("error"):
+            return {"error": part["error"]}
+        reason = part.get("finish_reason") or part.get("status")
+        if reason and stop_reason_of(reason) == StopReason.ERROR:
+            return {"error": {"message": f"its reply ended with the reason {reason!r}"}}
+    if data.get("type") == "response.failed":
+        return {"error": {"message": "the response failed"}}
+    return None
 
 
 class ReplyStream(ABC):
@@ -20,7 +37,8 @@ class ReplyStream(ABC):
         self.ended = False
         """The protocol's last event has come, so nothing more can change the reply."""
         self.error: Json | None = None
-        self.events = 0
+        self.has_output = False
+        """The model has begun to write. The events before that only open the reply."""
         self._line: list[bytes] = []
         self._data: list[bytes] = []
 
@@ -33,6 +51,8 @@ class ReplyStream(ABC):
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:].strip())
+            elif line.startswith(b"error:"):  # as older llama.cpp servers send one
+                self.error = {"error": load_json(line[6:])}
             elif self._data and not line.strip():
                 data, self._data = b"\n".join(self._data), []
                 self._dispatch(data)
@@ -44,13 +64,12 @@ class ReplyStream(ABC):
     def _dispatch(self, data: bytes) -> None:
         if self.ended or not data:
             return
-        self.events += 1
         if data == b"[DONE]":
             self.ended = True
             return
         value = load_json(data)
-        if value.get("error") or value.get("type") == "error":
-            self.error = value
+        if error := error_in(value):
+            self.error = error
         else:
             self.take(value)
 

@@ -87,6 +87,7 @@ def parse_reply(body: Json) -> Reply:
         candidate.get("finishReason"),
         body.get("modelVersion"),
         body.get("responseId"),
+        refused=bool(blocked),
     )
 
 
@@ -110,6 +111,7 @@ class _Stream(ReplyStream):
         for candidate in (data.get("candidates") or [])[:1]:
             self._parts.extend((candidate.get("content") or {}).get("parts") or ())
             self._finish_reason = candidate.get("finishReason") or self._finish_reason
+        self.has_output = bool(self._parts)
         self.complete = bool(self._finish_reason or self._head.get("promptFeedback", {}).get("blockReason"))
 
     def reply(self) -> Reply:

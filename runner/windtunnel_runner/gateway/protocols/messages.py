@@ -111,6 +111,7 @@ class _Stream(ReplyStream):
             case "content_block_start":
                 self._blocks[data["index"]] = data["content_block"]
             case "content_block_delta":
+                self.has_output = True
                 for field in ("text", "thinking", "partial_json"):
                     if piece := data["delta"].get(field):
                         self._pieces.setdefault((data["index"], field), []).append(piece)

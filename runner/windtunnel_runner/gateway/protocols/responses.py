@@ -99,7 +99,13 @@ def parse_reply(body: Json) -> Reply:
         (body.get("incomplete_details") or {}).get("reason") or body.get("status"),
         body.get("model"),
         body.get("id"),
+        refused=any(_is_refusal(item) for item in items),
     )
+
+
+def _is_refusal(item: Json) -> bool:
+    parts = item.get("content") if item["type"] == "message" else None
+    return isinstance(parts, list) and any(part.get("type") == "refusal" for part in parts)
 
 
 class _Stream(ReplyStream):
@@ -109,14 +115,13 @@ class _Stream(ReplyStream):
         self._response: Json = {}
 
     def take(self, data: Json) -> None:
+        self.has_output |= str(data.get("type")).endswith((".delta", ".done"))
         match data.get("type"):
             case "response.output_item.done":
                 self._items.append(data["item"])
             case "response.completed" | "response.incomplete":
                 self._response = data["response"]
                 self.complete = self.ended = True
-            case "response.failed":
-                self.error = {"error": data["response"].get("error") or "the response failed"}
 
     def reply(self) -> Reply:
         return parse_reply({**self._response, "output": self._response.get("output") or self._items})

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from windtunnel_runner.gateway.classification import FaultKind
 from windtunnel_runner.gateway.faults import Fault, RetryPolicy, Unsent
 from windtunnel_runner.gateway.outbound_proxy import outbound_proxy
 from windtunnel_runner.gateway.protocols.json_text import dump_json
@@ -87,7 +88,9 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         async for chunk in response.content.iter_any():
             size += len(chunk)
             if max(size, response.content_length or 0) > MAX_REPLY_BYTES:
-                raise Fault(None, f"its reply is over {MAX_REPLY_BYTES >> 20} MiB")
+                raise Fault(
+                    None, f"its reply is over {MAX_REPLY_BYTES >> 20} MiB", kind=FaultKind.UNUSABLE_REPLY
+                )
             yield chunk
     except (aiohttp.ClientError, OSError) as error:
         raise _broken(error) from None
@@ -98,7 +101,11 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     async for chunk in _chunks(response):
         unfinished = 0 if b"\n\n" in chunk or b"\n\r\n" in chunk else unfinished + len(chunk)
         if unfinished > MAX_EVENT_BYTES:
-            raise Fault(None, f"one event of its stream is over {MAX_EVENT_BYTES >> 20} MiB")
+            raise Fault(
+                None,
+                f"one event of its stream is over {MAX_EVENT_BYTES >> 20} MiB",
+                kind=FaultKind.UNUSABLE_REPLY,
+            )
         yield chunk
 
 
