@@ -17,7 +17,7 @@ BUILTIN = [{"harness": "builtin", "model": "openai/gpt-5.5"}]
 MODELS = {
     "claude-code": "anthropic/claude-sonnet-4-6",
     "codex": "openai/gpt-5.5",
-    "gemini": "gemini/gemini-2.5-pro",
+    "gemini": "gemini/gemini-3.8-flash",
     "copilot": "openai/some-model",
     "opencode": "openai/some-model",
 }

@@ -51,23 +51,23 @@ class Case:
 
 
 CASES = (
-    Case("builtin", "openai/gpt-4o", "chat"),
+    Case("builtin", "openai/gpt-5.5", "chat"),
     Case("claude-code", "anthropic/claude-sonnet-4-6", "messages"),
     Case("codex", "openai/gpt-5.5", "responses"),
     Case("codex", "openai/gpt-6.2-sol", "responses", "code mode"),
-    Case("gemini", "gemini/gemini-2.5-pro", "gemini"),
+    Case("gemini", "gemini/gemini-3.8-flash", "gemini"),
     Case("copilot", "openai/qwen3-coder", "chat"),
     Case("opencode", "openai/qwen3-coder", "chat"),
 )
 OTHER_PROTOCOLS = (
-    Case("claude-code", "openai/gpt-4o", "chat", translated=True),
+    Case("claude-code", "openai/qwen3-coder", "chat", translated=True),
     Case("codex", "anthropic/claude-sonnet-4-6", "messages", translated=True),
-    Case("gemini", "openai/gpt-4o", "chat", translated=True),
+    Case("gemini", "openai/qwen3-coder", "chat", translated=True),
     Case("copilot", "anthropic/claude-sonnet-4-6", "messages"),
     Case("copilot", "openai/gpt-5.5", "responses"),
     Case("opencode", "anthropic/claude-sonnet-4-6", "messages"),
     Case("opencode", "openai/gpt-5.5", "responses"),
-    Case("opencode", "gemini/gemini-2.5-pro", "gemini", translated=True),
+    Case("opencode", "gemini/gemini-3.8-flash", "gemini", translated=True),
 )
 """These get one short launch each."""
 

@@ -5,27 +5,29 @@ from urllib.parse import urlsplit
 
 from windtunnel.doctoring.lines import Line, from_error, not_ok, ok
 from windtunnel.preparing import check_models
-from windtunnel.starting.at_hand import PROVIDERS
+from windtunnel.starting.providers import VENDORS, providers_in
 from windtunnel_core.errors import InputError
 from windtunnel_core.plan import Plan
 from windtunnel_core.suite.load import SuiteFile
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_runner.extensions.secrets import secret_problems
-from windtunnel_runner.gateway.providers import check_access, route_to
+from windtunnel_runner.gateway.providers import WITHOUT_A_KEY, check_access, route_to
 
 _ELSEWHERE = "; that is fine if the cluster's workers have it"
 
 
 def usual_keys(environ: Mapping[str, str]) -> Iterator[Line]:
-    for provider in PROVIDERS:
+    """A line for each vendor, and for each cloud that the environment points to."""
+    providers = list(providers_in(environ))
+    instead = "" if any(signal for _, signal in providers) else f". {WITHOUT_A_KEY}"
+    for provider, signal in providers:
         name = provider.model.partition("/")[0]
-        line = _access(name, ModelAccess(model=provider.model), environ, needed=False)
-        if line.status != "ok" and not any(
-            environ.get(key, "").strip() for key in provider.keys + provider.urls
-        ):
-            detail, fix = f"{provider.keys[0]} is not set", f"export it to use {name}/ models"
-            line = not_ok("key", name, detail, fix, needed=False)
-        yield line
+        if signal:
+            yield _access(name, ModelAccess(model=provider.model, **provider.access), environ, needed=False)
+        elif provider in VENDORS:
+            detail, fix = f"{provider.keys[0]} is not set", f"export it to use {name}/ models{instead}"
+            instead = ""
+            yield not_ok("key", name, detail, fix, needed=False)
 
 
 def suite_keys(file: SuiteFile, plan: Plan, environ: Mapping[str, str], *, are_here: bool) -> Iterator[Line]:
@@ -64,4 +66,4 @@ def _access(name: str, model: ModelAccess, environ: Mapping[str, str], *, needed
     if route.secrets:
         return ok("key", name, "its provider's variables are set; they were not tried")
     detail = "no key is set, so it depends on a role or a login, which was not tried"
-    return not_ok("key", name, detail, "try it with `windtunnel run --smoke`", needed=False)
+    return not_ok("key", name, detail, "try it with `windtunnel doctor --live`", needed=False)

@@ -60,14 +60,15 @@ class Draft:
 
     def _models(self) -> list[str]:
         target, provider = self.at_hand.target, self.at_hand.provider
-        key = next((name for name in provider.keys if name in self.at_hand.keys), provider.keys[0])
-        lines = [f"targets:  # the key comes from {key}", f"  - {inline(target)}"]
+        keys = [name for name in provider.keys if name in self.at_hand.keys]
+        keys = keys or ([] if provider.advice else list(provider.keys))
+        source = f"the key comes from {keys[0]}" if keys else "calls use your cloud's own credentials"
+        lines = [f"targets:  # {source}", f"  - {inline(target)}"]
         others = [name for name in self.at_hand.agents if name != target["harness"]]
         lines += [f"  # - {inline(target | {'harness': name})}" for name in others]
         if any(item.needs_judge for item in self.evals.values()):
-            lines.append(
-                f"judge: {{model: {provider.judge}}}  # grades the assertions that are in plain words"
-            )
+            judge = inline({"model": provider.judge, **provider.access})
+            lines.append(f"judge: {judge}  # grades the assertions that are in plain words")
         return lines
 
     def _scenarios(self) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from windtunnel.starting.at_hand import AtHand
 from windtunnel.starting.commit import Fix, fix_at
@@ -17,6 +18,7 @@ from windtunnel_core.imports.surroundings import relative_to
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.suite.load import FILE_NAMES, load_suite
 from windtunnel_core.tree import text_file, write_tree
+from windtunnel_runner.gateway.providers import WITHOUT_A_KEY
 
 MAX_EXTENSIONS = 5
 """Each is an arm of its own, in every scenario."""
@@ -33,7 +35,7 @@ class Started:
     triggers: list[str]
     agents: list[str]
     keys: list[str]
-    target: dict[str, str]
+    target: dict[str, Any]
     to_add: str | None
     """The scenario's YAML, if the suite was already there."""
     notes: list[str]
@@ -164,6 +166,9 @@ def _advice(draft: Draft, suite: Path) -> list[str]:
     provider = draft.at_hand.provider
     if not draft.at_hand.is_reachable:
         unset.append(provider.keys[0])
+        advice.append(f"No key was found. {WITHOUT_A_KEY}.")
+    elif provider.advice:
+        advice.append(provider.advice)
     elif url := next(filter(os.environ.get, provider.urls), None):
         advice.append(f"Model calls go to the server in {url}. Check that it serves the suite's models.")
     return advice + ([f"Set {' and '.join(unset)} before `run`."] if unset else [])

@@ -44,6 +44,11 @@ _DIRECT = {
         ("gemini",),
     ),
 }
+WITHOUT_A_KEY = (
+    "Subscription logins and editors' accounts are not used. What works is an API key, Bedrock, Vertex, "
+    "Azure, or a company gateway or local server as `base_url`"
+)
+"""What to tell someone who has no key, and may expect their agent's own login to do."""
 _VARIABLE_PREFIXES = {"bedrock": ("AWS",), "sagemaker": ("AWS",), "vertex": ("VERTEX", "GOOGLE")}
 _SECRET_NAME = re.compile(r"(_KEY|_KEY_ID|_TOKEN|_SECRET|_PASSWORD|_TOKEN_BEDROCK|VERTEXAI_CREDENTIALS)$")
 
@@ -143,8 +148,7 @@ def check_access(model: ModelAccess, environ: Mapping[str, str]) -> None:
         what = f"the base URL of {model.model} is not an HTTP address"
         raise InputError(what, "make `base_url`, or the provider's variable, like http://127.0.0.1:8080/v1")
     if route.key is None and (route.public or model.key_env):
-        what = f"{model.model} needs a key, and {route.key_variable} is not set"
-        raise InputError(what, f"export {route.key_variable}, or name another variable with `key_env`")
+        raise _missing_key(model.model, str(route.key_variable))
     if route.key is not None and not (route.key.isascii() and route.key.isprintable()):
         what = f"{route.key_variable} holds a line break or a character that no key has"
         raise InputError(what, "copy the key again")
@@ -166,8 +170,12 @@ def _check_with_litellm(route: Route, environ: Mapping[str, str]) -> None:
         return
     # Asking LiteLLM about a provider that logs in through a browser would start that login.
     if route.provider in ("github_copilot", "chatgpt"):
-        raise InputError(f"{model} needs a subscription login", "use a provider that takes an API key")
+        raise InputError(f"{model} needs a subscription login", f"use another provider. {WITHOUT_A_KEY}")
     wanted = litellm.validate_environment(model)["missing_keys"]
     if missing := [name for name in wanted if name.endswith("_KEY") and not environ.get(name)]:
-        what = f"{model} needs a key, and {missing[0]} is not set"
-        raise InputError(what, f"export {missing[0]}, or name another variable with `key_env`")
+        raise _missing_key(model, missing[0])
+
+
+def _missing_key(model: str, variable: str) -> InputError:
+    fix = f"export {variable}, or name another variable with `key_env`. {WITHOUT_A_KEY}"
+    return InputError(f"{model} needs a key, and {variable} is not set", fix)
