@@ -53,7 +53,7 @@ class Arm(Part):
     profile: str
     trials: TrialCounts
     limits_hit: dict[Cause, int]
-    """Trials that failed by reaching a limit or crashing, whatever their criteria said."""
+    """Trials that failed by a limit, a crash or a refusal of their content, whatever their criteria said."""
     tokens: Mean
     """Prompt and output tokens, cached ones included."""
     turns: Mean
@@ -66,6 +66,10 @@ class Arm(Part):
     """Failed calls that were followed by one of the same tool that worked."""
     questions: Mean
     """Times that the agent asked the user something, as for an approval."""
+    replies_cut_short: int | None = None
+    """The model's replies that reached a limit on output, in all. None where no trial recorded it."""
+    replies_refused: int | None = None
+    """The calls that the provider refused for their content, in all. None where no trial recorded it."""
     duration_s: Mean
     """The agent's own time."""
     model_s: Mean

@@ -13,6 +13,7 @@ from windtunnel_cluster.orphans import end_with_parent
 from windtunnel_cluster.rate_limit import ClusterRateLimiter
 from windtunnel_core.store.run import RunStore
 from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.health import ProviderStatus
 from windtunnel_runner.tracing.export import Telemetry
 from windtunnel_runner.trial.supplies import Supplies
 
@@ -56,6 +57,11 @@ class Actor:
     @cached_property
     def gateway(self) -> Gateway:
         return Gateway(self._limiter)
+
+    async def provider_status(self, answered: frozenset[str]) -> ProviderStatus:
+        """Report on this worker's providers, and learn which keys have worked for the other workers."""
+        self.gateway.health.answered_elsewhere = answered
+        return self.gateway.health.status()
 
     async def interrupt(self) -> None:
         """Each attempt under way stops its sandbox, and is recorded as interrupted."""

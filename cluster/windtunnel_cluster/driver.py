@@ -11,6 +11,7 @@ from windtunnel_cluster.dispatch import Dispatcher
 from windtunnel_cluster.jobs import Crew, Job, PairJob
 from windtunnel_cluster.pool import Pool, WorkerLost
 from windtunnel_cluster.progress import Progress, Watcher
+from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
 from windtunnel_cluster.rounds import Rounds
 from windtunnel_cluster.store_wait import PATIENCE_S
 from windtunnel_core.outcomes import Outcome
@@ -38,13 +39,18 @@ class Driver:
         self._woken = asyncio.Event()
         self._interrupts = 0
         self._is_waiting_for_store = False
+        self._providers = ProviderWatch(watcher.notice)
         self._telemetry = Telemetry()
         self._metrics = RunMetrics(self._telemetry.meter(), dispatcher.store.location)
 
     async def drive(self) -> str | None:
         """Returns why it stopped short, if it did."""
         with closing(self._telemetry), self._counting_interrupts():
-            stopped = await self._work()
+            watching = asyncio.create_task(self._watch_providers())
+            try:
+                stopped = await self._work()
+            finally:
+                watching.cancel()
             await self._wind_down()
         return stopped
 
@@ -69,9 +75,21 @@ class Driver:
             )
             if self._under_way:
                 await self._nap()
-            elif schedule.is_out_of_budget or not self._rounds.advance():
+            elif schedule.is_out_of_budget or schedule.is_out_of_quota or not self._rounds.advance():
+                await self._poll_providers()  # a judge's quota may have run out since the last poll
                 return schedule.stopped
         return INTERRUPTED if self._interrupts else LEASE_LOST
+
+    async def _watch_providers(self) -> None:
+        while True:
+            await self._poll_providers()
+            await asyncio.sleep(POLL_S)
+
+    async def _poll_providers(self) -> None:
+        polls = (pool.poll("provider_status", self._providers.answered) for pool in self._pools.values())
+        self._providers.update([status for statuses in await asyncio.gather(*polls) for status in statuses])
+        if self._providers.spent_quota:
+            self._schedule.stop_for_quota(self._providers.spent_quota)
 
     def _start(self, crew: Crew, job: Job | PairJob) -> None:
         def ended(task: asyncio.Task[None]) -> None:

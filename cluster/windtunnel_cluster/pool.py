@@ -15,6 +15,7 @@ from windtunnel_cluster.machine import this_machine
 from windtunnel_cluster.placement import Node
 
 _CLOSE_S = 30
+_POLL_S = 5
 
 
 class WorkerLost(Exception):
@@ -65,6 +66,14 @@ class Pool:
     async def call_all(self, method: str) -> None:
         """On every worker that is alive."""
         await asyncio.gather(*(self._call(seat, method) for seat in self._seats), return_exceptions=True)
+
+    async def poll(self, method: str, *arguments: object) -> list[Any]:
+        """The results of the workers that answer in time. It does not count as load, and replaces none."""
+        calls = (getattr(seat.actor, method).remote(*arguments) for seat in self._seats)
+        results = await asyncio.gather(
+            *(asyncio.wait_for(call, _POLL_S) for call in calls), return_exceptions=True
+        )
+        return [result for result in results if not isinstance(result, BaseException)]
 
     async def close(self) -> None:
         with suppress(TimeoutError):

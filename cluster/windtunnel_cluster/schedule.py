@@ -9,7 +9,7 @@ from windtunnel_cluster.budget import Purse
 from windtunnel_cluster.jobs import Crew, Job, PairJob, pair_jobs
 from windtunnel_cluster.order import shuffled
 from windtunnel_core.history import Attempt, History
-from windtunnel_core.outcomes import HANDLING
+from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.plan import Block, Plan
 from windtunnel_core.records import Preference, Trial
 
@@ -33,6 +33,7 @@ class Schedule:
         self._dropped: dict[tuple[str, str], Trial] = {}
         self._budget_obstacle: str | None = None
         self._judge_obstacle: str | None = None
+        self._quota_obstacle: str | None = None
         self._unstarted = self.done = 0
 
     def add(self, blocks: Iterable[Block]) -> None:
@@ -50,6 +51,8 @@ class Schedule:
 
     def next(self, crew: Crew) -> Job | PairJob | None:
         """None means nothing for now or, with no job under way, nothing more."""
+        if self._quota_obstacle:
+            return None
         return self._next_trial() if crew == "trials" else self._next_judging()
 
     def finish(self, job: Job, attempt: Attempt) -> bool:
@@ -73,11 +76,20 @@ class Schedule:
     def is_out_of_budget(self) -> bool:
         return self._budget_obstacle is not None
 
+    def stop_for_quota(self, error: str) -> None:
+        """Start no further job. Those under way end at their next call, or finish with another key."""
+        self._quota_obstacle = self._quota_obstacle or f"Stopped, because a quota is spent: {error}"
+
+    @property
+    def is_out_of_quota(self) -> bool:
+        return self._quota_obstacle is not None
+
     @property
     def stopped(self) -> str | None:
         """Why work was left unstarted."""
         reasons = [self._breaker.reason(trial) for trial in self._dropped.values()]
-        distinct = dict.fromkeys(filter(None, [self._budget_obstacle or self._judge_obstacle, *reasons]))
+        obstacle = self._quota_obstacle or self._budget_obstacle or self._judge_obstacle
+        distinct = dict.fromkeys(filter(None, [obstacle, *reasons]))
         return "\n".join(list(distinct)[:3]) or None
 
     def _next_trial(self) -> Job | None:
@@ -115,6 +127,8 @@ class Schedule:
         if record and HANDLING[record.cause].settles:
             self._breaker.settled(trial)
             self._purse.note(trial, attempt.spend)
+        elif record and record.cause == Cause.QUOTA_SPENT:
+            self.stop_for_quota(record.detail or "")
         elif record is None or HANDLING[record.cause].retry:
             if self._tries[trial.id] < MAX_ATTEMPTS:
                 # At the front, so that it runs at nearly the same time as the rest of its block.

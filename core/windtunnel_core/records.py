@@ -123,6 +123,10 @@ class Activity(BaseModel):
     """Times that the agent ended its turn by asking the user something."""
     corrections: int = 0
     """Rounds of feedback that it was given."""
+    replies_cut_short: int | None = None
+    """Replies that reached a limit on output. None in a record from before these were counted."""
+    replies_refused: int | None = None
+    """Calls that the provider refused for their content, with an error or in its reply."""
     model_s: float | None = None
     """The part of `duration_s` that the model took to answer."""
     duration_s: float

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
 from windtunnel_core.records import FORMAT
+from windtunnel_core.stop_reasons import StopReason
 
 ActionKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
 
@@ -51,6 +52,14 @@ class Metrics(BaseModel):
     extra: dict[str, int]
 
 
+class StepExtra(BaseModel):
+    """Why a model's step ended."""
+
+    stop_reason: StopReason
+    finish_reason: str | None = None
+    """The provider's own word for it."""
+
+
 class Step(BaseModel):
     step_id: int
     timestamp: str
@@ -61,6 +70,7 @@ class Step(BaseModel):
     tool_calls: list[Call] | None = None
     observation: Observation | None = None
     metrics: Metrics | None = None
+    extra: StepExtra | None = None
 
 
 class AgentInfo(BaseModel):

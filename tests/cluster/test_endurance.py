@@ -76,6 +76,9 @@ class Workers:
 
     async def call_all(self, method): ...
 
+    async def poll(self, method, *arguments):
+        return []
+
 
 async def drive_on_full_store(folder, monkeypatch, refusals, dying=False):
     monkeypatch.setattr(store_wait, "_PAUSE_S", 0)

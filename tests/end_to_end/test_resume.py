@@ -122,7 +122,9 @@ def test_a_killed_workers_trials_are_retried(tmp_path):
     }
 
 
-@pytest.mark.parametrize("fault", [Fault(403, "Your credit is used up."), Fault(500, "Disk on fire.", 0.01)])
+@pytest.mark.parametrize(
+    "fault", [Fault(403, "Your credit is used up."), Fault(500, "error parsing tool call", 0.01)]
+)
 def test_a_provider_that_fails_halfway_gives_no_failure_no_drag_and_exit_3(tmp_path, fault):
     passing = [scenario(name, criteria=[{"id": "any", "run": "true"}]) for name in "abcde"]
     suite = write_suite(tmp_path, **HOSTED | {"scenarios": passing, "repeats": 6})

@@ -1,9 +1,11 @@
 """Ask a suite's judge, within the suite's budget."""
 
 import asyncio
+import logging
 import os
 
 from windtunnel_cluster.budget import Purse
+from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import Material
 from windtunnel_core.inputs.gather import Gathered
@@ -54,6 +56,7 @@ class JudgeCalls:
             )
         self._config, self._access = config, Access(config, script=script, allowance=plan.suite.budget)
         self._gateway, self._purse = Gateway(), Purse(plan.suite.budget)
+        self._providers = ProviderWatch(logging.getLogger(__name__).warning)
         self._at_once, self._under_way, self._changed = at_once, 0, asyncio.Condition()
 
     async def ask(self, criterion: Criterion, material: Material) -> Grade | None:
@@ -67,6 +70,7 @@ class JudgeCalls:
                 return None
             self._under_way += 1
         session = self._gateway.session(self._access)
+        watching = asyncio.create_task(self._watch_provider())
         try:
             grade = await judge(criterion, material, self._config, session)
             if grade.passed is not None or _was_heard(session):
@@ -74,16 +78,22 @@ class JudgeCalls:
                 return grade
             self._unheard += 1
             self.failure = f"The judge was not heard: {grade.explanation}"
-            if self._unheard >= _MOST_UNHEARD:
+            if self._unheard >= _MOST_UNHEARD or self._gateway.health.spent_quota:
                 self.stopped = self.failure
             return None
         finally:
+            watching.cancel()
             await session.close()
             self.spend += session.spend
             self._purse.note(_QUESTION, session.spend)
             async with self._changed:
                 self._under_way -= 1
                 self._changed.notify_all()
+
+    async def _watch_provider(self) -> None:
+        while True:
+            self._providers.update([self._gateway.health.status()])
+            await asyncio.sleep(POLL_S)
 
     def _obstacle(self) -> str | None:
         return self._purse.obstacle(self.spend, [_QUESTION] * self._under_way, [_QUESTION])
@@ -93,6 +103,8 @@ class JudgeCalls:
 
 
 def _was_heard(session: Session) -> bool:
-    """A judge that looks around until its context is full has had its chance."""
+    """A judge that looks around until its context is full has had its chance, as has one that refuses."""
     error = session.stopped.result() if session.stopped.done() else session.failure
+    if error and error.cause == Cause.CONTENT_REFUSED:
+        return True
     return bool(session.exchanges) and (error is None or error.cause == Cause.CONTEXT_LIMIT)

@@ -1,5 +1,6 @@
 """Where the trials ran, and what about that should temper a verdict."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from statistics import median
@@ -47,6 +48,7 @@ def run_warnings(trials: Sequence[Observation]) -> Iterator[str]:
             "If the task needs a host, allow it in the scenario's network."
         )
     yield from _limit_warnings(_records(trials))
+    yield from _reply_warnings(_records(trials))
     if tools := _distinct(tool for record in records for tool in record.hosted_tools):
         yield f"The provider runs {listed(tools)} itself, out of reach of the network policy."
     for target, own in grouped(trials, lambda trial: trial.target).items():
@@ -67,6 +69,30 @@ def _limit_warnings(records: Sequence[Record]) -> Iterator[str]:
             f"{listed(_distinct(scenarios[detail]))} before grading: {detail}. "
             "If the task needs that much, change the scenario before you trust its pass rate."
         )
+
+
+def _reply_warnings(records: Sequence[Record]) -> Iterator[str]:
+    """A provider's filter, or its limit on output, also looks like an agent that cannot do the task."""
+    if refused := [record for record in records if record.cause is Cause.CONTENT_REFUSED]:
+        yield (
+            f"The provider refused the content of {_by_arm(((record, 1) for record in refused), 'trial')}. "
+            f"A refused trial counts as a failure. {(refused[0].detail or '')[:300]}"
+        ).strip()
+    counts = [(record, record.activity.replies_cut_short or 0) for record in records if record.activity]
+    if cut_short := _by_arm(counts, "model call"):
+        yield (
+            f"A limit on output cut short the reply to {cut_short}. "
+            "If the task needs longer replies, raise `max_tokens` in the target's `params`."
+        )
+
+
+def _by_arm(counts: Iterable[tuple[Record, int]], noun: str) -> str:
+    """As in "2 trials of zebra on codex". It is empty if every count is 0."""
+    totals: Counter[str] = Counter()
+    for record, count in counts:
+        totals[f"{record.trial.profile} on {record.trial.target}"] += count
+    phrases = [f"{counted(total, noun)} of {arm}" for arm, total in sorted((+totals).items())]
+    return listed(phrases) if phrases else ""
 
 
 def timing_warning(evidence: Evidence) -> str | None:

@@ -44,6 +44,8 @@ def arm_of(trials: Sequence[Observation], design: Design) -> Arm:
         invalid_tool_calls=mean_of(activity.invalid_tool_calls for activity in activities),
         recoveries=mean_of(activity.recoveries for activity in activities),
         questions=mean_of(activity.questions for activity in activities),
+        replies_cut_short=_total(activity.replies_cut_short for activity in activities),
+        replies_refused=_total(activity.replies_refused for activity in activities),
         model_s=mean_of(activity.model_s for activity in activities),
         corrections=_corrections(trials, design.corrections) if design.corrections else None,
         failures=failures,
@@ -83,6 +85,11 @@ def not_counted(trials: Sequence[Observation]) -> list[NotCounted]:
 def mean_of(values: Iterable[float | None]) -> Mean:
     known = [value for value in values if value is not None]
     return Mean(mean=fsum(known) / len(known) if known else None, trials=len(known))
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def _cause(trial: Observation) -> Cause | None:

@@ -81,6 +81,12 @@ def _measures(comparison: Comparison, *arms: Arm) -> Grid:
         rows.append(
             [f"Failed by {cause.replace('_', ' ')}", *(f"{arm.limits_hit.get(cause, 0):,}" for arm in arms)]
         )
+    for label, counts in [
+        ("Replies cut short", [arm.replies_cut_short for arm in arms]),
+        ("Replies refused", [arm.replies_refused for arm in arms]),
+    ]:
+        if any(counts):
+            rows.append([label, *(UNKNOWN if count is None else f"{count:,}" for count in counts)])
     for label, means, decimals in [
         ("Mean tokens", [arm.tokens for arm in arms], 0),
         ("Mean turns", [arm.turns for arm in arms], 1),

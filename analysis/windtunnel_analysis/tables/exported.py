@@ -22,7 +22,7 @@ from windtunnel_core.usage import Spend
 
 MEASURES = (
     *("duration_s", "model_s", "waited_s", "turns", "tool_calls", "failed_tool_calls", "invalid_tool_calls"),
-    *("recoveries", "questions", "corrections"),
+    *("recoveries", "questions", "corrections", "replies_cut_short", "replies_refused"),
 )
 PLACE = ("harness", "harness_version", "model", "sandbox", "os")
 TIMES = ("started_at", "finished_at")
@@ -55,6 +55,8 @@ class _Cells(Part):
     recoveries: Count | None = None
     questions: Count | None = None
     corrections: Count | None = None
+    replies_cut_short: Count | None = None
+    replies_refused: Count | None = None
     started_at: Time | None = None
     finished_at: Time | None = None
 

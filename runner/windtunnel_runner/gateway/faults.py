@@ -101,7 +101,8 @@ class Fault(Exception):
     @property
     def may_be_charged(self) -> bool:
         """The provider took the call on, and then its reply broke off or never came."""
-        return self.status is None and not self.busy and not isinstance(self, Unsent)
+        broke = self.kind in (FaultKind.SERVER_ERROR, FaultKind.UNUSABLE_REPLY)
+        return broke and self.status is None and not isinstance(self, Unsent)
 
     @property
     def message(self) -> str:

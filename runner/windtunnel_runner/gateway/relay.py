@@ -61,6 +61,7 @@ class Relay:
         self.failure: AttemptError | None = None
         self.refusal: AttemptError | None = None
         """Set while the agent's latest call stands refused for its content."""
+        self.refusals = 0
         self.main = route_to(access.model, environ)
         helpers = [route_to(helper_access(access.model, name), environ) for name in access.helper_models]
         self.routes = [self.main, *helpers]
@@ -160,6 +161,7 @@ class Relay:
 
     def _note_refusal(self, request: Request, refusal: AttemptError | None) -> None:
         """A harness's side calls, as for a title, offer no tools. They neither make nor lift a refusal."""
+        self.refusals += refusal is not None
         self._has_offered_tools |= bool(request.tools)
         if request.tools or not self._has_offered_tools:
             self.refusal = refusal

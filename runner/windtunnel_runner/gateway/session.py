@@ -129,6 +129,11 @@ class Session:
         """The provider's last error or refusal, unless a call has succeeded since."""
         return self._relay.failure or self._relay.refusal
 
+    @property
+    def refusals(self) -> int:
+        """How many calls the provider has refused for their content."""
+        return self._relay.refusals
+
     async def close(self) -> None:
         """End its connections and calls. What it recorded can still be read."""
         self._on_close(self)

@@ -42,6 +42,7 @@ ATTEMPT = "windtunnel.attempt"
 SIMULATED = "windtunnel.simulated"
 OUTCOME = "windtunnel.outcome"
 CAUSE = "windtunnel.cause"
+STOP_REASON = "windtunnel.stop_reason"
 
 TRIALS_METRIC = "windtunnel.trials"
 TOKENS_METRIC = "windtunnel.tokens"

@@ -85,6 +85,7 @@ class AttemptTrace(NoTrace):
             names.RESPONSE_MODEL: reply.model,
             names.RESPONSE_ID: reply.id,
             names.FINISH_REASONS: [reply.finish_reason] if reply.finish_reason else None,
+            names.STOP_REASON: reply.stop_reason.value,
         }
         if usage:  # only here, because viewers add usage up over a trace
             attributes[names.INPUT_TOKENS] = usage.prompt

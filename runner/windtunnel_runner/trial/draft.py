@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from windtunnel_core.grading import Conduct
 from windtunnel_core.records import Activity, Environment, Exposure, FailureTag, Record, Started
 from windtunnel_core.sandbox import SandboxInfo
+from windtunnel_core.stop_reasons import StopReason
 from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Spend
@@ -67,6 +68,10 @@ class Draft:
             recoveries=conduct.recoveries,
             questions=conduct.questions,
             corrections=dialogue.corrections,
+            replies_cut_short=sum(
+                item.reply.stop_reason == StopReason.CUT_SHORT for item in session.exchanges
+            ),
+            replies_refused=session.refusals,
             duration_s=clock.used_s,
             model_s=min(max(in_calls_s - session.waited_s, 0.0), clock.used_s),
             waited_s=session.waited_s,

@@ -16,6 +16,7 @@ from windtunnel_core.trajectory import (
     Observation,
     Result,
     Step,
+    StepExtra,
     Trajectory,
 )
 from windtunnel_core.usage import Usage
@@ -99,6 +100,7 @@ class _Steps:
         step = self.note("agent", reply.text, exchange.finished_at)
         step.model_name = reply.model or exchange.model
         step.reasoning_content = reply.reasoning or None
+        step.extra = StepExtra(stop_reason=reply.stop_reason, finish_reason=reply.finish_reason)
         if usage := reply.usage:
             step.metrics = Metrics(
                 prompt_tokens=usage.prompt,
