@@ -118,23 +118,20 @@ class _Hearing(Generic[Value]):
                 return Sample(
                     None, f"no usable reply in {tries} tries: {problem}. The last: {shortened(said)!r}"
                 )
-            self._messages += [
-                {"role": "assistant", "content": shortened(said, 2000) or "(nothing)"},
-                {"role": "user", "content": f"That reply cannot be used: {problem}. {self._how}"},
-            ]
+            self._ask_again(reply, f"That reply cannot be used: {problem}. {self._how}")
+
+    def _ask_again(self, reply: Reply, complaint: str) -> None:
+        """The reply keeps its calls and reasoning in the history, which some providers insist on."""
+        message = _message(reply)
+        if reply.tool_calls:
+            results = ({"role": "tool", "tool_call_id": c.id, "content": complaint} for c in reply.tool_calls)
+            self._messages += [message, *results]
+        else:
+            said = shortened(storable(reply.text.strip()), 2000) or "(nothing)"
+            self._messages += [message | {"content": said}, {"role": "user", "content": complaint}]
 
     async def _look_up(self, reply: Reply) -> None:
-        made = [
-            {
-                "id": c.id,
-                "type": "function",
-                "function": {"name": c.name, "arguments": json.dumps(c.arguments)},
-            }
-            for c in reply.tool_calls
-        ]
-        self._messages.append(
-            {"role": "assistant", "content": storable(reply.text) or None, "tool_calls": made}
-        )
+        self._messages.append(_message(reply))
         for index, call in enumerate(reply.tool_calls):
             too_many = f"Make at most {MAX_CALLS_A_TURN} calls at once."
             result = await self._result(call) if index < MAX_CALLS_A_TURN else too_many
@@ -176,6 +173,11 @@ class _Hearing(Generic[Value]):
 
     def _is_answer(self, fields: Fields) -> bool:
         return any(key in fields for key in self._question.keys)
+
+
+def _message(reply: Reply) -> dict[str, Any]:
+    message = reply.as_message()
+    return message | {"content": storable(message["content"] or "") or None}
 
 
 def _unwrapped(fields: Fields) -> Fields:

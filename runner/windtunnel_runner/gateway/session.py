@@ -13,10 +13,11 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.network import Network
 from windtunnel_core.usage import Spend
+from windtunnel_runner.gateway.client import ModelClient
 from windtunnel_runner.gateway.connection import Connection, Connections
 from windtunnel_runner.gateway.model_api import ModelApi
 from windtunnel_runner.gateway.network_policy import Destination
-from windtunnel_runner.gateway.protocols.endpoints import CHAT
+from windtunnel_runner.gateway.protocols.endpoints import Endpoint
 from windtunnel_runner.gateway.protocols.recall import Recall
 from windtunnel_runner.gateway.proxy import USER, Proxy
 from windtunnel_runner.gateway.relay import Relay, Unanswered
@@ -33,6 +34,7 @@ class Session:
         """What a harness should ask for."""
         self.stopped = relay.stopped
         """Gets a result when the attempt must end now."""
+        self.client = ModelClient(relay.main, self.send)
         self._relay = relay
         self._on_close = on_close
         self._recall = Recall()
@@ -69,17 +71,25 @@ class Session:
     async def complete(self, body: dict[str, Any]) -> Reply:
         """A Chat Completions call from inside the worker. `model` defaults to the session's.
 
-        To edit the history for a later call, replace a message: one that was changed in place is not seen.
+        Add the reply to the history with `Reply.as_message`. To edit the history for a later call, replace a
+        message: one that was changed in place is not seen.
         """
+        return await self.client.complete(body)
+
+    async def send(self, endpoint: Endpoint, body: dict[str, Any]) -> tuple[Reply, bytes]:
+        """A call in any protocol from inside the worker: its reply, and the bytes that came."""
         closed = AttemptError(Cause.INTERRUPTED, "the attempt ended before its model call did")
         if self._connections.closed:
             raise closed
-        body = {"model": self.model_name} | {k: v for k, v in body.items() if not k.startswith("stream")}
-        call = Call(CHAT, body, CHAT.parse_request(body, self._recall))
-        task = asyncio.create_task(self._relay.answer(call, None))
+        request = endpoint.parse_request(body, self._recall)
+        call, received = (
+            Call(endpoint, body, request, query={"alt": "sse"} if endpoint.model else {}),
+            _Buffer(),
+        )
+        task = asyncio.create_task(self._relay.answer(call, received))
         self._connections.track(task)
         try:
-            return await task
+            return await task, bytes(received.content)
         except Unanswered as refusal:
             raise refusal.error from None
         except asyncio.CancelledError:
@@ -138,3 +148,15 @@ class Session:
         """End its connections and calls. What it recorded can still be read."""
         self._on_close(self)
         await self._connections.close()
+
+
+class _Buffer:
+    """A recipient that keeps what it is sent."""
+
+    def __init__(self) -> None:
+        self.content = bytearray()
+
+    async def send_piece(self, content: bytes, headers: Mapping[str, str]) -> None:
+        self.content += content
+
+    send_whole = send_piece

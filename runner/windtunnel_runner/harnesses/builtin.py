@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from windtunnel_core.commands import BoundedOutput, run_command
-from windtunnel_core.conversation import Reply, ToolCall
+from windtunnel_core.conversation import ToolCall
 from windtunnel_core.loadout import Loadout
 from windtunnel_core.records import Listing
 from windtunnel_core.skill import SKILL_FILE, Skill, skills_in
@@ -71,7 +71,7 @@ class BuiltinAgent:
         setting = self._setting
         # As in the CLIs, servers start afresh for a follow-up.
         async with connected(setting.loadout.mcp_servers, setting.sandbox, setting.session) as connections:
-            mcp = McpTools(connections)
+            mcp = McpTools(connections, setting.target.model)
             if not self._messages:
                 self._messages.append({"role": "system", "content": self._system_prompt(mcp)})
             self._messages.append({"role": "user", "content": prompt})
@@ -82,7 +82,7 @@ class BuiltinAgent:
         while True:
             body = {"model": session.model_name, "messages": list(self._messages), "tools": tools}
             reply = await session.complete(body)
-            self._messages.append(_assistant_message(reply))
+            self._messages.append(reply.as_message())
             if not reply.tool_calls:
                 self._setting.log.add(f"{reply.text}\n".encode(errors="replace"))
                 return
@@ -153,17 +153,3 @@ def _function(name: str, description: str, argument: str) -> dict[str, Any]:
         "type": "function",
         "function": {"name": name, "description": description, "parameters": parameters},
     }
-
-
-def _assistant_message(reply: Reply) -> dict[str, Any]:
-    calls = [
-        {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-        }
-        for call in reply.tool_calls
-    ]
-    if not calls:
-        return {"role": "assistant", "content": reply.text}
-    return {"role": "assistant", "content": reply.text or None, "tool_calls": calls}

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from windtunnel_core.trajectory import Action
+from windtunnel_runner.harnesses.portable_schema import Schema, portable_schema
 
 if TYPE_CHECKING:
     from windtunnel_runner.extensions.mcp_client import McpConnection
@@ -15,7 +16,9 @@ MAX_TOOL_NAME = 64
 
 
 class McpTools:
-    def __init__(self, connections: Sequence["McpConnection"]) -> None:
+    """The tools of the connected servers, under names and schemas that the model's provider accepts."""
+
+    def __init__(self, connections: Sequence["McpConnection"], model: str = "") -> None:
         self.definitions: list[dict[str, Any]] = []
         self.instructions = [
             f"About the MCP server {connection.server.name}:\n{connection.offer.instructions}"
@@ -23,11 +26,16 @@ class McpTools:
             if connection.offer.instructions
         ]
         self._tools: dict[str, tuple[McpConnection, str]] = {}
+        self._argument_names: dict[str, dict[str, str]] = {}
+        """By tool, the server's name for each argument that the model knows by another."""
         for connection in connections:
-            for tool in connection.offer.tools:
-                name = self._free_name(f"mcp__{connection.server.name}__{tool.name}")
+            # Some servers list their tools in another order at each start, which would miss the prompt cache.
+            for tool in sorted(connection.offer.tools, key=lambda tool: tool.name):
+                name = _free_name(f"mcp__{connection.server.name}__{tool.name}", self._tools, "_-")
                 self._tools[name] = connection, tool.name
-                function = {"name": name, "description": tool.description, "parameters": tool.parameters}
+                schema = portable_schema(tool.parameters)
+                self._argument_names[name] = _rename_arguments(schema) if "claude" in model.lower() else {}
+                function = {"name": name, "description": tool.description or tool.name, "parameters": schema}
                 self.definitions.append({"type": "function", "function": function})
 
     def action(self, name: str) -> Action | None:
@@ -39,12 +47,26 @@ class McpTools:
     async def call(self, name: str, arguments: dict[str, Any]) -> tuple[bool, str]:
         if arguments.keys() == {"unparsed"}:
             return False, "The arguments must be a JSON object."
-        connection, tool = self._tools[name]
-        return await connection.call(tool, arguments)
+        (connection, tool), names = self._tools[name], self._argument_names[name]
+        return await connection.call(tool, {names.get(key, key): value for key, value in arguments.items()})
 
-    def _free_name(self, wanted: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", wanted)
-        if len(name) <= MAX_TOOL_NAME and name not in self._tools:
-            return name
-        mark = hashlib.sha256(f"{wanted} {len(self._tools)}".encode(errors="replace")).hexdigest()[:8]
-        return f"{name[: MAX_TOOL_NAME - 9]}_{mark}"
+
+def _rename_arguments(schema: Schema) -> dict[str, str]:
+    """Rename the arguments that Claude refuses, such as `$top`, in place. Gives the old name of each."""
+    taken, new_names = set(schema["properties"]), dict[str, str]()
+    for name in schema["properties"]:
+        new_names[name] = _free_name(name, taken - {name}, "_.-")
+        taken.add(new_names[name])
+    schema["properties"] = {new_names[name]: value for name, value in schema["properties"].items()}
+    if "required" in schema:
+        schema["required"] = [new_names[name] for name in schema["required"]]
+    return {new: old for old, new in new_names.items() if new != old}
+
+
+def _free_name(wanted: str, taken: Collection[str], punctuation: str) -> str:
+    """A name like `wanted` that is short enough, is not taken, and has only the given punctuation."""
+    name = re.sub(f"[^A-Za-z0-9{punctuation}]", "_", wanted)
+    if 0 < len(name) <= MAX_TOOL_NAME and name not in taken:
+        return name
+    mark = hashlib.sha256(f"{wanted} {len(taken)}".encode(errors="replace")).hexdigest()[:8]
+    return f"{name[: MAX_TOOL_NAME - 9]}_{mark}"

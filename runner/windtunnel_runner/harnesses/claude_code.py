@@ -11,6 +11,7 @@ from windtunnel_runner.harnesses.models import helper_names
 from windtunnel_runner.harnesses.vocabulary import Tools
 
 _SERVERS = ".claude/extra-servers.json"
+_SETTINGS = ".claude/extra-settings.json"
 _SYSTEM_PROMPT = ".claude/system-prompt.md"
 
 
@@ -35,11 +36,14 @@ class ClaudeCode(CliHarness):
     def home_files(self, setting: Setting) -> Tree:
         servers = {server.name: common_entry(server) for server in servers_of(setting)}
         files = {_SERVERS: json_file({"mcpServers": servers})} if servers else {}
+        # Or WebFetch first asks Anthropic about the domain, and fails where the network leaves Anthropic out.
+        files[_SETTINGS] = json_file({"skipWebFetchPreflight": True})
         return files | system_prompt_files(setting.loadout, _SYSTEM_PROMPT)
 
     def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
         loadout, home, model = setting.loadout, setting.info.home, setting.session.model_name
         command = ["claude", "-p", "--model", model, "--dangerously-skip-permissions"]
+        command += ["--settings", f"{home}/{_SETTINGS}"]
         if loadout.mcp_servers:
             command += ["--mcp-config", f"{home}/{_SERVERS}"]
         if any(map(str.strip, loadout.system_prompts)):

@@ -76,6 +76,8 @@ class CliHarness(ABC):
     """The project files that it reads, the preferred one first."""
     tools: Tools
     mcp_naming: McpNaming = McpNaming()
+    may_substitute_model = True
+    """It may ask for another model than the one that it is given, and must get the suite's all the same."""
 
     @abstractmethod
     def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch: ...
@@ -127,6 +129,8 @@ class CliAgent:
     def __init__(self, harness: CliHarness, setting: Setting) -> None:
         self._harness, self._setting = harness, setting
         self._seen = Events(setting)
+        if harness.may_substitute_model:
+            setting.session.expect_substitution()
 
     async def respond(self, prompt: str) -> None:
         try:

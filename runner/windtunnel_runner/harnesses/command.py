@@ -31,6 +31,7 @@ _SERVERS = ".config/mcp.json"
 
 class TemplatedCli(CliHarness):
     name = "command"
+    may_substitute_model = False  # the template is the user's, so another name is a mistake to report
 
     def __init__(self, template: CommandTemplate) -> None:
         self._template = template

@@ -7,6 +7,7 @@ from typing import Any
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.loadout import McpServer
 from windtunnel_core.tree import Tree, is_contained
+from windtunnel_runner.gateway.providers import helper_access
 from windtunnel_runner.harnesses.base import Installation, Setting
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program, wire_results
 from windtunnel_runner.harnesses.layout import (
@@ -55,11 +56,8 @@ class Gemini(CliHarness):
         return replace(super().install(setting), workspace=instructions)
 
     def home_files(self, setting: Setting) -> Tree:
-        models = [setting.session.model_name, *helper_names(setting.target)]
-        stand_in = {"model": models[:2][-1]}
-        overrides = [{"match": {"model": m}, "modelConfig": stand_in} for m in _SIDE_JOBS if m not in models]
         settings = {
-            "modelConfigs": {"customOverrides": overrides},
+            "modelConfigs": {"customOverrides": _side_job_overrides(setting)},
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
@@ -110,6 +108,20 @@ class Gemini(CliHarness):
         names = chosen if isinstance(chosen, list) else [chosen]
         usable = [name for name in names if isinstance(name, str) and is_contained(name)]
         return usable or list(self.instruction_names)
+
+
+def _side_job_overrides(setting: Setting) -> list[dict[str, Any]]:
+    """Give each side job to the helper that it names, or else to the first helper or the main model."""
+    target, main = setting.target, setting.session.model_name
+    # With its provider in front, a name is not one that the CLI swaps for a newer model's.
+    full_names = (helper_access(target, name).model for name in target.helper_models)
+    helpers = dict(zip(helper_names(target), full_names, strict=True))
+    stand_in = next(iter(helpers.values()), main)
+    return [
+        {"match": {"model": name}, "modelConfig": {"model": helpers.get(name, stand_in)}}
+        for name in _SIDE_JOBS
+        if name != main
+    ]
 
 
 def _entry(server: McpServer) -> dict[str, Any]:

@@ -31,12 +31,13 @@ class Endpoint:
 
 
 CHAT = Endpoint(chat, "/chat/completions")
+RESPONSES = Endpoint(responses, "/responses")
 
 _FIXED = {
     endpoint.path: endpoint
     for endpoint in (
         CHAT,
-        Endpoint(responses, "/responses"),
+        RESPONSES,
         Endpoint(responses, "/responses/input_tokens", "input_tokens"),
         Endpoint(messages, "/messages"),
         Endpoint(messages, "/messages/count_tokens", "input_tokens"),
