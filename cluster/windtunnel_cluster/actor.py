@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from windtunnel_cluster.orphans import end_with_parent
 from windtunnel_cluster.rate_limit import ClusterRateLimiter
+from windtunnel_cluster.shared_spend import SharedMeter, SharedSpend
 from windtunnel_core.store.run import RunStore
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.gateway.health import ProviderStatus
@@ -30,6 +31,8 @@ class WorkerConfig:
     private: list[str]
     """Paths that trials must not see."""
     variables: dict[str, str]
+    spend: SharedSpend | None = None
+    """None without a budget."""
 
 
 class Actor:
@@ -56,7 +59,9 @@ class Actor:
 
     @cached_property
     def gateway(self) -> Gateway:
-        return Gateway(self._limiter)
+        shared = self.config.spend
+        meter = SharedMeter(self.supplies.plan.suite.budget, shared) if shared else None
+        return Gateway(self._limiter, meter=meter)
 
     async def provider_status(self, answered: frozenset[str]) -> ProviderStatus:
         """Report on this worker's providers, and learn which keys have worked for the other workers."""

@@ -1,54 +1,90 @@
-"""Whether the budget has room for another block."""
+"""Whether the budget has room for another block.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+The gateway enforces the limit call by call. This forecast is what lets a run stop between blocks instead.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from windtunnel_core.records import Trial
 from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
 
+UNMEASURED_PER_MEASURED = 2
+"""Blocks of unmeasured scenarios that may be under way, for each scenario whose cost is known."""
+SURPRISE = 100
+"""More may start if the budget would hold even at this many times the dearest trial so far."""
 
-class Purse:
-    """Reserves, for each trial under way, the mean cost of its target's trials so far."""
+
+@dataclass
+class _Costs:
+    """The total and the highest cost of some trials."""
+
+    trials: int = 0
+    total: Spend = field(default_factory=Spend)
+    peak: Spend = field(default_factory=Spend)
+
+    def add(self, spend: Spend) -> None:
+        self.trials += 1
+        self.total += spend
+        self.peak = Spend(tokens=max(self.peak.tokens, spend.tokens), usd=max(self.peak.usd, spend.usd))
+
+
+class BudgetTracker:
+    """Learns what each scenario costs, and reserves that for every trial under way."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._costs: dict[str, Spend] = defaultdict(Spend)
-        self._measured: Counter[str] = Counter()
-        self._unmeasured: Counter[str] = Counter()
+        self._by_target: dict[str, _Costs] = defaultdict(_Costs)
+        self._by_scenario: dict[tuple[str, str], _Costs] = defaultdict(_Costs)
+        self._unmetered: set[str] = set()
 
     def note(self, trial: Trial, spend: Spend) -> None:
-        """Learn from a trial whose agent ran to an end."""
+        """Learn from a trial that has run and been judged."""
+        if not self._budget.is_set:
+            return
         if spend.tokens:
-            self._costs[trial.target] += spend
-            self._measured[trial.target] += 1
+            self._by_target[trial.target].add(spend)
+            self._by_scenario[trial.target, trial.scenario].add(spend)
         elif spend.unmetered_calls:
-            self._unmeasured[trial.target] += 1
-
-    def note_judging(self, trial: Trial, spend: Spend) -> None:
-        self._costs[trial.target] += spend
+            self._unmetered.add(trial.target)
 
     def emptied(self, spent: Spend) -> str | None:
         """Why nothing more may be spent, if that is so."""
         return self._overrun(spent, spent.tokens, spent.usd)
 
-    def obstacle(self, spent: Spend, under_way: Iterable[Trial], block: Iterable[Trial]) -> str | None:
-        """Why a block may not start now. With nothing under way, that is final."""
-        if self._budget.tokens is None and self._budget.usd is None:
+    def obstacle(self, spent: Spend, under_way: Collection[Trial], block: Collection[Trial]) -> str | None:
+        """Why a block may not start now. With nothing under way, that is final.
+
+        Alone, a block needs room at the mean cost. Beside others, all need room at the highest cost, so
+        that fewer run at once as the budget runs out.
+        """
+        if not self._budget.is_set:
             return None
-        running = Counter(trial.target for trial in under_way)
+        if target := min(self._unmetered - self._by_target.keys(), default=None):
+            return f"The model of {target} reports no usage, so the budget cannot be kept. Remove `budget`."
+        if any(
+            trial.target == other.target and trial.target not in self._by_target
+            for trial in block
+            for other in under_way
+        ):
+            return "The cost of a block is not known yet."
+        trials = [trial for trial in (*under_way, *block) if trial.target in self._by_target]
+        unmeasured = {(t.target, t.scenario, t.repeat) for t in trials if not self._scenario_costs(t)}
+        caution = SURPRISE if len(unmeasured) > UNMEASURED_PER_MEASURED * len(self._by_scenario) else 1
         tokens, usd = float(spent.tokens), spent.usd
-        for target, count in (running + Counter(trial.target for trial in block) + self._unmeasured).items():
-            if measured := self._measured[target]:
-                tokens += self._costs[target].tokens * count / measured
-                usd += self._costs[target].usd * count / measured
-            elif self._unmeasured[target]:
-                return (
-                    f"The model of {target} reports no usage, so the budget cannot be kept. Remove `budget`."
-                )
-            elif running[target]:
-                return "The cost of a block is not known yet."
-        return self._overrun(spent, tokens, usd)
+        for trial in trials:
+            own = self._scenario_costs(trial)
+            costs = own or self._by_target[trial.target]
+            cost, factor = (
+                (costs.peak, 1 if own else caution) if under_way else (costs.total, 1 / costs.trials)
+            )
+            tokens, usd = tokens + cost.tokens * factor, usd + cost.usd * factor
+        return self._overrun(spent, round(tokens), round(usd, 9))
+
+    def _scenario_costs(self, trial: Trial) -> _Costs | None:
+        return self._by_scenario.get((trial.target, trial.scenario))
 
     def _overrun(self, spent: Spend, tokens: float, usd: float) -> str | None:
         if self._budget.tokens is not None and (

@@ -14,6 +14,7 @@ from windtunnel_cluster.jobs import Crew, Job, PairJob
 from windtunnel_cluster.pool import Pool, WorkerLost
 from windtunnel_cluster.readiness import Environments
 from windtunnel_cluster.schedule import MAX_ATTEMPTS
+from windtunnel_cluster.shared_spend import SharedSpend
 from windtunnel_cluster.store_wait import StoreWait
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import Cause
@@ -32,6 +33,7 @@ class Dispatcher:
     plan: Plan
     history: History
     environments: Environments
+    spend: SharedSpend | None = None
     store_wait: StoreWait = field(default_factory=StoreWait)
 
     async def carry_out(self, job: Job) -> Attempt:

@@ -46,11 +46,15 @@ class Driver:
     async def drive(self) -> str | None:
         """Returns why it stopped short, if it did."""
         with closing(self._telemetry), self._counting_interrupts():
-            watching = asyncio.create_task(self._watch_providers())
+            watching = [
+                asyncio.create_task(self._watch_providers()),
+                asyncio.create_task(self._watch_spend()),
+            ]
             try:
                 stopped = await self._work()
             finally:
-                watching.cancel()
+                for task in watching:
+                    task.cancel()
             await self._wind_down()
         return stopped
 
@@ -71,7 +75,7 @@ class Driver:
                     self._start(crew, job)
             self._metrics.waiting(schedule.waiting("trials"))
             self._watcher.progress(
-                Progress(self._rounds.planned, schedule.done, self._outcomes, self._history.spend)
+                Progress(self._rounds.planned, schedule.done, self._outcomes, schedule.spend)
             )
             if self._under_way:
                 await self._nap()
@@ -84,6 +88,12 @@ class Driver:
         while True:
             await self._poll_providers()
             await asyncio.sleep(POLL_S)
+
+    async def _watch_spend(self) -> None:
+        shared = self._dispatcher.spend
+        while shared and (total := await shared.total()):
+            self._schedule.note_spend(total)
+            await asyncio.sleep(_TICK_S)
 
     async def _poll_providers(self) -> None:
         polls = (pool.poll("provider_status", self._providers.answered) for pool in self._pools.values())

@@ -98,4 +98,4 @@ class Judging:
 
     async def _session(self) -> Session:
         script = await self._supplies.script(self._config)
-        return self._gateway.session(Access(self._config, script=script, allowance=self._plan.suite.budget))
+        return self._gateway.session(Access(self._config, script=script))

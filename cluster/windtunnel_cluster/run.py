@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from windtunnel_cluster.connection import connected, is_embedded
 from windtunnel_cluster.forwarding import forwarded_variables
@@ -13,6 +14,9 @@ from windtunnel_cluster.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
 from windtunnel_core.store.run import RunStore
+
+if TYPE_CHECKING:
+    from windtunnel_cluster.shared_spend import SharedSpend
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ def run_plan(
     embedded = is_embedded()
     variables = forwarded_variables(plan, embedded=embedded)
 
-    async def drive() -> str | None:
+    async def drive(spend: "SharedSpend | None") -> str | None:
         # These import Ray, which must wait until its settings are in place.
         from windtunnel_cluster.actor import WorkerConfig
         from windtunnel_cluster.crews import crews
@@ -49,15 +53,18 @@ def run_plan(
         from windtunnel_cluster.readiness import check_workers, refuse_drift
 
         private = list(map(str, means.private))
-        config = WorkerConfig(store.location, store.put_plan(plan), means.sandbox, private, variables)
+        config = WorkerConfig(store.location, store.put_plan(plan), means.sandbox, private, variables, spend)
         async with crews(plan, rounds.schedule, config, means, embedded=embedded) as pools:
             environments = await check_workers(pools, plan, agents=means.agents)
             refuse_drift(rounds.plan, history, environments, store.location)
             store.set_current(rounds.plan)
-            dispatcher = Dispatcher(pools, store, plan, history, environments)
+            dispatcher = Dispatcher(pools, store, plan, history, environments, spend)
             with store.changing(history):
                 return await Driver(rounds, dispatcher, lease_lost, watcher).drive()
 
     with connected():
-        stopped = asyncio.run(drive())
+        from windtunnel_cluster.shared_spend import shared_spend
+
+        with shared_spend(plan.suite.budget, history.spend) as spend:
+            stopped = asyncio.run(drive(spend))
     return rounds.plan, stopped

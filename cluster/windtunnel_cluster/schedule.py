@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from typing import Literal
 
 from windtunnel_cluster.breaker import Breaker
-from windtunnel_cluster.budget import Purse
+from windtunnel_cluster.budget import BudgetTracker
 from windtunnel_cluster.jobs import Crew, Job, PairJob, pair_jobs
 from windtunnel_cluster.order import shuffled
 from windtunnel_core.history import Attempt, History
-from windtunnel_core.outcomes import HANDLING, Cause
+from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 from windtunnel_core.plan import Block, Plan
 from windtunnel_core.records import Preference, Trial
+from windtunnel_core.usage import Spend
 
 MAX_ATTEMPTS = 3
 """For each trial, each time the run is started."""
+COUNT_LOST = "The Ray actor that counts spend against the budget was lost. Run the same command again."
 
 
 class Schedule:
@@ -22,7 +24,8 @@ class Schedule:
 
     def __init__(self, plan: Plan, history: History, *, agents: bool = True) -> None:
         self._plan, self._history, self._agents = plan, history, agents
-        self._purse = Purse(plan.suite.budget)
+        self._budget = BudgetTracker(plan.suite.budget)
+        self._live_spend = Spend()
         self._breaker = Breaker()
         self._blocks: deque[Block] = deque()
         self._ready: deque[Job] = deque()
@@ -34,6 +37,7 @@ class Schedule:
         self._budget_obstacle: str | None = None
         self._judge_obstacle: str | None = None
         self._quota_obstacle: str | None = None
+        self._is_cut_off = self._is_judging_unfinished = False
         self._unstarted = self.done = 0
 
     def add(self, blocks: Iterable[Block]) -> None:
@@ -57,14 +61,18 @@ class Schedule:
 
     def finish(self, job: Job, attempt: Attempt) -> bool:
         """Take in what a job produced, and say whether its trial is done with."""
-        trial, spent = job.trial, self._history.spend
+        trial = job.trial
         self._history.add(trial.id, attempt)
         if job.kind == "judge":
-            self._purse.note_judging(trial, self._history.spend - spent)
+            self._is_judging_unfinished |= not all(map(attempt.is_graded, job.digests))
             self._breaker.judged([attempt.grades[key][-1] for key in job.digests if key in attempt.grades])
         elif (job.kind == "attempt" and self._retries(trial, attempt)) or self._goes_to(trial, "judge"):
             return False
         self._admitted.pop(trial.id, None)
+        if counted := self._history.counted(trial.id):
+            self._budget.note(trial, counted.spend)
+        elif attempt.record and HANDLING[attempt.record.cause].outcome is Outcome.PENDING:
+            return False
         self.done += 1
         return True
 
@@ -74,7 +82,16 @@ class Schedule:
 
     @property
     def is_out_of_budget(self) -> bool:
-        return self._budget_obstacle is not None
+        return self._is_cut_off or self._budget_obstacle is not None
+
+    @property
+    def spend(self) -> Spend:
+        """The run's spend. With a budget, it includes the attempts under way."""
+        return max(self._history.spend, self._live_spend, key=lambda spend: spend.tokens)
+
+    def note_spend(self, total: Spend) -> None:
+        """Take in the total that the workers have reported."""
+        self._live_spend = total
 
     def stop_for_quota(self, error: str) -> None:
         """Start no further job. Those under way end at their next call, or finish with another key."""
@@ -88,36 +105,42 @@ class Schedule:
     def stopped(self) -> str | None:
         """Why work was left unstarted."""
         reasons = [self._breaker.reason(trial) for trial in self._dropped.values()]
-        obstacle = self._quota_obstacle or self._budget_obstacle or self._judge_obstacle
+        emptied = self._budget.emptied(self.spend)
+        cut_off = (
+            (emptied or COUNT_LOST) if self._is_cut_off else emptied if self._is_judging_unfinished else None
+        )
+        obstacle = self._quota_obstacle or cut_off or self._budget_obstacle or self._judge_obstacle
         distinct = dict.fromkeys(filter(None, [obstacle, *reasons]))
         return "\n".join(list(distinct)[:3]) or None
 
     def _next_trial(self) -> Job | None:
         while self._ready or self._admit():
             job = self._ready.popleft()
-            if job.kind == "check" or not self._breaker.reason(job.trial):
+            if job.kind == "check":
                 return job
-            self._dropped[job.trial.target, job.trial.scenario] = job.trial
+            if self._breaker.reason(job.trial):
+                self._dropped[job.trial.target, job.trial.scenario] = job.trial
+            elif self._is_cut_off or self._budget.emptied(self.spend):
+                self._is_cut_off = True
+            else:
+                return job
             del self._admitted[job.trial.id]
         return None
 
     def _next_judging(self) -> Job | PairJob | None:
         while self._to_judge:
             job = self._to_judge.popleft()
-            # A block that was admitted is judged whole: its room in the budget was reserved.
-            if self._may_judge(reserved=job.trial.id in self._admitted):
+            if self._may_judge():
                 return job
             self._admitted.pop(job.trial.id, None)
-        while self._pairs and not self._admitted and not (self._blocks and not self._budget_obstacle):
+        while self._pairs and not self._admitted and (self.is_out_of_budget or not self._blocks):
             pair = self._pairs.popleft()
             if self._is_gradable(pair.baseline) and self._is_gradable(pair.profile) and self._may_judge():
                 return pair
         return None
 
-    def _may_judge(self, *, reserved: bool = False) -> bool:
-        obstacle = self._breaker.judge_reason or (
-            None if reserved else self._purse.emptied(self._history.spend)
-        )
+    def _may_judge(self) -> bool:
+        obstacle = self._breaker.judge_reason or self._budget.emptied(self.spend)
         self._judge_obstacle = obstacle or self._judge_obstacle
         return obstacle is None
 
@@ -126,7 +149,8 @@ class Schedule:
         record = attempt.record
         if record and HANDLING[record.cause].settles:
             self._breaker.settled(trial)
-            self._purse.note(trial, attempt.spend)
+        elif record and record.cause == Cause.OVER_BUDGET:
+            self._is_cut_off = True
         elif record and record.cause == Cause.QUOTA_SPENT:
             self.stop_for_quota(record.detail or "")
         elif record is None or HANDLING[record.cause].retry:
@@ -149,18 +173,19 @@ class Schedule:
     def _take_in_stored(self, trial: Trial) -> bool:
         if (attempt := self._history.counted(trial.id)) is None:
             return False
-        self._purse.note(trial, attempt.spend)
-        self.done += not (self._goes_to(trial, "check") or self._goes_to(trial, "judge"))
+        if not (self._goes_to(trial, "check") or self._goes_to(trial, "judge")):
+            self._budget.note(trial, attempt.spend)
+            self.done += 1
         return True
 
     def _attempt(self, trial: Trial) -> Job:
         return Job(trial, self._history.next_number(trial.id), earlier_tries=self._tries[trial.id])
 
     def _admit(self) -> bool:
-        if not self._blocks:
+        if not self._blocks or self._is_cut_off:
             return False
         block = self._blocks[0]
-        self._budget_obstacle = self._purse.obstacle(self._history.spend, self._admitted.values(), block)
+        self._budget_obstacle = self._budget.obstacle(self._history.spend, self._admitted.values(), block)
         if self._budget_obstacle:
             return False
         self._unstarted -= len(self._blocks.popleft())

@@ -9,6 +9,7 @@ import aiohttp
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_runner.gateway import Access, Gateway, Session
 from windtunnel_runner.gateway.faults import RetryPolicy
+from windtunnel_runner.gateway.meter import SpendMeter
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
 from windtunnel_runner.gateway.protocols.json_text import load_json
 
@@ -79,8 +80,8 @@ class Rig:
 
 
 @asynccontextmanager
-async def serving(model="openai/gpt-4o", environ=None, *, retries=QUICK, limiter=None, **access):
-    gateway = Gateway(limiter, environ or {}, retries)
+async def serving(model="openai/gpt-4o", environ=None, *, retries=QUICK, limiter=None, budget=None, **access):
+    gateway = Gateway(limiter, environ or {}, retries, SpendMeter(budget))
     session = gateway.session(Access(ModelAccess(model=model) if isinstance(model, str) else model, **access))
     server = await asyncio.get_running_loop().create_server(session.connection, "127.0.0.1", 0)
     try:

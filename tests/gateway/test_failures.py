@@ -126,7 +126,7 @@ async def test_a_wait_counts_while_it_lasts_and_closing_ends_it():
 
 @pytest.mark.parametrize(
     ("limit", "answered", "cause"),
-    [({"max_turns": 2}, 2, Cause.TURN_LIMIT), ({"allowance": Budget(tokens=1)}, 1, Cause.OVER_BUDGET)],
+    [({"max_turns": 2}, 2, Cause.TURN_LIMIT), ({"budget": Budget(tokens=1)}, 1, Cause.OVER_BUDGET)],
 )
 async def test_a_limit_stops_only_the_call_after_it(limit, answered, cause):
     with MockProvider(SCRIPT) as provider:

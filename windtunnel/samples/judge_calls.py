@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 
-from windtunnel_cluster.budget import Purse
+from windtunnel_cluster.budget import BudgetTracker
 from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import Material
@@ -19,6 +19,7 @@ from windtunnel_core.text_file import decode_text
 from windtunnel_core.usage import Spend
 from windtunnel_graders.judge import judge
 from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.gateway.meter import SpendMeter
 from windtunnel_runner.gateway.providers import check_access, price_of
 from windtunnel_runner.scripted.script import parse_script
 
@@ -27,7 +28,7 @@ _MOST_UNHEARD = 3
 """In a row, after which the provider is taken to be down."""
 
 _QUESTION = Trial(id="question", scenario="", profile="", target="the judge", repeat=1)
-"""The purse counts in trials, and here each question is one."""
+"""The budget is forecast in trials, and here each question is one."""
 
 
 def require_judge(file: SuiteFile, config: Judge) -> None:
@@ -54,8 +55,9 @@ class JudgeCalls:
             script = parse_script(
                 decode_text(gathered.inputs[plan.inputs.scripts[path]][TEXT_FILE].data), path
             )
-        self._config, self._access = config, Access(config, script=script, allowance=plan.suite.budget)
-        self._gateway, self._purse = Gateway(), Purse(plan.suite.budget)
+        self._config, self._access = config, Access(config, script=script)
+        self._gateway = Gateway(meter=SpendMeter(plan.suite.budget))
+        self._budget = BudgetTracker(plan.suite.budget)
         self._providers = ProviderWatch(logging.getLogger(__name__).warning)
         self._at_once, self._under_way, self._changed = at_once, 0, asyncio.Condition()
 
@@ -76,16 +78,17 @@ class JudgeCalls:
             if grade.passed is not None or _was_heard(session):
                 self._unheard = 0
                 return grade
+            self.stopped = self.stopped or self._budget.emptied(self._gateway.meter.spend)
             self._unheard += 1
             self.failure = f"The judge was not heard: {grade.explanation}"
             if self._unheard >= _MOST_UNHEARD or self._gateway.health.spent_quota:
-                self.stopped = self.failure
+                self.stopped = self.stopped or self.failure
             return None
         finally:
             watching.cancel()
             await session.close()
             self.spend += session.spend
-            self._purse.note(_QUESTION, session.spend)
+            self._budget.note(_QUESTION, session.spend)
             async with self._changed:
                 self._under_way -= 1
                 self._changed.notify_all()
@@ -96,7 +99,7 @@ class JudgeCalls:
             await asyncio.sleep(POLL_S)
 
     def _obstacle(self) -> str | None:
-        return self._purse.obstacle(self.spend, [_QUESTION] * self._under_way, [_QUESTION])
+        return self._budget.obstacle(self.spend, [_QUESTION] * self._under_way, [_QUESTION])
 
     async def close(self) -> None:
         await self._gateway.close()

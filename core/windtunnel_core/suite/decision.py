@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from windtunnel_core.suite.fields import Count, Positive, Section
+from windtunnel_core.usage import Spend
 
 
 class Limits(Section):
@@ -25,6 +26,16 @@ class Budget(Section):
     """US dollars, as estimated from each model's price, judges included."""
     tokens: Count | None = None
     """Prompt and output tokens, cached ones and the judges' included."""
+
+    @property
+    def is_set(self) -> bool:
+        """Whether it limits anything."""
+        return self.usd is not None or self.tokens is not None
+
+    def is_reached_by(self, spend: Spend) -> bool:
+        """Whether that spend leaves nothing, in tokens or in dollars."""
+        limits = ((spend.tokens, self.tokens), (spend.usd, self.usd))
+        return any(limit is not None and spent >= limit for spent, limit in limits)
 
 
 class Decision(Section):

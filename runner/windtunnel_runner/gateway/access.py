@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from windtunnel_core.conversation import Exchange
-from windtunnel_core.suite.decision import Budget
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_runner.scripted.script import Script
 
@@ -15,7 +14,5 @@ class Access:
     helper_models: Sequence[str] = ()
     script: Script | None = None
     max_turns: int | None = None
-    allowance: Budget | None = None
-    """What the session may still spend. The call that passes it is answered, and the next is not."""
     on_exchange: Callable[[Exchange], None] | None = None
     """Called as each call is answered."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from windtunnel_runner.gateway.access import Access
 from windtunnel_runner.gateway.faults import RetryPolicy
 from windtunnel_runner.gateway.health import ProviderHealth
+from windtunnel_runner.gateway.meter import SpendMeter
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.relay import Relay
 from windtunnel_runner.gateway.session import Session
@@ -19,7 +20,9 @@ class Gateway:
         limiter: RateLimiter | None = None,
         environ: Mapping[str, str] = os.environ,
         retries: RetryPolicy | None = None,
+        meter: SpendMeter | None = None,
     ) -> None:
+        self.meter = meter or SpendMeter()
         self.health = ProviderHealth()
         self._limiter = limiter or LocalRateLimiter()
         self._environ = environ
@@ -29,7 +32,9 @@ class Gateway:
 
     def session(self, access: Access) -> Session:
         """Call it on the event loop that will serve the session."""
-        relay = Relay(access, self._environ, self._upstreams, self._limiter, self._retries, self.health)
+        relay = Relay(
+            access, self._environ, self._upstreams, self._limiter, self._retries, self.health, self.meter
+        )
         session = Session(relay, self._environ, self._sessions.discard)
         self._sessions.add(session)
         return session

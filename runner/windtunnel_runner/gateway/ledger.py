@@ -1,13 +1,13 @@
 """What a session's calls showed the model, and what they spent."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from windtunnel_core.conversation import Exchange, Message, Reply, Request, ToolDefinition
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.protocols.recall import Recall
 
@@ -23,7 +23,8 @@ class ConversationTooLarge(AttemptError):
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, on_spend: Callable[[Spend], None] = lambda _: None) -> None:
+        self._on_spend = on_spend
         self.exchanges: list[Exchange] = []
         self.first_request: Request | None = None
         self.spend = Spend()
@@ -68,14 +69,14 @@ class Ledger:
         if usage is None:
             self.add_unmetered()
         else:
-            self.spend += Spend(tokens=usage.total, usd=cost or 0.0, unpriced_calls=int(cost is None))
+            self._charge(Spend(tokens=usage.total, usd=cost or 0.0, unpriced_calls=int(cost is None)))
 
     def add_unmetered(self) -> None:
-        self.spend += Spend(unmetered_calls=1)
+        self._charge(Spend(unmetered_calls=1))
 
-    def has_spent(self, allowance: Budget) -> bool:
-        limits = ((self.spend.tokens, allowance.tokens), (self.spend.usd, allowance.usd))
-        return any(limit is not None and spent >= limit for spent, limit in limits)
+    def _charge(self, spend: Spend) -> None:
+        self.spend += spend
+        self._on_spend(spend)
 
 
 def _size(part: Message | ToolDefinition | Reply) -> int:

@@ -18,6 +18,7 @@ from windtunnel_runner.gateway.faults import Fault, RetryPolicy
 from windtunnel_runner.gateway.health import ProviderHealth
 from windtunnel_runner.gateway.inline_reasoning import split_reasoning
 from windtunnel_runner.gateway.ledger import Ledger
+from windtunnel_runner.gateway.meter import SpendMeter
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.protocols.json_text import dump_json
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
@@ -52,10 +53,11 @@ class Relay:
         limiter: RateLimiter,
         policy: RetryPolicy,
         health: ProviderHealth,
+        meter: SpendMeter,
     ) -> None:
         if access.model.script_path is not None and access.script is None:
             raise ValueError(f"{access.model.model} needs its script")
-        self.ledger = Ledger()
+        self.ledger = Ledger(meter.add)
         self.clock = WaitClock()
         self.stopped: asyncio.Future[AttemptError] = asyncio.get_running_loop().create_future()
         self.failure: AttemptError | None = None
@@ -73,6 +75,7 @@ class Relay:
         self._limiter = limiter
         self._policy = policy
         self._health = health
+        self._meter = meter
         self._stop_error: AttemptError | None = None
         self.tries_since: list[float] = []
         """When each try that a provider is still working on began."""
@@ -95,6 +98,9 @@ class Relay:
         def record(reply: Reply, answer: Answer) -> None:
             self._unanswered -= 1
             cost = cost_of(route.access, reply.usage) if reply.usage else None
+            if reply.usage and cost is None and self._meter.budget.usd is not None:
+                # A helper with no known price must not be free of the budget.
+                cost = cost_of(self.main.access, reply.usage)
             model, reply = route.access.model, split_reasoning(reply)
             self._record(
                 Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
@@ -132,14 +138,21 @@ class Relay:
         return next((route for route in self.routes if asked in (route.name, route.access.model)), None)
 
     def _admit(self) -> None:
-        turns, allowance = self._access.max_turns, self._access.allowance
+        turns = self._access.max_turns
         if self._stop_error:
             raise self._stop(self._stop_error)
         if turns is not None and len(self.ledger.exchanges) + self._unanswered >= turns:
             raise self._stop(
                 AttemptError(Cause.TURN_LIMIT, f"the agent wanted more than {turns} model calls")
             )
-        if allowance and self.ledger.has_spent(allowance):
+
+    async def _check_budget(self) -> None:
+        """Called just before each try is sent, since other calls may spend the rest while it waits."""
+        if not self._meter.budget.is_set:
+            return
+        with self.clock.waiting():
+            is_exhausted = await self._meter.is_exhausted()
+        if is_exhausted:
             raise self._stop(AttemptError(Cause.OVER_BUDGET, "the budget ran out during this attempt"))
 
     def _stop(self, error: AttemptError) -> Unanswered:
@@ -174,6 +187,7 @@ class Relay:
                 try:
                     async with AsyncExitStack() as turn:
                         await self._wait_for_turn(route, turn)
+                        await self._check_budget()
                         with retries.one_try():
                             return await self._try(route, call, delivery)
                 except Fault as fault:

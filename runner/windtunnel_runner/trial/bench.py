@@ -78,7 +78,6 @@ class Bench(Supplies):
             helper_models=target.helper_models,
             script=await self.script(target),
             max_turns=self.plan.suite.limits.turns,
-            allowance=self.plan.suite.budget,  # the driver admits whole blocks; this only stops a runaway
             on_exchange=(lambda item: on_exchange(self.redactor.value(item))) if on_exchange else None,
         )
         session = self.gateway.session(access)
