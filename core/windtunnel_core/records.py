@@ -62,6 +62,8 @@ class SweepStage(Stored):
     draws: list[int]
     sets: list[list[int]]
     suspects: list[int]
+    look: int | None = None
+    """One more than the earlier sweeps of the same extensions in this run. It sets the sweep's thresholds."""
 
 
 class Started(Stored):
@@ -214,7 +216,7 @@ class Look(Stored):
 
     repeats: int
     trials: dict[str, list[str]] = {}
-    """The ids of each compared arm's first repeat, by TARGET/PROFILE."""
+    """The ids of each compared arm's first repeat, by TARGET/PROFILE, or what a sweep tested, by its key."""
 
 
 @dataclass(slots=True)
