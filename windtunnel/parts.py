@@ -15,11 +15,12 @@ from windtunnel_core.suite.lint import CommandCheck, Docs, Lint, LlmsTxt, Redire
 from windtunnel_core.suite.network import AllowedHosts
 from windtunnel_core.suite.platform import Resources, Toleration
 from windtunnel_core.suite.samples import FlawedSample, McpCall, Sample, Samples, SampleStep, WrittenCall
-from windtunnel_core.suite.scenario import GitSource, InlineFile, Scenario, ScriptedReply
+from windtunnel_core.suite.scenario import InlineFile, Scenario, ScriptedReply
 from windtunnel_core.suite.service import Service
 from windtunnel_core.suite.target import Price, Target
 from windtunnel_core.suite.tool_use import Ceilings, SkillScript, ToolCount, ToolMatch
 from windtunnel_core.suite.triggers import Triggers
+from windtunnel_core.suite.workspace import FolderSource, GitSource
 
 __all__ = [
     "AllowedHosts",
@@ -38,6 +39,7 @@ __all__ = [
     "Extension",
     "FileContent",
     "FlawedSample",
+    "FolderSource",
     "GitSource",
     "InlineFile",
     "Judge",

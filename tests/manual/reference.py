@@ -81,7 +81,7 @@ def _type(node, *, with_null=False):
     if values := node.get("enum") or ([node["const"]] if "const" in node else None):
         return ", ".join(f"`{value if isinstance(value, str) else json.dumps(value)}`" for value in values)
     kind = node.get("type", "any")
-    branches = node.get("anyOf") or (
+    branches = node.get("anyOf", node.get("oneOf")) or (
         [node | {"type": each} for each in kind] if isinstance(kind, list) else ()
     )
     if branches:

@@ -16,7 +16,7 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.suite.lint import CommandCheck, Lint
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.scenario import GitSource
+from windtunnel_core.suite.workspace import GitSource
 
 if TYPE_CHECKING:
     from windtunnel.linting.bench import LintBench

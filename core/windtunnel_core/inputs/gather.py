@@ -20,7 +20,7 @@ from windtunnel_core.loadout import TEXT_FILE, Loadout
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.scenario import GitSource
+from windtunnel_core.suite.workspace import GitSource
 from windtunnel_core.tree import Tree
 
 

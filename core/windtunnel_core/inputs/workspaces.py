@@ -7,7 +7,7 @@ from pathlib import Path
 from windtunnel_core.inputs import git
 from windtunnel_core.inputs.folders import is_private, list_folder, relative_paths
 from windtunnel_core.inputs.sources import Input, Source
-from windtunnel_core.suite.scenario import GitSource
+from windtunnel_core.suite.workspace import GitSource
 from windtunnel_core.tree import Listing, SizeMeter, list_tree, read_listed, text_file, tree_digest, under
 
 

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from windtunnel_core.suite.fields import Section, ShellCommand, Text, VariableName, Word, invalid
 from windtunnel_core.suite.network import Host
+from windtunnel_core.suite.workspace import PathPatterns
 
 Kind = Literal["skill", "mcp", "instructions", "system_prompt", "plugin", "files", "bin"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -45,6 +46,10 @@ class Extension(Section):
     """Variables of the worker that it may have. Their values are redacted from all records."""
     hosts: list[Host] = []
     """Hosts that it needs. Every profile may reach them, so that only the extension differs."""
+    include: PathPatterns = []
+    """Paths or globs in its folder to bring along although they are left out by default."""
+    exclude: PathPatterns = []
+    """Paths or globs in its folder to leave out."""
     rev: Word | None = None
     """Take it from this git revision, not from the disk."""
     git: Text | None = None
@@ -62,6 +67,9 @@ class Extension(Section):
             raise invalid("only an `mcp` extension has a root", "remove it", "root")
         if self.supply and not self.skill:
             raise invalid("only a `skill` can be supplied", "remove it", "supply")
+        if (self.include or self.exclude) and (self.instructions or self.system_prompt):
+            field = "include" if self.include else "exclude"
+            raise invalid("this extension is one file, not a folder", "remove it", field)
         return self
 
     @property
@@ -75,4 +83,4 @@ class Extension(Section):
     @property
     def options(self) -> dict[str, Any]:
         """What shapes a trial besides its files."""
-        return self.essentials(without={*KINDS, "root", "rev", "git", "hosts"})
+        return self.essentials(without={*KINDS, "root", "rev", "git", "hosts", "include", "exclude"})

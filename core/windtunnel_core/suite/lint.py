@@ -16,7 +16,7 @@ from windtunnel_core.suite.fields import (
     invalid,
 )
 from windtunnel_core.suite.network import Host, Network
-from windtunnel_core.suite.scenario import GitSource
+from windtunnel_core.suite.workspace import Workspace
 
 Language = Literal["sh", "python", "js"]
 
@@ -132,7 +132,7 @@ class Lint(Section):
     """Those that are installed for commands and examples. By default, every `bin`."""
     scenario: Name | None = None
     """Commands, examples and MCP servers start as this scenario does, in place of the next five fields."""
-    workspace: Text | GitSource | None = None
+    workspace: Workspace | None = None
     """By default it is empty."""
     setup: list[ShellCommand] = []
     """Run in the workspace before the commands and examples."""

@@ -21,14 +21,8 @@ from windtunnel_core.suite.pattern import Pattern
 from windtunnel_core.suite.platform import Resources
 from windtunnel_core.suite.samples import Samples
 from windtunnel_core.suite.service import Services
+from windtunnel_core.suite.workspace import Workspace
 from windtunnel_core.validation import suggest
-
-
-class GitSource(Section):
-    git: Text
-    """A URL, or the path of a repository."""
-    rev: Word
-    """A commit, tag or branch. Later history is left out."""
 
 
 class InlineFile(Section):
@@ -50,7 +44,7 @@ class Scenario(Section):
     """Its name in reports and for --scenario. No two scenarios may share one."""
     prompt: Text
     """The user's first message to the agent."""
-    workspace: Text | GitSource | None = None
+    workspace: Workspace | None = None
     """A folder or a git revision. By default the workspace is empty."""
     files: dict[RelativePath, Text | InlineFile] = {}
     """Laid over the workspace, by their path in it: a file, a folder or `{text: …}`."""

@@ -8,7 +8,8 @@ from pydantic import ConfigDict, model_validator
 
 from windtunnel_core.imports.schema import allow_prompts_from_a_file
 from windtunnel_core.suite.fields import Count, Name, Section, Text, invalid
-from windtunnel_core.suite.scenario import GitSource, Scenario
+from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite.workspace import Workspace
 
 
 class Triggers(Section):
@@ -22,7 +23,7 @@ class Triggers(Section):
     """Prompts on which it should not. Near misses tell the most."""
     repeats: Count | None = None
     """Trials of each prompt. By default, the suite's."""
-    workspace: Text | GitSource | None = None
+    workspace: Workspace | None = None
     """Where the agent gets the prompts. By default it is empty."""
 
     @model_validator(mode="after")
