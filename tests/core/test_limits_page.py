@@ -45,8 +45,8 @@ CONSTANTS = {
     "Size of a trial's open requests together": f"{GATEWAY}.request_body:MAX_HELD_BYTES",
     "Levels of JSON in a request or reply": f"{GATEWAY}.protocols.json_text:MAX_DEPTH",
     "Commas and opening brackets in one": f"{GATEWAY}.protocols.json_text:MAX_VALUES",
-    "Size of a reply, expanded": f"{GATEWAY}.upstreams.direct:MAX_REPLY_BYTES",
-    "Size of one event of a stream": f"{GATEWAY}.upstreams.direct:MAX_EVENT_BYTES",
+    "Size of a reply, expanded": f"{GATEWAY}.upstreams.reply_limits:MAX_REPLY_BYTES",
+    "Size of one event of a stream": f"{GATEWAY}.upstreams.reply_limits:MAX_EVENT_BYTES",
     "Characters in an attempt's conversation": f"{GATEWAY}.ledger:MAX_CONVERSATION_CHARACTERS",
     "Open connections of a trial": f"{GATEWAY}.connection:MAX_CONNECTIONS",
     "Bytes of a tool's output that `builtin` shows its model": (

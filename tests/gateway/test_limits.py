@@ -13,7 +13,7 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway import ledger, request_body
 from windtunnel_runner.gateway.protocols import json_text
-from windtunnel_runner.gateway.upstreams import direct
+from windtunnel_runner.gateway.upstreams import reply_limits
 
 PATH, BODY = request_for("chat", "gpt-4o")
 
@@ -107,7 +107,7 @@ def test_history_is_kept_once_even_where_calls_share_an_id():
 
 @pytest.mark.parametrize(("limit", "stream"), [("MAX_REPLY_BYTES", False), ("MAX_EVENT_BYTES", True)])
 async def test_an_oversized_reply_is_the_providers_failure(monkeypatch, limit, stream):
-    monkeypatch.setattr(direct, limit, 1000)
+    monkeypatch.setattr(reply_limits, limit, 1000)
     with MockProvider(json.dumps({"steps": [{"say": "a" * 1_500_000}]})) as provider:
         async with serving(environ=provider.environ) as rig:
             assert (await rig.ask(stream=stream))[0] == 400

@@ -64,7 +64,7 @@ class Delivery:
         except MALFORMED:
             start = self._redact(content.decode(errors="replace"))[:200]
             raise Fault(None, f"its answer is not a model's reply: {start}") from None
-        self.reply = _with_original(reply, answer.original)
+        self.reply = _with_original(reply, answer.original())
         self._record(self.reply, answer)
         if self._recipient:
             await self._recipient.send_whole(content, answer.headers)
@@ -108,7 +108,7 @@ class Delivery:
     def _settle(self, stream: ReplyStream, answer: Answer) -> None:
         if self.reply is None:
             try:
-                self.reply = stream.reply()
+                self.reply = _with_original(stream.reply(), answer.original())
             except MALFORMED as error:
                 raise Fault(None, f"its stream is not a model's reply: {error!r}") from None
             self._record(self.reply, answer)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from functools import cache
 from typing import Any
@@ -20,6 +21,8 @@ def load_litellm() -> Any:
 
     # It warns on every call of each parameter that it drops.
     logging.getLogger("LiteLLM").setLevel(logging.ERROR)
+    # It would end a stream that repeats a token, which is the model's doing and no provider's error.
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize
     litellm.drop_params = True
     litellm.suppress_debug_info = True
     litellm.use_chat_completions_url_for_anthropic_messages = True

@@ -18,6 +18,8 @@ def model_entry(model: str) -> Mapping[str, Any]:
         Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
     )
     provider, _, name = model.partition("/")
+    # These choose one of Bedrock's APIs, and are no part of the model's name.
+    name = name.removeprefix("converse/").removeprefix("invoke/")
     entry: Mapping[str, Any] = table.get(model) or table.get(name, {})
     return entry if model in table or entry.get("litellm_provider", "").startswith(provider) else {}
 

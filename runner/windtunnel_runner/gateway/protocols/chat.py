@@ -73,6 +73,7 @@ def _usage(usage: Json) -> Usage | None:
         cache_write=details.get("cache_write_tokens")
         or details.get("cache_creation_tokens")
         or usage.get("cache_creation_input_tokens"),
+        lifetimes=details.get("cache_creation_token_details") or usage.get("cache_creation"),
     )
 
 

@@ -92,7 +92,13 @@ def _usage(usage: Json) -> Usage | None:
     if not all(isinstance(count, int) for count in (fresh, read, write)):
         return None
     output = usage.get("output_tokens")
-    return usage_of(prompt=read + write + fresh, output=output, cache_read=read, cache_write=write)
+    return usage_of(
+        prompt=read + write + fresh,
+        output=output,
+        cache_read=read,
+        cache_write=write,
+        lifetimes=usage.get("cache_creation"),
+    )
 
 
 class _Stream(ReplyStream):

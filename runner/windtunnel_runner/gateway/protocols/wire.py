@@ -52,13 +52,23 @@ def arguments_of(arguments: Any) -> Json:
         return {"unparsed": arguments if isinstance(arguments, str) else json.dumps(arguments)}
 
 
-def usage_of(*, prompt: Any, output: Any, cache_read: Any, cache_write: Any = None) -> Usage | None:
+def usage_of(
+    *, prompt: Any, output: Any, cache_read: Any, cache_write: Any = None, lifetimes: Json | None = None
+) -> Usage | None:
     """Disjoint buckets from a prompt count that includes the cached tokens.
 
     No call has an empty prompt, so a zero there is a server's way of saying that it did not count.
+    `lifetimes` is Anthropic's account of how long the written tokens are kept.
     """
     counts = [prompt, output, cache_read or 0, cache_write or 0]
+    counts.append((lifetimes or {}).get("ephemeral_1h_input_tokens") or 0)
     if not prompt or not all(isinstance(count, int | float) and 0 <= count < 1e12 for count in counts):
         return None
-    prompt, output, read, write = map(int, counts)
-    return Usage(input=max(0, prompt - read - write), cache_read=read, cache_write=write, output=output)
+    prompt, output, read, write, for_an_hour = map(int, counts)
+    return Usage(
+        input=max(0, prompt - read - write),
+        cache_read=read,
+        cache_write=write,
+        output=output,
+        cache_write_1h=min(for_an_hour, write),
+    )

@@ -33,7 +33,7 @@ class Upstreams:
             if answer is None:
                 with clock.waiting():
                     await self._translated.load()
-                answer = await self._translated.send(route, call)
+                answer = await stack.enter_async_context(self._translated.send(route, call))
             yield answer
 
     async def _pass_through(self, route: Route, call: Call, stack: AsyncExitStack) -> Answer | None:

@@ -5,16 +5,14 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from windtunnel_runner.gateway.classification import FaultKind
 from windtunnel_runner.gateway.faults import Fault, RetryPolicy, Unsent
 from windtunnel_runner.gateway.outbound_proxy import outbound_proxy
 from windtunnel_runner.gateway.protocols.json_text import dump_json
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
+from windtunnel_runner.gateway.upstreams.reply_limits import ReplySize
 
-MAX_REPLY_BYTES = 64 << 20
-MAX_EVENT_BYTES = 8 << 20
 _ERROR_CHARACTERS = 64_000
 
 # Listed, so that no credential of the client's is ever among them.
@@ -68,7 +66,7 @@ class DirectUpstream:
         async with response:
             headers = {k: v for k, v in response.headers.items() if k.lower().startswith(_REPLY_HEADERS)}
             if response.status == 200 and call.request.stream and "json" not in response.content_type:
-                yield Answer(_events(response), headers)
+                yield Answer(_chunks(response, events=True), headers)
                 return
             content = b"".join([chunk async for chunk in _chunks(response)])
             if response.status != 200:
@@ -82,31 +80,14 @@ class DirectUpstream:
             await self._client.close()
 
 
-async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    size = 0
+async def _chunks(response: aiohttp.ClientResponse, *, events: bool = False) -> AsyncIterator[bytes]:
+    size = ReplySize(events=events, declared=response.content_length or 0)
     try:
         async for chunk in response.content.iter_any():
-            size += len(chunk)
-            if max(size, response.content_length or 0) > MAX_REPLY_BYTES:
-                raise Fault(
-                    None, f"its reply is over {MAX_REPLY_BYTES >> 20} MiB", kind=FaultKind.UNUSABLE_REPLY
-                )
+            size.add(chunk)
             yield chunk
     except (aiohttp.ClientError, OSError) as error:
         raise _broken(error) from None
-
-
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    unfinished = 0
-    async for chunk in _chunks(response):
-        unfinished = 0 if b"\n\n" in chunk or b"\n\r\n" in chunk else unfinished + len(chunk)
-        if unfinished > MAX_EVENT_BYTES:
-            raise Fault(
-                None,
-                f"one event of its stream is over {MAX_EVENT_BYTES >> 20} MiB",
-                kind=FaultKind.UNUSABLE_REPLY,
-            )
-        yield chunk
 
 
 def _broken(error: Exception) -> Fault:

@@ -1,22 +1,26 @@
-"""Have LiteLLM carry a call to a provider that speaks another protocol.
-
-The provider is asked for a whole reply, even for a streamed call. That takes a fraction of the CPU of
-translating each chunk, and any failure comes while the call can still be retried.
-"""
+"""Have LiteLLM carry a call to a provider that speaks another protocol, or that a cloud hosts."""
 
 import asyncio
 import copy
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 
-from windtunnel_core.conversation import Reply
+from windtunnel_runner.gateway.classification import FaultKind
 from windtunnel_runner.gateway.faults import Fault, RetryPolicy
-from windtunnel_runner.gateway.litellm_library import load_litellm
-from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
-from windtunnel_runner.gateway.protocols.json_text import Json, dump_json, load_json
-from windtunnel_runner.gateway.protocols.wire import MALFORMED, Wire
+from windtunnel_runner.gateway.model_table import model_entry
+from windtunnel_runner.gateway.protocols import chat
+from windtunnel_runner.gateway.protocols.errors import context_full_error
+from windtunnel_runner.gateway.protocols.events import event
+from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
+from windtunnel_runner.gateway.upstreams.claude import is_claude, with_cache_marks
+from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemini_events, gemini_reply
+from windtunnel_runner.gateway.upstreams.litellm_hooks import Hooks, as_json, hooked, hooked_litellm
+from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
+from windtunnel_runner.gateway.upstreams.provider_tap import ProviderTap
+from windtunnel_runner.gateway.upstreams.reply_limits import ReplySize
 
 # LiteLLM takes its own settings, such as where to send the key, among a request's fields.
 # So only these go in.
@@ -29,64 +33,169 @@ _FIELDS = {
     "max_output_tokens reasoning text include store prompt_cache_key",
     "gemini": "contents systemInstruction tools toolConfig generationConfig",
 }
-_WIRES: tuple[Wire, ...] = (chat, responses, messages, gemini)
+_CLAUDE_FIELDS = "cache_control compaction context_management metadata output_format safeguards"
+"""Further fields of Messages, which only Claude has a use for."""
+_CLAUDE_CLOUDS = ("bedrock", "bedrock_mantle", "vertex_ai", "azure_ai")
+_OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_CLAUDE_OUTPUT_TOKENS = 32_000
+"""For a model that the table lacks. Every Claude model since version 4 can write this much."""
 
 
 class TranslatedUpstream:
+    """One worker's use of LiteLLM."""
+
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
         self._litellm: Any = None
 
     async def load(self) -> None:
+        """Import LiteLLM, off the event loop."""
         if self._litellm is None:
-            self._litellm = await asyncio.to_thread(load_litellm)
+            self._litellm = await asyncio.to_thread(hooked_litellm)
 
-    async def send(self, route: Route, call: Call) -> Answer:
-        originals: list[Any] = []
+    @asynccontextmanager
+    async def send(self, route: Route, call: Call) -> AsyncIterator[Answer]:
+        """Make one try at the call. Leaving the context hangs up on the provider."""
+        translation = _Translation(self._litellm, route, call, self._policy)
+        async with hooked(translation.hooks):
+            reply, original = await translation.start(), translation.hooks.tap.reply
+            if not call.request.stream:
+                yield Answer(translation.whole(reply), translated=True, original=original)
+                return
+            async with aclosing(translation.events(reply)) as events:
+                yield Answer(events, translated=True, original=original)
 
-        def keep_original(details: Json) -> None:
-            originals.append(details.get("original_response"))
 
-        name = call.endpoint.wire.NAME
-        # LiteLLM edits what it is given, which the record and the next try share.
-        fields = copy.deepcopy({key: call.body[key] for key in _FIELDS[name].split() if key in call.body})
-        settings = {"num_retries": 0, "max_retries": 0, "timeout": self._policy.reply_silence_s}
-        overrides = route.access.params | _address(route) | settings | {"logger_fn": keep_original}
+class _Translation:
+    """One try at a call."""
+
+    def __init__(self, litellm: Any, route: Route, call: Call, policy: RetryPolicy) -> None:
+        self._litellm, self._route, self._call = litellm, route, call
+        self._silence_s = policy.stream_silence_s if call.request.stream else policy.reply_silence_s
+        self._protocol = call.endpoint.wire.NAME
+        self._is_claude = is_claude(route.access.model)
+        self._is_bridged = self._protocol == "gemini" and not route.access.model.startswith(
+            "vertex_ai/gemini"
+        )
+        self._tap = ProviderTap(stream=call.request.stream)
+        self.hooks = Hooks(self._tap, self._history_for_claude if self._is_claude else None)
+
+    async def start(self) -> Any:
+        """Send the request. The result is LiteLLM's reply, or its stream."""
+        with self._faults():
+            arguments = self._arguments()
+            if self._protocol == "chat" or self._is_bridged:
+                usage = {"stream_options": {"include_usage": True}} if self._call.request.stream else {}
+                return await self._litellm.acompletion(**usage | arguments)
+            if self._protocol == "messages":
+                return await self._litellm.anthropic.messages.acreate(**arguments)
+            if self._protocol == "responses":
+                as_chat = self._is_claude or self._route.provider == "openai"
+                return await self._litellm.aresponses(**arguments, use_chat_completions_api=as_chat)
+            from litellm.google_genai import agenerate_content, agenerate_content_stream
+
+            generate = agenerate_content_stream if arguments.pop("stream") else agenerate_content
+            return await generate(config=arguments.pop("generationConfig", None), **arguments)
+
+    def whole(self, reply: Any) -> bytes:
+        """The reply that `start` gave, in the caller's protocol."""
+        with self._faults():
+            body = as_json(reply)
+            if self._is_bridged:
+                body = gemini_reply(chat.parse_reply(body), self._call.request)
+            ReplySize(events=False).add(content := dump_json(body))
+            self._remember_thinking()
+        return content
+
+    async def events(self, stream: Any) -> AsyncIterator[bytes]:
+        """The stream that `start` gave, in the caller's protocol."""
+        size = ReplySize(events=True)
         try:
-            reply = await self._invoke(name, fields, overrides)
+            with self._faults():
+                async for piece in self._framed(stream):
+                    if not self._tap.used:
+                        size.add(piece)
+                    # After a failure, LiteLLM may go on to end the stream as if the reply were whole.
+                    if self._tap.fault:
+                        break
+                    yield piece
+                if self._tap.fault:
+                    raise self._tap.fault
+        finally:
+            if close := getattr(stream, "aclose", None):
+                await close()
+            self._remember_thinking()
+
+    async def _framed(self, stream: Any) -> AsyncIterator[bytes]:
+        if self._is_bridged:
+            stream = gemini_events((as_json(chunk) async for chunk in stream), self._call.request)
+        async for chunk in stream:
+            if isinstance(chunk, bytes | str):
+                yield chunk.encode() if isinstance(chunk, str) else chunk
+            else:
+                data = as_json(chunk)
+                yield event(data, named="type" in data)
+        if self._protocol == "chat":
+            yield b"data: [DONE]\n\n"
+
+    def _arguments(self) -> Json:
+        route, call = self._route, self._call
+        is_native = self._protocol == "messages" and self._is_claude and route.provider in _CLAUDE_CLOUDS
+        names = _FIELDS[self._protocol].split() + (_CLAUDE_FIELDS.split() if is_native else [])
+        # LiteLLM edits what it is given, which the record and the next try share.
+        fields = copy.deepcopy({name: call.body[name] for name in names if name in call.body})
+        if self._is_bridged:
+            fields = chat_request(fields, call.request, route.access.model)
+        if is_native and (betas := call.headers.get("anthropic-beta")):
+            fields["extra_headers"] = {"anthropic-beta": betas}  # LiteLLM gives each cloud its own names
+        if self._is_claude and fields.get("temperature") is not None:
+            fields.pop("top_p", None)  # Claude refuses the two together
+        # LiteLLM's arguments have the names of Chat Completions, except where it calls the API of the caller.
+        as_chat = self._is_bridged or self._protocol == "chat"
+        params = route.access.params if as_chat else protocol_params(route, self._protocol)
+        settings = {"num_retries": 0, "max_retries": 0, "timeout": self._silence_s}
+        fields = laid_over(self._with_output_limit(fields), params)
+        arguments = fields | _address(route) | settings | {"stream": call.request.stream}
+        return {name: value for name, value in arguments.items() if value is not None}
+
+    def _with_output_limit(self, fields: Json) -> Json:
+        """Ask for no more output than the model has, and for all of Claude's, which Bedrock caps at 4,096."""
+        limit = model_entry(self._route.access.model).get("max_output_tokens")
+        if asked := [name for name in _OUTPUT_FIELDS if isinstance(fields.get(name), int)]:
+            return fields | {name: min(fields[name], limit) for name in asked if limit}
+        if not self._is_claude or self._route.access.params.keys() & _OUTPUT_FIELDS:
+            return fields
+        name = "max_output_tokens" if self._protocol == "responses" else "max_tokens"
+        return fields | {name: limit or _CLAUDE_OUTPUT_TOKENS}
+
+    def _history_for_claude(self, messages: list[Json]) -> list[Json]:
+        return with_cache_marks(self._call.thinking.restored(messages))
+
+    def _remember_thinking(self) -> None:
+        for completion in self.hooks.completions if self._is_claude else ():
+            if hasattr(completion, "chunks"):
+                chunks = [as_json(chunk) for chunk in completion.chunks]
+                pieces = [choice.get("delta") or {} for chunk in chunks for choice in chunk["choices"]]
+            else:
+                pieces = [choice["message"] for choice in as_json(completion)["choices"]]
+            self._call.thinking.remember(pieces)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        """Turn any error into a `Fault` whose text is an error of the caller's protocol."""
+        try:
+            yield
         except Exception as error:  # LiteLLM's errors have no common class
-            raise _fault(error, call.endpoint.wire, route) from None
-        body = (
-            reply
-            if isinstance(reply, dict)
-            else reply.model_dump(mode="json", exclude_none=True, warnings=False)
-        )
-        return Answer(dump_json(body), translated=True, original=_original(originals))
-
-    async def _invoke(self, protocol: str, fields: Json, overrides: Json) -> Any:
-        if protocol == "gemini":
-            return await self._invoke_gemini(fields, overrides)
-        arguments = {name: value for name, value in (fields | overrides).items() if value is not None}
-        if protocol == "chat":
-            return await self._litellm.acompletion(**arguments)
-        if protocol == "messages":
-            return await self._litellm.anthropic.messages.acreate(**arguments)
-        only_chat = arguments["model"].startswith("openai/")
-        return await self._litellm.aresponses(**arguments, use_chat_completions_api=only_chat)
-
-    async def _invoke_gemini(self, fields: Json, overrides: Json) -> Any:
-        from litellm.google_genai import agenerate_content
-        from litellm.google_genai.adapters.transformation import GoogleGenAIAdapter
-
-        model, config = overrides["model"], fields.pop("generationConfig", None)
-        if model.startswith("vertex_ai/gemini"):
-            return await agenerate_content(config=config, **fields, **overrides)
-        # For any other provider, that function would drop `params` and the cached-token counts.
-        adapter = GoogleGenAIAdapter()
-        as_chat = adapter.translate_generate_content_to_completion(model=model, config=config, **fields)
-        return adapter.translate_completion_to_generate_content(
-            await self._invoke("chat", as_chat, overrides)
-        )
+            fault = self._tap.fault or (error if isinstance(error, Fault) else _fault_behind(error))
+            wire, fault.text = self._call.endpoint.wire, self._route.redact(fault.text)
+            if fault.kind == FaultKind.CONTEXT_FULL:
+                fault.status, body = 400, context_full_error(wire, fault.message)
+            else:
+                body = wire.render_error(
+                    fault.status or (400 if fault.for_the_harness else 502), fault.message
+                )
+            fault.text = dump_json(body).decode()
+            raise fault from None
 
 
 def _address(route: Route) -> Json:
@@ -99,20 +208,8 @@ def _address(route: Route) -> Json:
     return {"model": route.access.model, "api_base": url, "api_key": key}
 
 
-def _original(candidates: list[Any]) -> Reply | None:
-    """The provider's own reply, whose usage has lost nothing in translation."""
-    for candidate in reversed(candidates):
-        for wire in _WIRES:
-            try:
-                return wire.parse_reply(
-                    candidate if isinstance(candidate, dict) else load_json(candidate.encode())
-                )
-            except MALFORMED:
-                continue
-    return None
-
-
-def _fault(error: BaseException, wire: Wire, route: Route) -> Fault:
+def _fault_behind(error: BaseException) -> Fault:
+    """The provider's error, as far as one of LiteLLM's exceptions still holds it."""
     text = str(getattr(error, "message", error)).partition("\nTraceback")[0]
     status, headers = None, None
     # LiteLLM wraps errors in others that change the status, so the innermost one is the provider's.
@@ -123,12 +220,7 @@ def _fault(error: BaseException, wire: Wire, route: Route) -> Fault:
             status, headers = code, getattr(response, "headers", None) or headers
             with suppress(AttributeError, RuntimeError):
                 text = cast(Any, response).text or text
-    fault = Fault(status, route.redact(text), headers)
-    # The harness expects its own protocol's error, and the original may hold the only sign of the cause.
-    fault.text = dump_json(
-        wire.render_error(status or 502, fault.message) | {"original": fault.text}
-    ).decode()
-    return fault
+    return Fault(status, text, headers)
 
 
 def _chain(error: BaseException) -> list[BaseException]:
