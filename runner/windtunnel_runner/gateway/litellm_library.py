@@ -17,6 +17,7 @@ def load_litellm() -> Any:
     # It would fetch an image's URL from the worker, past the scenario's network policy.
     os.environ["MAX_IMAGE_URL_DOWNLOAD_SIZE_MB"] = "0"
     warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier")
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings")  # for its own log of a stream
     import litellm
 
     # It warns on every call of each parameter that it drops.
