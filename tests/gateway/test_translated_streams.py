@@ -13,7 +13,10 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway import http_recipient
 from windtunnel_runner.gateway.upstreams import reply_limits
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|Pydantic serializer)")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|Pydantic serializer)"),
+]
 
 PASSED_THROUGH = {("chat", "openai"), ("messages", "anthropic"), ("gemini", "gemini")}
 PAIRS = [(ours, host) for ours in WIRES for host in MODELS if (ours, host) not in PASSED_THROUGH]

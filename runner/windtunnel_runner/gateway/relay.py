@@ -26,6 +26,7 @@ from windtunnel_runner.gateway.rate_limit import RateLimiter
 from windtunnel_runner.gateway.retries import Retries
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.choice import Upstreams
+from windtunnel_runner.gateway.upstreams.claude import SignedThinking
 from windtunnel_runner.gateway.upstreams.scripted import answer_from_script
 from windtunnel_runner.gateway.wait_clock import WaitClock
 from windtunnel_runner.scripted.player import prompt_tokens
@@ -79,12 +80,13 @@ class Relay:
         self._stop_error: AttemptError | None = None
         self.tries_since: list[float] = []
         """When each try that a provider is still working on began."""
+        self._thinking = SignedThinking()
         self._unanswered = 0
         self._stream_broke = False
         self._has_offered_tools = False
 
     async def answer(self, call: Call, recipient: Recipient | None) -> Reply:
-        call = replace(call, request=self.ledger.note_request(call.request))
+        call = replace(call, request=self.ledger.note_request(call.request), thinking=self._thinking)
         self._admit()
         if self.may_substitute and self._substitute is None and call.request.tools:
             self._substitute = call.request.model
