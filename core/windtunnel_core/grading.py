@@ -93,6 +93,10 @@ class Model(Protocol):
     @property
     def spend(self) -> Spend: ...
 
+    @property
+    def waited_s(self) -> float:
+        """The time so far in rate limits, failed tries and backoff."""
+
     async def complete(self, body: dict[str, Any]) -> Reply:
         """A Chat Completions call. It raises `AttemptError`."""
 

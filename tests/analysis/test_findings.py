@@ -1,6 +1,7 @@
 from tests.analysis.made_up import arm, designed, doing, graded, said, shown
 from windtunnel_analysis.design import CriterionFacts, ScenarioFacts
 from windtunnel_analysis.markdown import render_markdown
+from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Preference
 from windtunnel_core.usage import Spend
 
@@ -50,6 +51,22 @@ def test_results_break_down_by_category_and_surface():
     assert [(row.name, row.lift.estimate) for row in comparison.categories] == [("read", 1), ("write", 0)]
     assert [(row.name, row.lift.estimate) for row in comparison.surfaces] == [("mcp", 0.5)]
     assert "Category" in said(report)
+
+
+def test_replies_that_were_cut_short_or_refused_are_counted_by_arm():
+    baseline = doing(arm("baseline", ["PF"]), replies_cut_short=[0], replies_refused=[0])
+    skill = doing(arm("skill", ["PF"]), replies_cut_short=[2, 1], replies_refused=[0, 1])
+    skill[1].record.cause = Cause.CONTENT_REFUSED
+    report = designed(baseline + skill)
+    assert [(each.replies_cut_short, each.replies_refused) for each in report.arms] == [(0, 0), (3, 1)]
+    for words in [
+        "Replies cut short 0 3",
+        "Replies refused 0 1",
+        "refused the content of 1 trial of skill on builtin",
+        "cut short the reply to 3 model calls of skill on builtin",
+    ]:
+        assert words in said(report)
+    assert designed(arm("baseline", LOW) + arm("skill", HIGH)).arms[0].replies_cut_short is None
 
 
 def test_only_what_happened_is_shown():

@@ -98,6 +98,16 @@ def test_a_run_of_infrastructure_errors_stops_early_and_a_resume_makes_them_good
     assert outcomes(plan, simulate(plan, history=history)[1]) == {Outcome.PASSED: 80}
 
 
+def test_a_spent_quota_starts_nothing_more_and_a_resume_makes_it_good(plan):
+    schedule, history, started = simulate(
+        plan, cause=lambda job, index: Cause.QUOTA_SPENT if index >= 10 else Cause.FINISHED, concurrency=4
+    )
+    assert len(started) <= 14 and {job.number for job in started} == {1}
+    assert schedule.stopped == "Stopped, because a quota is spent: the detail"
+    assert Outcome.FAILED not in outcomes(plan, history)
+    assert outcomes(plan, simulate(plan, history=history)[1]) == {Outcome.PASSED: 80}
+
+
 def test_one_broken_scenario_stops_only_itself(plan):
     schedule, history, started = simulate(
         plan, cause=lambda job, index: Cause.SETUP_FAILED if job.trial.scenario == "c" else Cause.FINISHED

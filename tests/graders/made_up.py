@@ -89,6 +89,8 @@ def using(tool, /, **arguments):
 class Replies:
     """A model that gives these replies in turn, and the last for ever."""
 
+    waited_s = 0
+
     def __init__(self, *replies):
         self._replies, self.requests = replies, []
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.graders.made_up import FAIL, PASS, Replies, judged, material, say, shell, using
+from windtunnel_core.conversation import Reply
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause, Outcome, outcome_of
 from windtunnel_core.suite.judge import Judge
@@ -98,6 +99,28 @@ async def test_a_judge_that_hangs_is_ungraded():
 
     grade = await judged(Silent(), timeout_s=0.05)
     assert (grade.passed, grade.explanation) == (None, "the judge did not answer within 0.05 s")
+
+
+async def test_waiting_for_its_provider_is_off_a_judges_clock():
+    class Kept(Replies):
+        async def complete(self, body):
+            self.waited_s = 60
+            await asyncio.sleep(0.2)
+            return await super().complete(body)
+
+    assert (await judged(Kept(PASS), timeout_s=0.05)).passed is True
+
+
+async def test_a_refused_reply_is_no_verdict_and_is_not_asked_for_again():
+    model = Replies(Reply(FAIL, finish_reason="content_filter"), PASS)
+    grade = await judged(model)
+    assert (grade.passed, len(model.requests)) == (None, 1)
+    assert "refused the material" in grade.explanation
+
+
+async def test_a_judge_whose_replies_are_cut_short_says_so():
+    grade = await judged(Replies(Reply('{"explanation": "The ag', finish_reason="max_tokens")))
+    assert grade.passed is None and "cut short" in grade.explanation
 
 
 async def test_a_judge_that_never_stops_looking_is_ungraded():

@@ -2,11 +2,13 @@ import json
 
 import pytest
 
+from tests.gateway.provider_errors import ERRORS, Canned, canned_provider
 from tests.provider import Fault, MockProvider
 from tests.runner.rig import needs_bubblewrap, run_trials
 from tests.suites import SCRIPT, SKILL, scenario, write_suite
 from windtunnel_core.changes import Changes
 from windtunnel_core.outcomes import Cause, Outcome
+from windtunnel_runner.gateway.classification import FaultKind
 
 HOSTED = [{"harness": "builtin", "model": "openai/some-model"}]
 
@@ -102,6 +104,35 @@ async def test_a_provider_that_stalls_or_refuses_is_not_held_against_the_agent(t
     with MockProvider(json.dumps(SCRIPT), faults=faults) as provider:
         result = (await run_trials(suite, provider.environ, profile="baseline")).result()
     assert (result.outcome, result.grades) == (Outcome.INFRA_ERROR, {})
+
+
+def stopping(reason):
+    return Canned(body={"choices": [{"message": {"content": "I was about to"}, "finish_reason": reason}]})
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause", "counts", "steps"),
+    [
+        (stopping("length"), Cause.FINISHED, (1, 0), [("cut_short", "length")]),
+        (stopping("content_filter"), Cause.CONTENT_REFUSED, (0, 1), [("refused", "content_filter")]),
+        (ERRORS[FaultKind.CONTENT_REFUSED]["azure"], Cause.CONTENT_REFUSED, (0, 1), []),
+    ],
+)
+async def test_a_refusal_fails_the_arm_and_each_step_says_why_it_stopped(
+    tmp_path, answer, cause, counts, steps
+):
+    suite = write_suite(
+        tmp_path, targets=HOSTED, scenarios=[scenario(criteria=[{"id": "any", "run": "true"}])]
+    )
+    async with canned_provider(answer) as (url, _):
+        ran = await run_trials(suite, {"OPENAI_BASE_URL": url}, profile="word")
+    result = ran.result("word")
+    assert (result.record.cause, result.grades["any"].passed) == (cause, True)
+    assert result.outcome == (Outcome.PASSED if cause == Cause.FINISHED else Outcome.FAILED)
+    assert (result.record.activity.replies_cut_short, result.record.activity.replies_refused) == counts
+    stored = json.loads(ran.artifact(result, "trajectory.json"))["steps"]
+    said = [step["extra"] for step in stored if step["source"] == "agent"]
+    assert [(extra["stop_reason"], extra["finish_reason"]) for extra in said] == steps
 
 
 async def test_waiting_for_a_throttled_provider_is_off_the_agents_clock(tmp_path):

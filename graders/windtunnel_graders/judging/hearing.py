@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from windtunnel_core.conversation import Reply, ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Model
+from windtunnel_core.stop_reasons import StopReason
 from windtunnel_graders.judging import replies, tools
 from windtunnel_graders.judging.marking import TAG, occurs, presented, verified
 from windtunnel_graders.judging.masks import NAME_MASK, TEXT_MASK
@@ -21,6 +23,7 @@ MAX_TRIES = 3
 MAX_TOOL_TURNS = 20
 MAX_CALLS_A_TURN = 10
 ANSWER_TOOL = "give_verdict"
+_TICK_S = 0.05
 
 Value = TypeVar("Value")
 
@@ -66,14 +69,28 @@ async def hear(
 ) -> Sample[Value]:
     """Whatever goes wrong gives a sample with no value."""
     try:
-        async with asyncio.timeout(timeout_s):
-            return await _Hearing(question, exhibits, views).hold(model)
+        return await _within(timeout_s, model, _Hearing(question, exhibits, views).hold(model))
     except TimeoutError:
         return Sample(None, f"the judge did not answer within {timeout_s:g} s")
     except AttemptError as error:
         return Sample(None, f"the judge's model failed: {error.detail}")
     except Exception as error:
         return Sample(None, unexpected(error))
+
+
+async def _within(timeout_s: float, model: Model, work: Coroutine[Any, Any, Value]) -> Value:
+    """Raise `TimeoutError` if the work takes longer. Waiting for a failing provider does not count."""
+    deadline = time.monotonic() - model.waited_s + timeout_s
+    task = asyncio.create_task(work)
+    try:
+        while not task.done():
+            if (left_s := deadline - time.monotonic() + model.waited_s) <= 0:
+                raise TimeoutError
+            await asyncio.wait([task], timeout=max(left_s, _TICK_S))
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def unexpected(error: Exception) -> str:
@@ -103,6 +120,8 @@ class _Hearing(Generic[Value]):
         tries = turns = 0
         while True:
             reply = await model.complete({"messages": list(self._messages), "tools": self._tools})
+            if reply.stop_reason == StopReason.REFUSED:
+                return Sample(None, "the judge's provider refused the material for its content")
             lookups = [call for call in reply.tool_calls if call.name != ANSWER_TOOL]
             turns += bool(lookups)
             if lookups and turns <= MAX_TOOL_TURNS:
@@ -112,6 +131,8 @@ class _Hearing(Generic[Value]):
                 return self._sample(reply)
             except BadReply as error:
                 problem = "there are no tool calls left" if lookups else str(error)
+            if reply.stop_reason == StopReason.CUT_SHORT:
+                problem = "it was cut short by the limit on output"
             tries += 1
             said = storable(reply.text.strip() or " ".join(json.dumps(c.arguments) for c in reply.tool_calls))
             if tries == MAX_TRIES:

@@ -51,7 +51,10 @@ _NO_CREDIT = _any_of(
     r"spend(ing)?[_ ](limit|cap)|usage[_ ]limit|key limit exceeded|out of call volume quota",
     r"budget_exceeded|budget has been exceeded|exceededbudget",
 )
-_LONG_QUOTA = _any_of(r"\blimit:? 0(?![\d.]\d|\d)", r"per[ _-]?(day|month)|\b(daily|monthly)\b")
+_PER_MINUTE = _any_of(r"per[ _-]?(min|sec)")
+# OpenRouter's cap on the spend in flight, and the cache that llama.cpp's slots share.
+_TOO_MANY_AT_ONCE = _any_of(r"in_flight_budget|context size has been exceeded")
+_LONG_QUOTA = _any_of(r"\blimit:? 0(?!\.?\d)", r"per[ _-]?(day|month)|\b(daily|monthly)\b")
 _RATE_LIMIT = _any_of(
     r"rate[ _-]?limit|too[ _]?many[ _]?requests|throttl|resource[ _]exhausted|slow_down",
     r"tokens per min|ServiceQuotaExceeded",
@@ -75,6 +78,11 @@ _CONTENT_REFUSED = _any_of(
     r"data_inspection_failed|content exists risk",
 )
 _UNPARSED_OUTPUT = _any_of(r"tool_use_failed|output_parse_failed|(error parsing|failed to parse) tool call")
+# These name a tool or a field, which may well be called `get_rate_limit` or `content_filter`.
+_INVALID_FIELD = _any_of(
+    r"invalid schema for|\btools[.\[]\d|function_declarations|extra inputs are not permitted",
+    r"(unknown|unsupported|unrecognized) (parameter|request argument|name|field)",
+)
 _INVALID = _any_of(r"invalid_(request|prompt|argument|image)|BadRequestError|validationException")
 
 # An error may quote the conversation, whose words must not decide what the error means.
@@ -95,9 +103,11 @@ def classify(status: int | None, text: str, headers: Mapping[str, str]) -> Fault
     delay_s = retry_delay(headers, text)
     if status and 300 <= status < 400:
         return FaultKind.NOT_FOUND
-    if status == 402 and delay_s is not None:  # OpenRouter's cap on the spend that is in flight
+    if status in (400, 422) and _INVALID_FIELD.search(words):
+        return FaultKind.BAD_REQUEST
+    if status in (402, 500) and _TOO_MANY_AT_ONCE.search(words):
         return FaultKind.THROTTLED
-    if status == 402 or _NO_CREDIT.search(words):
+    if status == 402 or (_NO_CREDIT.search(words) and not _PER_MINUTE.search(words)):
         return FaultKind.QUOTA_SPENT
     if _UNPARSED_OUTPUT.search(words):
         return FaultKind.UNUSABLE_REPLY
