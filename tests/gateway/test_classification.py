@@ -69,7 +69,8 @@ def test_any_body_gets_a_kind_and_a_short_message(status, body):
 
 
 def chat(reason="stop", **choice):
-    return {"choices": [{"index": 0, "message": {"content": "Hi"}, "finish_reason": reason, **choice}]}
+    first = {"index": 0, "message": {"content": "Hi"}, "finish_reason": reason, **choice}
+    return {"choices": [first], "usage": {"prompt_tokens": 5, "completion_tokens": 1, "total_tokens": 6}}
 
 
 def chunk(reason=None, **delta):
