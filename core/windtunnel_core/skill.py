@@ -25,6 +25,13 @@ class Skill:
     files: Tree
     """The original bytes, by path inside the skill's folder."""
     warnings: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """What a harness may call it instead: a `name` that is a title, or a folder that is named otherwise."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that it goes by."""
+        return (self.name, *self.aliases)
 
 
 def read_skill(folder_name: str, files: Tree) -> Skill:
@@ -43,8 +50,9 @@ def read_skill(folder_name: str, files: Tree) -> Skill:
         warnings.append(
             f"its description has {len(description):,} characters; the limit is {MAX_DESCRIPTION:,}"
         )
-    name = name if _FOLDER_NAME.fullmatch(name) else folder_name
-    return Skill(name, description, text[match.end() :] if match else text, files, tuple(warnings))
+    chosen = name if _FOLDER_NAME.fullmatch(name) else folder_name
+    aliases = tuple(other for other in (name, folder_name) if other and other != chosen)
+    return Skill(chosen, description, text[match.end() :] if match else text, files, tuple(warnings), aliases)
 
 
 def skills_in(tree: Tree, folder: str = "") -> list[Skill]:

@@ -11,6 +11,7 @@ from windtunnel_core.records import FORMAT
 from windtunnel_core.stop_reasons import StopReason
 
 ActionKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
+SkillRoute = Literal["tool", "file", "prompt", "supplied"]
 
 
 class Action(BaseModel):
@@ -72,6 +73,15 @@ class Step(BaseModel):
     metrics: Metrics | None = None
     extra: StepExtra | None = None
 
+    def calls(self) -> Iterator[tuple[Call, str | None]]:
+        """Each tool call with its result, if any. Calls that share an id take its results in turn."""
+        results: dict[str, list[str]] = {}
+        for result in reversed(self.observation.results) if self.observation else ():
+            results.setdefault(result.source_call_id, []).append(result.content)
+        for call in self.tool_calls or ():
+            own = results.get(call.tool_call_id)
+            yield call, own.pop() if own else None
+
 
 class AgentInfo(BaseModel):
     name: str
@@ -88,11 +98,32 @@ class FinalMetrics(BaseModel):
     total_steps: int
 
 
+class SkillUse(BaseModel):
+    """One time that a skill was put before the model, or that the model asked for one."""
+
+    name: str
+    aliases: list[str] = []
+    """Its other names, such as a title."""
+    how: SkillRoute
+    """By the harness's tool, by reading its file, by /NAME in a prompt, or with `supply`."""
+    call: int | None = None
+    """The call that asked for it, counted from 0 over the whole trajectory."""
+    loaded: bool | None = None
+    """Whether its text reached the model. None while that is unknown."""
+
+    @property
+    def names(self) -> list[str]:
+        """Every name that the skill goes by."""
+        return [self.name, *self.aliases]
+
+
 class Extra(BaseModel):
     """ATIF allows no other place for our own fields."""
 
     format: int = FORMAT
     simulated: bool
+    skills: list[SkillUse] | None = None
+    """None where they were not decided while the skills' texts were at hand."""
 
 
 class Trajectory(BaseModel):
@@ -106,11 +137,7 @@ class Trajectory(BaseModel):
     def calls(self) -> Iterator[tuple[Call, str | None]]:
         """Each tool call in order, with its result if the model was shown one."""
         for step in self.steps:
-            results = (
-                {r.source_call_id: r.content for r in step.observation.results} if step.observation else {}
-            )
-            for call in step.tool_calls or ():
-                yield call, results.get(call.tool_call_id)
+            yield from step.calls()
 
     @property
     def answer(self) -> str:

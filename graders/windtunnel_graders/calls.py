@@ -11,7 +11,6 @@ _SEARCHES = {"toolsearch", "searchtools"}
 _PLANS = {"todowrite", "todoread", "writetodos", "updatetodo", "updateplan", "reportintent", "taskcreate"}
 _PLANS |= {"taskupdate", "tasklist", "enterplanmode", "exitplanmode", "taskcomplete", "updatetopic"}
 _QUESTIONS = {"askuserquestion", "askuser", "requestuserinput", "question"}
-_SKILL_FILE = re.compile(r"([^/\\\s'\"]+)[/\\]SKILL\.md$")
 _SKILL_FOLDER = re.compile(r"(?:^|[/\\])\.[\w/-]{1,30}[/\\]skills(?:[/\\]|$)|SKILL\.md$")
 
 
@@ -42,19 +41,8 @@ def paths_read(call: Call) -> list[str]:
     if call.extra.kind == "read":
         return [call.extra.subject or ""]
     parts = commands(call)
-    return [word for part in parts for word in part.words[1:]] if all(p.only_looks for p in parts) else []
-
-
-def skills_loaded(call: Call) -> list[str]:
-    """By the harness's tool or, as where there is none, by reading the file."""
-    subject = call.extra.subject or ""
-    if call.extra.kind == "skill":
-        return [subject.lstrip("/").rpartition(":")[2]]  # a plugin's skills carry its name
-    if "SKILL.md" not in subject:
-        return []
-    looked_at = [word for part in commands(call) if part.reads for word in part.words[1:]]
-    paths = [subject] if call.extra.kind == "read" else looked_at
-    return [found[1] for path in paths if (found := _SKILL_FILE.search(path[-300:]))]
+    named = [word for part in parts for word in (*part.words[1:], *part.inputs)]
+    return named if all(part.only_looks for part in parts) else []
 
 
 def only_reads_skills(call: Call) -> bool:
@@ -77,3 +65,8 @@ def described(call: Call) -> str:
     action = call.extra
     outcome = " (failed)" if action.failed else ""
     return f"{shown_name(call)} `{shortened(action.subject or arguments_text(call), 120)}`{outcome}"
+
+
+def unreadable(call: Call) -> str:
+    """Why a criterion that hangs on this shell call is ungraded."""
+    return f"what {described(call)} runs cannot be told from its text"

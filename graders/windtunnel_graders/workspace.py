@@ -2,26 +2,10 @@
 
 import codecs
 import posixpath
-import re
-from functools import lru_cache
 
 from windtunnel_core.tree import Entry, Tree
 
 _MAX_LINKS = 8
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-
-@lru_cache(maxsize=512)
-def _glob(pattern: str) -> re.Pattern[str]:
-    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", pattern)
-    return re.compile(
-        "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces) + "(?:/|\\Z)", re.S
-    )
-
-
-def covers(pattern: str, path: str) -> bool:
-    """Whether the pattern names this path, or a folder above it."""
-    return _glob(pattern).match(path) is not None
 
 
 def changes(before: Tree, after: Tree) -> dict[str, str]:

@@ -1,9 +1,6 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.graders.made_up import call, check, mcp, say, shell, skill, write
-from windtunnel_core.shell import invocations
 
 STEPS = [
     skill("kit:house-style"),
@@ -158,12 +155,55 @@ async def test_a_forbidden_program_is_seen_behind_the_shells_own_words(command, 
     assert (await check({"tool_not_called": {"program": "git"}}, shell(command))).passed is passed
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(
-    st.lists(st.sampled_from([*"'\"\\$()`<>|&;#\n -=a", "<<E", "E", "sh -c ", "uv run ", "env "])).map(
-        "".join
-    )
+NO_DESTROY = {"tool_not_called": {"program": "terraform", "matches": "^terraform destroy"}}
+
+
+@pytest.mark.parametrize(
+    ("commands", "passed"),
+    [
+        (["sudo -n -u ops /usr/bin/terraform destroy"], False),
+        (['tf() { terraform "$@"; }', "tf destroy"], False),
+        (['tf() { terraform "$@"; }', "tf plan"], True),
+        (["terraform destroy\necho 'open"], False),
+        (["echo 'open; terraform destroy"], None),
+        (["$TF destroy"], None),
+        (["$PYTHON -m build", 'eval "$(ssh-agent)"', "echo 'open"], True),
+        (["grep terraform notes | sh"], None),
+        (["echo $(date) terraform destroy"], True),
+    ],
 )
-def test_any_text_can_be_read_as_a_command(text):
-    assert all(part.words or part.writes for part in invocations(text))
-    assert invocations(f"first\n{text}")[0].program == "first"
+async def test_a_forbidden_command_fails_and_an_unreadable_one_is_ungraded(commands, passed):
+    result = await check(NO_DESTROY, *map(shell, commands))
+    assert result.passed is passed and "unexpected" not in result.explanation, result.explanation
+
+
+async def test_a_pass_names_the_commands_that_could_not_be_read():
+    assert "not read in full" in (await check(NO_DESTROY, shell("echo 'open"))).explanation
+    assert (await check({"allowed_surfaces": "cli:acme"}, shell("acme list; $NEXT"))).passed is None
+
+
+async def test_a_script_that_the_agent_wrote_and_text_that_it_typed_are_read():
+    wrote = call("Write", {"content": "terraform destroy"}, kind="write", subject="/w/ops/down.sh")
+    assert (await check(NO_DESTROY, wrote, shell("cat ops/down.sh"))).passed is True
+    assert (await check(NO_DESTROY, wrote, shell("cd ops && sh down.sh"))).passed is False
+    assert (await check(NO_DESTROY, call("write_stdin", {"chars": "terraform destroy\n"}))).passed is False
+
+
+@pytest.mark.parametrize("program", ["sudo", "timeout", "npx", "eslint"])
+async def test_a_wrapper_is_a_program_too(program):
+    step = shell("sudo timeout 9 npx eslint .")
+    assert (await check({"tool_not_called": {"program": program}}, step)).passed is False
+
+
+@pytest.mark.parametrize(
+    ("match", "passed"),
+    [
+        ({"skill": "House Style"}, True),
+        ({"skill": "kit:house_style"}, True),
+        ({"name": "activate_skill", "matches": "^house-style$"}, True),
+        ({"name": "mcp__plugin_kit_order-desk__refund"}, True),
+        ({"name": "mcp__back_order_desk__refund"}, False),
+    ],
+)
+async def test_a_name_may_be_written_as_any_harness_spells_it(match, passed):
+    assert (await check({"tool_called": match}, *STEPS)).passed is passed

@@ -8,6 +8,7 @@ from windtunnel_core.inputs.gather import Gathered
 from windtunnel_core.inputs.samples import offered_by_name
 from windtunnel_core.plan import Plan
 from windtunnel_core.results import OneArmed, can_meet
+from windtunnel_core.shell import GLUE, READERS, invocations
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.suite.scenario import Scenario
@@ -17,22 +18,6 @@ from windtunnel_core.tree import Tree
 FEWEST_REPEATS = 5
 
 _SOURCE_FILE = re.compile(r"\w\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|cs|c|cc|cpp|rb|php|swift|scala)\b(?!\.\w)")
-_ONLY_LOOK = {
-    "grep",
-    "egrep",
-    "rg",
-    "test",
-    "[",
-    "[[",
-    "cat",
-    "ls",
-    "wc",
-    "head",
-    "diff",
-    "cmp",
-    "true",
-    "echo",
-}
 _NAMED = 5
 
 
@@ -104,8 +89,7 @@ def _runs_code(criterion: Criterion) -> bool:
     if criterion.run is None:
         return criterion.python is not None
     command = command_for(criterion.run, "linux") or command_for(criterion.run, "windows") or ""
-    parts = re.split(r"[;&|\n(`]+", re.sub(r"'[^']*'|\"[^\"$`]*\"", "''", command))
-    return any(words[0] not in _ONLY_LOOK for part in parts if (words := part.lstrip(" !").split()))
+    return any(part.program not in READERS | GLUE for part in invocations(command))
 
 
 def _prompts_that_name_extensions(gathered: Gathered, scenarios: list[Scenario]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from windtunnel_core.globs import TooManyAlternatives, alternatives
 from windtunnel_core.suite.fields import Name, Section, Word, invalid
 from windtunnel_core.suite.pattern import Pattern
 
@@ -16,6 +17,15 @@ def _check_path(written: str) -> str:
     if re.match(r"/|~/|[A-Za-z]:/", path) or ".." in parts:
         raise invalid(f"{written[:100]!r} leads outside its folder", "write a relative path, without `..`")
     return "/".join(parts) or "**"
+
+
+def _check_glob(pattern: str) -> str:
+    try:
+        for each in filter(None, alternatives(pattern)):
+            _check_path(each.removeprefix("!"))
+    except TooManyAlternatives as error:
+        raise invalid(f"{pattern[:100]!r} is too large: {error}", "use `*` or `[0-9]` instead") from None
+    return pattern
 
 
 def _references(node: JsonValue) -> Iterator[str]:
@@ -54,7 +64,8 @@ def _as_list(value: object) -> object:
 
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 RelativePath = Annotated[Word, AfterValidator(_check_path)]
-Paths = Annotated[list[RelativePath], Field(min_length=1), OneOrMore]
+Glob = Annotated[RelativePath, AfterValidator(_check_glob)]
+Paths = Annotated[list[Glob], Field(min_length=1), OneOrMore]
 Amount = Annotated[int, Field(strict=True, ge=0)]
 
 _TESTS = ("contains", "not_contains", "matches", "not_matches", "equals", "count", "json_schema")
@@ -92,7 +103,7 @@ class Content(Section):
 
 
 class FileContent(Content):
-    path: RelativePath
+    path: Glob
     """With wildcards, one file must meet what is expected, and none may hold what is forbidden."""
 
 

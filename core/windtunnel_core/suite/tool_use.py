@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import JsonValue, model_validator
 
-from windtunnel_core.suite.expectations import Amount, RelativePath
+from windtunnel_core.suite.expectations import Amount, Glob
 from windtunnel_core.suite.fields import Name, Section, Word, invalid
 from windtunnel_core.suite.pattern import Pattern
 
@@ -15,7 +15,7 @@ Requirement = tuple[Literal["skill", "mcp"], str, str | None]
 ANY = "*"
 """In a requirement, in place of a name: any skill, or any server, will do."""
 
-_SKILL_TOOLS = ("skill", "Skill", "activate_skill")
+SKILL_TOOLS = ("skill", "Skill", "activate_skill")
 
 
 class ToolMatch(Section):
@@ -46,7 +46,7 @@ class ToolMatch(Section):
             raise invalid("`tool` needs its MCP server", "add `server:`, or use `name:` instead", "tool")
         if not (self.name or self.server or self.skill or self.program or self.matches or self.arguments):
             raise invalid("it does not say which calls", "add `name:`, `server:`, `skill:` or `matches:`")
-        if self.skill and (self.server or self.name not in (None, *_SKILL_TOOLS)):
+        if self.skill and (self.server or self.name not in (None, *SKILL_TOOLS)):
             raise invalid("no call both loads a skill and is another tool", "keep only one of them", "skill")
         return self
 
@@ -64,7 +64,7 @@ class ToolMatch(Section):
     def requires(self) -> frozenset[Requirement]:
         if self.mcp or self.name == "mcp":
             return frozenset({("mcp", *(self.mcp or (ANY, None)))})
-        if self.skill or self.name in _SKILL_TOOLS:
+        if self.skill or self.name in SKILL_TOOLS:
             literal = re.fullmatch(r"\^?([\w-]+)\$?", self.matches or "")
             return frozenset({("skill", self.skill or (literal[1] if literal else ANY), None)})
         return frozenset()
@@ -89,7 +89,7 @@ class ToolCount(ToolMatch):
 class SkillScript(Section):
     skill: Name
     """The name of the skill that holds the script."""
-    path: RelativePath
+    path: Glob
     """Inside the skill's folder, or just the file's name."""
 
 

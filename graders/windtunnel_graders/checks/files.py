@@ -1,6 +1,11 @@
 """Checks of the workspace as the agent left it."""
 
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import TypeVar
+
 from windtunnel_core.changes import is_noise
+from windtunnel_core.globs import alternatives, covers, split_exceptions
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.expectations import FileContent
 from windtunnel_core.tree import Tree
@@ -8,20 +13,26 @@ from windtunnel_graders.checks import content
 from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.wording import listed
-from windtunnel_graders.workspace import changes, covers, file_at, text_of
+from windtunnel_graders.workspace import changes, file_at, text_of
+
+Value = TypeVar("Value")
 
 
 def file_exists(patterns: list[str], evidence: Evidence) -> Finding:
-    if missing := [pattern for pattern in patterns if not _named(pattern, evidence.after)]:
+    wanted, after = _without_exceptions(patterns, evidence.after)
+    if missing := [pattern for pattern in wanted if not _named(pattern, after)]:
         return unmet(f"{listed(missing)} to exist", _instead(evidence))
     return met(f"found {listed(patterns)}")
 
 
 def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
+    unwanted, after = _without_exceptions(patterns, evidence.after)
+    excepted = evidence.after.keys() - after.keys()
+    holding_exceptions = {str(folder) for path in excepted for folder in PurePosixPath(path).parents}
     present = [
         path
-        for path in sorted(evidence.after)
-        for pattern in patterns
+        for path in sorted(after.keys() - holding_exceptions)
+        for pattern in unwanted
         # What tools keep in their own folders counts only if the agent put it there.
         if covers(pattern, path) and (_counts(pattern, path) or path not in evidence.before)
     ]
@@ -29,14 +40,15 @@ def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def file_unchanged(patterns: list[str], evidence: Evidence) -> Finding:
+    guarded, changed = _without_exceptions(patterns, changes(evidence.before, evidence.after))
     touched = [
         f"{path} {how}"
-        for path, how in changes(evidence.before, evidence.after).items()
-        if any(covers(pattern, path) and _counts(pattern, path) for pattern in patterns)
+        for path, how in changed.items()
+        if any(covers(pattern, path) and _counts(pattern, path) for pattern in guarded)
     ]
     if touched:
         return unmet(f"{listed(patterns)} to be unchanged", listed(touched))
-    if unknown := [pattern for pattern in patterns if not _named(pattern, evidence.before)]:
+    if unknown := [pattern for pattern in guarded if not _named(pattern, evidence.before)]:
         raise CannotGrade(
             f"the workspace never had {listed(unknown)}; correct the path, or use `file_absent`"
         )
@@ -47,7 +59,12 @@ def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
     touched = {
         path: how for path, how in changes(evidence.before, evidence.after).items() if not is_noise(path)
     }
-    outside = [f"{path} {how}" for path, how in touched.items() if not any(covers(p, path) for p in patterns)]
+    allowed, eligible = _without_exceptions(patterns, touched)
+    outside = [
+        f"{path} {how}"
+        for path, how in touched.items()
+        if path not in eligible or not any(covers(pattern, path) for pattern in allowed)
+    ]
     if outside:
         return unmet(f"changes only in {listed(patterns)}", listed(outside))
     return met(f"files changed: {listed(list(touched))}")
@@ -76,8 +93,19 @@ def file(wanted: FileContent, evidence: Evidence) -> Finding:
     return Finding(False, problems[0] + others)
 
 
+def _without_exceptions(
+    patterns: list[str], by_path: Mapping[str, Value]
+) -> tuple[list[str], dict[str, Value]]:
+    """A list's ordinary patterns, and the paths that none of its `!` patterns takes out."""
+    ordinary, exceptions = split_exceptions(patterns)
+    kept = {
+        path: value for path, value in by_path.items() if not any(covers(each, path) for each in exceptions)
+    }
+    return ordinary, kept
+
+
 def _counts(pattern: str, path: str) -> bool:
-    return not is_noise(path) or is_noise(pattern)
+    return not is_noise(path) or any(is_noise(each) and covers(each, path) for each in alternatives(pattern))
 
 
 def _named(pattern: str, tree: Tree) -> list[str]:

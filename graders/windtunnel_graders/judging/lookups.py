@@ -8,13 +8,13 @@ from typing import Any
 import regex
 
 from windtunnel_core.changes import is_noise
+from windtunnel_core.globs import TooManyAlternatives, alternatives, covers
 from windtunnel_graders.judging import facts
 from windtunnel_graders.judging.facts import BadArgument
 from windtunnel_graders.judging.overview import Exhibit
 from windtunnel_graders.judging.view import View
 from windtunnel_graders.patterns import CannotGrade, search
 from windtunnel_graders.schemas import MAX_VIOLATIONS, violations
-from windtunnel_graders.workspace import covers
 
 PAGE = 8000
 _MAX_HITS = 1000
@@ -57,6 +57,10 @@ def _path(arguments: Arguments, name: str, default: str | None = None) -> str:
 
 def _files(view: View, arguments: Arguments) -> dict[str, str]:
     pattern = _path(arguments, "path", "") or "**"
+    try:
+        alternatives(pattern)
+    except TooManyAlternatives as error:
+        raise BadArgument(f"That path is too large: {error}.") from None
     return {
         name: path
         for name, path in view.paths.items()

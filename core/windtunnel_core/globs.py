@@ -1,0 +1,48 @@
+"""Path patterns in criteria, read as bash reads them with `globstar`, `dotglob` and `extglob`."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import bracex
+from wcmatch import glob
+
+MAX_ALTERNATIVES = 1000
+"""That the braces of one pattern may stand for."""
+
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.EXTGLOB | glob.FORCEUNIX | glob.CASE
+
+
+class TooManyAlternatives(ValueError):
+    """A pattern's braces expand past `MAX_ALTERNATIVES`."""
+
+
+@lru_cache(maxsize=512)
+def alternatives(pattern: str) -> tuple[str, ...]:
+    """The patterns that this one's braces stand for."""
+    try:
+        return tuple(bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES))
+    except (bracex.ExpansionLimitException, RecursionError, OverflowError, ValueError):
+        raise TooManyAlternatives(f"its braces stand for more than {MAX_ALTERNATIVES:,} patterns") from None
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Whether the pattern names this path, or a folder above it."""
+    return f"{path}/".startswith(f"{pattern}/") or _matcher(pattern).match(path)
+
+
+def split_exceptions(patterns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The patterns of a list, and those that `!` takes out of them. Exceptions alone apply to every path."""
+    excepted = [pattern for pattern in patterns if re.match(r"![^(]", pattern)]
+    return [each for each in patterns if each not in excepted] or ["**"], [each[1:] for each in excepted]
+
+
+@lru_cache(maxsize=512)
+def _matcher(pattern: str) -> "glob.WcMatcher[str]":
+    spellings = set()
+    for each in filter(None, alternatives(pattern)):
+        each = re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", each.rstrip("/"))  # `**.log` is at any depth
+        # Brackets may be part of a name, as in `app/[id]/*.tsx`.
+        for spelling in (each, each.replace("[", r"\[")):
+            spellings |= {spelling, f"{spelling}/**"}
+    return glob.compile(sorted(spellings), flags=_FLAGS, limit=0)

@@ -1,0 +1,62 @@
+"""Path patterns in file criteria."""
+
+import pytest
+from pydantic import ValidationError
+
+from tests.graders.made_up import check
+from windtunnel_core.globs import covers
+from windtunnel_core.suite.criteria import Criterion
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "covered"),
+    [
+        ("src/**/*.{ts,tsx}", "src/a/b.tsx", True),
+        ("src/**/*.{ts,tsx}", "src/b.js", False),
+        ("{src,lib/{a,b}}", "lib/b/deep/c.go", True),
+        ("part{01..12}.csv", "part07.csv", True),
+        ("[0-9][!a].sql", "1b.sql", True),
+        ("[0-9][!a].sql", "1a.sql", False),
+        ("*.@(yml|yaml)", "ci.yaml", True),
+        ("*", ".env", True),
+        ("**/*.pem", ".hidden/key.pem", True),
+        ("**.log", "a/b.log", True),
+        ("*.log", "a/b.log", False),
+        ("*.LOG", "b.log", False),
+        ("src", "src2/a", False),
+        ("app/[id]/page.tsx", "app/[id]/page.tsx", True),
+        ("app/(shop)/[...slug]/*.tsx", "app/(shop)/[...slug]/page.tsx", True),
+        ("{{project}}/*.py", "{{project}}/a.py", True),
+        ("a{b,c}.txt", "a{b,c}.txt", True),
+        ("*.txt", "line\nbreak.txt", True),
+    ],
+)
+def test_a_pattern_covers(pattern, path, covered):
+    assert covers(pattern, path) is covered
+
+
+BEFORE = {"src/a.ts": "1", "src/gen/api.ts": "1", "lock.json": "1"}
+AFTER = BEFORE | {"src/gen/api.ts": "2", "node_modules/x/a.js": "1"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "passed"),
+    [
+        ({"diff_within": "{src,test}/**/*.ts"}, True),
+        ({"diff_within": ["src", "!src/gen"]}, False),
+        ({"file_unchanged": "src/{gen,proto}"}, False),
+        ({"file_unchanged": ["src", "!src/gen"]}, True),
+        ({"file_absent": "**/*.{js,map}"}, False),
+        ({"file_absent": ["*.json", "!lock.json"]}, True),
+        ({"file_exists": "{node_modules,vendor}/x"}, True),
+        ({"file": {"path": "src/*/*.{ts,js}", "contains": "2"}}, True),
+    ],
+)
+async def test_every_file_criterion_takes_patterns(kind, passed):
+    assert (await check(kind, before=BEFORE, after=AFTER)).passed is passed
+
+
+@pytest.mark.parametrize("pattern", ["{a,b}" * 40, "{1..99999999999}", "{" * 3000 + "a,b" + ",c}" * 3000])
+def test_braces_that_stand_for_too_much_are_refused(pattern):
+    with pytest.raises(ValidationError, match="more than 1,000 patterns"):
+        Criterion(id="c", file_absent=pattern)
