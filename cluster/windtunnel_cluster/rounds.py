@@ -8,6 +8,7 @@ from windtunnel_cluster.sweeps import following_stage, sweeps_of
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import SweepStage, Trial
+from windtunnel_core.store.looks import note_sweep, sweep_look
 from windtunnel_core.store.run import RunStore
 
 
@@ -54,7 +55,10 @@ class Rounds:
         sweeps = sweeps_of(self.plan, self.history)
         ready = [results for results in sweeps if results.needs_a_stage and results.target not in untried]
         for results in ready:
-            stage = following_stage(self.plan, results)
+            look = sweep_look(self._store, self.plan, results.target) if self._store else 1
+            stage = following_stage(self.plan, results, look)
+            if self._store and stage.name == "explain":
+                note_sweep(self._store, self.plan, results.target)
             key = self.plan.stage_key(results.target, stage.number)
             self._add_stage(key, self._store.put_sweep_stage(key, stage) if self._store else stage)
         return bool(ready)

@@ -1,6 +1,7 @@
 """Between a plan's composition trials and the plain numbers that a sweep is designed and read in."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,17 +36,18 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
         SweepResults(
             target,
             members,
-            sweep,
-            stages=[in_numbers(stage) for stage in plan.stages_of(target)],
-            trials=[observed(plan.blocks_of(target, stage)) for stage in plan.stages_of(target)],
+            replace(sweep, look=stages[-1].look) if stages else sweep,
+            stages=[in_numbers(stage) for stage in stages],
+            trials=[observed(plan.blocks_of(target, stage)) for stage in stages],
             is_smoke=plan.selection.smoke,
         )
-        for target in plan.targets
+        for target, stages in ((target, plan.stages_of(target)) for target in plan.targets)
     ]
 
 
-def following_stage(plan: Plan, results: SweepResults) -> SweepStage:
-    stage = next_stage(results.sweep, results.stages, results.outcomes)
+def following_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
+    """Design the sweep's next stage, as the run's `look`-th sweep of these extensions."""
+    stage = next_stage(replace(results.sweep, look=look), results.stages, results.outcomes)
     scenarios = plan.swept_scenarios
     return SweepStage(
         name=stage.name,
@@ -55,6 +57,7 @@ def following_stage(plan: Plan, results: SweepResults) -> SweepStage:
         draws=list(range(len(stage.scenarios))),
         sets=stage.sets.tolist(),
         suspects=list(stage.suspects),
+        look=look,
     )
 
 

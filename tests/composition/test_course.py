@@ -134,6 +134,30 @@ def test_a_sweep_says_that_its_judge_was_never_calibrated(tmp_path):
     assert (row.criterion, row.calibration) == ("right", "never")
 
 
+def test_each_rerun_of_the_same_extensions_is_a_further_look_until_one_is_edited(tmp_path):
+    store = store_in(tmp_path)
+
+    def swept(until=lambda rounds: False, **fields):
+        plan = planned(write_sweep(tmp_path, **fields))
+        ending = run(plan, beside("a"), store=store, history=store.history(), until=until)
+        return report_of(*ending[:2], None).composition[0]
+
+    swept(until=partway_through("screen"), sweep={"trials": 90})  # it gave no findings
+    reruns = [
+        {},
+        {"sweep": {"trials": 240}},
+        {"sweep": {"seed": 1}},
+        {"sweep": {"design": "one_at_a_time"}},
+        {"scenarios": [scenario("one"), scenario("two"), scenario("three")]},
+        {},
+        {"files": {"b/SKILL.md": skill("b", "Edited.")}},
+    ]
+    rows = [swept(**fields) for fields in reruns]
+    assert [row.earlier_sweeps for row in rows] == [0, 1, 2, 3, 4, 0, 0]
+    assert {tuple(row.culprits) for row in rows} == {("a",)}
+    assert "After 2 earlier sweeps" in " ".join(rows[2].reasons)
+
+
 def test_the_advice_to_run_more_trials_says_that_it_is_a_second_look(tmp_path):
     plan = planned(write_sweep(tmp_path, sweep={"trials": 15}))
     (row,) = report_of(*run(plan, beside(None))[:2], None).composition

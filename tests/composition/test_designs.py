@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -94,6 +96,46 @@ def test_a_suspect_that_the_fresh_trials_clear_is_not_named():
     stages, outcomes = play(sweep, lambda stage: (stage.sets & 1 == 0) | (stage.name == "confirm"))
     assert [stage.suspects for stage in stages if stage.name == "confirm"] == [(1,)]
     assert conclude(sweep, stages, outcomes).culprits == []
+
+
+def blames_in_a_crowd(sweep, rate_at, chance):
+    """Whether it names anyone, when only the number of neighbours matters."""
+
+    def outcomes_of(stage):
+        return chance.random(stage.sets.shape) < rate_at(np.bitwise_count(stage.sets & ~sweep.alone))
+
+    return bool(conclude(sweep, *play(sweep, outcomes_of)).culprits)
+
+
+@pytest.mark.parametrize(
+    ("design", "neighbours", "trials"), [("subsets", 2, 25), ("subsets", 4, 50), ("one_at_a_time", 5, 80)]
+)
+def test_a_small_sweep_rarely_blames_an_innocent_however_often_it_is_run(design, neighbours, trials):
+    chance = np.random.default_rng(3)
+    blamed = sum(
+        any(
+            blames_in_a_crowd(
+                Sweep(design, neighbours, 3, trials, 4 * run + look, look), lambda n: 0.8 - 0.05 * n, chance
+            )
+            for look in range(1, 5)
+        )
+        for run in range(100)
+    )
+    assert blamed <= 5
+
+
+def test_a_large_sweep_blames_nobody_for_crowding_that_levels_off():
+    chance = np.random.default_rng(3)
+    for seed in range(10):
+        assert not blames_in_a_crowd(
+            Sweep("subsets", 8, 3, 20_000, seed), lambda n: 0.9 - 0.1 * n**0.5, chance
+        )
+
+
+def test_evidence_that_names_a_culprit_at_the_first_look_is_too_little_at_a_later_one():
+    sweep = Sweep("subsets", 2, 1, 20, 0)
+    played = play(sweep, lambda stage: stage.sets & 1 == 0)
+    assert [len(conclude(replace(sweep, look=look), *played).culprits) for look in (1, 30)] == [1, 0]
 
 
 def test_the_statistic_of_one_table_is_its_chi_square():

@@ -74,6 +74,7 @@ def test_crowding_is_explained_by_the_listing_and_shown_by_the_number_installed(
 def test_harmless_company_is_cleared_only_with_enough_trials(tmp_path):
     found, row = swept(tmp_path, beside(None))
     assert (row.degrades, row.next_step, found.extensions[0].diagnosis) == (False, None, "ok")
+    assert row.summary.endswith("a drop of 20 points is ruled out.")
     _, row = swept(tmp_path, beside(None), {"trials": 20})
     assert (row.finished, row.degrades, "cannot tell" in row.summary) == (True, None, True)
 

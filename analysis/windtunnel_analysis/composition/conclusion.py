@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from math import sqrt
 from typing import NamedTuple
 
+import numpy as np
+
 from windtunnel_analysis.composition.accounts import Beliefs, weigh
 from windtunnel_analysis.composition.contrast import Contrast
 from windtunnel_analysis.composition.rows import Kind
 from windtunnel_analysis.composition.sweep import BASELINE, Floats, Graded, Stage, Sweep
+from windtunnel_analysis.composition.thresholds import Thresholds
 
 Z_TENTH = 1.2816
 Z_TWENTIETH = 1.6449
-Z_HUNDREDTH = 2.3263
 """For one-sided tests at these levels."""
-NAMED = 0.5
-"""How likely all the trials must make a culprit, besides its being worse in the fresh ones."""
-CROWDED = 0.7
-DROP_TO_RULE_OUT = 0.3
+SUSPECTED = 0.5
+"""The probability from which a culprit or crowding, though not shown, must be allowed for."""
 
 
 class Culprit(NamedTuple):
@@ -44,12 +44,13 @@ class Culprit(NamedTuple):
 class Conclusion(NamedTuple):
     culprits: list[Culprit]
     unconfirmed: tuple[int, ...]
-    """Likely on all the trials, but fresh ones did not test it or did not bear it out."""
+    """Likelier than not to do harm, but short of the evidence that it takes to be named."""
     crowding: bool
     alone: Contrast
     """The baseline against the extension alone."""
     company: Contrast
     """The extension alone against the extension with all."""
+    thresholds: Thresholds
 
     @property
     def works_alone(self) -> bool:
@@ -58,44 +59,48 @@ class Conclusion(NamedTuple):
     @property
     def degrades(self) -> bool | None:
         """None when the sweep cannot tell."""
-        if self.culprits or self.crowding or self.company.z < -Z_HUNDREDTH:
+        if self.culprits or self.crowding or self.company.z < -self.thresholds.company_z:
             return True
-        change = self.company.interval()
-        if self.unconfirmed or change is None or self.company.rate_before < DROP_TO_RULE_OUT:
+        change, drop = self.company.interval(self.thresholds.confidence), self.thresholds.drop_to_rule_out
+        if self.unconfirmed or change is None or self.company.rate_before < drop:
             return None
-        return False if change.low > -DROP_TO_RULE_OUT else None
+        return False if change.low > -drop else None
 
 
-def confirmed(sweep: Sweep, stage: Stage, outcomes: Floats, beliefs: Beliefs) -> tuple[int, ...]:
-    """The suspects of a confirmation that are to be named."""
-    fresh = Graded.of([stage], [outcomes])
-    return tuple(
-        suspect
+def confirmed(
+    sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats], beliefs: Beliefs
+) -> dict[int, Contrast]:
+    """Return the suspects that are to be named, each with its contrast in the confirmation's fresh trials."""
+    graded, needed = Graded.of(stages, outcomes), sweep.thresholds
+    fresh = {
+        suspect: Contrast.of(Graded.of([stage], [own]), *sweep.contrast(suspect))
+        for stage, own in zip(stages, outcomes, strict=True)
+        if stage.name == "confirm"
         for suspect in stage.suspects
-        if beliefs.suspects.get(suspect, 0) > NAMED
-        and Contrast.of(fresh, *sweep.contrast(suspect)).z < -Z_TENTH
-    )
+    }
+    named = {
+        suspect: contrast
+        for suspect, contrast in fresh.items()
+        if beliefs.suspects.get(suspect, 0) > needed.culprit and contrast.z < -needed.fresh_z
+    }
+    if not named or beliefs.crowding <= SUSPECTED:
+        return named
+    # In a crowd, adding any neighbour does harm. Within sets of one size, no shape of crowding shows.
+    by_size = weigh(sweep, graded._replace(scenarios=np.bitwise_count(graded.sets).astype(np.int64)))
+    return {mask: named[mask] for mask in named if by_size.suspects.get(mask, 0) > needed.culprit_in_crowd}
 
 
 def conclude(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]) -> Conclusion:
     graded = Graded.of(stages, outcomes)
     beliefs = weigh(sweep, graded)
-    culprits = [
-        Culprit(
-            mask,
-            Contrast.of(Graded.of([stage], [own]), *sweep.contrast(mask)),
-            Contrast.of(graded, BASELINE, mask),
-        )
-        for stage, own in zip(stages, outcomes, strict=True)
-        if stage.name == "confirm"
-        for mask in sorted(confirmed(sweep, stage, own, beliefs))
-    ]
-    named = {culprit.mask for culprit in culprits}
+    named = confirmed(sweep, stages, outcomes, beliefs)
+    culprits = [Culprit(mask, named[mask], Contrast.of(graded, BASELINE, mask)) for mask in sorted(named)]
     return Conclusion(
         culprits,
-        unconfirmed=tuple(mask for mask in beliefs.above(NAMED) if mask not in named),
+        unconfirmed=tuple(mask for mask in beliefs.above(SUSPECTED) if mask not in named),
         # Leaving one out never tries a small crowd, so two culprits would look just the same.
-        crowding=beliefs.crowding > CROWDED and sweep.design != "leave_one_out",
+        crowding=beliefs.crowding > sweep.thresholds.crowding and sweep.design != "leave_one_out",
         alone=Contrast.of(graded, BASELINE, sweep.alone),
         company=Contrast.of(graded, sweep.alone, sweep.with_all),
+        thresholds=sweep.thresholds,
     )

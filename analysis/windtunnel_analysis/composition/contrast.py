@@ -56,8 +56,8 @@ class Contrast(NamedTuple):
     def rate_before(self) -> float:
         return float(self.passed_before.sum() / self.graded_before.sum())
 
-    def interval(self) -> Interval | None:
+    def interval(self, confidence: float = CONFIDENCE) -> Interval | None:
         """The change in pass rate, as any lift is reported."""
         rows = np.array(self).T.tolist()
         pairs = [Pair(Cell(row[0], int(row[1])), Cell(row[2], int(row[3]))) for row in rows]
-        return lift_on_tested(pairs, CONFIDENCE) if pairs else None
+        return lift_on_tested(pairs, confidence) if pairs else None

@@ -46,6 +46,8 @@ def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
         culprits=list(dict.fromkeys(name for effect in effects for name in effect.neighbours)),
         crowding=bool(found and found.crowding),
         degrades=found.degrades if found else None,
+        drop_ruled_out=found.thresholds.drop_to_rule_out if found and found.degrades is False else None,
+        earlier_sweeps=(sweep.look or 1) - 1,
         finished=found is not None,
         simulated=simulated,
         design=sweep.design,

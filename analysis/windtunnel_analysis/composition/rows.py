@@ -67,6 +67,10 @@ class CompositionRow(Part):
     """Whether passes fall with the number installed, beyond what any culprit explains."""
     degrades: bool | None
     """None when the sweep cannot tell."""
+    drop_ruled_out: float | None = None
+    """The drop in the pass rate with every neighbour that was ruled out. None unless `degrades` is false."""
+    earlier_sweeps: int = 0
+    """Of the same extensions in this run. Each makes the thresholds stricter."""
     finished: bool
     """Until then it names nobody, and finds no crowding."""
     simulated: bool
@@ -81,7 +85,7 @@ class CompositionRow(Part):
     """Of adding every neighbour to the extension."""
     effects: list[CulpritRow]
     unconfirmed: list[list[str]]
-    """Likely to do harm, but not borne out by fresh trials."""
+    """Likely to do harm, but short of the evidence that it takes to be named."""
     wire: WireFinding | None
     """The extension alone, against the extension with all."""
     by_count: list[CountRow]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from windtunnel_analysis.composition.rows import CompositionRow, CulpritRow, Kind, Mechanism
 from windtunnel_analysis.report_rows import Lift
-from windtunnel_analysis.wording import counted, listed, percent, signed, span
+from windtunnel_analysis.wording import counted, listed, percent, points, signed, span
 
 FIXES: dict[Mechanism | None, str] = {
     "listing": "Shorten the description of {extension}, and of {others}, or install fewer beside it.",
@@ -49,8 +49,9 @@ def summary(row: CompositionRow) -> str:
         return f"the sweep of {subject} is unfinished, so it names nobody."
     if row.degrades is None:
         return f"the sweep cannot tell whether {subject} degrades beside its {company}."
-    if not row.degrades:
-        return f"{subject} shows no harm from its {company}."
+    if row.drop_ruled_out:
+        drop = points(row.drop_ruled_out)
+        return f"{subject} shows no harm from its {company}: a drop of {drop} is ruled out."
     causes = [*(group(each.neighbours) for each in row.effects), *["crowding"] * row.crowding]
     cause = (
         f"because of {listed(causes)}" if causes else "but the sweep cannot tell which neighbour is to blame"
@@ -70,7 +71,10 @@ def reasons(row: CompositionRow) -> Iterator[str]:
     if row.wire and (row.crowding or not row.culprits):
         yield f"With every neighbour: {row.wire.explanation}"
     for names in row.unconfirmed:
-        yield f"Fresh trials have not confirmed a suspicion of {group(names)}, so it is not named."
+        yield f"The trials have not confirmed a suspicion of {group(names)}, so it is not named."
+    if row.earlier_sweeps:
+        earlier = counted(row.earlier_sweeps, "earlier sweep")
+        yield f"After {earlier} of the same extensions, each finding needs stronger evidence."
     if row.finished and (missing := sum(stage.trials - stage.graded for stage in row.stages)):
         yield f"{counted(missing, 'trial')} had no result, and counted neither way."
 
@@ -89,8 +93,8 @@ def next_step(row: CompositionRow, *, is_stuck: bool) -> str | None:
     if row.degrades and row.design == "leave_one_out":
         return "Use `design: subsets`, which can tell several culprits from crowding."
     return (
-        "Double `composition.trials` and run again. The first stage's trials will count. That is a second "
-        "look, and each look may blame an innocent, so check what it finds with another `seed`."
+        "Double `composition.trials` and run again. The first stage's trials will count. A second look, "
+        "and each one after it, needs stronger evidence, so one large step beats several small ones."
     )
 
 

@@ -6,8 +6,9 @@ from operator import or_
 
 import numpy as np
 
-from windtunnel_analysis.composition.accounts import weigh
+from windtunnel_analysis.composition.accounts import Beliefs, weigh
 from windtunnel_analysis.composition.conclusion import confirmed
+from windtunnel_analysis.composition.contrast import Contrast
 from windtunnel_analysis.composition.sweep import BASELINE, Floats, Graded, Integers, Stage, Sweep, bits_of
 from windtunnel_core.suite.composition import StageName
 
@@ -30,11 +31,12 @@ def next_stage(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]
     if not stages:
         share = SCREEN if sweep.design == "subsets" else FIXED_SCREEN
         return draft.search("screen", sweep.trials * share, at_least=1)
-    beliefs = weigh(sweep, Graded.of(stages, outcomes))
+    graded = Graded.of(stages, outcomes)
+    beliefs = weigh(sweep, graded)
     if stages[-1].name == "confirm":
-        if culprits := confirmed(sweep, stages[-1], outcomes[-1], beliefs):
+        if culprits := tuple(confirmed(sweep, stages, outcomes, beliefs)):
             return draft.repeated("explain", [BASELINE, *culprits], draft.left, culprits)
-        return draft.search("explain", draft.left)
+        return draft.last_without_culprit(graded, beliefs)
     if len(stages) == 1 and sweep.design == "subsets":
         return draft.search("narrow", sweep.trials * NARROW, beliefs.above(LIKELY))
     if suspects := beliefs.above(WORTH_CONFIRMING):
@@ -43,7 +45,7 @@ def next_stage(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]
         return draft.repeated("confirm", sets, min(wanted, draft.left * CONFIRM_OF_THE_REST), suspects)
     if len(stages) == (2 if sweep.design == "subsets" else 1):  # look once more before giving up
         return draft.search("narrow", draft.left / 2)
-    return draft.search("explain", draft.left)
+    return draft.last_without_culprit(graded, beliefs)
 
 
 def is_last(stage: Stage) -> bool:
@@ -87,6 +89,13 @@ class _Draft:
     ) -> Stage:
         blocks = max(at_least, int(trials // len(sets)))
         return Stage(name, self._scenarios(blocks), np.tile(sets, (blocks, 1)), suspects)
+
+    def last_without_culprit(self, graded: Graded, beliefs: Beliefs) -> Stage:
+        """Run the two sets that can clear the neighbours, unless harm is likely or they give no results."""
+        sets = [self._sweep.alone, self._sweep.with_all]
+        if beliefs.above(LIKELY) or beliefs.crowding > LIKELY or not Contrast.of(graded, *sets).trials:
+            return self.search("explain", self.left)
+        return self.repeated("explain", sets, self.left)
 
     def _scenarios(self, blocks: int) -> Integers:
         """They take turns, from where the last stage left off."""

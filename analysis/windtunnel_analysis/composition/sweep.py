@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from windtunnel_analysis.composition.thresholds import Thresholds, thresholds_at
 from windtunnel_core.suite.composition import StageName, SweepDesign
 
 Integers = NDArray[np.int64]
@@ -22,6 +23,12 @@ class Sweep:
     scenarios: int
     trials: int
     seed: int
+    look: int | None = 1
+    """Its place among the sweeps of the same extensions in its run. None if it was stored without one."""
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return thresholds_at(self.look)
 
     @property
     def alone(self) -> int:

@@ -3,11 +3,12 @@
 from collections import defaultdict
 
 from windtunnel_core.plan import Plan, digest_of
-from windtunnel_core.records import Look, Trial
+from windtunnel_core.records import Look, SweepStage, Trial
 from windtunnel_core.store.run import RunStore
 
 _HOLDOUT = "holdout"
 _VERDICTS = "verdicts"
+_SWEEPS = "sweeps"
 
 
 def with_looks(store: RunStore, plan: Plan) -> Plan:
@@ -38,6 +39,41 @@ def note_finished(store: RunStore, plan: Plan) -> None:
     if not (plan.selection.smoke or plan.selection.scenarios):
         look = _look_at(plan, _first_repeat(plan))
         store.note_look(_VERDICTS, digest_of(look.model_dump()), look)
+
+
+def sweep_look(store: RunStore, plan: Plan, target: str) -> int:
+    """Return which look the target's sweep is, from 1.
+
+    An earlier sweep counts if it tested the same extensions on these scenarios or some of them, whatever its
+    size, design and seed.
+    """
+    own, tested = plan.stage_key(target, 0), set(_tested_by_sweep(plan, target))
+    sweeps = (item for look in store.looks(_SWEEPS) for item in look.trials.items())
+    return 1 + sum(key != own and set(earlier) <= tested for key, earlier in sweeps)
+
+
+def note_sweep(store: RunStore, plan: Plan, target: str) -> None:
+    """Record that the target's sweep is about to give its findings, so that later sweeps count it."""
+    key = plan.stage_key(target, 0)
+    store.note_look(_SWEEPS, digest_of(key), Look(repeats=1, trials={key: _tested_by_sweep(plan, target)}))
+
+
+def _tested_by_sweep(plan: Plan, target: str) -> list[str]:
+    """Identify what a sweep tests: the id of each scenario's first trial with every extension, at seed 0."""
+    if (sweep := plan.suite.composition) is None:
+        return []
+    unseeded = plan.suite.model_copy(update={"composition": sweep.model_copy(update={"seed": 0})})
+    count = len(plan.swept_scenarios)
+    stage = SweepStage(
+        name="screen",
+        number=0,
+        members=sweep.members,
+        scenarios=plan.swept_scenarios,
+        draws=[0] * count,
+        sets=[[2 ** len(sweep.members) - 1]] * count,
+        suspects=[],
+    )
+    return [trial.id for (trial,) in plan.model_copy(update={"suite": unseeded}).blocks_of(target, stage)]
 
 
 def _is_continued(earlier: Look, now: Look) -> bool:
