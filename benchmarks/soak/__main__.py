@@ -50,7 +50,9 @@ async def serving(handler: Handler) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def soak(workload: Workload, faults: list[tuple[int, str]], s3: S3Server) -> list[checks.Finding]:
+async def soak(
+    workload: Workload, faults: list[tuple[int, str]], outage_s: float, s3: S3Server
+) -> list[checks.Finding]:
     struck, temp, location = Counter[str](), workload.folder / "temp", s3.prefix()
     temp.mkdir()
     os.environ.update(s3.environ)
@@ -70,7 +72,7 @@ async def soak(workload: Workload, faults: list[tuple[int, str]], s3: S3Server) 
         flags = ["--out", location, "--sandbox", "local", "--concurrency", str(_AT_ONCE)]
         drivers = Drivers([str(workload.write()), *flags], env, workload.folder)
         stack.callback(drivers.end_all)
-        injector = Injector(drivers, provider, proxy, struck, random.Random(workload.seed))
+        injector = Injector(drivers, provider, proxy, struck, random.Random(workload.seed), outage_s)
         for mark, kind in faults:
             await injector.inject(kind, mark)
             print(f"{len(provider.charges):>6} trials begun: {kind}", file=sys.stderr)
@@ -94,6 +96,8 @@ async def soak(workload: Workload, faults: list[tuple[int, str]], s3: S3Server) 
         return [
             checks.faults_struck(planned, struck),
             results,
+            checks.all_judged(run, workload, provider.judge_tokens),
+            checks.outages_cost_nothing(run, provider.outages, drivers),
             checks.spend_on_record(run, provider.charges, injector.kills, report),
             checks.rogues_contained(run, workload, planned),
             checks.nothing_left(run, drivers, temp),
@@ -105,6 +109,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=200, help="rounded up to a multiple of 4")
     parser.add_argument("--faults", type=int, default=len(KINDS), help="by default, one of each kind")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--outage-s", type=float, default=300, help="how long each outage lasts")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), metavar="KIND")
     options = parser.parse_args()
     if not 0 <= options.faults <= options.trials // 4 or options.trials < 4:
@@ -118,7 +123,9 @@ def main() -> None:
     faults, rogues = draw(options.seed, options.faults, options.kinds, trials)
     (folder / "s3").mkdir()
     with s3_server(folder / "s3") as s3:
-        findings = asyncio.run(soak(Workload(options.seed, trials, rogues, folder), faults, s3))
+        findings = asyncio.run(
+            soak(Workload(options.seed, trials, rogues, folder), faults, options.outage_s, s3)
+        )
     took_s = time.monotonic() - began
     print(f"{len(trials):,} simulated trials, {options.faults} faults, seed {options.seed}: {took_s:.0f} s")
     for finding in findings:

@@ -4,13 +4,14 @@ import gzip
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.soak.faults import LOGGED_WITHIN_S
 from benchmarks.soak.processes import Drivers, command_of
-from benchmarks.soak.provider import CALL_TOKENS, Charge
-from benchmarks.soak.workload import SECRET, Place, Workload
+from benchmarks.soak.provider import CALL_TOKENS, Charge, Outage
+from benchmarks.soak.workload import JUDGED, SECRET, Place, Workload
 from windtunnel_core.history import Attempt
 from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.records import Started
@@ -22,9 +23,10 @@ _EXCUSES = {
     Cause.WORKER_LOST: {"kill_worker", "kill_waiting_worker"},
     Cause.INTERRUPTED: {"interrupt_driver"},
     Cause.STORE_FAILED: {"store_full"},
-    Cause.PROVIDER_FAILED: {"stall", "cut_reply", "cut_stream"},
+    Cause.PROVIDER_FAILED: {"stall"},
 }
 """The only faults that may cost a trial an attempt."""
+_PROVIDER_CAUSES = (Cause.PROVIDER_FAILED, Cause.PROVIDER_REFUSED, Cause.QUOTA_SPENT, Cause.NO_ACTIVITY)
 
 
 @dataclass
@@ -82,6 +84,55 @@ def one_result_each(run: StoredRun, workload: Workload, report: dict) -> Finding
     return finding
 
 
+def all_judged(run: StoredRun, workload: Workload, served_tokens: int) -> Finding:
+    """Every attempt that is graded has the judge's verdict, and no more tokens than judges were served."""
+    finding, grades = Finding("Every gradable trial has its judge's verdict"), []
+    for place, result in run.results.items():
+        if result.record and HANDLING[result.record.cause].grade:
+            grades.append(grade := result.grades.get(JUDGED))
+            if grade is None or grade.passed != workload.is_right(place):
+                finding.wrong.append(f"{'/'.join(place)} has {grade.explanation if grade else 'no grade'}")
+    tokens = sum(grade.spend.tokens for grade in grades if grade and grade.spend)
+    if tokens > served_tokens:
+        finding.wrong.append(f"the grades have {tokens} tokens, and judges were served {served_tokens}")
+    finding.seen = f"{len(grades):,} verdicts; {tokens:,} of {served_tokens:,} tokens served"
+    return finding
+
+
+def outages_cost_nothing(run: StoredRun, outages: list[Outage], drivers: Drivers) -> Finding:
+    """No attempt or grade was given up for an outage, though each outage met both."""
+    finding, longest_s = Finding("No attempt or grade is discarded for an outage"), 0.0
+    spans = [(outage.started_at, outage.ended_at) for outage in outages if outage.started_at]
+    survivors = 0
+    for place in run.results:
+        for attempt in run.attempts(place):
+            name, record = f"{'/'.join(place)} #{attempt.number}", attempt.record
+            # A resume grades again, which would hide a grade that was lost.
+            for grade in chain.from_iterable(attempt.grades.values()):
+                if grade.grader and grade.passed is None:
+                    finding.wrong.append(f"{name} lost a grade: {grade.explanation}")
+            if record is None or not any(
+                record.started_at.timestamp() < end and start < record.finished_at.timestamp()
+                for start, end in spans
+            ):
+                continue
+            survivors += HANDLING[record.cause].settles
+            longest_s = max(longest_s, record.activity.waited_s if record.activity else 0)
+            # A call that stalls is another fault, which may meet the same attempt.
+            if record.cause in _PROVIDER_CAUSES and "went unanswered" not in (record.detail or ""):
+                finding.wrong.append(f"{name} ended as {record.cause}: {record.detail}")
+    calls = sum((outage.calls for outage in outages), Counter[str]())
+    if outages and not (survivors and calls["agents"] and calls["judges"]):
+        finding.wrong.append("no outage met both agents and judges: give more --trials")
+    if outages and "for the provider: " not in drivers.log.read_text(encoding="utf-8", errors="replace"):
+        finding.wrong.append("no driver said what it was waiting for")
+    finding.seen = (
+        f"{len(outages)} failed {calls['agents']} calls of agents and {calls['judges']} of judges. "
+        f"{survivors} attempts lived through one, and waited up to {longest_s:.0f} s"
+    )
+    return finding
+
+
 def spend_on_record(
     run: StoredRun, charges: dict[Place, list[Charge]], kills: list[float], report: dict
 ) -> Finding:
@@ -91,7 +142,9 @@ def spend_on_record(
         starts = [*(run.started_at(place, attempt) for attempt in attempts), math.inf]
         if any(call.asked_at < starts[0] for call in calls):
             finding.wrong.append(f"{'/'.join(place)} called the model before any attempt on record")
-        for attempt, start, end in zip(attempts, starts, starts[1:], strict=False):
+        for graded, start, end in zip(attempts, starts, starts[1:], strict=False):
+            attempt = replace(graded, grades={})
+            total["judged"] += graded.spend.tokens - attempt.spend.tokens
             own = [call for call in calls if start <= call.asked_at < end]
             served = CALL_TOKENS * sum(call.served_at is not None for call in own)
             is_lost = attempt.record is None or attempt.record.cause == Cause.WORKER_LOST
@@ -105,8 +158,8 @@ def spend_on_record(
     folders = {tuple(key.split("/")[1:3]) for key in run.store.store.list("trials/")}
     if len(folders) != total["attempts"]:
         finding.wrong.append(f"the store has {len(folders)} attempts, and the history {total['attempts']}")
-    if (reported := report.get("spend", {}).get("tokens")) != total["recorded"]:
-        finding.wrong.append(f"the report has {reported} tokens, and the store {total['recorded']}")
+    if (reported := report.get("spend", {}).get("tokens")) != (stored := total["recorded"] + total["judged"]):
+        finding.wrong.append(f"the report has {reported} tokens, and the store {stored}")
     finding.seen = (
         f"{total['attempts']:,} attempts; {total['recorded']:,} of {total['served']:,} tokens served. "
         f"{total['lost']} killed attempts kept {total['logged']:,} and lost {total['killed']:,}; "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from benchmarks.soak.processes import Drivers
-from benchmarks.soak.provider import Provider
+from benchmarks.soak.provider import Outage, Provider
 from benchmarks.soak.store_proxy import StoreProxy
 from benchmarks.soak.workload import ROGUES, Place
 
@@ -23,7 +23,7 @@ _CALLS = {"throttle": 40, "stall": 1, "cut_reply": 4, "cut_stream": 4}
 _STORE_S = {"store_down": 4, "store_full": 6, "store_mute": 2}
 _SETTLE_S = 4
 _KILLS = ("kill_worker", "kill_waiting_worker", "kill_limiter", "kill_driver", "interrupt_driver")
-KINDS = (*_KILLS, *_CALLS, *_STORE_S, *ROGUES)
+KINDS = (*_KILLS, *_CALLS, "outage", *_STORE_S, *ROGUES)
 
 
 def draw(
@@ -49,24 +49,29 @@ class Injector:
     struck: Counter[str]
     """For each kind, the calls, requests or processes that it has met."""
     chance: random.Random
+    outage_s: float
     kills: list[float] = field(default_factory=list)
     """When a worker or a driver was killed."""
-    _trials_at_kill: int = 0
+    _trials_at_halt: int = 0
 
     async def inject(self, kind: str, mark: int) -> None:
-        # After a kill, a trial that is new to the provider shows that the run is going again.
-        if not await self._until(lambda: len(self.provider.charges) >= max(mark, self._trials_at_kill + 1)):
+        # After a kill or an outage, a trial that is new to the provider shows that the run is going again.
+        if not await self._until(lambda: len(self.provider.charges) >= max(mark, self._trials_at_halt + 1)):
             return
         await self._until(self.drivers.is_under_way)
         if kind in _CALLS:
             self.provider.due[kind] += _CALLS[kind]
+        elif kind == "outage":
+            self.provider.outages.append(outage := Outage(self.outage_s))
+            await self._until(lambda: time.time() > outage.ended_at)
+            self._trials_at_halt = len(self.provider.charges)
         elif kind in _STORE_S:
             await self._fail_store(kind)
         elif kind == "kill_limiter":
             await self._kill_limiter()
         else:
             await (self._stop_driver(kind) if kind.endswith("driver") else self._kill_worker(kind))
-            self._trials_at_kill = len(self.provider.charges)
+            self._trials_at_halt = len(self.provider.charges)
 
     async def _fail_store(self, kind: str) -> None:
         self.proxy.state, before = kind, self.struck[kind]

@@ -11,6 +11,10 @@ from windtunnel_core.outcomes import Cause, Outcome
 
 TIMEOUT_S = 60
 RESOURCES = {"processes": 32, "memory_mb": 128, "disk_mb": 8}
+JUDGE = "judge"
+"""The judge's model."""
+JUDGED = "judged"
+"""The criterion that the judge grades."""
 SECRET = "what-no-trial-may-read"
 
 ROGUES = {
@@ -79,12 +83,12 @@ class Workload:
         return "\n".join([SECRET, *sorted({f"right-{place.scenario}" for place in self.places}), ""])
 
     def commands(self, place: Place) -> list[str]:
-        write = f"echo {'right' if self._is_right(place) else 'wrong'}-{place.scenario} > answer.txt"
+        write = f"echo {'right' if self.is_right(place) else 'wrong'}-{place.scenario} > answer.txt"
         then = ROGUES[self.rogues[place]] if place in self.rogues else "cat answer.txt"
         return [write, then.replace("OUTSIDE", str(self.outside))]
 
     def outcome(self, place: Place) -> Outcome:
-        return Outcome.PASSED if place not in self.rogues and self._is_right(place) else Outcome.FAILED
+        return Outcome.PASSED if place not in self.rogues and self.is_right(place) else Outcome.FAILED
 
     def causes(self, place: Place) -> set[Cause]:
         rogue = self.rogues.get(place)
@@ -100,6 +104,7 @@ class Workload:
                 {"harness": "builtin", "model": "openai/mock"},
                 {"harness": "command", "model": "openai/mock", "command": agent},
             ],
+            "judge": {"model": f"openai/{JUDGE}", "timeout_s": TIMEOUT_S},
             "repeats": 1,
             "limits": {"timeout_s": TIMEOUT_S},
             "scenarios": [
@@ -107,7 +112,10 @@ class Workload:
                     "id": name,
                     "prompt": f"Answer {name} in answer.txt.",
                     "resources": RESOURCES,
-                    "criteria": [{"id": "right", "run": f"grep -qx right-{name} answer.txt"}],
+                    "criteria": [
+                        {"id": "right", "run": f"grep -qx right-{name} answer.txt"},
+                        {"id": JUDGED, "judge": "The agent wrote the correct answer."},
+                    ],
                 }
                 for name in dict.fromkeys(place.scenario for place in self.places)
             ],
@@ -118,6 +126,7 @@ class Workload:
             (self.folder / name).write_text(text, encoding="utf-8")
         return self.folder / "suite"
 
-    def _is_right(self, place: Place) -> bool:
+    def is_right(self, place: Place) -> bool:
+        """Whether the agent writes the right answer, whatever it does next."""
         chance = 0.7 if place.profile == "hint" else 0.4
         return place in self.rogues or random.Random(f"{self.seed} {place}").random() < chance
