@@ -25,6 +25,8 @@ class Changes:
     written: Tree
     deleted: list[str]
     """Files, links and whole folders that are gone. No path in it lies below another."""
+    outside: "Changes | None" = None
+    """Changes to the files of `windtunnel_core.outside`. They are stored for grading, and are in no patch."""
 
     @classmethod
     def between(cls, before: Tree, after: Tree) -> "Changes":
@@ -43,13 +45,22 @@ class Changes:
         return [path for path in before if deleted and not deleted.isdisjoint(_ancestry(path))]
 
     def packed(self) -> bytes:
-        return pack(under("workspace", self.written) | {"deleted.json": text_file(json.dumps(self.deleted))})
+        tree = under("workspace", self.written) | {"deleted.json": text_file(json.dumps(self.deleted))}
+        if self.outside:
+            tree |= under("outside", self.outside.written)
+            tree["deleted-outside.json"] = text_file(json.dumps(self.outside.deleted))
+        return pack(tree)
 
     @classmethod
     def unpacked(cls, archive: bytes) -> "Changes":
         tree = unpack(archive)
-        deleted = json.loads(tree.pop("deleted.json").data)
-        return cls({path.removeprefix("workspace/"): entry for path, entry in tree.items()}, deleted)
+
+        def part(folder: str, deleted: str) -> tuple[Tree, list[str]]:
+            written = {p.removeprefix(folder): entry for p, entry in tree.items() if p.startswith(folder)}
+            return written, json.loads(tree[deleted].data)
+
+        outside = cls(*part("outside/", "deleted-outside.json")) if "deleted-outside.json" in tree else None
+        return cls(*part("workspace/", "deleted.json"), outside)
 
     def patch(self, before: Tree) -> bytes:
         """A diff that `git apply` reads."""

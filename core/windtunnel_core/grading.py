@@ -1,7 +1,7 @@
 """What the runner hands to the graders, which it never imports."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -33,6 +33,30 @@ class Evidence:
     env: Mapping[str, str]
     services: Mapping[str, str] = field(default_factory=dict)
     """The final state that each service exported, usually JSON."""
+    outside_before: Tree = field(default_factory=dict)
+    """The files of `windtunnel_core.outside` as the agent got them."""
+    outside_after: Tree = field(default_factory=dict)
+    untouched: "Untouched | None" = None
+    """None where this sandbox is itself untouched."""
+
+    async def in_untouched(self, key: Hashable, question: "Question") -> bool:
+        """Ask a question of a sandbox that is set up, and that no agent or extension has touched."""
+        return await (self.untouched(key, question) if self.untouched else question(self))
+
+    def changes(self) -> Changes:
+        """What the agent did, in the form that is stored."""
+        changes = Changes.between(self.before, self.after)
+        if self.outside_before == self.outside_after:
+            return changes
+        # Only some files outside were read, so a folder that seems to be gone may hold others.
+        written = Changes.between(self.outside_before, self.outside_after).written
+        deleted = sorted(self.outside_before.keys() - self.outside_after.keys())
+        return replace(changes, outside=Changes(written, deleted))
+
+
+Question = Callable[[Evidence], Awaitable[bool]]
+Untouched = Callable[[Hashable, Question], Awaitable[bool]]
+"""Answers a question in a fresh sandbox, once for each key."""
 
 
 class Grader(Protocol):
@@ -130,9 +154,7 @@ class Work:
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Work":
-        return cls(
-            Changes.between(evidence.before, evidence.after), evidence.trajectory, dict(evidence.services)
-        )
+        return cls(evidence.changes(), evidence.trajectory, dict(evidence.services))
 
 
 def ungraded(criteria: Mapping[str, Criterion], why: str) -> dict[str, Grade]:

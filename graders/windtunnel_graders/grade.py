@@ -13,6 +13,8 @@ from windtunnel_graders.checks import command, content, files, function, skill_s
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.checks.hidden import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
+from windtunnel_graders.test_runners.reach import reach_of
+from windtunnel_graders.test_runners.reset import RunnerReset
 from windtunnel_graders.wording import storable
 
 CHECKS: dict[str, Callable[[Any, Evidence], Finding]] = {
@@ -37,10 +39,10 @@ CHECKS: dict[str, Callable[[Any, Evidence], Finding]] = {
 async def grade(criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
     """Criteria for a judge or a person get no grade here."""
     checks = {key: criterion for key, criterion in criteria.items() if criterion.graded_by == "check"}
-    hidden = HiddenFolder(evidence)
+    hidden, reset = HiddenFolder(evidence), RunnerReset(evidence)
     grades: dict[str, Grade] = {}
     for criterion in _in_order(list(checks.values()), evidence.scenario.criteria):
-        result = await _grade_one(criterion, evidence, hidden)
+        result = await _grade_one(criterion, evidence, hidden, reset)
         grades |= {key: result for key, asked in checks.items() if asked == criterion}
     return grades
 
@@ -54,10 +56,12 @@ def _in_order(asked: list[Criterion], scenario: list[Criterion]) -> list[Criteri
     return known + [each for each in asked if each not in scenario]
 
 
-async def _grade_one(criterion: Criterion, evidence: Evidence, hidden: HiddenFolder) -> Grade:
+async def _grade_one(
+    criterion: Criterion, evidence: Evidence, hidden: HiddenFolder, reset: RunnerReset
+) -> Grade:
     passed: bool | None
     try:
-        passed, explanation = await _check(criterion, evidence, hidden)
+        passed, explanation = await _check(criterion, evidence, hidden, reset)
     except (CannotGrade, AttemptError) as error:
         passed, explanation = None, str(error)
     except Exception as error:
@@ -70,10 +74,26 @@ async def _grade_one(criterion: Criterion, evidence: Evidence, hidden: HiddenFol
     )
 
 
-async def _check(criterion: Criterion, evidence: Evidence, hidden: HiddenFolder) -> Finding:
-    if criterion.run:
-        return await command.run(criterion.run, criterion.timeout_s, evidence, await hidden.path())
-    if criterion.python:
-        return await function.python(criterion.python, criterion.timeout_s, evidence, await hidden.path())
+async def _check(
+    criterion: Criterion, evidence: Evidence, hidden: HiddenFolder, reset: RunnerReset
+) -> Finding:
+    if criterion.needs_sandbox:
+        return await _check_in_sandbox(criterion, evidence, hidden, reset)
     # A large workspace or a slow pattern must not hold up the worker's other trials.
     return await asyncio.to_thread(CHECKS[criterion.kind], getattr(criterion, criterion.kind), evidence)
+
+
+async def _check_in_sandbox(
+    criterion: Criterion, evidence: Evidence, hidden: HiddenFolder, reset: RunnerReset
+) -> Finding:
+    check = command.run if criterion.run else function.python
+    reach = await asyncio.to_thread(reach_of, criterion, evidence)
+    await reset.prepare(criterion, reach)
+    try:
+        passed, explanation = await check(criterion, reach, evidence, hidden)
+        if not passed and await reset.set_tests_aside(criterion):
+            passed, explanation = await check(criterion, reach, evidence, hidden)
+    except CannotGrade as error:
+        raise CannotGrade(f"{error}\n{reset.note()}") from None
+    headline, _, output = explanation.partition("\n")
+    return Finding(passed, "\n".join(filter(None, (headline, reset.note(), output))))

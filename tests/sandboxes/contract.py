@@ -11,10 +11,14 @@ import socket
 
 import pytest
 
+from windtunnel_core.changes import Changes
 from windtunnel_core.commands import run_command
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.outside import read_outside
+from windtunnel_core.restore import restore
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.suite.platform import Platform
+from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.tree import FOLDER, MAX_DEPTH, Entry, TreeTooLarge, text_file
 
 PATIENCE_S = 120
@@ -116,6 +120,25 @@ def four_folders(info):
 
 
 class SandboxContract(Sandboxes):
+    async def test_start_up_files_outside_the_workspace_are_read_and_put_back(self, sandbox, info):
+        scenario = Scenario(id="s", prompt="p", criteria=[{"id": "c", "run": "cat ~/notes/today"}])
+        assert await read_outside(sandbox, info, {}, scenario, {}) == {}
+        await output(sandbox, "echo old > ~/.profile")
+        before = await read_outside(sandbox, info, {}, scenario, {})
+        site = ".local/lib/python3.9/site-packages"
+        await output(
+            sandbox,
+            f"cd; mkdir -p {site} notes; echo new > .profile; : > {site}/.a.pth; : > notes/today; : > other; "
+            f"ln -s /nowhere $TMPDIR/conftest.py; : > {info.support}/pytest.ini; chmod 0 .profile; "
+            f"chmod 555 {site}",
+        )
+        after = await read_outside(sandbox, info, {}, scenario, before)
+        added = {f"home/{site}/.a.pth", "home/notes/today", "temp/conftest.py", "support/pytest.ini"}
+        assert after.keys() == added | {"home/.profile"}
+        assert after["home/.profile"] == text_file("new\n")
+        await restore(sandbox, info, Changes({}, [], Changes(before, sorted(added))))
+        assert await read_outside(sandbox, info, {}, scenario, {}) == {"home/.profile": text_file("old\n")}
+
     async def test_a_plain_spec_passes_the_check(self, kind, platform, create):
         await kind.check(SandboxSpec(run="contract", name="trial", platform=platform))
         assert (await create().start()).gateway_url is None

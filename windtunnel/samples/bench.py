@@ -12,6 +12,7 @@ from windtunnel_core.inputs.gather import Gathered
 from windtunnel_core.inputs.samples import ReadSample
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Trial
+from windtunnel_core.restore import restore
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
@@ -21,7 +22,6 @@ from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.probe import ScriptedBench
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.collect import collect
-from windtunnel_runner.trial.regrade import restore
 from windtunnel_runner.trial.setup import Setups
 from windtunnel_runner.trial.stage import staged
 
@@ -51,7 +51,8 @@ class SampleBench:
         trial = self._trial(scenario, read.profile if read else bench.plan.suite.baseline)
         async with self._room, staged(bench, self._setups, trial, "sample") as stage:
             if read:
-                await restore(stage.place, await asyncio.to_thread(read.changes_to, stage.before))
+                changes = await asyncio.to_thread(read.changes_to, stage.before)
+                await restore(stage.place.sandbox, stage.place.info, changes)
             try:
                 trajectory = await take_steps(scenario.prompt, read.sample if read else None, stage.setting)
             except NoSuchStep as error:
@@ -59,7 +60,7 @@ class SampleBench:
                     raise
                 fix = "correct the step, or name another `profile`"
                 raise read.file.error((*read.place, "steps"), str(error), fix) from None
-            evidence = await collect(bench, stage, trial, trajectory)
+            evidence = await collect(bench, self._setups, stage, trial, trajectory)
             grades = await grade(checks, evidence)
         parts = evidence.before, evidence.after, trajectory, evidence.services
         return Material(scenario.prompt, *parts, self._blinding), bench.redactor.value(grades)

@@ -50,6 +50,14 @@ def _check_function(written: str) -> str:
     return name
 
 
+def _check_agent_file(written: str) -> str:
+    path = re.sub(r"^\$HOME/", "~/", written.replace("\\", "/")).removeprefix("./").rstrip("/")
+    if re.match(r"/|[A-Za-z]:/", path) or ".." in path.split("/"):
+        fix = "write a path in the workspace, or one that starts with ~/ or $TMPDIR/"
+        raise invalid(f"{written[:100]!r} is not a place where an agent's files are set aside", fix)
+    return "**" if path in ("", ".") else path
+
+
 class Criterion(Section):
     """It has exactly one of the fields that name a kind."""
 
@@ -63,6 +71,8 @@ class Criterion(Section):
     """What a correction tells the agent."""
     timeout_s: Positive = _TIMEOUT_S
     """For `run` and `python`, which fail when they take longer."""
+    use_agent_files: Annotated[list[Annotated[Text, AfterValidator(_check_agent_file)]], OneOrMore] = []
+    """For `run` and `python`: files around the test runner that are the work, and so are not set aside."""
 
     run: ShellCommand | None = None
     """Passes when it exits 0 in the final workspace. `$WINDTUNNEL_HIDDEN` is the folder of hidden files."""
@@ -116,6 +126,9 @@ class Criterion(Section):
             raise invalid(f"it is both {' and '.join(given)}", "make each a criterion of its own", given[1])
         if self.timeout_s != _TIMEOUT_S and not self.needs_sandbox:
             raise invalid("only `run` and `python` take a timeout", "remove it", "timeout_s")
+        if self.use_agent_files and not self.needs_sandbox:
+            what = "only `run` and `python` set an agent's files aside"
+            raise invalid(what, "remove it", "use_agent_files")
         return self
 
     @property
@@ -150,4 +163,6 @@ class Criterion(Section):
         return self.essentials(without=_LABELS)
 
 
-KINDS = tuple(name for name in Criterion.model_fields if name not in (*_LABELS, "timeout_s"))
+KINDS = tuple(
+    name for name in Criterion.model_fields if name not in (*_LABELS, "timeout_s", "use_agent_files")
+)

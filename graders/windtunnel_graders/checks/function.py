@@ -4,26 +4,62 @@ import json
 import secrets
 from functools import cache
 from importlib.resources import files
+from typing import Literal
 
 from windtunnel_core.changes import is_noise
-from windtunnel_core.commands import run_command
+from windtunnel_core.commands import Completed, run_command
 from windtunnel_core.grading import Evidence
-from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
+from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
 from windtunnel_core.tree import Entry, text_file
-from windtunnel_graders.checks.command import OUTPUT_BYTES, is_on_path
+from windtunnel_graders.checks.command import OUTPUT_BYTES
 from windtunnel_graders.checks.finding import Finding
-from windtunnel_graders.checks.hidden import upload_apart
+from windtunnel_graders.checks.hidden import HiddenFolder, upload_apart
 from windtunnel_graders.patterns import CannotGrade
+from windtunnel_graders.test_runners.broken import is_on_path, require_working_environment
+from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.wording import listed
 from windtunnel_graders.workspace import changes
 
+_Result = Literal["passed", "failed", "undecided"]
 
-async def python(wanted: str, timeout_s: float, evidence: Evidence, hidden: str) -> Finding:
-    path, _, function = wanted.rpartition(":")
+
+async def python(criterion: Criterion, reach: Reach, evidence: Evidence, hidden: HiddenFolder) -> Finding:
+    """Call the function. A failure that is the function's own or the environment's raises `CannotGrade`."""
+    path, _, function = (criterion.python or "").rpartition(":")
     if path not in evidence.hidden:
         known = listed([name for name in evidence.hidden if name.endswith(".py")])
         raise CannotGrade(f"the scenario's `hidden` folder has no {path}; its Python files: {known}")
-    interpreter = await _interpreter(evidence)
+
+    async def call_afresh(other: Evidence) -> Completed:
+        return (await _call(criterion, other, HiddenFolder(other)))[0]
+
+    async def gives_result(other: Evidence) -> bool:
+        return (await _call(criterion, other, HiddenFolder(other)))[1] is not None
+
+    done, result = await _call(criterion, evidence, hidden)
+    if result is None and done.exit_code is None:
+        return Finding(False, f"expected {function} to return, but it ran past {criterion.timeout_s:g} s")
+    if result is None:
+        ending = f"exited with {done.exit_code} and no result"
+        if await evidence.in_untouched((criterion.id, "result"), gives_result):
+            return Finding(
+                False, f"expected {function} to return, but the agent's code {ending}\n{done.output}"
+            )
+        raise CannotGrade(f"{criterion.python} {ending}, also in the untouched workspace\n{done.output}")
+    if result == "undecided":
+        raise CannotGrade(done.output)
+    if result == "passed":
+        return Finding(True, done.output)
+    note = await require_working_environment(criterion, reach, done, evidence, call_afresh)
+    return Finding(False, note + done.output)
+
+
+async def _call(
+    criterion: Criterion, evidence: Evidence, hidden_files: HiddenFolder
+) -> tuple[Completed, _Result | None]:
+    """What the function said, with exit code 1 unless it passed, and its result if it gave one."""
+    path, _, function = (criterion.python or "").rpartition(":")
+    interpreter, hidden = await _interpreter(evidence), await hidden_files.path()
     mark = f"result-{secrets.token_hex(8)} "
     request = {
         "file": path,
@@ -43,20 +79,16 @@ async def python(wanted: str, timeout_s: float, evidence: Evidence, hidden: str)
     done = await run_command(
         evidence.sandbox,
         [interpreter, "-B", f"{folder}/call.py"],
-        timeout_s=timeout_s,
+        timeout_s=criterion.timeout_s,
         env={**evidence.env, HIDDEN_VARIABLE: hidden},
         limit_bytes=8 * OUTPUT_BYTES,
     )
     printed, found, result = done.output.replace(hidden, f"${HIDDEN_VARIABLE}").rpartition(mark)
-    if not found and done.exit_code is None:
-        return Finding(False, f"expected {function} to return, but it ran past {timeout_s:g} s")
     if not found:
-        raise CannotGrade(f"{wanted} exited with {done.exit_code} and no result\n{result[-OUTPUT_BYTES:]}")
+        return Completed(done.exit_code, result[-OUTPUT_BYTES:]), None
     passed, explanation = json.JSONDecoder().raw_decode(result)[0]
-    explanation += "\n" + printed[-OUTPUT_BYTES:]
-    if passed is None:
-        raise CannotGrade(explanation)
-    return Finding(passed, explanation)
+    said = Completed(0 if passed else 1, f"{explanation}\n{printed[-OUTPUT_BYTES:]}")
+    return said, "passed" if passed else "undecided" if passed is None else "failed"
 
 
 async def _interpreter(evidence: Evidence) -> str:

@@ -6,7 +6,6 @@ import time
 import traceback
 from datetime import UTC, datetime
 
-from windtunnel_core.changes import Changes
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.grading import Evidence, Graders, Work
@@ -86,7 +85,7 @@ class AttemptRun:
                 return ending
             await confirm_servers(bench, stage.place, trial, observer.wire(trajectory))
             ending = self._observe(observer, trajectory, ending)
-            evidence = await collect(bench, stage, trial, trajectory)
+            evidence = await collect(bench, self._setups, stage, trial, trajectory)
             await asyncio.to_thread(self._store_work, evidence)
             if HANDLING[ending.cause].grade:
                 await self._check(evidence)
@@ -139,7 +138,9 @@ class AttemptRun:
         }
 
     async def _review(self, observer: Observer) -> dict[str, Grade]:
-        evidence = await collect(self._bench, observer.stage, self._trial, observer.trajectory())
+        evidence = await collect(
+            self._bench, self._setups, observer.stage, self._trial, observer.trajectory()
+        )
         review = self._graders.review
         if not any(item.needs_sandbox for item in self._criteria.values()):
             return await review(self._criteria, evidence)
@@ -164,7 +165,7 @@ class AttemptRun:
         self._trace.graded(self._bench.redactor.value(self._grades), started_at)
 
     def _store_work(self, evidence: Evidence) -> None:
-        changes = Changes.between(evidence.before, evidence.after)
+        changes = evidence.changes()
         self._artifacts |= {stored.CHANGES: changes.packed(), stored.DIFF: changes.patch(evidence.before)}
         if evidence.services:
             self._artifacts[stored.SERVICES] = json.dumps(dict(evidence.services)).encode()

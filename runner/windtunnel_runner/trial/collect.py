@@ -1,31 +1,62 @@
 """Take what an agent left out of its sandbox."""
 
+from collections.abc import Hashable
+from dataclasses import replace
+
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import Evidence, Question
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.outside import read_outside
 from windtunnel_core.records import Trial
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_core.tree import Tree, TreeTooLarge
+from windtunnel_core.tree import TreeTooLarge
 from windtunnel_runner.trial.bench import Bench
 from windtunnel_runner.trial.services import export_services
-from windtunnel_runner.trial.stage import Stage
+from windtunnel_runner.trial.setup import Setups
+from windtunnel_runner.trial.stage import Stage, staged
 
 
-async def collect(bench: Bench, stage: Stage, trial: Trial, trajectory: Trajectory) -> Evidence:
-    place = stage.place
-    await place.sandbox.stop(keep_files=True)
+async def collect(
+    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory
+) -> Evidence:
+    """End the agent's processes, and read its files and its services' state."""
+    evidence = await evidence_of(bench, setups, stage, trial, trajectory)
+    sandbox, info = evidence.sandbox, evidence.info
+    await sandbox.stop(keep_files=True)
     try:
-        after = await place.sandbox.download(place.info.workspace, known=stage.before)
+        after = await sandbox.download(info.workspace, known=stage.before)
+        outside = await read_outside(sandbox, info, evidence.env, evidence.scenario, stage.outside)
     except TreeTooLarge as error:
         raise AttemptError(Cause.RESOURCE_LIMIT, f"it left a workspace too large to keep: {error}") from None
-    return await evidence_of(bench, stage, trial, after, trajectory, await export_services(stage.services))
+    services = await export_services(stage.services)
+    return replace(evidence, after=after, outside_after=outside, services=services)
 
 
 async def evidence_of(
-    bench: Bench, stage: Stage, trial: Trial, after: Tree, trajectory: Trajectory, services: dict[str, str]
+    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory
 ) -> Evidence:
+    """The evidence of an agent that has changed nothing yet."""
     place, scenario = stage.place, bench.plan.scenarios[trial.scenario]
-    hidden = await bench.input(bench.plan.inputs.hidden.get(scenario.id))
+
+    async def ask_afresh(question: Question) -> bool:
+        bare = trial.model_copy(update={"extensions": ()})
+        async with staged(bench, setups, bare, f"{trial.id}-untouched") as fresh:
+            return await question(await evidence_of(bench, setups, fresh, bare, trajectory))
+
+    async def untouched(key: Hashable, question: Question) -> bool:
+        place_in_design = "untouched", trial.scenario, trial.target, key
+        return bool(await bench.rehearsed.get(place_in_design, lambda: ask_afresh(question)))
+
     return Evidence(
-        scenario, stage.before, after, trajectory, hidden, place.sandbox, place.info, place.env, services
+        scenario,
+        before=stage.before,
+        after=stage.before,
+        trajectory=trajectory,
+        hidden=await bench.input(bench.plan.inputs.hidden.get(scenario.id)),
+        sandbox=place.sandbox,
+        info=place.info,
+        env=place.env,
+        outside_before=stage.outside,
+        outside_after=stage.outside,
+        untouched=untouched,
     )

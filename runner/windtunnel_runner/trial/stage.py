@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.outside import read_outside
 from windtunnel_core.records import Trial
 from windtunnel_core.tree import Tree
 from windtunnel_runner.extensions.offer import Offers
@@ -28,6 +29,8 @@ class Stage:
     """The workspace after its setup, which is the same in every arm."""
     before: Tree
     """The workspace as the agent gets it."""
+    outside: Tree
+    """The start-up files and packages outside the workspace, as the agent gets them."""
 
 
 @asynccontextmanager
@@ -46,8 +49,13 @@ async def staged(
             services = await start_services(bench, place, scenario)
             set_up = await setups.apply(place, scenario, reusable)
             setting, before = await install(bench, place, trial, set_up, rehearsal)
+            # Only commands put such files there, so most trials can do without reading them.
+            extensions = (bench.plan.suite.extensions[each] for each in bench.plan.installed(trial))
+            outside: Tree = {}
+            if scenario.setup or any(each.install or each.bin for each in extensions):
+                outside = await read_outside(place.sandbox, place.info, place.env, scenario, {})
             is_ready = True
-            yield Stage(place, setting, services, rehearsal.offers, set_up, before)
+            yield Stage(place, setting, services, rehearsal.offers, set_up, before, outside)
     except AttemptError as error:
         if is_ready or error.cause != Cause.RESOURCE_LIMIT:
             raise

@@ -1,0 +1,1 @@
+"""Keep what an agent leaves around a test runner, or a broken environment, from deciding a grade."""

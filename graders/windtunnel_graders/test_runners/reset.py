@@ -1,0 +1,141 @@
+"""Give each `run` and `python` criterion the agent's work inside the test runner that the scenario had."""
+
+import asyncio
+import posixpath
+import re
+from functools import cached_property
+
+from windtunnel_core.changes import Changes
+from windtunnel_core.grading import Evidence
+from windtunnel_core.outside import read_outside
+from windtunnel_core.restore import restore
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.tree import Tree
+from windtunnel_graders.test_runners.files import Files, Resets, joined, shown
+from windtunnel_graders.test_runners.packages import new_user_runners, package_resets, stale_caches
+from windtunnel_graders.test_runners.programs import changed_programs, found_elsewhere, program_resets
+from windtunnel_graders.test_runners.reach import Reach
+from windtunnel_graders.test_runners.settings import RUNNERS, TOOLCHAINS, settings_resets
+from windtunnel_graders.test_runners.shadowing import shadow_resets
+from windtunnel_graders.workspace import covers
+
+_MAX_NAMED = 8
+_TEST_FILE = re.compile(
+    r"(?:^|/)(?:test_[^/]*\.py|tests?\.py|[^/]*[._-](?:test|spec)\.\w+|[^/]*Tests?\.(?:java|kt|cs|php))$"
+    r"|(?:^|/)(?:test|__tests__)/.*\.[cm]?[jt]sx?$|(?:^|/)tests/[^/]*\.rs$"
+)
+_TEST_PACKAGE = re.compile(r"(?:^|/)tests?/(?:.*/)?__init__\.py$")
+_PACKAGE = re.compile(r".*(?:node_modules|-packages)/(?:@[^/]+/)?[^./][^/]*")
+
+
+class RunnerReset:
+    """Sets files aside in an attempt's sandbox, and brings them back for a criterion that is about them."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._applied: Resets = {}
+        self._cleared: set[str] = set()
+        self._has_run = False
+
+    @cached_property
+    def _files(self) -> Files:
+        return Files.of(self._evidence)
+
+    async def prepare(self, criterion: Criterion, reach: Reach) -> None:
+        """Bring the sandbox to the state in which this criterion is graded."""
+        files, evidence = self._files, self._evidence
+        programs, modules = await asyncio.to_thread(
+            lambda: (changed_programs(files, reach, evidence), new_user_runners(files))
+        )
+        added = {posixpath.basename(path) for path in programs if path not in files.before}
+        elsewhere = await found_elsewhere(sorted(added), sorted(modules), evidence)
+        resets = {} if reach.only_inspects else await asyncio.to_thread(self._around_runner, reach, elsewhere)
+        resets |= program_resets(programs, files, elsewhere)
+        resets = _without_work(resets, criterion)
+        caches = set() if reach.only_inspects else stale_caches(files, resets)
+        await self._apply(resets, set(_without_work(dict.fromkeys(caches), criterion)))
+
+    async def set_tests_aside(self, criterion: Criterion) -> bool:
+        """Put back the project's own tests too, if the agent's may need settings that were set aside."""
+        files = self._files
+        settings = self._applied.keys() & set(files.own_changes) - set(self._changed_tests)
+        tests = {path: files.before.get(path) for path in self._changed_tests if path not in self._applied}
+        if not (settings and (tests := _without_work(tests, criterion))):
+            return False
+        return bool(tests.keys() & await self._apply(self._applied | tests, stale_caches(files, tests)))
+
+    def note(self) -> str:
+        """The line of a grade's explanation that says what was set aside, if anything was."""
+        names = sorted({shown(found[0] if (found := _PACKAGE.match(p)) else p) for p in self._applied})
+        if not names:
+            return ""
+        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+        paths = ", ".join(names[:_MAX_NAMED]) + more
+        return (
+            f"Set aside what the agent changed around the test runner: {paths}. "
+            "If that is the work, list it under `use_agent_files`."
+        )
+
+    @cached_property
+    def _changed_tests(self) -> list[str]:
+        return [path for path in self._files.own_changes if _TEST_FILE.search(path) and path[0] != "/"]
+
+    def _around_runner(self, reach: Reach, elsewhere: set[str]) -> Resets:
+        files, evidence = self._files, self._evidence
+        resets = settings_resets(files, reach) | shadow_resets(files, reach, evidence)
+        resets = {path: entry for path, entry in resets.items() if not _is_subject(path, reach)}
+        if reach.programs & RUNNERS:
+            # Every test in the folder runs after this file. An empty one only makes a package.
+            packages = (path for path in files.own_changes if _TEST_PACKAGE.search(path))
+            resets |= {path: files.before.get(path) for path in packages if files.new_text(path).strip()}
+        if reach.copies_hidden and any(map(_TEST_FILE.search, evidence.hidden)):
+            # The hidden tests are the measure, and a runner would load the agent's along with them.
+            added = (path for path in self._changed_tests if path not in files.before)
+            prompt = evidence.scenario.prompt
+            resets |= {
+                path: None
+                for path in added
+                if not (path in evidence.hidden or reach.names(path) or posixpath.basename(path) in prompt)
+            }
+        return package_resets(files, elsewhere) | resets
+
+    async def _apply(self, resets: Resets, caches: set[str]) -> Resets:
+        """Returns what it wrote and removed."""
+        evidence, as_left = self._evidence, self._files.after
+        placed = {path: self._applied.get(path, as_left.get(path)) for path in self._applied | resets}
+        wanted = {path: resets.get(path, as_left.get(path)) for path in placed}
+        steps = {path: entry for path, entry in wanted.items() if entry != placed[path]}
+        if steps and self._has_run:  # what an earlier command wrote there, such as a hidden test, stays
+            sandbox, info = evidence.sandbox, evidence.info
+            now = joined(
+                await sandbox.download(info.workspace, known=evidence.after),
+                await read_outside(sandbox, info, evidence.env, evidence.scenario, evidence.outside_after),
+            )
+            steps = {path: entry for path, entry in steps.items() if now.get(path) == placed[path]}
+        sources = (posixpath.dirname(path) for path in steps if self._has_run and path.endswith(".py"))
+        stale = (caches - self._cleared) | {posixpath.join(folder, "__pycache__") for folder in sources}
+        await restore(evidence.sandbox, evidence.info, _as_changes(steps | dict.fromkeys(stale)))
+        self._applied, self._has_run = resets, True
+        self._cleared |= caches
+        return steps
+
+
+def _is_subject(path: str, reach: Reach) -> bool:
+    """Whether a criterion names a file in order to examine it, as against running a tool that reads it."""
+    runners = [toolchain.runners for toolchain in TOOLCHAINS if toolchain.reads(path)] or [RUNNERS]
+    is_read = path in reach.scripts or any(reach.programs & each for each in runners)
+    return not is_read and reach.names(path)
+
+
+def _without_work(resets: Resets, criterion: Criterion) -> Resets:
+    patterns = criterion.use_agent_files
+    return {path: e for path, e in resets.items() if not any(covers(each, shown(path)) for each in patterns)}
+
+
+def _as_changes(steps: Resets) -> Changes:
+    def changes(own: Resets) -> tuple[Tree, list[str]]:
+        return {path: entry for path, entry in own.items() if entry}, [p for p, e in own.items() if not e]
+
+    inside = {path: entry for path, entry in steps.items() if path[0] != "/"}
+    outside = {path[1:]: entry for path, entry in steps.items() if path[0] == "/"}
+    return Changes(*changes(inside), Changes(*changes(outside)))
