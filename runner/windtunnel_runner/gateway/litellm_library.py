@@ -16,9 +16,6 @@ def load_litellm() -> Any:
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     # It would fetch an image's URL from the worker, past the scenario's network policy.
     os.environ["MAX_IMAGE_URL_DOWNLOAD_SIZE_MB"] = "0"
-    # It would read an abandoned stream of Bedrock's to its end, and the provider would charge for all of it.
-    os.environ["ANTHROPIC_MESSAGES_MAX_DETACHED_STREAM_DRAINS"] = "0"
-    os.environ["ANTHROPIC_MESSAGES_DETACHED_STREAM_DRAIN_TIMEOUT_SECONDS"] = "0"
     warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier")
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings")  # for its own log of a stream
     import litellm

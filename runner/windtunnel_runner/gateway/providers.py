@@ -13,7 +13,15 @@ from windtunnel_core.validation import suggest
 from windtunnel_runner.gateway.litellm_library import load_litellm
 from windtunnel_runner.gateway.prices import price_of
 
-__all__ = ["Route", "check_access", "helper_access", "price_of", "route_to"]
+__all__ = [
+    "Route",
+    "check_access",
+    "helper_access",
+    "is_claude",
+    "is_claude_on_a_cloud",
+    "price_of",
+    "route_to",
+]
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ WITHOUT_A_KEY = (
     "Azure, or a company gateway or local server as `base_url`"
 )
 """What to tell someone who has no key, and may expect their agent's own login to do."""
+_CLAUDE_CLOUDS = ("bedrock", "bedrock_mantle", "vertex_ai", "azure_ai")
 _VARIABLE_PREFIXES = {"bedrock": ("AWS",), "sagemaker": ("AWS",), "vertex": ("VERTEX", "GOOGLE")}
 _SECRET_NAME = re.compile(r"(_KEY|_KEY_ID|_TOKEN|_SECRET|_PASSWORD|_TOKEN_BEDROCK|VERTEXAI_CREDENTIALS)$")
 
@@ -77,6 +86,16 @@ class Route:
         for secret in self.secrets:
             text = text.replace(secret, "[redacted]")
         return text
+
+
+def is_claude(model: str) -> bool:
+    """Whether PROVIDER/NAME is a Claude model, on any provider."""
+    return model.startswith("anthropic/") or "claude" in model.lower()
+
+
+def is_claude_on_a_cloud(model: str) -> bool:
+    """Whether a cloud serves the model over its own form of Anthropic's Messages API."""
+    return model.partition("/")[0] in _CLAUDE_CLOUDS and is_claude(model)
 
 
 def route_to(model: ModelAccess, environ: Mapping[str, str]) -> Route:

@@ -4,7 +4,14 @@ from typing import Any
 
 from windtunnel_core.tree import Tree
 from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
+from windtunnel_runner.harnesses.cli import (
+    CALL_TIMEOUT_MS,
+    CliHarness,
+    Events,
+    Launch,
+    gateway_url,
+    npm_program,
+)
 from windtunnel_runner.harnesses.layout import json_file, system_prompt_files
 from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, common_entry, servers_of
 from windtunnel_runner.harnesses.models import helper_names
@@ -59,6 +66,9 @@ class ClaudeCode(CliHarness):
             "IS_SANDBOX": "1",  # or it refuses to skip permissions as root
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
+            # It counts pings as silence after a few minutes, and would then ask again.
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(CALL_TIMEOUT_MS),
+            "API_TIMEOUT_MS": str(CALL_TIMEOUT_MS),
             "MCP_CONNECTION_NONBLOCKING": "false",
             "MCP_CONNECT_TIMEOUT_MS": str(START_TIMEOUT_S * 1000),
             "MCP_TIMEOUT": str(START_TIMEOUT_S * 1000),

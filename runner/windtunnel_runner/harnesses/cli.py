@@ -23,6 +23,8 @@ from windtunnel_runner.harnesses.layout import instruction_files, skill_files
 from windtunnel_runner.harnesses.mcp_config import starter_files
 from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, server_names
 
+CALL_TIMEOUT_MS = 24 * 3600 * 1000
+"""For a CLI's own wait for a model, so that only the gateway and the trial's limit end a call."""
 MAX_EVENT_BYTES = 16 << 20
 
 _HEAVY_PIECE_S = 0.01
@@ -60,6 +62,8 @@ class Events:
     conversation: str | None = None
     """The id that resumes it."""
     error: str | None = None
+    recovered: bool = False
+    """It went on after an error that still makes its exit code 1."""
     reported: dict[tuple[int, str], Reported] = field(default_factory=dict)
     """By launch, and by the CLI's own id."""
     launches: int = 0
@@ -143,7 +147,7 @@ class CliAgent:
         setting, seen = self._setting, self._seen
         if seen.launches and seen.conversation is None:
             raise AttemptError(Cause.UNKNOWN, f"{self._harness.name} named no conversation to continue")
-        seen.error, seen.launches = None, seen.launches + 1
+        seen.error, seen.recovered, seen.launches = None, False, seen.launches + 1
         launch = self._harness.launch(setting, prompt, seen.conversation)
         if launch.support:
             await setting.sandbox.upload(setting.info.support, launch.support)
@@ -154,7 +158,7 @@ class CliAgent:
         complaints = BoundedOutput(2000)
         await asyncio.gather(_feed(process, launch.stdin), self._follow(process, complaints))
         exit_code = await process.wait()
-        if exit_code or seen.error:
+        if seen.error or (exit_code and not (seen.recovered and exit_code == 1)):
             said = seen.error or complaints.text().strip()
             detail = f"{self._harness.program.program} exited with {exit_code}" + (
                 f": {said}" if said else ""

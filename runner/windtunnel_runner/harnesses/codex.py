@@ -9,7 +9,15 @@ from typing import Any
 from windtunnel_core.loadout import McpServer
 from windtunnel_core.tree import Tree, text_file
 from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, Reported, gateway_url, npm_program
+from windtunnel_runner.harnesses.cli import (
+    CALL_TIMEOUT_MS,
+    CliHarness,
+    Events,
+    Launch,
+    Reported,
+    gateway_url,
+    npm_program,
+)
 from windtunnel_runner.harnesses.codex_calls import TOOL_ITEMS, match_to_wire
 from windtunnel_runner.harnesses.layout import instruction_files
 from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, servers_of
@@ -41,10 +49,11 @@ class Codex(CliHarness):
 
     def home_files(self, setting: Setting) -> Tree:
         provider = {"name": "windtunnel", "base_url": f"{gateway_url(setting)}/v1", "env_key": _KEY_VARIABLE}
+        waiting = {"stream_idle_timeout_ms": CALL_TIMEOUT_MS}  # it counts a keep-alive as silence
         servers = {name: {"env_vars": list(setting.env)} for name in _project_servers(setting.workspace)}
         config = {
             "model_provider": "windtunnel",
-            "model_providers": {"windtunnel": provider | {"wire_api": "responses"}},
+            "model_providers": {"windtunnel": provider | waiting | {"wire_api": "responses"}},
             "projects": {setting.info.workspace: {"trust_level": "trusted"}},
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},

@@ -88,6 +88,8 @@ class OpenCode(CliHarness):
         seen.conversation = seen.conversation or event.get("sessionID")
         if event["type"] == "error":
             seen.error = (event["error"].get("data") or {}).get("message") or event["error"]["name"]
+        elif event["type"] == "step_finish" and seen.error:  # as after compacting a full context
+            seen.error, seen.recovered = None, True
         elif event["type"] == "tool_use":
             part, state = event["part"], event["part"]["state"]
             # It hands a call that it cannot make sense of to a tool of this name, which succeeds.

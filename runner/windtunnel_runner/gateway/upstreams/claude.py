@@ -9,11 +9,6 @@ _MARK = {"type": "ephemeral"}
 _THINKING_TEXT = {"thinking_blocks": "thinking", "reasoning_details": "text"}
 
 
-def is_claude(model: str) -> bool:
-    """Whether PROVIDER/NAME is a Claude model, on any provider."""
-    return model.startswith("anthropic/") or "claude" in model.lower()
-
-
 def with_cache_marks(messages: list[Json]) -> list[Json]:
     """Ask Claude to cache a Chat Completions history, unless its harness has placed marks of its own.
 

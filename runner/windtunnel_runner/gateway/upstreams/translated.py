@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 
@@ -13,9 +13,9 @@ from windtunnel_runner.gateway.protocols import chat
 from windtunnel_runner.gateway.protocols.errors import context_full_error
 from windtunnel_runner.gateway.protocols.events import event
 from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
-from windtunnel_runner.gateway.providers import Route
+from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
-from windtunnel_runner.gateway.upstreams.claude import is_claude, with_cache_marks
+from windtunnel_runner.gateway.upstreams.claude import with_cache_marks
 from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemini_events, gemini_reply
 from windtunnel_runner.gateway.upstreams.litellm_hooks import Hooks, as_json, hooked, hooked_litellm
 from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
@@ -35,7 +35,6 @@ _FIELDS = {
 }
 _CLAUDE_FIELDS = "cache_control compaction context_management metadata output_format safeguards"
 """Further fields of Messages, which only Claude has a use for."""
-_CLAUDE_CLOUDS = ("bedrock", "bedrock_mantle", "vertex_ai", "azure_ai")
 _OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CLAUDE_OUTPUT_TOKENS = 32_000
 """For a model that the table lacks. Every Claude model since version 4 can write this much."""
@@ -74,6 +73,7 @@ class _Translation:
         self._silence_s = policy.stream_silence_s if call.request.stream else policy.reply_silence_s
         self._protocol = call.endpoint.wire.NAME
         self._is_claude = is_claude(route.access.model)
+        self._is_native = self._protocol == "messages" and is_claude_on_a_cloud(route.access.model)
         self._is_bridged = self._protocol == "gemini" and not route.access.model.startswith(
             "vertex_ai/gemini"
         )
@@ -123,12 +123,14 @@ class _Translation:
                     raise self._tap.fault
         finally:
             if close := getattr(stream, "aclose", None):
-                await close()
+                await _cancellable(close(), within_s=0.1)
             self._remember_thinking()
 
     async def _framed(self, stream: Any) -> AsyncIterator[bytes]:
         if self._is_bridged:
             stream = gemini_events((as_json(chunk) async for chunk in stream), self._call.request)
+        elif self._is_native:
+            stream = _cancellable_reads(stream)
         async for chunk in stream:
             if isinstance(chunk, bytes | str):
                 yield chunk.encode() if isinstance(chunk, str) else chunk
@@ -140,13 +142,12 @@ class _Translation:
 
     def _arguments(self) -> Json:
         route, call = self._route, self._call
-        is_native = self._protocol == "messages" and self._is_claude and route.provider in _CLAUDE_CLOUDS
-        names = _FIELDS[self._protocol].split() + (_CLAUDE_FIELDS.split() if is_native else [])
+        names = _FIELDS[self._protocol].split() + (_CLAUDE_FIELDS.split() if self._is_native else [])
         # LiteLLM edits what it is given, which the record and the next try share.
         fields = copy.deepcopy({name: call.body[name] for name in names if name in call.body})
         if self._is_bridged:
             fields = chat_request(fields, call.request, route.access.model)
-        if is_native and (betas := call.headers.get("anthropic-beta")):
+        if self._is_native and (betas := call.headers.get("anthropic-beta")):
             fields["extra_headers"] = {"anthropic-beta": betas}  # LiteLLM gives each cloud its own names
         if self._is_claude and fields.get("temperature") is not None:
             fields.pop("top_p", None)  # Claude refuses the two together
@@ -196,6 +197,25 @@ class _Translation:
                 )
             fault.text = dump_json(body).decode()
             raise fault from None
+
+
+async def _cancellable_reads(stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    while (chunk := await _cancellable(anext(stream, None))) is not None:
+        yield chunk
+
+
+async def _cancellable(step: Awaitable[Any], within_s: float | None = None) -> Any:
+    """Await a step of LiteLLM's stream, and cancel it until it stops.
+
+    When first cancelled or closed, it goes on to read a stream of Bedrock's to the end, for up to ten minutes.
+    """
+    task = asyncio.ensure_future(step)
+    try:
+        done, _ = await asyncio.wait([task], timeout=within_s)
+        return task.result() if done else None
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.01)
 
 
 def _address(route: Route) -> Json:
