@@ -10,6 +10,7 @@ from itertools import chain
 
 from windtunnel_core.commands import Completed, run_command
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.globs import covers
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_graders.patterns import CannotGrade
@@ -17,7 +18,7 @@ from windtunnel_graders.test_runners.programs import INTERPRETER
 from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS
 from windtunnel_graders.test_runners.shadowing import RUNNER_MODULES
-from windtunnel_graders.workspace import covers, text_of
+from windtunnel_graders.workspace import text_of
 
 Rerun = Callable[[Evidence], Awaitable[Completed]]
 """Runs the criterion in another sandbox."""

@@ -6,6 +6,7 @@ import re
 from functools import cached_property
 
 from windtunnel_core.changes import Changes
+from windtunnel_core.globs import covers
 from windtunnel_core.grading import Evidence
 from windtunnel_core.outside import read_outside
 from windtunnel_core.restore import restore
@@ -17,7 +18,6 @@ from windtunnel_graders.test_runners.programs import changed_programs, found_els
 from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS, TOOLCHAINS, settings_resets
 from windtunnel_graders.test_runners.shadowing import shadow_resets
-from windtunnel_graders.workspace import covers
 
 _MAX_NAMED = 8
 _TEST_FILE = re.compile(
