@@ -1,4 +1,4 @@
-"""How likely a run is to keep an extension that lifts the pass rate, before any trial is spent.
+"""How likely a run is to keep a lift in the pass rate, or to show that it holds, before any trial is spent.
 
 Runs are simulated, with a fixed seed and all at once, under the rules for the pass rate. Missing trials,
 safety and a cap on tokens can only lower the result.
@@ -23,6 +23,7 @@ from windtunnel_analysis.lift import (
     z_of,
 )
 from windtunnel_analysis.verdicts.boundary import confidence_at, looks
+from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, least_margin
 from windtunnel_core.suite.decision import Decision
 
 ENOUGH_POWER = 0.8
@@ -56,13 +57,34 @@ def power(
     before = _baseline(scenarios, lift, baseline_rates)
     if lift > 1 - before.mean() + 1e-9 or (decision.scope == "general" and scenarios == 1):
         return 0.0
-    runs = min(MOST_RUNS, max(FEWEST_RUNS, CELLS // scenarios))
-    rates = np.stack([before, _lifted(before, lift)])[:, None, :]
-    passes = np.random.default_rng(SEED).binomial(repeats, rates, (2, runs, scenarios))
+    passes = _simulated_passes(before, lift, repeats)
     estimate = ((passes[1] - passes[0]).mean(1) / repeats).round(12)
     low = _lowest_lift(passes, repeats, _confidence(repeats, profiles, decision), decision)
     worthwhile = (low > 0) & (estimate >= decision.min_lift)
-    return float((~_any_regressed(passes[:, worthwhile], repeats)).sum() / runs)
+    return float((~_any_regressed(passes[:, worthwhile], repeats)).sum() / len(low))
+
+
+def chance_to_hold(
+    scenarios: int,
+    repeats: int,
+    *,
+    baseline_rates: Sequence[float] | None = None,
+    profiles: int = 1,
+    decision: Decision = DEFAULTS,
+) -> float:
+    """The chance that an unchanged pass rate is shown to hold. No saving is kept more often than this."""
+    if decision.scope == "general" and scenarios == 1:
+        return 0.0
+    passes = _simulated_passes(_baseline(scenarios, 0, baseline_rates), 0, repeats)
+    confidence = _confidence(repeats, profiles, decision)
+    before, after = passes.mean(2) / repeats
+    low = np.minimum(
+        _lowest_lift(passes, repeats, confidence, decision),
+        after - before - least_margin([repeats] * scenarios),
+    )
+    fell = _lowest_lift(passes[::-1], repeats, confidence, decision) > 0
+    holds = (low > -DROP_TO_RULE_OUT) & ~fell & (after > FLOOR_RATE)
+    return float((~_any_regressed(passes[:, holds], repeats)).sum() / len(low))
 
 
 def smallest_lift(
@@ -75,7 +97,7 @@ def smallest_lift(
 ) -> float | None:
     """In whole points, at 80% power. None if no lift that there is room for would do."""
     room = 1 - _baseline(scenarios, 1, baseline_rates).mean()
-    points = _fewest(
+    points = smallest_size(
         lambda each: power(
             scenarios,
             repeats,
@@ -100,7 +122,7 @@ def repeats_needed(
     """For 80% power. None if 500 would not do, or the lift is no more than `min_lift`."""
     if lift <= decision.min_lift:
         return None
-    return _fewest(
+    return smallest_size(
         lambda each: power(
             scenarios, each, lift, baseline_rates=baseline_rates, profiles=profiles, decision=decision
         ),
@@ -119,7 +141,7 @@ def scenarios_needed(
     """For 80% power. None if 1,000 would not do, or the lift is no more than `min_lift`."""
     if lift <= decision.min_lift:
         return None
-    return _fewest(
+    return smallest_size(
         lambda each: power(
             each, repeats, lift, baseline_rates=baseline_rates, profiles=profiles, decision=decision
         ),
@@ -149,8 +171,8 @@ def share_spared(
     return float(1 - used.mean() / repeats)
 
 
-def _fewest(power_at: Callable[[int], float], limit: int) -> int | None:
-    """Doubles first, since large designs are the slow ones to simulate."""
+def smallest_size(power_at: Callable[[int], float], limit: int) -> int | None:
+    """The smallest size with 80% power. Doubles first, since large designs are the slow ones to simulate."""
     too_few, enough = 0, 1
     while too_few < limit and power_at(enough) < ENOUGH_POWER:
         too_few, enough = enough, min(limit, 2 * enough)
@@ -158,6 +180,14 @@ def _fewest(power_at: Callable[[int], float], limit: int) -> int | None:
         return None
     between = range(too_few + 1, enough)
     return between.start + bisect_left(between, True, key=lambda each: power_at(each) >= ENOUGH_POWER)
+
+
+def _simulated_passes(baseline_rates: Numbers, lift: float, repeats: int) -> Counts:
+    """Draw the passes of many runs, by arm, run and scenario."""
+    scenarios = len(baseline_rates)
+    runs = min(MOST_RUNS, max(FEWEST_RUNS, CELLS // scenarios))
+    rates = np.stack([baseline_rates, _lifted(baseline_rates, lift)])[:, None, :]
+    return np.random.default_rng(SEED).binomial(repeats, rates, (2, runs, scenarios))
 
 
 def _baseline(scenarios: int, lift: float, rates: Sequence[float] | None) -> Numbers:

@@ -1,10 +1,11 @@
 from itertools import product
 from math import comb, prod
 
+import numpy as np
 import pytest
 
 from windtunnel_analysis.lift import CONFIDENCE, Cell, Pair
-from windtunnel_analysis.power import power, repeats_needed, scenarios_needed, smallest_lift
+from windtunnel_analysis.power import chance_to_hold, power, repeats_needed, scenarios_needed, smallest_lift
 from windtunnel_analysis.verdicts.rules import decide
 from windtunnel_core.suite.decision import Decision
 
@@ -20,6 +21,22 @@ def test_power_is_the_chance_that_the_verdict_is_keep(rates, repeats, lift):
                 comb(repeats, x) * p**x * (1 - p) ** (repeats - x) for x, p in zip(passes, truth, strict=True)
             )
     assert power(len(rates), repeats, lift, baseline_rates=rates) == pytest.approx(exact, abs=0.025)
+
+
+@pytest.mark.parametrize(("rates", "repeats"), [([1.0], 31), ([1.0], 32), ([0.95] * 6, 10), ([0.5] * 30, 5)])
+def test_the_chance_to_hold_is_how_often_the_rules_say_so(rates, repeats):
+    holds = []
+    for run in np.random.default_rng(2).binomial(repeats, rates, (500, 2, len(rates))).tolist():
+        pairs = [Pair(Cell(one, repeats), Cell(other, repeats)) for one, other in zip(*run, strict=True)]
+        reading = decide(pairs, [], Decision(goal="tokens"), CONFIDENCE).observed
+        holds.append(reading.holds and not reading.regressed)
+    assert chance_to_hold(len(rates), repeats, baseline_rates=rates) == pytest.approx(
+        np.mean(holds), abs=0.05
+    )
+
+
+def test_a_chance_collapse_costs_a_large_suite_no_power():
+    assert power(1000, 5, 0.1) == 1
 
 
 def test_each_answer_is_the_least_that_reaches_eighty_percent():

@@ -35,6 +35,16 @@ def test_with_no_run_the_cost_is_unknown_and_nothing_is_written(tmp_path, comman
     assert read_tree(tmp_path) == before
 
 
+def test_another_goal_is_told_what_it_takes_for_the_pass_rate_to_hold(tmp_path, command):
+    write_suite(tmp_path, scenarios=FIVE, repeats=5, decision={"goal": "tokens"})
+    (target,) = command.json("plan", tmp_path)["targets"]
+    holding = target["holding"]
+    assert (target["smallest_lift"], holding["repeats_if_all_pass"]) == (None, 7)
+    assert holding["chance"] < 0.2 and 70 < holding["repeats"] < 90 and 70 < holding["scenarios"] < 90
+    text = " ".join(command.text("plan", tmp_path).split())
+    assert "a drop of 10 points" in text and "7 repeats will do" in text and "A lift of" not in text
+
+
 def test_a_missing_key_or_program_is_a_warning(tmp_path, command, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     target = {"harness": "claude-code", "model": "anthropic/claude-sonnet-4-6", "key_env": "NO_SUCH_KEY"}

@@ -14,7 +14,7 @@ from windtunnel_analysis.forecast.document import (
     TargetForecast,
     TrialCounts,
 )
-from windtunnel_analysis.forecast.reach import Size, baseline_rates, reach
+from windtunnel_analysis.forecast.reach import Size, baseline_rates, holding, reach
 from windtunnel_analysis.forecast.totals import Place, summed, total
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Stage, Trial
@@ -75,6 +75,7 @@ def build_forecast(
     planned, remaining = _places(plan, trials), _places(plan, left)
     scenarios = [item.id for item in plan.chosen if item.id not in plan.triggers]
     graded = [name for name in scenarios if plan.criteria[name]] if stages["main"] else []
+    by_pass_rate = suite.decision.goal == "pass_rate"
     targets = []
     for name in plan.targets:
         measured = earlier.measured.get(name, ())
@@ -88,7 +89,7 @@ def build_forecast(
             plan.earlier_looks,
             not left,
         )
-        smallest, needs, early_stop = reach(size, lift) if graded else (None, None, None)
+        smallest, needs, early_stop = reach(size, lift) if graded and by_pass_rate else (None, None, None)
         targets.append(
             TargetForecast(
                 target=name,
@@ -99,6 +100,7 @@ def build_forecast(
                 smallest_lift=smallest,
                 needs=needs,
                 early_stop=early_stop if left else None,
+                holding=holding(size) if graded and not by_pass_rate else None,
             )
         )
     lifts = [each.smallest_lift for each in targets if each.smallest_lift is not None]
@@ -179,9 +181,9 @@ def _budgets(plan: Plan, spent: Spend, remaining: Cost) -> Iterator[BudgetForeca
 
 def _limits_of_power(plan: Plan) -> Iterator[str]:
     if (goal := plan.suite.decision.goal) != "pass_rate":
-        yield f"The lifts are in the pass rate. Power for the goal `{goal}` is not worked out."
+        yield f"The smallest saving in {goal} that would show is not worked out, and --lift does nothing."
     if plan.earlier_looks:
-        yield "This extends a finished run, so it is held to a stricter level. The lifts allow for that."
+        yield "This extends a finished run, so it is held to a stricter level. The figures allow for that."
     held_out = sum(scenario.holdout for scenario in plan.suite.scenarios)
     if held_out and not plan.selection.holdout:
         yield f"Held-out scenarios ({held_out}) are left out. Add --holdout to count them."

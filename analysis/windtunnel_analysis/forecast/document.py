@@ -39,6 +39,17 @@ class Needs(BaseModel):
     """Why no size would do."""
 
 
+class Holding(BaseModel):
+    """What it takes to show that an unchanged pass rate holds, as any other goal needs for a keep."""
+
+    chance: float
+    repeats: int | None
+    """For an 80% chance, with the scenarios as they are. None if no practical number would do."""
+    scenarios: int | None
+    """The same, with the repeats as they are."""
+    repeats_if_all_pass: int | None
+
+
 class EarlyStop(BaseModel):
     lift: float
     saves: float
@@ -57,6 +68,8 @@ class TargetForecast(BaseModel):
     """At 80% power."""
     needs: Needs | None
     early_stop: EarlyStop | None
+    holding: Holding | None = None
+    """Takes the place of the last three if the goal is not the pass rate."""
 
 
 class BudgetForecast(BaseModel):

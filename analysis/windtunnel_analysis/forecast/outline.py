@@ -6,6 +6,7 @@ from math import prod
 
 from windtunnel_analysis.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
 from windtunnel_analysis.forecast.document import BudgetForecast, Estimate, Forecast, TargetForecast
+from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT
 from windtunnel_analysis.wording import UNKNOWN, counted, labelled, listed, percent, points
 
 
@@ -69,23 +70,33 @@ def _reach(forecast: Forecast) -> Iterator[Block]:
 def _reach_of(target: TargetForecast, *, stops_early: bool) -> Iterator[str]:
     rate = target.baseline_rate
     given = "if the arms lie around 50%" if rate is None else f"from a baseline of about {percent(rate)}"
-    if target.smallest_lift is None:
+    if holding := target.holding:
+        yield (
+            f"A saving is kept only if a drop of {points(DROP_TO_RULE_OUT)} in the pass rate is ruled out. "
+            f"With an unchanged pass rate, that happens in {percent(holding.chance)} of runs, {given}."
+        )
+        sizes = _sizes(holding.repeats, holding.scenarios)
+        yield (
+            f"80% takes {sizes}." if sizes else "80% is out of reach of more repeats or more scenarios alone."
+        )
+        if holding.repeats_if_all_pass not in (None, holding.repeats):
+            yield f"If every trial passes, {_sizes(holding.repeats_if_all_pass, None)} will do."
+    elif target.smallest_lift is None:
         yield f"These trials cannot reliably detect even a large lift, {given}. Add repeats or scenarios."
     else:
         yield f"A lift of {points(target.smallest_lift)} or more is kept in 80% of runs, {given}."
     if needs := target.needs:
-        sizes = [
-            counted(count, noun)
-            for noun, count in (("repeat", needs.repeats), ("scenario", needs.scenarios))
-            if count
-        ]
-        way = (
-            f"80% is out of reach: {needs.obstacle}" if needs.obstacle else f"80% takes {', or '.join(sizes)}"
-        )
+        sizes = _sizes(needs.repeats, needs.scenarios)
+        way = f"80% is out of reach: {needs.obstacle}" if needs.obstacle else f"80% takes {sizes}"
         yield f"A lift of {points(needs.lift)} is kept in {percent(needs.power)} of runs. {way}."
     if stop := target.early_stop:
         does = "Stopping early saves" if stops_early else "`decision: {stop_early: true}` would save"
         yield f"{does} about {percent(stop.saves)} of the trials at a lift of {points(stop.lift)}."
+
+
+def _sizes(repeats: int | None, scenarios: int | None) -> str:
+    sizes = {"repeat": repeats, "scenario": scenarios}
+    return ", or ".join(counted(count, noun) for noun, count in sizes.items() if count)
 
 
 def _cost(forecast: Forecast) -> Iterator[Block]:

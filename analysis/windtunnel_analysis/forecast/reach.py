@@ -6,8 +6,19 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
-from windtunnel_analysis.forecast.document import EarlyStop, Needs
-from windtunnel_analysis.power import power, repeats_needed, scenarios_needed, share_spared, smallest_lift
+from windtunnel_analysis.forecast.document import EarlyStop, Holding, Needs
+from windtunnel_analysis.power import (
+    ENOUGH_POWER,
+    MOST_REPEATS,
+    MOST_SCENARIOS,
+    chance_to_hold,
+    power,
+    repeats_needed,
+    scenarios_needed,
+    share_spared,
+    smallest_lift,
+    smallest_size,
+)
 from windtunnel_analysis.verdicts.boundary import ALPHA, EXTENSION_ALPHA
 from windtunnel_analysis.wording import percent, points
 from windtunnel_core.suite.decision import Decision
@@ -27,6 +38,11 @@ class Size:
     extensions_of_run: int
     finished: bool
     """Whether more trials would be a further extension."""
+
+    @property
+    def extended(self) -> "Size":
+        """The same design, held to the level of one more extension of the run."""
+        return replace(self, extensions_of_run=self.extensions_of_run + 1)
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -59,6 +75,26 @@ def reach(size: Size, lift: float | None) -> tuple[float | None, Needs | None, E
     return smallest, needs, early_stop
 
 
+@lru_cache(maxsize=64)
+def holding(size: Size) -> Holding:
+    """The chance of showing that an unchanged pass rate holds, and the sizes that give 80%."""
+
+    def repeats(at: Size) -> int | None:
+        return smallest_size(lambda each: chance_to_hold(at.scenarios, each, **at.conditions), MOST_REPEATS)
+
+    chance = chance_to_hold(size.scenarios, size.repeats, **size.conditions)
+    if size.finished and chance < ENOUGH_POWER:
+        size = size.extended
+    return Holding(
+        chance=chance,
+        repeats=repeats(size),
+        scenarios=smallest_size(
+            lambda each: chance_to_hold(each, size.repeats, **size.conditions), MOST_SCENARIOS
+        ),
+        repeats_if_all_pass=repeats(replace(size, baseline_rates=(1.0,))),
+    )
+
+
 def _needs(size: Size, lift: float) -> Needs:
     chance = power(size.scenarios, size.repeats, lift, **size.conditions)
     obstacle = None
@@ -70,7 +106,7 @@ def _needs(size: Size, lift: float) -> Needs:
         return Needs(lift=lift, power=chance, repeats=None, scenarios=None, obstacle=obstacle)
     repeats = repeats_needed(size.scenarios, lift, **size.conditions)
     if size.finished and (repeats is None or repeats > size.repeats):
-        size = replace(size, extensions_of_run=size.extensions_of_run + 1)
+        size = size.extended
         repeats = repeats_needed(size.scenarios, lift, **size.conditions)
     scenarios = scenarios_needed(size.repeats, lift, **size.conditions)
     if repeats is None and scenarios is None:

@@ -230,17 +230,18 @@ def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> E
         no_room,
         worthwhile=deciding is not None and deciding.low > 0 and deciding.estimate >= decision.min_lift,
         too_small=deciding is not None and deciding.high < (0 if no_room else decision.min_lift),
-        least_margin=_least_margin(pairs),
+        least_margin=least_margin([pair.profile.graded for pair in pairs]),
     )
 
 
-def _least_margin(pairs: Sequence[Pair]) -> float:
+def least_margin(trials: Sequence[int]) -> float:
     """The margin of a score test for a profile that fails `DROP_TO_RULE_OUT` of its trials, at 3% one-sided.
 
     An interval takes its width from the failures seen, so near 100% a lucky profile also gets a narrow one.
+    `trials` holds the profile's graded trials in each scenario.
     """
-    variance = DROP_TO_RULE_OUT * (1 - DROP_TO_RULE_OUT) * fsum(1 / pair.profile.graded for pair in pairs)
-    return NORMAL.inv_cdf(0.97) * sqrt(variance) / len(pairs)
+    variance = DROP_TO_RULE_OUT * (1 - DROP_TO_RULE_OUT) * fsum(1 / count for count in trials)
+    return NORMAL.inv_cdf(0.97) * sqrt(variance) / len(trials)
 
 
 def _read(
