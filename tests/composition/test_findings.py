@@ -97,6 +97,15 @@ def test_trials_that_go_missing_beside_one_neighbour_do_not_blame_it(tmp_path, m
     assert "counted neither way" in row.reasons[-1]
 
 
+def test_neighbours_are_not_cleared_while_ungraded_trials_could_hide_their_harm(tmp_path):
+    def passes(names, trial):
+        return None if len(names) == 5 and trial.repeat % 3 == 0 else "word" in names
+
+    _, row = swept(tmp_path, passes, {"trials": 300})
+    assert row.effect_of_all.low > -0.2
+    assert (row.finished, row.degrades) == (True, None)
+
+
 def test_a_stage_with_few_results_holds_the_sweep_up(tmp_path):
     found, row = swept(tmp_path, lambda names, trial: None if "word" in names else False)
     assert (found.complete, row.finished, len(row.stages)) == (False, False, 1)

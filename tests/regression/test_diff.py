@@ -45,8 +45,27 @@ def test_a_regression_is_named_with_its_cases_and_failed_trials(tmp_path, before
 @pytest.mark.parametrize("cause", [Cause.PROVIDER_FAILED, Cause.INTERRUPTED, Cause.CONTAMINATED, None])
 def test_a_missing_or_ungraded_trial_is_no_failure(tmp_path, before, command, cause):
     after = stored_run(tmp_path / "after", lambda *at: rude(*at) or cause, scenarios=eight())
-    found = command.json("diff", before, after, code=0 if cause in (None, Cause.CONTAMINATED) else 3)
+    found = command.json("diff", before, after, code=3)
     assert not found["regressed"] and "no failure: 6 " in found["warnings"][0]
+    assert "would be a regression" in found["warnings"][1]
+
+
+@pytest.mark.parametrize("cause", [Cause.CONTAMINATED, None])
+def test_too_few_trials_with_no_result_to_hide_a_regression_leave_the_diff_complete(tmp_path, before, cause):
+    def grade(trial, criterion):
+        return trial.scenario != "s0" or rude(trial, criterion) or cause
+
+    found = diff(before, stored_run(tmp_path / "after", grade, scenarios=eight()))
+    assert (found.complete, found.regressed, len(found.warnings)) == (True, False, 1)
+
+
+def test_a_fall_among_flaky_scenarios_is_not_pinned_on_each_that_fell(tmp_path, command):
+    fields = {"scenarios": [scenario(f"s{number}") for number in range(14)]}
+    before = stored_run(tmp_path / "before", lambda trial, _: trial.scenario != "s0", **fields)
+    after = stored_run(tmp_path / "after", lambda trial, _: trial.scenario == "s0", **fields)
+    assert "fell beyond noise over all scenarios." in " ".join(
+        command.text("diff", before, after, code=1).split()
+    )
 
 
 def test_a_grader_that_is_down_does_not_leave_only_the_failures_to_count(tmp_path):

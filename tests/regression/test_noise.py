@@ -24,6 +24,11 @@ def test_one_collapse_is_found_among_scenarios_that_only_wobble():
     assert falls(cases(([True] * 5, [False] * 5), *wobbles)).keys() == {Question(0, "c", "0")}
 
 
+def test_one_collapse_among_hundreds_of_coin_flips_is_noise():
+    flips = [([True] * n + [False] * (5 - n), [False] * n + [True] * (5 - n)) for n in (2, 3)] * 150
+    assert not falls(cases(([True] * 5, [False] * 5), *flips))
+
+
 def test_criteria_that_always_agree_are_charged_once():
     copies = [cases(([True] * 4, [False] * 4), criterion=name) for name in "abcdef"]
     assert len(falls({key: case for copy in copies for key, case in copy.items()})) == 12

@@ -50,6 +50,8 @@ class Conclusion(NamedTuple):
     """The baseline against the extension alone."""
     company: Contrast
     """The extension alone against the extension with all."""
+    company_at_worst: Contrast
+    """The same, with the missing trials passing alone and failing with all."""
     thresholds: Thresholds
 
     @property
@@ -61,10 +63,12 @@ class Conclusion(NamedTuple):
         """None when the sweep cannot tell."""
         if self.culprits or self.crowding or self.company.z < -self.thresholds.company_z:
             return True
-        change, drop = self.company.interval(self.thresholds.confidence), self.thresholds.drop_to_rule_out
-        if self.unconfirmed or change is None or self.company.rate_before < drop:
+        needed = self.thresholds
+        company = self.company_at_worst if needed.despite_missing else self.company
+        change = company.interval(needed.confidence)
+        if self.unconfirmed or change is None or company.rate_before < needed.drop_to_rule_out:
             return None
-        return False if change.low > -drop else None
+        return False if change.low > -needed.drop_to_rule_out else None
 
 
 def confirmed(
@@ -95,6 +99,10 @@ def conclude(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]) 
     beliefs = weigh(sweep, graded)
     named = confirmed(sweep, stages, outcomes, beliefs)
     culprits = [Culprit(mask, named[mask], Contrast.of(graded, BASELINE, mask)) for mask in sorted(named)]
+    at_worst = [
+        np.where(np.isnan(own), stage.sets == sweep.alone, own)
+        for stage, own in zip(stages, outcomes, strict=True)
+    ]
     return Conclusion(
         culprits,
         unconfirmed=tuple(mask for mask in beliefs.above(SUSPECTED) if mask not in named),
@@ -102,5 +110,6 @@ def conclude(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]) 
         crowding=beliefs.crowding > sweep.thresholds.crowding and sweep.design != "leave_one_out",
         alone=Contrast.of(graded, BASELINE, sweep.alone),
         company=Contrast.of(graded, sweep.alone, sweep.with_all),
+        company_at_worst=Contrast.of(Graded.of(stages, at_worst), sweep.alone, sweep.with_all),
         thresholds=sweep.thresholds,
     )

@@ -27,10 +27,12 @@ class Thresholds(NamedTuple):
     """To clear the neighbours."""
     confidence: float
     """Of the interval that rules that drop out."""
+    despite_missing: bool = True
+    """Whether it must do so with the missing trials filled in against the neighbours."""
 
 
 # Thresholds are chosen before the results, so a stored sweep that has no look number keeps its own.
-_UNNUMBERED = Thresholds(0.5, 1.2816, -1, 0.7, 2.3263, 0.3, CONFIDENCE)
+_UNNUMBERED = Thresholds(0.5, 1.2816, -1, 0.7, 2.3263, 0.3, CONFIDENCE, despite_missing=False)
 
 
 def thresholds_at(look: int | None) -> Thresholds:

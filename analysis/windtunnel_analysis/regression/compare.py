@@ -30,6 +30,8 @@ Moves = Mapping[Question, float]
 ByCriterion = dict[Question, dict[str, Pair]]
 """Each scenario that both sides have a grade in."""
 
+_MAY_HIDE = "Were the trials with no result to fail, that would be a regression. Rerun or regrade them."
+
 
 def compare(before: Side, after: Side, *, target: str | None = None, profile: str | None = None) -> Diff:
     arms = matched_arms(before, after, target, profile)
@@ -58,6 +60,7 @@ def compare(before: Side, after: Side, *, target: str | None = None, profile: st
         status = _status(question, [case.pair] * case.pair.comparable, fell, rose)
         comparisons[question.comparison].cases.append(_case_row(question, case, results, status))
     outcomes = [result.outcome for results in compared.values() for result in results.values()]
+    may_hide = not fell and _gaps_could_hide_a_fall(cases)
     sweeps = sweep_diffs(before, after, arms)
     unmatched = () if target or profile else _unmatched(before, after, arms)
     return Diff(
@@ -65,6 +68,7 @@ def compare(before: Side, after: Side, *, target: str | None = None, profile: st
         after=after.location,
         simulated=before.plan.simulated or after.plan.simulated,
         complete={Outcome.PENDING, Outcome.INFRA_ERROR}.isdisjoint(outcomes)
+        and not may_hide
         and all(each.before.finished and each.after.finished for each in sweeps),
         regressed=bool(fell),
         regressions=_findings(arms, criteria, fell, -1),
@@ -73,8 +77,18 @@ def compare(before: Side, after: Side, *, target: str | None = None, profile: st
         not_comparable=list(refused),
         comparisons=comparisons,
         sweeps=sweeps,
-        warnings=[*_missing(outcomes), *unmatched, *sweep_warnings(before, after, sweeps)],
+        warnings=[
+            *_missing(outcomes),
+            *[_MAY_HIDE] * may_hide,
+            *unmatched,
+            *sweep_warnings(before, after, sweeps),
+        ],
     )
+
+
+def _gaps_could_hide_a_fall(cases: Mapping[Question, Case]) -> bool:
+    has_gaps = any(None in case.after for case in cases.values())
+    return has_gaps and bool(falls({question: case.at_worst for question, case in cases.items()}))
 
 
 def _nothing_comparable(before: Side, refused: Sequence[NotComparable], *, ungraded: bool) -> InputError:

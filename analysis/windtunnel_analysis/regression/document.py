@@ -100,6 +100,7 @@ class Diff(BaseModel):
     after: str
     simulated: bool
     complete: bool
+    """False if trials or a sweep are unfinished, or trials with no result could hide a regression."""
     regressed: bool
     regressions: list[Finding]
     improvements: list[Finding]

@@ -34,6 +34,11 @@ class Case(NamedTuple):
     def swapped(self) -> "Case":
         return Case(self.place, self.after, self.before)
 
+    @property
+    def at_worst(self) -> "Case":
+        """With every later trial that has no result counted as a failure."""
+        return self._replace(after=tuple(map(bool, self.after)))
+
 
 class Question(NamedTuple):
     comparison: int

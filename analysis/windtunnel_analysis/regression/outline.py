@@ -12,7 +12,6 @@ from windtunnel_analysis.regression.document import (
     Change,
     Count,
     Diff,
-    Finding,
     SweepDiff,
 )
 from windtunnel_analysis.wording import counted, labelled, listed, percent
@@ -25,7 +24,7 @@ LONGEST_VALUE = 50
 
 def outline(diff: Diff) -> Iterator[Block]:
     if diff.regressions:
-        yield Headline(labelled("Regression", diff.simulated), _summary(diff.regressions), "revert")
+        yield Headline(labelled("Regression", diff.simulated), _summary(diff), "revert")
     else:
         label = labelled("No regression" if diff.complete else "No regression so far", diff.simulated)
         caveat = " But the sweep's findings changed." * any(each.changed for each in diff.sweeps)
@@ -51,9 +50,15 @@ def outline(diff: Diff) -> Iterator[Block]:
         yield Paragraph("`windtunnel pin RUN TRIAL` makes a failed trial a permanent scenario.", aside=True)
 
 
-def _summary(findings: Sequence[Finding]) -> str:
+def _summary(diff: Diff) -> str:
+    findings = diff.regressions
     names = list(dict.fromkeys(item.criterion or "the pass rate" for item in findings))
     scenarios = {name for item in findings for name in item.scenarios}
+    clear = {row.scenario for each in diff.comparisons for row in each.cases if row.status == "regressed"}
+    # Where other scenarios rose, some of those that fell did so by chance.
+    if any(item.contrary and not clear.issuperset(item.scenarios) for item in findings):
+        where = f", and clearly in {counted(len(clear), 'scenario')}" if clear else ""
+        return f"{listed(names)} fell beyond noise over all scenarios{where}."
     return f"{listed(names)} fell beyond noise, in {counted(len(scenarios), 'scenario')}."
 
 
