@@ -5,6 +5,7 @@ from tests.suites import SKILL, plan_of, scenario
 from windtunnel.reporting import report_of
 from windtunnel_cluster.rounds import Rounds
 from windtunnel_core.history import History
+from windtunnel_core.plan import Selection
 from windtunnel_core.store.looks import note_finished, with_looks
 from windtunnel_core.store.run import RunStore
 
@@ -68,3 +69,14 @@ def test_several_models_are_several_targets(tmp_path):
     history, _ = run(plan, lambda trial: trial.target == "builtin-b")
     rates = {item.target: item.profile_rate for item in report_of(plan, history, None).comparisons}
     assert rates == {"builtin-a-1": 0, "builtin-b": 1}
+
+
+def test_a_part_asked_for_by_name_is_a_look_for_later_parts_and_a_rehearsal_for_the_whole(tmp_path):
+    def part(repeats, *names):
+        plan = plan_of(tmp_path, scenarios=SCENARIOS, repeats=repeats)
+        return plan.model_copy(update={"selection": Selection(scenarios=list(names) or None)})
+
+    store = RunStore.open(str(tmp_path / "out"))
+    note_finished(store, part(2, "s0"))
+    later = [part(2, "s0"), part(4, "s0"), part(2, "s0", "s1"), part(4, "s1"), part(4)]
+    assert [with_looks(store, plan).earlier_looks for plan in later] == [0, 1, 1, 0, 0]

@@ -8,6 +8,7 @@ from windtunnel_core.store.run import RunStore
 
 _HOLDOUT = "holdout"
 _VERDICTS = "verdicts"
+_PARTS = "parts"
 _SWEEPS = "sweeps"
 
 
@@ -27,18 +28,19 @@ def with_looks(store: RunStore, plan: Plan) -> Plan:
 def with_earlier_looks(store: RunStore, plan: Plan) -> Plan:
     """For planning, which sees no result and so adds no look."""
     now = _look_at(plan, _first_repeat(plan))
-    earlier = sum(_is_continued(look, now) for look in store.looks(_VERDICTS))
+    looks = store.looks(_VERDICTS) + (store.looks(_PARTS) if plan.selection.scenarios else [])
+    earlier = sum(_is_continued(look, now) for look in looks)
     return plan.model_copy(update={"earlier_looks": earlier, "holdout_looks": len(store.looks(_HOLDOUT))})
 
 
 def note_finished(store: RunStore, plan: Plan) -> None:
     """A verdict was given, so going on with more repeats or scenarios is a further look.
 
-    A part that was asked for by name is a rehearsal, and is not counted.
+    A part that was asked for by name is a rehearsal for the whole suite, so only later parts count it.
     """
-    if not (plan.selection.smoke or plan.selection.scenarios):
+    if not plan.selection.smoke:
         look = _look_at(plan, _first_repeat(plan))
-        store.note_look(_VERDICTS, digest_of(look.model_dump()), look)
+        store.note_look(_PARTS if plan.selection.scenarios else _VERDICTS, digest_of(look.model_dump()), look)
 
 
 def sweep_look(store: RunStore, plan: Plan, target: str) -> int:
