@@ -43,6 +43,7 @@ DESIGNS = [
     Design(10, 3, 3, comparisons=2),
     Design(10, 10, 2, missing=0.3),
     Design(10, 20, 2),
+    Design(300, 5, 1, rates=(0.4, 0.6)),
     Design(40, 1, 2, rates=STEADY, broken=11),
     Design(20, 3, 2, broken=20, drop=0.5),
     Design(10, 10, 2, rates=STEADY, broken=1),

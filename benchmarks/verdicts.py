@@ -22,6 +22,7 @@ SEED = 1
 LEAST_COVERAGE = 0.94
 MOST_WRONG = 0.03
 LEAST_POWER = 0.85
+MOST_FALSE_REGRESSIONS = 0.05
 LIFT = 0.3
 DECISION = Decision()
 
@@ -66,6 +67,7 @@ CASES = [
     Case("unequal", spread(0.1, 0.9, 20), 5),
     Case("unequal", spread(0.1, 0.9, 40), 1),
     Case("coin flips", [0.5] * 40, 20),
+    Case("coin flips", [0.45] * 400, 5, lifted=[0.55] * 400, needs_power=True),
     Case("floor", [0.02] * 5, 5),
     Case("floor, small lift", [0.01] * 40, 3, lifted=[0.08] * 40),
     Case("ceiling", [0.98] * 5, 5),
@@ -81,6 +83,10 @@ CASES = [
     Case("50% of the profile's failures missing", spread(0.2, 0.6, 8), 8, lost=0.5, only_failures_lost=True),
     Case("five profiles", spread(0.2, 0.6, 5), 10, profiles=5),
 ]
+
+
+# Scenarios, repeats, and whether a real collapse in one of them must be caught.
+COLLAPSES = [(8, 5, True), (12, 5, True), (30, 5, True), (100, 5, False), (400, 5, False), (100, 8, True)]
 
 
 def simulate(
@@ -201,6 +207,21 @@ def other_intervals(runs: int, random: np.random.Generator) -> Iterator[tuple[st
         yield name, token_coverage(scenarios, repeats, sigma, runs, random)
 
 
+def regressions(scenarios: int, repeats: int, runs: int, random: np.random.Generator) -> tuple[float, float]:
+    """How often any scenario regresses with a useless extension, and how often a real collapse is caught."""
+    rates, confidence = spread(0.1, 0.7, scenarios), confidence_at(repeats, None, 1, 0)
+
+    def regressed(case: Case, with_it: Sequence[float]) -> Iterator[frozenset[int]]:
+        return (
+            decide(pairs, [], DECISION, confidence).regressed
+            for pairs in simulate(case, with_it, runs, random)
+        )
+
+    false = regressed(Case("", rates, repeats), rates)
+    real = regressed(Case("", [1.0, *rates[1:]], repeats), [0.0, *(rate + LIFT for rate in rates[1:])])
+    return fmean(map(bool, false)), fmean(0 in found for found in real)
+
+
 def show(*cells: str, met: bool = True) -> None:
     print(f"| {' | '.join(cells)} |{'' if met else ' MISSED'}", flush=True)
 
@@ -216,6 +237,14 @@ def main() -> int:
     for case in CASES:
         cells, met = measure(case, runs, random)
         show(*cells, met=met)
+        misses += not met
+    print()
+    show("Scenarios × repeats", "False regressions", "A collapse caught")
+    show("---", "---:", "---:")
+    for scenarios, repeats, needs_power in COLLAPSES:
+        false, caught = regressions(scenarios, repeats, runs // 4, random)
+        met = false <= MOST_FALSE_REGRESSIONS and (not needs_power or caught >= LEAST_POWER)
+        show(f"{scenarios} × {repeats}", f"{false:.1%}", f"{caught:.1%}", met=met)
         misses += not met
     print()
     show("Interval", "Coverage")
