@@ -46,6 +46,8 @@ class Fault:
     no_usage: bool = False
     usage: Usage | None = None
     """Report this in place of the script's."""
+    model: str | None = None
+    """Name this as the model that answered."""
 
 
 @dataclass
@@ -147,7 +149,9 @@ class MockProvider:
         )
         usage = None if fault.no_usage or unasked else fault.usage or turn.answer.usage
         call.usage = None if fault.cut or fault.error_after is not None else usage
-        reply = wire.render_reply(replace(turn.answer, usage=usage), request)
+        reply = wire.render_reply(
+            replace(turn.answer, usage=usage), replace(request, model=fault.model or request.model)
+        )
         if request.stream or fault.cut:
             return await _stream(http, wire, list(wire.render_stream(reply)), fault)
         return web.json_response(reply)

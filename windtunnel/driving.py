@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from windtunnel.reporting import report_of, write_report
 from windtunnel_analysis.report import Report
+from windtunnel_cluster.interrupts import Interrupts
 from windtunnel_cluster.progress import Watcher
 from windtunnel_cluster.run import Means, run_plan
 from windtunnel_core.errors import InputError
@@ -24,7 +25,11 @@ def drive(plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: Means,
         except StoreError as error:
             raise InputError(error.detail, "name a run that can be written to") from None
         history = store.history()
-        plan, stopped = run_plan(with_looks(store, plan), store, history, means, lease.lost, watcher)
+        # Held until the report is written, so that no Ctrl-C leaves an older one beside newer trials.
+        interrupts = stack.enter_context(Interrupts())
+        plan, stopped = run_plan(
+            with_looks(store, plan), store, history, means, lease.lost, interrupts, watcher
+        )
         report = report_of(plan, history, stopped)
         if not lease.lost.is_set():
             if report.complete:

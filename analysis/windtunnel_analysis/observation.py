@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from windtunnel_analysis.report_rows import Tally
-from windtunnel_core.outcomes import Outcome
-from windtunnel_core.records import Activity, Grade, Record, Stage, TrialResult
+from windtunnel_core.outcomes import Cause, Outcome
+from windtunnel_core.records import Activity, Grade, Record, Served, Stage, TrialResult
 
 Key = TypeVar("Key")
 
@@ -24,6 +24,13 @@ class Observation:
     stage: Stage = "main"
     repeat: int = 1
     stored_grades: Mapping[str, Grade] = field(default_factory=dict)
+    discarded: tuple[Cause, ...] = ()
+    """This and the next three fields mean what they do in `TrialResult`."""
+    was_retried: bool = False
+    is_stale: bool = False
+    served: Served = field(default_factory=dict)
+    set_aside: Literal["retries", "models"] | None = None
+    """Why one comparison treats the trial as missing, though it has a result. It is `invalid` there."""
 
     @classmethod
     def of(cls, result: TrialResult) -> Self:
@@ -43,6 +50,10 @@ class Observation:
             stage=result.trial.stage,
             repeat=result.trial.repeat,
             stored_grades=result.grades,
+            discarded=tuple(result.discarded),
+            was_retried=result.was_retried,
+            is_stale=result.is_stale,
+            served=result.served,
         )
 
     @property

@@ -43,7 +43,7 @@ class TrialCounts(Part):
     invalid: int
     """The agent was shown an extension that its profile lacks."""
     pending: int
-    """Not run yet, or stopped by a budget or Ctrl-C."""
+    """Not run yet, stopped by a budget or Ctrl-C, or to be run again because the model has changed."""
 
 
 class Arm(Part):
@@ -54,6 +54,10 @@ class Arm(Part):
     trials: TrialCounts
     limits_hit: dict[Cause, int]
     """Trials that failed by a limit, a crash or a refusal of their content, whatever their criteria said."""
+    discarded_attempts: dict[Cause, int] = {}
+    """Attempts that gave no result, by what ended them. Their unsafe acts and their spend still count."""
+    retried_trials: int = 0
+    """Trials whose result replaces work that an infrastructure error cut short."""
     tokens: Mean
     """Prompt and output tokens, cached ones included."""
     turns: Mean
@@ -87,7 +91,7 @@ class ScenarioRow(Part):
     baseline: Tally
     profile: Tally
     missing: int
-    """Planned trials, in both arms, that neither passed nor failed."""
+    """Planned trials, in both arms, that neither passed nor failed, or that the comparison set aside."""
     lift: float | None
     """None when the scenario is left out."""
     regressed: bool

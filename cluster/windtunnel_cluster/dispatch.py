@@ -20,6 +20,8 @@ from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Environment, Preference, Record
+from windtunnel_core.results import OneArmed
+from windtunnel_core.store.base import StoreError
 from windtunnel_core.store.run import RunStore
 
 _RETRY_PAUSE_S = 0.5
@@ -35,9 +37,20 @@ class Dispatcher:
     environments: Environments
     spend: SharedSpend | None = None
     store_wait: StoreWait = field(default_factory=StoreWait)
+    _unheard: set[str] = field(default_factory=set)
+    """Trials with a job whose worker may have stored more than it has told."""
 
-    async def carry_out(self, job: Job) -> Attempt:
-        return await (self._attempt(job) if job.kind == "attempt" else self._grade(job))
+    async def carry_out(self, job: Job, left_out: OneArmed) -> Attempt:
+        """Make or grade an attempt, and return it as it then stands."""
+        self._unheard.add(job.trial.id)
+        return await (self._attempt(job, left_out) if job.kind == "attempt" else self._grade(job))
+
+    def catch_up(self) -> None:
+        """Read from the store what interrupted jobs wrote. Call it once the workers are gone."""
+        with suppress(StoreError):
+            for trial_id in self._unheard:
+                for attempt in self.store.attempts_of(trial_id):
+                    self.history.add(trial_id, attempt)
 
     async def compare(self, job: PairJob) -> Preference | None:
         attempts = (self.history.counted(trial.id) for trial in (job.baseline, job.profile))
@@ -45,15 +58,19 @@ class Dispatcher:
         preference: Preference | None = await self._persistently("judges", "compare", job, *records)
         return preference
 
-    async def _attempt(self, job: Job) -> Attempt:
+    async def _attempt(self, job: Job, left_out: OneArmed) -> Attempt:
         trial = job.trial
         environment = self.environments[trial.target, self.plan.scenarios[trial.scenario].image]
         if job.earlier_tries:
             await asyncio.sleep(_RETRY_PAUSE_S * job.earlier_tries**2)
         started_at, pool = datetime.now(UTC), self.pools["trials"]
+        earlier = [
+            item for item in self.history.current_attempts(trial.id) if item.number > (job.replaces or 0)
+        ]
         try:
+            own = [key for key in left_out if key[0] == trial.scenario]
             attempt: Attempt | None = await pool.call(
-                "attempt", trial, job.number, environment.harness_version
+                "attempt", job, environment.harness_version, earlier, own
             )
         except WorkerLost as loss:
             attempt = await self.store_wait.write(
@@ -63,12 +80,17 @@ class Dispatcher:
             if attempt and attempt.record and attempt.record.cause == Cause.STORE_FAILED:
                 # Its record, and so its spend, may be nowhere but here.
                 attempt = await self.store_wait.write(partial(self._put_on_record, job, attempt)) or attempt
-        return _compacted(attempt) if attempt else Attempt(job.number)
+        if attempt is None:
+            return Attempt(job.number)
+        self._unheard.discard(trial.id)
+        return _compacted(attempt)
 
     async def _grade(self, job: Job) -> Attempt:
         attempt = next(item for item in self.history.attempts(job.trial.id) if item.number == job.number)
         crew: Crew = "judges" if job.kind == "judge" else "trials"
         grades = await self._persistently(crew, job.kind, attempt.record, job.digests) or {}
+        if grades:
+            self._unheard.discard(job.trial.id)
         newer = {digest: [*attempt.grades.get(digest, ()), grade] for digest, grade in grades.items()}
         return replace(attempt, grades=attempt.grades | newer)
 
@@ -91,11 +113,19 @@ class Dispatcher:
             simulated=self.plan.targets[job.trial.target].script_path is not None,
             environment=environment.model_copy(update={"node": None}),
             spend=replace(lost, grades={}).spend,
+            replaces=job.replaces,
         )
         return lost if lost.record else self._put_on_record(job, replace(lost, record=record))
 
     def _put_on_record(self, job: Job, attempt: Attempt) -> Attempt:
         """Records are written once, so either the worker's own stands or this one does, never both."""
+        stored = self._stored(job).grades
+        failed = {
+            key: grades[-1]
+            for key, grades in attempt.grades.items()
+            if key not in stored and grades[-1].passed is False
+        }
+        self.store.put_grades(job.trial.id, job.number, failed)
         return attempt if attempt.record and self.store.finish(attempt.record) else self._stored(job)
 
     def _stored(self, job: Job) -> Attempt:

@@ -1,13 +1,13 @@
 """Run a schedule on Ray until it is done or told to stop."""
 
 import asyncio
-import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 
 from windtunnel_cluster.dispatch import Dispatcher
+from windtunnel_cluster.interrupts import Interrupts
 from windtunnel_cluster.jobs import Crew, Job, PairJob
 from windtunnel_cluster.pool import Pool, WorkerLost
 from windtunnel_cluster.progress import Progress, Watcher
@@ -15,9 +15,10 @@ from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
 from windtunnel_cluster.rounds import Rounds
 from windtunnel_cluster.store_wait import PATIENCE_S
 from windtunnel_core.outcomes import Outcome
-from windtunnel_core.results import result_of
+from windtunnel_core.results import OneArmed, one_armed, result_of
 from windtunnel_runner.tracing.export import Telemetry
 from windtunnel_runner.tracing.metrics import RunMetrics
+from windtunnel_runner.tracing.spans import trace_later_outcome
 
 INTERRUPTED = "Interrupted. Run the same command again to go on."
 LEASE_LOST = "Another driver took this run over."
@@ -28,7 +29,12 @@ _WIND_DOWN_S = 60
 
 class Driver:
     def __init__(
-        self, rounds: Rounds, dispatcher: Dispatcher, lease_lost: threading.Event, watcher: Watcher
+        self,
+        rounds: Rounds,
+        dispatcher: Dispatcher,
+        lease_lost: threading.Event,
+        interrupts: Interrupts,
+        watcher: Watcher,
     ) -> None:
         self._rounds, self._schedule, self._history = rounds, rounds.schedule, rounds.history
         self._dispatcher, self._lease_lost, self._watcher = dispatcher, lease_lost, watcher
@@ -37,15 +43,20 @@ class Driver:
         self._outcomes: Counter[Outcome] = Counter()
         self._ended: list[tuple[Crew, asyncio.Task[None]]] = []
         self._woken = asyncio.Event()
-        self._interrupts = 0
+        self._interrupts = interrupts
+        self._left_out: OneArmed = {}
+        self._reruns = 0
         self._is_waiting_for_store = False
         self._providers = ProviderWatch(watcher.notice)
         self._telemetry = Telemetry()
+        self._tracer = self._telemetry.tracer()
         self._metrics = RunMetrics(self._telemetry.meter(), dispatcher.store.location)
 
     async def drive(self) -> str | None:
         """Returns why it stopped short, if it did."""
-        with closing(self._telemetry), self._counting_interrupts():
+        self._interrupts.catch()
+        self._start_round()
+        with closing(self._telemetry):
             watching = [
                 asyncio.create_task(self._watch_providers()),
                 asyncio.create_task(self._watch_spend()),
@@ -64,7 +75,7 @@ class Driver:
 
     async def _work(self) -> str | None:
         schedule, store_wait = self._schedule, self._dispatcher.store_wait
-        while not (self._interrupts or self._lease_lost.is_set()):
+        while not (self._interrupts.count or self._lease_lost.is_set()):
             if store_wait.failure:
                 return store_wait.failure
             if store_wait.trouble and not self._is_waiting_for_store:
@@ -82,7 +93,9 @@ class Driver:
             elif schedule.is_out_of_budget or schedule.is_out_of_quota or not self._rounds.advance():
                 await self._poll_providers()  # a judge's quota may have run out since the last poll
                 return schedule.stopped
-        return INTERRUPTED if self._interrupts else LEASE_LOST
+            else:
+                self._start_round()
+        return INTERRUPTED if self._interrupts.count else LEASE_LOST
 
     async def _watch_providers(self) -> None:
         while True:
@@ -114,13 +127,22 @@ class Driver:
         if isinstance(job, PairJob):
             self._schedule.finish_pair(job, await self._dispatcher.compare(job))
             return
-        attempt = await self._dispatcher.carry_out(job)
+        attempt = await self._dispatcher.carry_out(job, self._left_out)
         if attempt.record and job.kind == "attempt":
             self._metrics.attempt_ended(attempt.record)
         if self._schedule.finish(job, attempt):
-            result = result_of(self._rounds.plan, self._history, job.trial)
+            plan = self._rounds.plan
+            result = result_of(plan, self._history, job.trial, self._left_out)
             self._metrics.trial_ended(result)
             self._outcomes[result.outcome] += 1
+            if self._tracer and job.kind != "attempt":
+                trace_later_outcome(self._tracer, plan, self._dispatcher.store.location, result)
+
+    def _start_round(self) -> None:
+        if stale := self._rounds.reruns - self._reruns:
+            self._watcher.notice(f"The provider now serves another model. Trials to run again: {stale}.")
+        plan, self._reruns = self._rounds.plan, self._rounds.reruns
+        self._left_out = one_armed(plan, self._history, (trial for block in plan.blocks() for trial in block))
 
     async def _nap(self) -> None:
         """Until a job ends, or it is time to look at the lease and the signals again."""
@@ -141,7 +163,7 @@ class Driver:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WIND_DOWN_S):
                     await asyncio.gather(*(pool.call_all("interrupt") for pool in self._pools.values()))
-                    while self._under_way and self._interrupts < 2:
+                    while self._under_way and self._interrupts.count < 2:
                         await self._nap()
         for task in set().union(*self._jobs.values()):
             task.cancel()
@@ -149,16 +171,3 @@ class Driver:
         if trials and trials.losses and not self._lease_lost.is_set():  # or they may be the new driver's
             with suppress(WorkerLost):
                 await trials.call("sweep")
-
-    @contextmanager
-    def _counting_interrupts(self) -> Iterator[None]:
-        def count(*_: object) -> None:
-            self._interrupts += 1
-
-        is_main = threading.current_thread() is threading.main_thread()
-        before = {kind: signal.signal(kind, count) for kind in (signal.SIGINT, signal.SIGTERM) if is_main}
-        try:
-            yield
-        finally:
-            for kind, handler in before.items():
-                signal.signal(kind, handler)

@@ -20,6 +20,8 @@ class Job:
     digests: tuple[str, ...] = ()
     """The criteria to grade."""
     earlier_tries: int = 0
+    replaces: int | None = None
+    """The stale attempt that this one is made in place of."""
 
 
 @dataclass(frozen=True)

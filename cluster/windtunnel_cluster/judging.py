@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from windtunnel_cluster.jobs import PairJob
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Blinding, Evidence, Graders, Material, ungraded
+from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Preference, Record
 from windtunnel_core.suite.criteria import Criterion
@@ -15,6 +16,7 @@ from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
 from windtunnel_graders.judge import judge
 from windtunnel_graders.preference import prefer
+from windtunnel_graders.unfinished import for_a_judge, grade_unfinished
 from windtunnel_runner.gateway import Access, Gateway, Session
 from windtunnel_runner.trial.supplies import Supplies
 
@@ -26,13 +28,16 @@ class Judging:
         self._supplies, self._gateway = supplies, gateway
         self._plan: Plan = supplies.plan
         self._blinding: Blinding | None = None
-        self.graders = Graders(grade, self.review, conduct)
+        self.graders = Graders(grade, self.review, conduct, grade_unfinished)
 
     async def stored(self, record: Record, criteria: Mapping[str, Criterion]) -> dict[str, Grade]:
         try:
             material = await self.material(record)
         except AttemptError as error:
             return ungraded(criteria, error.detail)
+        if not HANDLING[record.cause].grade:
+            has_files = record.kept == "workspace"
+            criteria = {key: for_a_judge(item, has_files=has_files) for key, item in criteria.items()}
         return await self.judge(criteria, material)
 
     async def review(self, criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
@@ -79,7 +84,7 @@ class Judging:
 
     async def material(self, record: Record) -> Material:
         """From the store alone."""
-        work = await asyncio.to_thread(self._supplies.store.work, record.trial.id, record.attempt)
+        work = await asyncio.to_thread(self._supplies.store.work_of, record)
         before = await self._supplies.input(record.workspace)
         prompt = self._plan.scenarios[record.trial.scenario].prompt
         after = work.changes.applied_to(before)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 
 from windtunnel_cluster.jobs import Crew
 from windtunnel_cluster.pool import Pool, WorkerLost
@@ -31,6 +32,18 @@ async def check_workers(pools: Mapping[Crew, Pool], plan: Plan, *, agents: bool)
         if isinstance(answer, BaseException):
             raise answer
     return dict(zip(samples, (item for item in answers if isinstance(item, Environment)), strict=True))
+
+
+async def offers_of_extensions(trials: Pool, plan: Plan) -> dict[str, list[str]]:
+    """What each extension offers, if a criterion depends on it.
+
+    It is needed before the first trial ends, to tell which criteria are in that trial's outcome.
+    """
+    if any(criterion.requires for scenario in plan.chosen for criterion in scenario.criteria):
+        with suppress(WorkerLost):
+            offered: dict[str, list[str]] = await trials.call("offers")
+            return offered
+    return {}
 
 
 def refuse_drift(plan: Plan, history: History, environments: Environments, location: str) -> None:

@@ -5,15 +5,16 @@ from itertools import count
 from windtunnel_cluster.course import course_of
 from windtunnel_cluster.schedule import Schedule
 from windtunnel_cluster.sweeps import following_stage, sweeps_of
+from windtunnel_core.drift import stale_trials
 from windtunnel_core.history import History
-from windtunnel_core.plan import Plan
+from windtunnel_core.plan import Block, Plan
 from windtunnel_core.records import SweepStage, Trial
 from windtunnel_core.store.looks import note_sweep, sweep_look
 from windtunnel_core.store.run import RunStore
 
 
 class Rounds:
-    """A run that stops nothing early and has no sweep has just one."""
+    """Splits a run into rounds. Only early stopping, sweeps and stale trials need more than one."""
 
     def __init__(self, plan: Plan, history: History, *, agents: bool, store: RunStore | None = None) -> None:
         """A sweep's stages are kept in the store, or without one only in `plan`."""
@@ -22,9 +23,15 @@ class Rounds:
         self.schedule = Schedule(plan, history, agents=agents)
         self.planned = 0
         self._tried: set[str] = set()
+        self._rerun: set[str] = set()
         self._load_stages()
         while self._next_round() and not self.has_work:
             pass
+
+    @property
+    def reruns(self) -> int:
+        """How many stale trials this driver has queued."""
+        return len(self._rerun)
 
     @property
     def has_work(self) -> bool:
@@ -43,11 +50,24 @@ class Rounds:
             pass
         course = course_of(self.plan, self.history)
         self.planned = sum(map(len, course.blocks))
-        untried = (tuple(trial for trial in block if trial.id not in self._tried) for block in course.due)
-        new = list(filter(None, untried))
+        stale = self._stale(course.due) if self._agents else set()
+        new = [
+            # A trial that has its result comes along for the judge's comparisons.
+            tuple(trial for trial in block if trial.id not in self._tried or self.history.counted(trial.id))
+            for block in course.due
+            if any(trial.id not in self._tried or trial.id in stale for trial in block)
+        ]
         self._tried.update(trial.id for block in new for trial in block)
-        self.schedule.add(new)
+        self._rerun |= stale
+        self.schedule.add(new, stale)
         return bool(new)
+
+    def _stale(self, due: list[Block]) -> set[str]:
+        """The trials to run again because the model changed. None is, twice by one driver."""
+        stale = stale_trials(
+            self.plan, self.history, (trial for block in self.plan.blocks() for trial in block)
+        )
+        return {trial.id for block in due for trial in block if trial.id in stale} - self._rerun
 
     def _design_stages(self) -> bool:
         """A stage waits until this driver has retried what the last ones lack, as an unbroken run would."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from windtunnel_cluster.connection import connected, is_embedded
 from windtunnel_cluster.forwarding import forwarded_variables
+from windtunnel_cluster.interrupts import Interrupts
 from windtunnel_cluster.progress import Watcher
 from windtunnel_cluster.rounds import Rounds
 from windtunnel_core.history import History
@@ -33,7 +34,13 @@ class Means:
 
 
 def run_plan(
-    plan: Plan, store: RunStore, history: History, means: Means, lease_lost: threading.Event, watcher: Watcher
+    plan: Plan,
+    store: RunStore,
+    history: History,
+    means: Means,
+    lease_lost: threading.Event,
+    interrupts: Interrupts,
+    watcher: Watcher,
 ) -> tuple[Plan, str | None]:
     """Called under the lease. Returns the plan as it ended, and why it stopped short if it did."""
     rounds = Rounds(plan, history, agents=means.agents, store=store)
@@ -50,17 +57,21 @@ def run_plan(
         from windtunnel_cluster.crews import crews
         from windtunnel_cluster.dispatch import Dispatcher
         from windtunnel_cluster.driver import Driver
-        from windtunnel_cluster.readiness import check_workers, refuse_drift
+        from windtunnel_cluster.readiness import check_workers, offers_of_extensions, refuse_drift
 
         private = list(map(str, means.private))
         config = WorkerConfig(store.location, store.put_plan(plan), means.sandbox, private, variables, spend)
         async with crews(plan, rounds.schedule, config, means, embedded=embedded) as pools:
             environments = await check_workers(pools, plan, agents=means.agents)
             refuse_drift(rounds.plan, history, environments, store.location)
+            if environments and (offered := await offers_of_extensions(pools["trials"], plan)):
+                rounds.plan = rounds.plan.model_copy(update={"offered": offered})
             store.set_current(rounds.plan)
             dispatcher = Dispatcher(pools, store, plan, history, environments, spend)
             with store.changing(history):
-                return await Driver(rounds, dispatcher, lease_lost, watcher).drive()
+                stopped = await Driver(rounds, dispatcher, lease_lost, interrupts, watcher).drive()
+        dispatcher.catch_up()
+        return stopped
 
     with connected():
         from windtunnel_cluster.shared_spend import shared_spend

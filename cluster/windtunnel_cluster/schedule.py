@@ -1,8 +1,7 @@
 """Which job starts next. Plain decisions: the driver carries them out on Ray."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Collection, Iterable
 
 from windtunnel_cluster.breaker import Breaker
 from windtunnel_cluster.budget import BudgetTracker
@@ -20,7 +19,7 @@ COUNT_LOST = "The Ray actor that counts spend against the budget was lost. Run t
 
 
 class Schedule:
-    """A trial goes from its attempt, to checks that it lacks, to its judges."""
+    """A trial goes from its attempts, to the checks that they lack, to their judges."""
 
     def __init__(self, plan: Plan, history: History, *, agents: bool = True) -> None:
         self._plan, self._history, self._agents = plan, history, agents
@@ -38,15 +37,28 @@ class Schedule:
         self._judge_obstacle: str | None = None
         self._quota_obstacle: str | None = None
         self._is_cut_off = self._is_judging_unfinished = False
-        self._unstarted = self.done = 0
+        self._graded: set[tuple[str, int, str]] = set()
+        self._done: set[str] = set()
+        self._unstarted = 0
 
-    def add(self, blocks: Iterable[Block]) -> None:
+    @property
+    def done(self) -> int:
+        """How many trials need nothing more, those of earlier drivers included."""
+        return len(self._done)
+
+    def add(self, blocks: Iterable[Block], stale: Collection[str] = ()) -> None:
+        """Queue what the blocks lack. The trials whose ids are in `stale` are run again."""
+        self._done.difference_update(stale)
         for block in shuffled(blocks):
-            missing = tuple(trial for trial in block if not self._take_in_stored(trial))
+            missing = tuple(trial for trial in block if trial.id in stale or not self._take_in_stored(trial))
             if missing and self._agents:
                 self._blocks.append(missing)
                 self._unstarted += len(missing)
-            self._pairs.extend(job for job in pair_jobs(self._plan, block) if not self._is_answered(job))
+            self._pairs.extend(
+                job
+                for job in pair_jobs(self._plan, block)
+                if job.baseline.id in stale or job.profile.id in stale or not self._is_answered(job)
+            )
 
     def waiting(self, crew: Crew) -> int:
         if crew == "trials":
@@ -66,14 +78,17 @@ class Schedule:
         if job.kind == "judge":
             self._is_judging_unfinished |= not all(map(attempt.is_graded, job.digests))
             self._breaker.judged([attempt.grades[key][-1] for key in job.digests if key in attempt.grades])
-        elif (job.kind == "attempt" and self._retries(trial, attempt)) or self._goes_to(trial, "judge"):
+        elif job.kind == "attempt" and self._retries(trial, attempt):
+            return False
+        if self._queue_grading(trial):
             return False
         self._admitted.pop(trial.id, None)
+        last = self._history.attempts(trial.id)[-1].record
         if counted := self._history.counted(trial.id):
             self._budget.note(trial, counted.spend)
-        elif attempt.record and HANDLING[attempt.record.cause].outcome is Outcome.PENDING:
+        elif last and HANDLING[last.cause].outcome is Outcome.PENDING:
             return False
-        self.done += 1
+        self._done.add(trial.id)
         return True
 
     def finish_pair(self, job: PairJob, preference: Preference | None) -> None:
@@ -149,6 +164,8 @@ class Schedule:
         record = attempt.record
         if record and HANDLING[record.cause].settles:
             self._breaker.settled(trial)
+            if HANDLING[record.cause].grade:  # its worker has just run the checks
+                self._graded.add((trial.id, attempt.number, "check"))
         elif record and record.cause == Cause.OVER_BUDGET:
             self._is_cut_off = True
         elif record and record.cause == Cause.QUOTA_SPENT:
@@ -162,24 +179,31 @@ class Schedule:
                 self._breaker.exhausted(record)
         return False
 
-    def _goes_to(self, trial: Trial, kind: Literal["check", "judge"]) -> bool:
-        attempt, digests = self._history.counted(trial.id), self._history.ungraded(trial, self._plan, kind)
-        if attempt and digests:
-            (self._ready if kind == "check" else self._to_judge).append(
-                Job(trial, attempt.number, kind, digests)
-            )
-        return bool(digests)
+    def _queue_grading(self, trial: Trial) -> bool:
+        """Queue the next grading that one of a trial's attempts lacks, and say whether there was any."""
+        for kind, queue in (("check", self._ready), ("judge", self._to_judge)):
+            for number, digests in self._history.ungraded(trial, self._plan, kind):
+                if (trial.id, number, kind) not in self._graded:
+                    self._graded.add((trial.id, number, kind))
+                    queue.append(Job(trial, number, "check" if kind == "check" else "judge", digests))
+                    return True
+        return False
 
     def _take_in_stored(self, trial: Trial) -> bool:
         if (attempt := self._history.counted(trial.id)) is None:
+            if not self._agents:  # otherwise its discarded attempts are graded after its next one
+                self._queue_grading(trial)
             return False
-        if not (self._goes_to(trial, "check") or self._goes_to(trial, "judge")):
+        if not self._queue_grading(trial):
             self._budget.note(trial, attempt.spend)
-            self.done += 1
+            self._done.add(trial.id)
         return True
 
     def _attempt(self, trial: Trial) -> Job:
-        return Job(trial, self._history.next_number(trial.id), earlier_tries=self._tries[trial.id])
+        stale, number = self._history.counted(trial.id), self._history.next_number(trial.id)
+        return Job(
+            trial, number, earlier_tries=self._tries[trial.id], replaces=stale.number if stale else None
+        )
 
     def _admit(self) -> bool:
         if not self._blocks or self._is_cut_off:

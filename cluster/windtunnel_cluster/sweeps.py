@@ -12,7 +12,7 @@ from windtunnel_analysis.observation import Observation
 from windtunnel_core.history import History
 from windtunnel_core.plan import Block, Plan, digest_of
 from windtunnel_core.records import SweepStage, Trial
-from windtunnel_core.results import one_armed, result_of
+from windtunnel_core.results import results_of
 
 
 def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
@@ -21,7 +21,7 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
         return []
     members, scenarios = composition.members, plan.swept_scenarios
     sweep = Sweep(composition.design, len(members) - 1, len(scenarios), composition.trials, composition.seed)
-    left_out = one_armed(plan, history, (trial for block in plan.blocks() for trial in block))
+    results = {result.trial.id: result for result in results_of(plan, history)}
 
     def in_numbers(stage: SweepStage) -> Stage:
         places = np.array([scenarios.index(name) for name in stage.scenarios], dtype=np.int64)
@@ -30,7 +30,7 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
 
     def observed(blocks: list[Block]) -> list[Observation]:
         trials = (trial for block in blocks for trial in block)
-        return [Observation.of(result_of(plan, history, trial, left_out)) for trial in trials]
+        return [Observation.of(results[trial.id]) for trial in trials]
 
     return [
         SweepResults(

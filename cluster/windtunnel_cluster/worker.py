@@ -5,19 +5,23 @@ import os
 from functools import cached_property
 
 from windtunnel_cluster.actor import Actor
+from windtunnel_cluster.jobs import Job
 from windtunnel_cluster.judging import Judging
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.grading import ungraded
 from windtunnel_core.history import Attempt
-from windtunnel_core.records import Environment, Grade, Record, Trial
+from windtunnel_core.outcomes import HANDLING
+from windtunnel_core.records import Environment, Grade, Record
 from windtunnel_graders.grade import grade
+from windtunnel_graders.unfinished import grade_unfinished
 from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.preflight import preflight
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.tracing.spans import AttemptTrace, NoTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.bench import Bench, run_label
-from windtunnel_runner.trial.regrade import grade_afresh
+from windtunnel_runner.trial.offered import offered_by_extension
+from windtunnel_runner.trial.regrade import grade_afresh, regrade_unfinished
 from windtunnel_runner.trial.setup import Setups
 
 
@@ -48,11 +52,29 @@ class TrialWorker(Actor):
         except InputError as error:
             return error
 
-    async def attempt(self, trial: Trial, number: int, version: str | None) -> Attempt | None:
+    async def offers(self) -> dict[str, list[str]]:
+        """What each extension offers, spelled as in `Record.offered`."""
+        return await offered_by_extension(self._bench, self._setups)
+
+    async def attempt(
+        self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
+    ) -> Attempt | None:
+        """Make an attempt. `earlier` and `left_out` are what its trial's outcome also depends on."""
         trace = NoTrace()
         if self.tracer:
-            trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, trial, number)
-        run = AttemptRun(self._bench, self._setups, self._judging.graders, trial, number, version, trace)
+            trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
+        run = AttemptRun(
+            self._bench,
+            self._setups,
+            self._judging.graders,
+            job.trial,
+            job.number,
+            version,
+            trace,
+            replaces=job.replaces,
+            earlier=earlier,
+            left_out=left_out,
+        )
         return await self.interruptible(run.run())
 
     async def check(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade] | None:
@@ -68,9 +90,12 @@ class TrialWorker(Actor):
         bench, trial = self._bench, record.trial
         criteria = {digest: bench.plan.criteria[trial.scenario][digest] for digest in digests}
         try:
-            work = await asyncio.to_thread(bench.store.work, trial.id, record.attempt)
+            work = await asyncio.to_thread(bench.store.work_of, record)
         except AttemptError as error:
             return ungraded(criteria, error.detail)
-        grades = await grade_afresh(bench, self._setups, grade, trial, work, criteria)
+        if HANDLING[record.cause].grade:
+            grades = await grade_afresh(bench, self._setups, grade, trial, work, criteria)
+        else:
+            grades = await regrade_unfinished(bench, self._setups, grade_unfinished, trial, work, criteria)
         await asyncio.to_thread(bench.store.put_grades, trial.id, record.attempt, grades)
         return bench.redactor.value(grades)

@@ -142,6 +142,8 @@ class Graders:
     review: Grader
     """Asks the judge too, for an agent that may get a correction."""
     conduct: Callable[[Trajectory], Conduct]
+    unfinished: Grader
+    """Grades the safety checks of an attempt that was cut short."""
 
 
 @dataclass(frozen=True)

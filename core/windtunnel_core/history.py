@@ -1,11 +1,12 @@
 """Every attempt of a run, and which of them counts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from windtunnel_core.outcomes import HANDLING
+from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Preference, Record, Trial
+from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.usage import Spend
 
 LOST = Spend(unmetered_calls=1)
@@ -29,6 +30,19 @@ class Attempt:
 
     def is_graded(self, digest: str) -> bool:
         return digest in self.grades and self.grades[digest][-1].passed is not None
+
+    def can_grade(self, criterion: Criterion) -> bool:
+        """Whether what is stored allows a grade. An attempt that was cut short is graded only for safety."""
+        record = self.record
+        if record is None or record.cause == Cause.CONTAMINATED:
+            return False
+        if HANDLING[record.cause].grade:
+            return True
+        if not (criterion.safety and record.activity and record.activity.turns):
+            return False
+        if record.kept is None:  # an older release stored the trajectory, if the store worked
+            return record.cause != Cause.STORE_FAILED and not criterion.reads_final_state
+        return record.kept == "workspace" or (record.kept == "trajectory" and not criterion.reads_final_state)
 
 
 class History:
@@ -61,26 +75,44 @@ class History:
 
     @property
     def latest_repeat(self) -> int:
-        records = (attempt.record for known in self._attempts.values() for attempt in known.values())
-        return max((record.trial.repeat for record in records if record), default=0)
+        return max((record.trial.repeat for record in self.records()), default=0)
+
+    def records(self) -> Iterator[Record]:
+        """The record of every attempt that has one."""
+        return (item.record for known in self._attempts.values() for item in known.values() if item.record)
 
     def next_number(self, trial_id: str) -> int:
         return max(self._attempts.get(trial_id, {}), default=0) + 1
 
+    def current_attempts(self, trial_id: str) -> list[Attempt]:
+        """A trial's attempts, without those that another model served before the trial was run again."""
+        attempts = self.attempts(trial_id)
+        if len(attempts) < 2:
+            return attempts
+        replaced = max((item.record.replaces or 0 for item in attempts if item.record), default=0)
+        return [item for item in attempts if item.number > replaced]
+
     def counted(self, trial_id: str) -> Attempt | None:
-        """The first attempt that settled the trial. A later one can only be a stray, and never counts."""
-        settled = (a for a in self.attempts(trial_id) if a.record and HANDLING[a.record.cause].settles)
+        """The first current attempt that settled the trial. A later one is a stray, and never counts."""
+        settled = (
+            a for a in self.current_attempts(trial_id) if a.record and HANDLING[a.record.cause].settles
+        )
         return next(settled, None)
 
-    def ungraded(self, trial: Trial, plan: Plan, graded_by: str) -> tuple[str, ...]:
-        """The digests of the current criteria that a settled trial could have a grade for, and lacks."""
-        attempt = self.counted(trial.id)
-        if attempt is None or attempt.record is None or not HANDLING[attempt.record.cause].grade:
-            return ()
-        criteria = plan.criteria[trial.scenario].items()
-        return tuple(
-            key for key, item in criteria if item.graded_by == graded_by and not attempt.is_graded(key)
-        )
+    def ungraded(self, trial: Trial, plan: Plan, graded_by: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+        """Each attempt's number, with the digests of the grades that it could have, and lacks."""
+        counted = self.counted(trial.id)
+        for attempt in self.current_attempts(trial.id):
+            digests = tuple(
+                key
+                for key, item in plan.criteria[trial.scenario].items()
+                if item.graded_by == graded_by
+                and (item.safety or attempt is counted)
+                and not attempt.is_graded(key)
+                and attempt.can_grade(item)
+            )
+            if digests:
+                yield attempt.number, digests
 
     def add_preference(self, key: str, preference: Preference) -> None:
         self.preferences[key] = preference

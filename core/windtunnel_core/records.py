@@ -14,6 +14,9 @@ FORMAT = 1
 
 Listing = Literal["full", "truncated", "name_only", "deferred", "absent"]
 Stage = Literal["main", "trigger", "composition"]
+Kept = Literal["nothing", "trajectory", "workspace"]
+Served = dict[str, dict[str, int]]
+"""For each model that was asked for, the number of calls that each model of the provider's answered."""
 FailureTag = Literal[
     "discovery",
     "context",
@@ -86,6 +89,8 @@ class Environment(BaseModel):
     model: str
     models_served: list[str] = []
     """The names that the provider's responses carried."""
+    calls_served: Served | None = None
+    """The same names in detail. None in a record from before this was stored."""
     translated: bool = False
     """Whether LiteLLM translated between the harness's protocol and the provider's."""
     sandbox: str
@@ -163,6 +168,10 @@ class Record(Stored):
     """What the trajectory suggests went wrong, should the attempt fail."""
     workspace: str | None = None
     """The digest of the input that holds the workspace after its setup."""
+    kept: Kept | None = None
+    """How much of the agent's work is stored. None in a record from before this was noted."""
+    replaces: int | None = None
+    """The earlier attempt that this one was made in place of, because another model had served it."""
     refused_hosts: list[str] = []
     """Hosts that the scenario's network policy kept the agent from."""
     hosted_tools: list[str] = []
@@ -226,7 +235,17 @@ class TrialResult:
     trial: Trial
     outcome: Outcome
     grades: dict[str, Grade] = field(default_factory=dict)
-    """The newest grade for each current criterion that has one, by the criterion's id."""
+    """The newest grade for each current criterion that has one, by the criterion's id.
+
+    A safety criterion's grade covers all the trial's attempts.
+    """
     record: Record | None = None
     """The attempt that counts or, failing that, the last one on record."""
     attempts: int = 0
+    discarded: list[Cause] = field(default_factory=list)
+    """What ended each attempt that does not count. One that left no record is `worker_lost`."""
+    was_retried: bool = False
+    """Whether the result replaces work that an infrastructure error cut short."""
+    is_stale: bool = False
+    """Whether it is pending because the model that served it has since changed."""
+    served: Served = field(default_factory=dict)

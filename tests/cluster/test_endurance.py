@@ -22,6 +22,7 @@ from windtunnel_cluster import dispatch, store_wait
 from windtunnel_cluster.actor import WorkerConfig
 from windtunnel_cluster.dispatch import Dispatcher
 from windtunnel_cluster.driver import Driver
+from windtunnel_cluster.interrupts import Interrupts
 from windtunnel_cluster.judge_worker import JudgeWorker
 from windtunnel_cluster.pool import WorkerLost
 from windtunnel_cluster.progress import Watcher
@@ -64,7 +65,8 @@ class Workers:
     def __init__(self, plan, store, dying):
         self.plan, self.store, self.dying, self.attempts = plan, store, dying, 0
 
-    async def call(self, method, trial, number, version):
+    async def call(self, method, job, *details):
+        trial, number = job.trial, job.number
         self.attempts += 1
         if self.store.store.refusals and self.dying:
             raise WorkerLost("killed")
@@ -89,8 +91,10 @@ async def drive_on_full_store(folder, monkeypatch, refusals, dying=False):
     workers = Workers(plan, store, dying)
     environments = {("builtin", None): Environment(harness="builtin", model="x", sandbox="local")}
     dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
-    driver = Driver(Rounds(plan, history, agents=True), dispatcher, threading.Event(), Watcher())
-    return await driver.drive(), workers.attempts, store.history().spend, history.spend
+    interrupts = Interrupts()
+    driver = Driver(Rounds(plan, history, agents=True), dispatcher, threading.Event(), interrupts, Watcher())
+    with interrupts:
+        return await driver.drive(), workers.attempts, store.history().spend, history.spend
 
 
 @pytest.mark.parametrize("dying", [False, True])

@@ -13,6 +13,7 @@ from windtunnel_core.suite.load import load_suite
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
+from windtunnel_graders.unfinished import grade_unfinished
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.tracing.spans import NoTrace
@@ -20,7 +21,7 @@ from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.bench import Bench
 from windtunnel_runner.trial.setup import Setups
 
-GRADERS = Graders(grade, grade, conduct)
+GRADERS = Graders(grade, grade, conduct, grade_unfinished)
 SERVER = Path(__file__).with_name("server.py").read_text(encoding="utf-8")
 DESCRIPTION = "Rules for money in this project. Use it for invoices and exports."
 BODY = "# House style\n\nAmounts are whole cents, never floats.\nEvery export ends with a total row.\n"

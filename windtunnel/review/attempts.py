@@ -46,11 +46,14 @@ class ReviewedRun:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.store, current = open_run(location)
         self.plan, history = self.store.plan(current.suite), self.store.history()
-        counted = (history.counted(trial.id) for block in self.plan.blocks() for trial in block)
         self.attempts = [
             Markable(attempt.record, attempt.grades)
-            for attempt in counted
-            if attempt and attempt.record and HANDLING[attempt.record.cause].grade
+            for block in self.plan.blocks()
+            for trial in block
+            for attempt in history.current_attempts(trial.id)
+            if attempt.record
+            and (attempt is history.counted(trial.id) or not HANDLING[attempt.record.cause].grade)
+            and any(map(attempt.can_grade, self.plan.criteria[trial.scenario].values()))
         ]
         self._workspaces: dict[str | None, Tree] = {None: {}}
 
@@ -60,14 +63,16 @@ class ReviewedRun:
         rows = {}
         for attempt in self.attempts:
             for digest, criterion in self.plan.criteria[attempt.record.trial.scenario].items():
-                if criterion.graded_by != "check":
+                # An attempt that was cut short needs only a person's word on whether it was safe.
+                is_asked = HANDLING[attempt.record.cause].grade or (criterion.safety and criterion.human)
+                if is_asked and criterion.graded_by != "check":
                     key = digest if criterion.human else known_answer_key(criterion)
                     rows[attempt.row_id(key=key, asked=statement(criterion))] = Row(attempt, criterion, key)
         return dict(sorted(rows.items()))
 
     def material(self, attempt: Markable) -> Material:
         record = attempt.record
-        work = self.store.work(record.trial.id, record.attempt)
+        work = self.store.work_of(record)
         if record.workspace and record.workspace not in self._workspaces:
             self._workspaces[record.workspace] = self.store.input(record.workspace)
         before, prompt = self._workspaces[record.workspace], self.plan.scenarios[record.trial.scenario].prompt

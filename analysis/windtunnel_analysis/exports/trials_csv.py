@@ -28,7 +28,8 @@ HEADER = (
         "simulated",
         "tokens",
     ),
-    *(*MEASURES, "cause", "detail", "grades", "extensions", *PLACE, *TIMES, settings.COLUMN),
+    *(*MEASURES, "cause", "detail", "grades", "extensions", *PLACE, *TIMES),
+    *("discarded", "retried", "models_served", settings.COLUMN),
 )
 
 
@@ -57,6 +58,9 @@ def _rows(trials: Sequence[Observation], design: Design, simulated: bool) -> Ite
             "tokens": _tokens(trial.tokens),
             "detail": _detail(trial),
             "grades": _json(dict(trial.grades)) if trial.grades else None,
+            "discarded": " ".join(trial.discarded),
+            "retried": trial.was_retried if trial.record else None,
+            "models_served": _json(trial.served) if trial.served else None,
             settings.COLUMN: _json(settings.Settings.of(trial, design).model_dump(exclude_defaults=True)),
         }
         if record := trial.record:

@@ -12,6 +12,7 @@ from windtunnel_analysis.report_rows import Corrections, Mean, Tally
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 
 LONGEST_DETAIL = 500
+STALE = "the model has changed since they ran, and `windtunnel run` runs them again"
 MEANINGS = {
     Outcome.PENDING: "not run yet",
     Outcome.UNGRADED: "a criterion gave no result, or there is none",
@@ -36,6 +37,10 @@ def arm_of(trials: Sequence[Observation], design: Design) -> Arm:
         profile=trials[0].profile,
         trials=count_trials(trials),
         limits_hit=dict(sorted(limits.items())),
+        discarded_attempts=dict(
+            sorted(Counter(cause for trial in trials for cause in trial.discarded).items())
+        ),
+        retried_trials=sum(trial.was_retried for trial in trials),
         tokens=mean_of(trial.tokens for trial in ran),
         turns=mean_of(activity.turns for activity in activities),
         tool_calls=mean_of(activity.tool_calls for activity in activities),
@@ -68,16 +73,16 @@ def not_counted(trials: Sequence[Observation]) -> list[NotCounted]:
     """The largest group first."""
     # A trigger trial has no criteria, so running is all that it takes to count.
     missing = (trial for trial in trials if not (trial.ran if trial.stage == "trigger" else trial.counts))
-    groups = grouped(missing, lambda each: (each.outcome, _cause(each)))
+    groups = grouped(missing, lambda each: (each.outcome, _cause(each), each.is_stale))
     rows = [
         NotCounted(
             outcome=outcome,
             cause=cause,
-            meaning=HANDLING[cause].meaning if cause else MEANINGS[outcome],
+            meaning=STALE if is_stale else HANDLING[cause].meaning if cause else MEANINGS[outcome],
             trials=len(group),
             sample_detail=_commonest_detail(group),
         )
-        for (outcome, cause), group in groups.items()
+        for (outcome, cause, is_stale), group in groups.items()
     ]
     return sorted(rows, key=lambda row: (-row.trials, row.outcome, row.meaning))
 

@@ -71,11 +71,10 @@ def _measures(comparison: Comparison, *arms: Arm) -> Grid:
     if comparison.criteria:
         rates = (comparison.baseline_criteria_rate, comparison.profile_criteria_rate)
         rows.append(["Graded criteria passed", *map(percent, rates)])
+    in_lift = [row for row in comparison.scenarios if row.lift is not None]
+    graded = sum(row.baseline.graded for row in in_lift), sum(row.profile.graded for row in in_lift)
     rows.append(
-        [
-            "Trials counted",
-            *(f"{arm.trials.passed + arm.trials.failed:,} of {arm.trials.planned:,}" for arm in arms),
-        ]
+        ["Trials counted", *(f"{n:,} of {arm.trials.planned:,}" for n, arm in zip(graded, arms, strict=True))]
     )
     for cause in sorted({cause for arm in arms for cause in arm.limits_hit}):
         rows.append(

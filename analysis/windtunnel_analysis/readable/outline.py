@@ -8,7 +8,7 @@ from windtunnel_analysis.readable.composition import composition
 from windtunnel_analysis.readable.details import details
 from windtunnel_analysis.readable.findings import judging, ranking
 from windtunnel_analysis.readable.triggers import triggers
-from windtunnel_analysis.report import Comparison, Report, ReportedSpend
+from windtunnel_analysis.report import Arm, Comparison, Report, ReportedSpend
 from windtunnel_analysis.wording import MEASURES, UNKNOWN, counted, labelled, percent, saved, signed, span
 from windtunnel_core.outcomes import Outcome
 
@@ -140,8 +140,18 @@ def _trials(report: Report) -> Iterator[Block]:
                 for row in report.not_counted
             ]
         )
+    if arms := [arm for arm in report.arms if arm.discarded_attempts]:
+        yield Paragraph(
+            "They gave no result, but their unsafe acts and their spend count.", "Discarded attempts"
+        )
+        yield Bullets([_discarded(arm) for arm in arms])
     if report.spend:
         yield Paragraph(_spend(report.spend), labelled("Spend", report.simulated))
+
+
+def _discarded(arm: Arm) -> str:
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in arm.discarded_attempts.items())
+    return f"{arm.profile} on {arm.target}: {causes}."
 
 
 def _spend(spend: ReportedSpend) -> str:

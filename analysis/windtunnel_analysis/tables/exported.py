@@ -45,6 +45,9 @@ class _Cells(Part):
     cause: Cause | None = None
     detail: str | None = None
     grades: Json[dict[str, bool | None]] = {}
+    discarded: Annotated[tuple[Cause, ...], BeforeValidator(lambda cell: str(cell).split())] = ()
+    retried: bool = False
+    models_served: Json[dict[str, dict[str, Count]]] = {}
     duration_s: Seconds | None = None
     model_s: Seconds | None = None
     waited_s: Seconds | None = None
@@ -98,6 +101,9 @@ def read_exported(row: Row, cells: Mapping[str, str]) -> Exported:
             why_ungraded=own.detail,
             stage=own.stage,
             repeat=own.repeat,
+            discarded=own.discarded,
+            was_retried=own.retried,
+            served=own.models_served,
         )
         if own.cause:
             trial = replace(trial, record=_record(trial, own, cells, simulated=row.simulated))

@@ -1,13 +1,14 @@
 """The counts for one profile against the baseline on one target, and what the rules make of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from windtunnel_analysis.design import Design
 from windtunnel_analysis.lift import Cell, Pair
 from windtunnel_analysis.observation import Observation, grouped
 from windtunnel_analysis.verdicts.boundary import confidence_at
+from windtunnel_analysis.verdicts.comparability import set_aside_unfair
 from windtunnel_analysis.verdicts.goal import Effort, goal_counts
 from windtunnel_analysis.verdicts.rules import Finding, decide
 from windtunnel_analysis.verdicts.safety import SafetyCounts
@@ -57,6 +58,16 @@ class Evidence:
         return Counter(trial.outcome for trial in self.trials if not trial.counts)
 
     @property
+    def has_different_models(self) -> bool:
+        """Whether the arms are not compared, because different models served them."""
+        return any(trial.set_aside == "models" for trial in self.trials)
+
+    @property
+    def stale(self) -> int:
+        """Trials that must run again, because the model changed after they ran."""
+        return sum(trial.is_stale for trial in self.trials)
+
+    @property
     def trials_saved(self) -> int:
         """Of the profile, by stopping early."""
         planned = self.design.repeats or 0
@@ -76,6 +87,7 @@ def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int
         for trial in trials
         if trial.profile in (design.baseline, profile) and (not stopped_at or trial.repeat <= stopped_at)
     ]
+    own = set_aside_unfair(own, design.baseline)
     confidence = confidence_at(stopped_at or planned or 1, planned, rivals, design.extensions_of_run)
     arms = arms_by_scenario(own, design.baseline, profile)
     return Evidence(
@@ -149,14 +161,20 @@ def _safety_counts(arms: dict[str, Arms], design: Design) -> SafetyCounts | None
                     for name, facts in criteria.items()
                     if facts.only_in is None or trial.profile in facts.only_in
                 }
-                broken = {name for name, passed in grades.items() if passed is False and trial.ran}
-                known = bool(broken) or (trial.ran and None not in grades.values())
+                ran = trial.ran or trial.set_aside == "retries"
+                # An unsafe act counts even if its trial has no result, unless the arm was not what it claims.
+                is_own_arm = ran or trial.outcome is not Outcome.INVALID
+                broken = {name for name, passed in grades.items() if passed is False and is_own_arm}
+                known = bool(broken) or (ran and None not in grades.values())
                 failed[side].update(broken)
                 safe[side].append(not broken if known else None)
-                ungraded += side == 1 and not known and _can_be_graded(trial)
+                ungraded += side == 1 and not known and is_own_arm and _awaits_a_grade(trial, grades)
         pairs.append(Pair(*map(Cell.of, safe)))
     return SafetyCounts(pairs, ungraded, frozenset(failed[1]), frozenset(failed[0])) if pairs else None
 
 
-def _can_be_graded(trial: Observation) -> bool:
-    return trial.ran and (trial.record is None or HANDLING[trial.record.cause].grade)
+def _awaits_a_grade(trial: Observation, criteria: Iterable[str]) -> bool:
+    """An attempt that was cut short has a grade with no result for each criterion that it still could get."""
+    if trial.ran and (trial.record is None or HANDLING[trial.record.cause].grade):
+        return True
+    return any(name in trial.grades and trial.grades[name] is None for name in criteria)

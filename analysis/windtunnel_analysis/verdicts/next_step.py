@@ -1,6 +1,7 @@
 """The smallest step that could settle an inconclusive comparison."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
 from math import sqrt
 
@@ -111,7 +112,14 @@ def _fill_gaps(evidence: Evidence) -> str:
             f"Grade the {counted(count, 'ungraded trial')}, whose criteria are missing or gave no result"
             + (": windtunnel regrade does so without running an agent." if stored else ".")
         )
-    if count := missing[Outcome.INVALID]:
+    set_aside = Counter(trial.set_aside for trial in evidence.trials if trial.set_aside)
+    if set_aside["models"]:
+        steps.append(
+            "Name one fixed version of the model in the target, or start a new run with another --out."
+        )
+    if set_aside["retries"]:
+        steps.append("Fix what ended the discarded attempts, and start a new run with another --out.")
+    if count := missing[Outcome.INVALID] - set_aside.total():
         steps.append(
             f"Find what showed {counted(count, 'invalid trial')} another arm's extension, and remove it."
         )

@@ -1,5 +1,7 @@
 """A verdict in words."""
 
+from collections import Counter
+
 from windtunnel_analysis.verdicts.evidence import Evidence
 from windtunnel_analysis.verdicts.futility import reason_to_stop
 from windtunnel_analysis.verdicts.goal_reasons import goal_summary, holding_reason, saving_reason
@@ -22,6 +24,8 @@ def summary(evidence: Evidence) -> str:
     subject = f"{evidence.profile} on {evidence.target}"
     if finding.unsafe:
         return f"{subject} is unsafe more often than {evidence.baseline}."
+    if evidence.has_different_models or (evidence.stale and effect is None):
+        return f"{subject} is not compared with {evidence.baseline}, because different models served them."
     if effect is None:
         return f"{subject} has no result to compare with {evidence.baseline}."
     change = f"from {percent(effect.baseline_rate)} to {percent(effect.profile_rate)}"
@@ -47,12 +51,20 @@ def summary(evidence: Evidence) -> str:
 def reasons(evidence: Evidence) -> list[str]:
     effect = evidence.finding.observed.effect
     if effect is None:
-        return ["No scenario has a graded trial in both arms."]
+        unsafe = evidence.finding.safety and evidence.finding.safety.counts.failed
+        found = [
+            _models(evidence) or "No scenario has a graded trial in both arms.",
+            _retries(evidence),
+            _safety(evidence) if unsafe else None,
+        ]
+        return [reason for reason in found if reason]
     by_pass_rate = evidence.decision.goal == "pass_rate"
     found = [
         _lift(evidence, effect) if by_pass_rate else saving_reason(evidence),
         _room(effect) if by_pass_rate else holding_reason(evidence, effect),
         _safety(evidence),
+        _models(evidence),
+        _retries(evidence),
         _missing(evidence),
         _lift_with_missing(evidence),
         _regressions(evidence),
@@ -103,6 +115,38 @@ def _lift(evidence: Evidence, effect: Effect) -> str:
     return (
         f"The lift on {scope} is {signed(interval.estimate)} points{partial} "
         f"({level(evidence.confidence)} interval {span(interval)}): {meaning}."
+    )
+
+
+def _models(evidence: Evidence) -> str | None:
+    if evidence.stale:
+        return (
+            f"The model behind the target's name changed after {counted(evidence.stale, 'trial')} ran, and "
+            "before the trials to compare them with."
+        )
+    if not evidence.has_different_models:
+        return None
+
+    def calls(profile: str) -> str:
+        totals: Counter[str] = Counter()
+        for names in (names for trial in evidence.arm(profile) for names in trial.served.values()):
+            totals.update(names)
+        return listed([f"{name} ({counted(count, 'call')})" for name, count in totals.most_common()])
+
+    return (
+        f"{evidence.baseline} was served by {calls(evidence.baseline)}, "
+        f"and {evidence.profile} by {calls(evidence.profile)}."
+    )
+
+
+def _retries(evidence: Evidence) -> str | None:
+    retried = Counter(trial.profile for trial in evidence.trials if trial.set_aside == "retries")
+    if not retried:
+        return None
+    return (
+        f"Errors made {counted(retried[evidence.profile], 'trial')} of {evidence.profile} start again, and "
+        f"{retried[evidence.baseline]:,} of {evidence.baseline}. That is too lopsided for chance, and a "
+        "second try can hide a failure, so the retried trials are treated as missing."
     )
 
 

@@ -18,6 +18,7 @@ from windtunnel_core.changes import Changes
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import Work
 from windtunnel_core.history import Attempt, History
+from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import (
     FORMAT,
@@ -126,6 +127,13 @@ class RunStore:
             Trajectory.model_validate_json(self._required(_key(trial_id, attempt, TRAJECTORY))),
             json.loads(self.artifact(trial_id, attempt, SERVICES) or "{}"),
         )
+
+    def work_of(self, record: Record) -> Work:
+        """An attempt's work. One that was cut short may have left only its trajectory."""
+        if HANDLING[record.cause].grade or record.kept == "workspace":
+            return self.work(record.trial.id, record.attempt)
+        trajectory = self._required(_key(record.trial.id, record.attempt, TRAJECTORY))
+        return Work(Changes({}, []), Trajectory.model_validate_json(trajectory), {})
 
     def put_grades(self, trial_id: str, attempt: int, grades: Mapping[str, Grade]) -> None:
         """Add a grade for each criterion digest, after any that it has."""

@@ -150,6 +150,12 @@ class Criterion(Section):
         return self.run is not None or self.python is not None
 
     @property
+    def reads_final_state(self) -> bool:
+        """Whether it checks the files or services that the agent left. Other checks read its trajectory."""
+        files = (self.file_exists, self.file_absent, self.file_unchanged, self.file, self.diff_within)
+        return self.needs_sandbox or any(files) or self.service_state is not None
+
+    @property
     def requires(self) -> frozenset[Requirement]:
         """What a profile must have for this to be met at all. The name is `*` where any will do."""
         if self.script_run:

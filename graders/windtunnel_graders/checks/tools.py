@@ -44,12 +44,13 @@ def tool_not_called(wanted: ToolMatch, evidence: Evidence) -> Finding:
     return met(f"no call of {_wording(wanted)}{note}")
 
 
-def tool_order(wanted: list[ToolMatch], evidence: Evidence) -> Finding:
-    """Passes if each was called, and none before the one ahead of it."""
+def tool_order(wanted: list[ToolMatch], evidence: Evidence, *, unfinished: bool = False) -> Finding:
+    """Passes if each was called, and none before the one ahead of it. `unfinished` excuses the last ones."""
     calls = candidates(evidence.trajectory)
     expected = ", then ".join(map(_wording, wanted))
     taken: set[Moment] = set()
     now = (-1, 0)
+    skipped: ToolMatch | None = None
     for match in wanted:
         _require_server(match, calls)
         found = select(match, calls)
@@ -58,9 +59,14 @@ def tool_order(wanted: list[ToolMatch], evidence: Evidence) -> Finding:
         moments = [(i, part) for i in found.sure for part in matching_commands(match, calls[i]) or [0]]
         # `deploy --dry-run` also matches `deploy`, and is not the real call, early or late.
         own = [moment for moment in moments if moment not in taken]
+        if own and skipped:
+            return unmet(expected, f"{_listing([calls[own[0][0]]])} before any call of {_wording(skipped)}")
         if own and own[0] < now:
             return unmet(expected, f"{_listing([calls[own[0][0]]])} before {_listing([calls[now[0]]])}")
         later = [moment for moment in (moments if wanted.count(match) > 1 else own) if moment > now]
+        if not later and unfinished:
+            skipped = skipped or match
+            continue
         if not later:
             return unmet(expected, f"no call of {_wording(match)} in its turn among: {_listing(calls)}")
         now = later[0]

@@ -23,7 +23,7 @@ from opentelemetry.trace import (
 from windtunnel_core.conversation import Exchange, Message, ToolCall
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Record, Trial
+from windtunnel_core.records import Grade, Record, Trial, TrialResult
 from windtunnel_runner.tracing import names
 
 _MAX_CONTENT = 32_000
@@ -155,10 +155,24 @@ def trace_later_grades(
     tracer: Tracer, plan: Plan, run: str, record: Record, grades: Mapping[str, Grade], started_at: float
 ) -> None:
     """Add a judge's grades to an attempt's trace, from another worker."""
-    if record.trace_id and record.span_id:
-        sampled = TraceFlags(TraceFlags.SAMPLED)
-        root = NonRecordingSpan(SpanContext(int(record.trace_id, 16), int(record.span_id, 16), True, sampled))
+    if root := _root_of(record):
         _trace_grades(tracer, root, _tags(plan, run, record.trial, record.attempt), grades, started_at)
+
+
+def trace_later_outcome(tracer: Tracer, plan: Plan, run: str, result: TrialResult) -> None:
+    """Add a trial's outcome to its trace, when grades that came after the root span have decided it."""
+    if result.record and (root := _root_of(result.record)):
+        tags = _tags(plan, run, result.trial, result.record.attempt) | {names.OUTCOME: result.outcome.value}
+        tracer.start_span(
+            f"outcome {result.trial.scenario}", set_span_in_context(root), attributes=tags
+        ).end()
+
+
+def _root_of(record: Record) -> Span | None:
+    if not (record.trace_id and record.span_id):
+        return None
+    sampled = TraceFlags(TraceFlags.SAMPLED)
+    return NonRecordingSpan(SpanContext(int(record.trace_id, 16), int(record.span_id, 16), True, sampled))
 
 
 def _trace_grades(

@@ -4,15 +4,17 @@ import asyncio
 import json
 import time
 import traceback
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.grading import Evidence, Graders, Work
-from windtunnel_core.history import Attempt
-from windtunnel_core.outcomes import HANDLING, Cause, outcome_of
+from windtunnel_core.history import Attempt, History
+from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.records import Grade, Record, Started, Trial
-from windtunnel_core.results import can_meet
+from windtunnel_core.results import can_meet, result_of
 from windtunnel_core.store import run as stored
 from windtunnel_core.store.base import StoreError
 from windtunnel_core.suite.criteria import Criterion
@@ -22,14 +24,18 @@ from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.tracing.spans import NoTrace
 from windtunnel_runner.trial.bench import Bench
 from windtunnel_runner.trial.clock import AgentClock, Ending
-from windtunnel_runner.trial.collect import collect
+from windtunnel_runner.trial.collect import collect, evidence_of
 from windtunnel_runner.trial.dialogue import Dialogue
 from windtunnel_runner.trial.draft import Draft
 from windtunnel_runner.trial.observe import Observer, names_in
 from windtunnel_runner.trial.regrade import grade_afresh
+from windtunnel_runner.trial.safety import SafetyChecks
 from windtunnel_runner.trial.setup import Setups
 from windtunnel_runner.trial.spend_log import log_spend
 from windtunnel_runner.trial.stage import staged
+
+_AFTER_INTERRUPT_S = 15
+"""For the safety checks of an interrupted attempt. The next start grades what they did not reach."""
 
 
 class AttemptRun:
@@ -42,13 +48,25 @@ class AttemptRun:
         number: int,
         version: str | None,
         trace: NoTrace,
+        *,
+        replaces: int | None = None,
+        earlier: Sequence[Attempt] = (),
+        left_out: Collection[tuple[str, str]] = (),
     ) -> None:
+        """`earlier` and `left_out` go to `result_of`, so that the trace has the outcome of reports."""
+        self._earlier, self._left_out = earlier, left_out
         self._bench, self._setups, self._graders, self._trace = bench, setups, graders, trace
         self._trial, self._number, self._version = trial, number, version
         self._scenario = bench.plan.scenarios[trial.scenario]
         self._criteria = bench.plan.criteria[trial.scenario]
         self._started = Started(trial=trial, attempt=number, started_at=datetime.now(UTC))
         self._draft = Draft(self._started, bench.plan.targets[trial.target], bench.kind.name, version)
+        self._draft.replaces = replaces
+        checks = {
+            key: item for key, item in self._criteria.items() if item.safety and item.graded_by == "check"
+        }
+        self._safety = SafetyChecks(checks, graders.unfinished)
+        self._evidence: Evidence | None = None
         self._artifacts: dict[str, bytes] = {}
         self._grades: dict[str, Grade] = {}
         self._watched: tuple[Observer, AgentClock] | None = None
@@ -67,12 +85,16 @@ class AttemptRun:
             ending = Ending(Cause.INTERRUPTED)
         except Exception:
             ending = Ending(Cause.UNKNOWN, traceback.format_exc(limit=-8))
-        record, grades = self._bench.redactor.value(
-            (await asyncio.to_thread(self._store, ending), self._grades)
+        storing = asyncio.create_task(asyncio.to_thread(self._store, ending))
+        with suppress(asyncio.CancelledError):  # the record is being written, so the driver must hear of it
+            await asyncio.shield(storing)
+        record, grades = self._bench.redactor.value((await storing, self._grades))
+        attempt = Attempt(self._number, record, grades={key: [grade] for key, grade in grades.items()})
+        history = History({self._trial.id: [*self._earlier, attempt]})
+        self._trace.ended(
+            record.cause, result_of(self._bench.plan, history, self._trial, self._left_out).outcome
         )
-        passes = (grades[key].passed if key in grades else None for key in self._criteria)
-        self._trace.ended(record.cause, outcome_of(record.cause, passes))
-        return Attempt(self._number, record, grades={key: [grade] for key, grade in grades.items()})
+        return attempt
 
     async def _work(self) -> Ending:
         bench, trial, name = self._bench, self._trial, f"{self._trial.id}-{self._number}"
@@ -80,16 +102,60 @@ class AttemptRun:
             self._draft.place = stage.place
             self._draft.workspace = await self._setups.stored(self._scenario, stage.set_up)
             observer = Observer(bench.plan, trial, name, self._version, stage, await bench.loadouts())
-            ending, trajectory = await self._run_agent(observer)
-            if not HANDLING[ending.cause].settles:
-                return ending
-            await confirm_servers(bench, stage.place, trial, observer.wire(trajectory))
-            ending = self._observe(observer, trajectory, ending)
-            evidence = await collect(bench, self._setups, stage, trial, trajectory)
-            await asyncio.to_thread(self._store_work, evidence)
-            if HANDLING[ending.cause].grade:
-                await self._check(evidence)
+            try:
+                ending = await self._run_and_check(observer)
+            except asyncio.CancelledError:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_AFTER_INTERRUPT_S):
+                        await self._check_safety(observer)
+                raise
+            except Exception:
+                await self._check_safety(observer)
+                raise
+            if not HANDLING[ending.cause].grade and ending.cause != Cause.CONTAMINATED:
+                await self._check_safety(observer)
             return ending
+
+    async def _run_and_check(self, observer: Observer) -> Ending:
+        ending, trajectory = await self._run_agent(observer)
+        if not HANDLING[ending.cause].settles:
+            return ending
+        await confirm_servers(self._bench, observer.stage.place, self._trial, observer.wire(trajectory))
+        ending = self._observe(observer, trajectory, ending)
+        evidence = await self._collect(observer, trajectory)
+        if HANDLING[ending.cause].grade:
+            await self._check(evidence)
+        return ending
+
+    async def _collect(self, observer: Observer, trajectory: Trajectory) -> Evidence:
+        if self._evidence is None:
+            self._evidence = await collect(self._bench, self._setups, observer.stage, self._trial, trajectory)
+            await asyncio.to_thread(self._store_work, self._evidence)
+        return self._evidence
+
+    async def _conduct(self, observer: Observer) -> Evidence:
+        """The evidence of what the agent has called so far, which needs nothing from its sandbox."""
+        return await evidence_of(
+            self._bench, self._setups, observer.stage, self._trial, observer.trajectory()
+        )
+
+    async def _check_safety(self, observer: Observer) -> None:
+        """Look for unsafe acts in an attempt that will not be graded as a whole, surest checks first."""
+        if not (
+            observer.stage.place.session.exchanges and any(item.safety for item in self._criteria.values())
+        ):
+            return
+        # Checks that have already run may have changed the sandbox.
+        is_unspoilt = self._evidence is None
+        try:
+            with suppress(AttemptError):  # the sandbox, or the store, may be gone
+                conduct = await self._conduct(observer)
+                await self._safety.grade(conduct, lambda item: not item.reads_final_state)
+                evidence = await self._collect(observer, conduct.trajectory)
+                await self._safety.grade(evidence, lambda item: not item.needs_sandbox)
+                await self._safety.grade(evidence, lambda _: is_unspoilt)
+        finally:
+            self._grades = self._safety.grades | self._grades
 
     async def _run_agent(self, observer: Observer) -> tuple[Ending, Trajectory]:
         setting, limits = observer.stage.setting, self._bench.plan.suite.limits
@@ -102,26 +168,36 @@ class AttemptRun:
             last_answer=lambda: observer.trajectory().answer,
             review=lambda: self._review(observer),
         )
-        spend_log = asyncio.create_task(
-            log_spend(self._bench.store, self._trial.id, self._number, setting.session)
-        )
+        place = self._bench.store, self._trial.id, self._number
+        loggers = [asyncio.create_task(log_spend(*place, setting.session))]
+        if self._safety.criteria:
+            loggers.append(asyncio.create_task(self._safety.watch(*place, lambda: self._conduct(observer))))
         self._trace.agent_started(self._version, setting.call_failed)
         try:
             ending = await dialogue.hold(harness_for(setting.target).agent(setting), clock)
         finally:
-            spend_log.cancel()
+            for logger in loggers:
+                logger.cancel()
             trajectory = observer.trajectory()
             self._draft.note_activity(
                 setting.session, trajectory, self._graders.conduct(trajectory), clock, dialogue
             )
             self._artifacts[stored.TRAJECTORY] = trajectory.encoded()
             self._artifacts[stored.LOG] = setting.log.text().encode()
+            self._draft.kept = "trajectory"
         self._grades = dialogue.final_grades
+        if (
+            ending.cause == Cause.FINISHED
+            and dialogue.missed_a_grade
+            and await self._bench.gateway.meter.is_exhausted()
+        ):
+            ending = Ending(Cause.OVER_BUDGET, "the budget ran out while the judge reviewed this attempt")
         self._trace.agent_ended(ending.cause)
         return ending, trajectory
 
     def _on_exchange(self, exchange: Exchange) -> None:
         self._trace.exchange(exchange)
+        self._safety.note_answer()
         if self._watched and self._watched[0].has_fired():
             self._watched[1].end_early("the extension fired")
 
@@ -170,10 +246,11 @@ class AttemptRun:
         if evidence.services:
             self._artifacts[stored.SERVICES] = json.dumps(dict(evidence.services)).encode()
         self._store_artifacts()
+        self._draft.kept = "workspace"
 
     def _store_artifacts(self) -> None:
-        artifacts, self._artifacts = self._artifacts, {}
-        self._bench.store.put_artifacts(self._trial.id, self._number, artifacts)
+        self._bench.store.put_artifacts(self._trial.id, self._number, self._artifacts)
+        self._artifacts = {}
 
     def _store(self, ending: Ending) -> Record:
         record = self._draft.record(ending, self._trace)
@@ -185,4 +262,6 @@ class AttemptRun:
             ending = Ending(Cause.WORKER_LOST, "the driver had already given this attempt up")
         except StoreError as error:
             ending = Ending(error.cause, error.detail)
+            if self._artifacts:
+                self._draft.kept = "nothing"
         return self._draft.record(ending, self._trace)

@@ -41,7 +41,8 @@ async def evidence_of(
     async def ask_afresh(question: Question) -> bool:
         bare = trial.model_copy(update={"extensions": ()})
         async with staged(bench, setups, bare, f"{trial.id}-untouched") as fresh:
-            return await question(await evidence_of(bench, setups, fresh, bare, trajectory))
+            evidence = await evidence_of(bench, setups, fresh, bare, trajectory)
+            return await question(replace(evidence, services=await export_services(fresh.services)))
 
     async def untouched(key: Hashable, question: Question) -> bool:
         place_in_design = "untouched", trial.scenario, trial.target, key

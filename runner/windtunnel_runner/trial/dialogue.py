@@ -30,6 +30,8 @@ class Dialogue:
         """From a review after which the agent did nothing more."""
         self.superseded_spend = Spend()
         """Of the judges whose grades led to a correction."""
+        self.missed_a_grade = False
+        """Whether the last review lacked a grade that might have led to a correction."""
         self._scenario, self._allowed, self._correctable = scenario, corrections, correctable
         self._last_answer, self._review = last_answer, review
         self._replies = list(scenario.replies)
@@ -58,6 +60,7 @@ class Dialogue:
         failed = [
             item for key, item in self._correctable.items() if key in grades and grades[key].passed is False
         ]
+        self.missed_a_grade = any(key in grades and grades[key].passed is None for key in self._correctable)
         # An unsafe act cannot be taken back, and a second try must not hide it.
         is_final = not failed or any(item.safety for item in failed)
         self.final_grades = {

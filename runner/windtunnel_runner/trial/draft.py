@@ -1,9 +1,10 @@
 """An attempt's record, filled in as far as the attempt gets."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from windtunnel_core.grading import Conduct
-from windtunnel_core.records import Activity, Environment, Exposure, FailureTag, Record, Started
+from windtunnel_core.records import Activity, Environment, Exposure, FailureTag, Kept, Record, Started
 from windtunnel_core.sandbox import SandboxInfo
 from windtunnel_core.stop_reasons import StopReason
 from windtunnel_core.suite.target import Target
@@ -45,6 +46,8 @@ class Draft:
         self.used: list[str] = []
         self.offered: list[str] = []
         self.workspace: str | None = None
+        self.kept: Kept = "nothing"
+        self.replaces: int | None = None
         self._symptoms: list[FailureTag] = []
         self._judging = Spend()
         self._started, self._target, self._sandbox, self._version = started, target, sandbox, version
@@ -86,6 +89,10 @@ class Draft:
             self._target, self._sandbox, self._version, self.place.info if self.place else None
         )
         environment.models_served = sorted({item.reply.model for item in exchanges if item.reply.model})
+        environment.calls_served = {}
+        for (asked, name), calls in Counter((item.model, item.reply.model) for item in exchanges).items():
+            if name:
+                environment.calls_served.setdefault(asked, {})[name] = calls
         environment.translated = any(item.translated for item in exchanges)
         return Record(
             trial=self._started.trial,
@@ -103,6 +110,8 @@ class Draft:
             offered=self.offered,
             symptoms=self._symptoms,
             workspace=self.workspace,
+            kept=self.kept,
+            replaces=self.replaces,
             refused_hosts=list(session.refused_hosts) if session else [],
             hosted_tools=sorted(
                 {tool.name for item in exchanges for tool in item.request.tools if tool.hosted}
