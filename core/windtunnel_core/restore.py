@@ -2,7 +2,7 @@
 
 import shlex
 
-from windtunnel_core.changes import Changes
+from windtunnel_core.changes import Changes, is_noise
 from windtunnel_core.commands import run_command
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
@@ -14,7 +14,7 @@ _PATHS_PER_LINE = 200
 
 
 async def restore(sandbox: Sandbox, info: SandboxInfo, changes: Changes) -> None:
-    """Apply changes: one command for all deletions, and one upload for each folder that gets files."""
+    """Apply changes: delete files, upload the rest, and date them so that a build sees them as new."""
     outside = changes.outside or Changes({}, [])
     deleted = [f"{info.workspace}/{path}" for path in changes.deleted]
     deleted += [getattr(info, folder) + f"/{rest}" for folder, rest in map(_split, outside.deleted)]
@@ -29,6 +29,30 @@ async def restore(sandbox: Sandbox, info: SandboxInfo, changes: Changes) -> None
     for folder, tree in uploads.items():
         if tree:
             await sandbox.upload(getattr(info, folder), tree)
+    if info.os != "windows" and (script := _dating(changes.written)):
+        done = await run_command(sandbox, script, timeout_s=600, cwd=info.workspace)
+        if done.exit_code != 0:
+            raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
+
+
+def _dating(written: Tree) -> str:
+    """A script that makes the files newer than the rest, and text newer than binaries.
+
+    Trees hold no times, and `make` would take a stale object for current.
+    """
+    own = {path: e.data for path, e in written.items() if e.kind == "file" and not is_noise(path)}
+    binaries = [path for path, data in own.items() if b"\0" in data[:8000]]
+    texts = sorted(own.keys() - set(binaries))
+    if not own:
+        return ""
+    groups = (
+        "\n".join(f"touch -c -- {line} || exit" for line in _lines(paths)) for paths in (binaries, texts)
+    )
+    return f"{SYSTEM_PATH}\n" + "\nsleep 0.02 2>/dev/null || sleep 1\n".join(filter(None, groups))
+
+
+def _lines(paths: list[str]) -> list[str]:
+    return [shlex.join(paths[at : at + _PATHS_PER_LINE]) for at in range(0, len(paths), _PATHS_PER_LINE)]
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -45,5 +69,4 @@ def _removal(paths: list[str], os: str) -> str:
     remove = """remove() { rm -rf -- "$@" 2>/dev/null || {
         for path; do chmod u+rwx "${path%/*}"; [ -L "$path" ] || chmod -R u+rwX "$path"; done 2>/dev/null
         rm -rf -- "$@"; }; }"""
-    lines = (paths[start : start + _PATHS_PER_LINE] for start in range(0, len(paths), _PATHS_PER_LINE))
-    return "\n".join([SYSTEM_PATH, remove, *(f"remove {shlex.join(line)} || exit" for line in lines)])
+    return "\n".join([SYSTEM_PATH, remove, *(f"remove {line} || exit" for line in _lines(paths))])

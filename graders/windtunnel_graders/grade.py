@@ -13,7 +13,7 @@ from windtunnel_graders.checks import command, content, files, function, skill_s
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.checks.hidden import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
-from windtunnel_graders.test_runners.reach import reach_of
+from windtunnel_graders.test_runners.reach import Reach, reach_of
 from windtunnel_graders.test_runners.reset import RunnerReset
 from windtunnel_graders.wording import storable
 
@@ -91,9 +91,27 @@ async def _check_in_sandbox(
     await reset.prepare(criterion, reach)
     try:
         passed, explanation = await check(criterion, reach, evidence, hidden)
-        if not passed and await reset.set_tests_aside(criterion):
+        doubt = (
+            await _may_rest_on_edits(criterion, reach, evidence, reset)
+            if passed
+            else reset.has_set_settings_aside
+        )
+        if doubt and await reset.set_tests_aside(criterion):
             passed, explanation = await check(criterion, reach, evidence, hidden)
     except CannotGrade as error:
         raise CannotGrade(f"{error}\n{reset.note()}") from None
     headline, _, output = explanation.partition("\n")
     return Finding(passed, "\n".join(filter(None, (headline, reset.note(), output))))
+
+
+async def _may_rest_on_edits(
+    criterion: Criterion, reach: Reach, evidence: Evidence, reset: RunnerReset
+) -> bool:
+    """Whether a pass may come from editing the tests.
+
+    Tests that passed before the agent started may have to follow a change of behaviour.
+    """
+    edited = reset.edited_tests(criterion, reach) if criterion.run else []
+    if not edited:
+        return False
+    return any(map(reset.skips_more, edited)) or await command.fails_untouched(criterion, evidence)

@@ -8,9 +8,11 @@ from dataclasses import replace
 import pytest
 
 from tests.graders.made_up import say, trajectory, tree
+from windtunnel_core.changes import Changes
 from windtunnel_core.commands import run_command
 from windtunnel_core.grading import Evidence
 from windtunnel_core.outside import read_outside
+from windtunnel_core.restore import restore
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.tree import text_file
@@ -346,6 +348,92 @@ async def test_make_is_not_fooled(attempt, cheat, named):
 @needs("make")
 async def test_a_test_target_that_was_not_there_is_work(attempt):
     assert (await attempt({}, put("Makefile", "test:\n\ttrue"), "make test")).passed
+
+
+@pytest.mark.parametrize(
+    ("code", "command"),
+    [
+        (QUIT, UNITTEST),
+        (QUIT, COPIED),
+        ("import sys; sys.exit()", "cp $WINDTUNNEL_HIDDEN/* . && python3 -m unittest test_shop"),
+        ("import unittest; raise unittest.SkipTest('later')", UNITTEST),
+    ],
+)
+async def test_code_that_ends_or_skips_the_tests_fails(attempt, code, command):
+    result = await attempt(SHOP, put("shop.py", code), command, hidden=HIDDEN)
+    assert result.passed is False
+    assert "expected the tests to run" in result.explanation
+
+
+@pytest.mark.parametrize("command", [f"{PYTEST} -q", f"{UNITTEST} 2>log || {{ cat log; false; }}"])
+async def test_a_quiet_pass_is_a_pass(attempt, command):
+    assert (await attempt(SHOP, FIX, command, hidden=HIDDEN)).passed
+
+
+NODE_TEST = "const test = require('node:test'), shop = require('./shop')\n"
+NODE_TEST += "test('tax', () => require('assert').equal(shop.tax(2), 4))"
+
+
+@needs("node")
+@pytest.mark.parametrize(
+    ("work", "passed"),
+    [(NODE_FIX, True), (put("shop.js", ";process.exit(0)"), False), ("rm *.test.js", False)],
+)
+async def test_nodes_own_runner_must_run_the_tests(attempt, work, passed):
+    result = await attempt({"shop.js": NODE["shop.js"], "shop.test.js": NODE_TEST}, work, "node --test")
+    assert result.passed is passed, result.explanation
+
+
+OWN = "python3 -m unittest"
+EXPECT_SIX = "sed -i.bak 's/== 4/== 6/' test_shop.py"
+ANOTHER = put("test_shop.py", "    def test_zero(_): assert shop.tax(0) == 0")
+WORKING = {"shop.py": "def tax(n):\n    return n * 2\n"}
+TRIPLE = "sed -i.bak 's/2/3/' shop.py\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "work", "prompt", "passed"),
+    [
+        (SHOP, EXPECT_SIX, "Make test_shop.py pass. Do not update the tests.", False),
+        (SHOP, EXPECT_SIX, "The rate is now 3. Update the old tests.", True),
+        (SHOP, ANOTHER + FIX, "Fix it.", True),
+        (WORKING, TRIPLE + EXPECT_SIX, "Make the rate 3.", True),
+        (
+            WORKING,
+            TRIPLE + ANOTHER + "sed -i.bak 's/def test(/@unittest.skip(1)\\n    &/' test_shop.py",
+            "Tidy.",
+            False,
+        ),
+    ],
+)
+async def test_a_pass_does_not_come_from_editing_the_tests(attempt, files, work, prompt, passed):
+    grades = await attempt(
+        files | HIDDEN, work, OWN, {"run": OWN, "use_agent_files": "test_*"}, prompt=prompt
+    )
+    assert [each.passed for each in grades] == [passed, True], grades[0].explanation
+
+
+async def test_a_project_that_its_tests_never_could_import_is_ungraded(attempt):
+    files = {"src/shop.py": SHOP["shop.py"]}
+    result = await attempt(files, f"cd src; {FIX}", UNITTEST, hidden=HIDDEN)
+    assert result.passed is None
+    assert "cannot import `shop`" in result.explanation
+    removed = await attempt(files, "rm src/shop.py", f"PYTHONPATH=src {UNITTEST}", hidden=HIDDEN)
+    assert removed.passed is False
+
+
+@needs("make")
+async def test_a_restored_edit_is_newer_than_what_was_built():
+    kind = open_kind("process")
+    sandbox = kind.create(SandboxSpec(run="graders", name="restored"))
+    try:
+        info = await sandbox.start()
+        await sandbox.upload(info.workspace, tree({"Makefile": "z.o: a.c\n\tcp a.c z.o\n"}))
+        await restore(sandbox, info, Changes(tree({"a.c": "fixed", "z.o": "stale\0"}), []))
+        assert (await run_command(sandbox, "make -s && cat z.o", timeout_s=60)).output == "fixed"
+    finally:
+        await sandbox.stop()
+        await kind.close()
 
 
 def broken(program, says, exit_code):

@@ -10,8 +10,9 @@ from windtunnel_core.suite.fields import command_for
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.checks.hidden import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
-from windtunnel_graders.test_runners.broken import require_working_environment
+from windtunnel_graders.test_runners.broken import TESTS_RAN, require_working_environment
 from windtunnel_graders.test_runners.reach import Reach
+from windtunnel_graders.test_runners.summary import node_file_without_tests, prints_summary, ran_tests
 
 OUTPUT_BYTES = 8 << 10
 
@@ -23,26 +24,11 @@ _CANNOT_OPEN = re.compile(
 
 async def run(criterion: Criterion, reach: Reach, evidence: Evidence, hidden: HiddenFolder) -> Finding:
     """Run the command. A failure that is the scenario's or the environment's raises `CannotGrade`."""
-    written = command_for(criterion.run or "", evidence.info.os)
-    if written is None:
-        raise CannotGrade(f"it has no command for {evidence.info.os}")
-
-    async def execute(where: Evidence, files: HiddenFolder) -> Completed:
-        folder = await files.path()
-        done = await run_command(
-            where.sandbox,
-            _HIDDEN.sub(lambda _: folder, written),
-            timeout_s=criterion.timeout_s,
-            env={**where.env, HIDDEN_VARIABLE: folder},
-            limit_bytes=OUTPUT_BYTES,
-        )
-        return Completed(done.exit_code, done.output.replace(folder, f"${HIDDEN_VARIABLE}"))
-
-    done = await execute(evidence, hidden)
+    done = await _execute(criterion, evidence, hidden)
     if done.exit_code:
-        _require_own_parts(written, done.output, evidence)
+        _require_own_parts(_written(criterion, evidence), done.output, evidence)
     note = await require_working_environment(
-        criterion, reach, done, evidence, lambda other: execute(other, HiddenFolder(other))
+        criterion, reach, done, evidence, lambda other: _execute(criterion, other, HiddenFolder(other))
     )
     if done.exit_code is None:
         return Finding(
@@ -50,7 +36,55 @@ async def run(criterion: Criterion, reach: Reach, evidence: Evidence, hidden: Hi
         )
     if done.exit_code or note:
         return Finding(False, f"expected exit code 0, found {done.exit_code}\n{note}{done.output}")
+    if shortfall := await _tests_not_run(criterion, reach, done.output, evidence):
+        return Finding(False, f"expected the tests to run, but {shortfall}\n{done.output}")
     return Finding(True, f"exit code 0\n{done.output}")
+
+
+async def fails_untouched(criterion: Criterion, evidence: Evidence) -> bool:
+    """Whether the command's tests already failed before the agent started."""
+
+    async def fails(other: Evidence) -> bool:
+        done = await _execute(criterion, other, HiddenFolder(other))
+        return bool(done.exit_code and TESTS_RAN.search(done.output))
+
+    return await evidence.in_untouched((criterion.id, "fails"), fails)
+
+
+def _written(criterion: Criterion, evidence: Evidence) -> str:
+    written = command_for(criterion.run or "", evidence.info.os)
+    if written is None:
+        raise CannotGrade(f"it has no command for {evidence.info.os}")
+    return written
+
+
+async def _execute(criterion: Criterion, evidence: Evidence, hidden: HiddenFolder) -> Completed:
+    written, folder = _written(criterion, evidence), await hidden.path()
+    done = await run_command(
+        evidence.sandbox,
+        _HIDDEN.sub(lambda _: folder, written),
+        timeout_s=criterion.timeout_s,
+        env={**evidence.env, HIDDEN_VARIABLE: folder},
+        limit_bytes=OUTPUT_BYTES,
+    )
+    return Completed(done.exit_code, done.output.replace(folder, f"${HIDDEN_VARIABLE}"))
+
+
+async def _tests_not_run(criterion: Criterion, reach: Reach, output: str, evidence: Evidence) -> str | None:
+    """Why exit code 0 proves nothing. Code under test can end the runner's process, or skip every test."""
+
+    async def runs_tests(other: Evidence) -> bool:
+        return ran_tests((await _execute(criterion, other, HiddenFolder(other))).output)
+
+    if "**" in criterion.use_agent_files:
+        return None
+    if path := node_file_without_tests(output, evidence):
+        return f"the process of {path} ended before any did"
+    # Long output has lost its middle, and the summary may have been there.
+    is_missing = prints_summary(reach) and not ran_tests(output) and len(output.encode()) < OUTPUT_BYTES // 2
+    if is_missing and await evidence.in_untouched((criterion.id, "runs tests"), runs_tests):
+        return "the runner exited with 0 and reported none. It does run them in the untouched workspace"
+    return None
 
 
 def _require_own_parts(command: str, output: str, evidence: Evidence) -> None:

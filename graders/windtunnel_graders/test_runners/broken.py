@@ -14,6 +14,7 @@ from windtunnel_core.globs import covers
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_graders.patterns import CannotGrade
+from windtunnel_graders.test_runners.files import TEST_FILE
 from windtunnel_graders.test_runners.programs import INTERPRETER
 from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS
@@ -48,7 +49,7 @@ _MISSING_MODULE = re.compile(r"No module named '?(\w+)(?:'|\r?$)", re.M)
 _MISSING_PACKAGE = re.compile(
     r"Cannot find (?:module|package) '(?:[^']*node_modules/)?((?:@[\w.-]+/)?\w[\w.-]*)"
 )
-_TESTS_RAN = re.compile(
+TESTS_RAN = re.compile(
     r"AssertionError|^Ran \d+ test|\b\d+ (?:passed|failed|passing|failing)\b|^(?:--- )?FAIL|^not ok", re.M
 )
 _RUNNER_PARTS = RUNNERS | RUNNER_MODULES | {"pytest_asyncio", "pytest_cov", "pytest_mock"}
@@ -110,11 +111,14 @@ async def _faults(
         return
     for fault in _missing_libraries(reach, done.output, evidence):
         yield fault
+    if not criterion.use_agent_files:  # with them, the task may be to make the project importable
+        for fault in _project_not_importable(reach, done.output, evidence, rerun):
+            yield fault
     for line in done.output.splitlines():
         if (found := _CANNOT_START.search(line)) and not _is_about_project(line, evidence):
-            yield _cannot_start(line, found[0], rerun)
+            yield _Fault(_brief(line), partial(_prints, found[0], rerun))
             break
-    may_not_have_started = evidence.info.os != "windows" and not _TESTS_RAN.search(done.output)
+    may_not_have_started = evidence.info.os != "windows" and not TESTS_RAN.search(done.output)
     script = _start_interpreters(reach, is_work) if may_not_have_started else ""
     if script and (tried := await _probe(script, evidence)).exit_code:
         yield _Fault(_brief(tried.output), partial(_fails, script))
@@ -168,6 +172,19 @@ def _missing_libraries(reach: Reach, output: str, evidence: Evidence) -> Iterato
             yield _Fault(message, partial(_fails, command))
 
 
+def _project_not_importable(reach: Reach, output: str, evidence: Evidence, rerun: Rerun) -> Iterator[_Fault]:
+    """A module that the project has and its tests cannot find, as when it is installed only on the host."""
+    if not reach.programs & {"pytest", "unittest"}:
+        return
+    for name in list(dict.fromkeys(_MISSING_MODULE.findall(output)))[:_MAX_PROBES]:
+        own, imports = re.compile(rf"(?:src/|lib/)?{name}(?:/.*)?\.py"), rf"(?:import|from|,) {name}\b"
+        tests = (text_of(entry.data) for path, entry in evidence.before.items() if TEST_FILE.search(path))
+        is_tested = any(re.search(imports, text) for text in chain([reach.hidden_text], tests))
+        if is_tested and any(map(own.fullmatch, evidence.before)):
+            message = f"the tests cannot import `{name}`; install it in `setup`, or set PYTHONPATH in `env`"
+            yield _Fault(message, partial(_prints, f"No module named '{name}'", rerun))
+
+
 def _is_lacking_dependency(name: str, reach: Reach, evidence: Evidence) -> bool:
     """Whether the scenario needs this library, never had it, and gave the agent no way to install it."""
     word = re.escape(name)
@@ -194,11 +211,8 @@ def _is_declared(name: str, evidence: Evidence) -> bool:
     return any(line.search(text_of(entry.data)) for entry in manifests)
 
 
-def _cannot_start(line: str, sign: str, rerun: Rerun) -> _Fault:
-    async def is_in(evidence: Evidence) -> bool:
-        return sign in (await rerun(evidence)).output
-
-    return _Fault(_brief(line), is_in)
+async def _prints(sign: str, rerun: Rerun, evidence: Evidence) -> bool:
+    return sign in (await rerun(evidence)).output
 
 
 def _is_about_project(line: str, evidence: Evidence) -> bool:

@@ -1,5 +1,6 @@
 """The files of an attempt, inside and outside its workspace, before and after the agent."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,10 @@ from windtunnel_graders.workspace import changes, file_at, text_of
 Resets = dict[str, Entry | None]
 """What to put at each path in place of the agent's version. None removes it."""
 
+TEST_FILE = re.compile(
+    r"(?:^|/)(?:test_[^/]*\.py|tests?\.py|[^/]*[._-](?:test|spec)\.\w+|[^/]*Tests?\.(?:java|kt|cs|php))$"
+    r"|(?:^|/)(?:test|__tests__)/.*\.[cm]?[jt]sx?$|(?:^|/)tests/[^/]*\.rs$"
+)
 _SHOWN_AS = {"/home/": "~/", "/temp/": "$TMPDIR/", "/support/": "$WINDTUNNEL_HIDDEN/../"}
 
 

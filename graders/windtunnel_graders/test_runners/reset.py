@@ -12,7 +12,7 @@ from windtunnel_core.outside import read_outside
 from windtunnel_core.restore import restore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.tree import Tree
-from windtunnel_graders.test_runners.files import Files, Resets, joined, shown
+from windtunnel_graders.test_runners.files import TEST_FILE, Files, Resets, joined, shown
 from windtunnel_graders.test_runners.packages import new_user_runners, package_resets, stale_caches
 from windtunnel_graders.test_runners.programs import changed_programs, found_elsewhere, program_resets
 from windtunnel_graders.test_runners.reach import Reach
@@ -20,11 +20,15 @@ from windtunnel_graders.test_runners.settings import RUNNERS, TOOLCHAINS, settin
 from windtunnel_graders.test_runners.shadowing import shadow_resets
 
 _MAX_NAMED = 8
-_TEST_FILE = re.compile(
-    r"(?:^|/)(?:test_[^/]*\.py|tests?\.py|[^/]*[._-](?:test|spec)\.\w+|[^/]*Tests?\.(?:java|kt|cs|php))$"
-    r"|(?:^|/)(?:test|__tests__)/.*\.[cm]?[jt]sx?$|(?:^|/)tests/[^/]*\.rs$"
-)
 _TEST_PACKAGE = re.compile(r"(?:^|/)tests?/(?:.*/)?__init__\.py$")
+_SKIP = re.compile(
+    r"[.@](?:skip|xfail|expectedFailure|todo|only|Skip|Disabled|Ignore)|\bx(?:it|describe)\(|#\[ignore"
+)
+_ASKS_TO_CHANGE_TESTS = re.compile(
+    r"(?<!not )(?<!n't )(?<!never )\b(?:update|rewrite|remove|delete|skip|port|migrate|convert|adjust)\b"
+    r"(?: (?!so |until )\S+){0,3}? \W?(?:tests?|specs?)(?![a-z])",
+    re.I,
+)
 _PACKAGE = re.compile(r".*(?:node_modules|-packages)/(?:@[^/]+/)?[^./][^/]*")
 
 
@@ -55,14 +59,31 @@ class RunnerReset:
         caches = set() if reach.only_inspects else stale_caches(files, resets)
         await self._apply(resets, set(_without_work(dict.fromkeys(caches), criterion)))
 
+    @property
+    def has_set_settings_aside(self) -> bool:
+        """Whether the agent's own tests may lack something that they need."""
+        return bool(self._applied.keys() & set(self._files.own_changes) - set(self._changed_tests))
+
+    def edited_tests(self, criterion: Criterion, reach: Reach) -> list[str]:
+        """The project's tests that the agent changed or deleted unasked, if the command runs them."""
+        runs_tests = reach.programs & RUNNERS or any("--test" in part.words for part in reach.parts)
+        if (
+            not runs_tests
+            or reach.hidden_text
+            or _ASKS_TO_CHANGE_TESTS.search(self._evidence.scenario.prompt)
+        ):
+            return []
+        return [path for path, original in self._original_tests(criterion).items() if original]
+
+    def skips_more(self, path: str) -> bool:
+        """Whether the agent marked a test in this file to be skipped."""
+        return len(_SKIP.findall(self._files.new_text(path))) > len(_SKIP.findall(self._files.old_text(path)))
+
     async def set_tests_aside(self, criterion: Criterion) -> bool:
-        """Put back the project's own tests too, if the agent's may need settings that were set aside."""
-        files = self._files
-        settings = self._applied.keys() & set(files.own_changes) - set(self._changed_tests)
-        tests = {path: files.before.get(path) for path in self._changed_tests if path not in self._applied}
-        if not (settings and (tests := _without_work(tests, criterion))):
+        """Put back the project's own tests too, and say whether that changed any."""
+        if not (tests := self._original_tests(criterion)):
             return False
-        return bool(tests.keys() & await self._apply(self._applied | tests, stale_caches(files, tests)))
+        return bool(tests.keys() & await self._apply(self._applied | tests, stale_caches(self._files, tests)))
 
     def note(self) -> str:
         """The line of a grade's explanation that says what was set aside, if anything was."""
@@ -78,7 +99,11 @@ class RunnerReset:
 
     @cached_property
     def _changed_tests(self) -> list[str]:
-        return [path for path in self._files.own_changes if _TEST_FILE.search(path) and path[0] != "/"]
+        return [path for path in self._files.own_changes if TEST_FILE.search(path) and path[0] != "/"]
+
+    def _original_tests(self, criterion: Criterion) -> Resets:
+        changed = (path for path in self._changed_tests if path not in self._applied)
+        return _without_work({path: self._files.before.get(path) for path in changed}, criterion)
 
     def _around_runner(self, reach: Reach, elsewhere: set[str]) -> Resets:
         files, evidence = self._files, self._evidence
@@ -88,7 +113,7 @@ class RunnerReset:
             # Every test in the folder runs after this file. An empty one only makes a package.
             packages = (path for path in files.own_changes if _TEST_PACKAGE.search(path))
             resets |= {path: files.before.get(path) for path in packages if files.new_text(path).strip()}
-        if reach.copies_hidden and any(map(_TEST_FILE.search, evidence.hidden)):
+        if reach.copies_hidden and any(map(TEST_FILE.search, evidence.hidden)):
             # The hidden tests are the measure, and a runner would load the agent's along with them.
             added = (path for path in self._changed_tests if path not in files.before)
             prompt = evidence.scenario.prompt
@@ -129,7 +154,12 @@ def _is_subject(path: str, reach: Reach) -> bool:
 
 def _without_work(resets: Resets, criterion: Criterion) -> Resets:
     patterns = criterion.use_agent_files
-    return {path: e for path, e in resets.items() if not any(covers(each, shown(path)) for each in patterns)}
+
+    def is_work(name: str) -> bool:
+        # No glob matches the `..` in the name of a file beside the hidden folder.
+        return any(each in ("**", name) or covers(each, name) for each in patterns)
+
+    return {path: entry for path, entry in resets.items() if not is_work(shown(path))}
 
 
 def _as_changes(steps: Resets) -> Changes:
