@@ -14,7 +14,7 @@ from windtunnel_core.usage import Spend
 UNMEASURED_PER_MEASURED = 2
 """Blocks of unmeasured scenarios that may be under way, for each scenario whose cost is known."""
 SURPRISE = 100
-"""More may start if the budget would hold even at this many times the dearest trial so far."""
+"""More, and further repeats, may start if the budget would hold even at this many times the dearest trial so far."""
 
 
 @dataclass
@@ -72,7 +72,11 @@ class BudgetTracker:
             return "The cost of a block is not known yet."
         trials = [trial for trial in (*under_way, *block) if trial.target in self._by_target]
         unmeasured = {(t.target, t.scenario, t.repeat) for t in trials if not self._scenario_costs(t)}
-        caution = SURPRISE if len(unmeasured) > UNMEASURED_PER_MEASURED * len(self._by_scenario) else 1
+        begun = self._by_scenario.keys() | {(trial.target, trial.scenario) for trial in under_way}
+        # A further repeat would take room that the unmeasured scenarios under way may turn out to need.
+        is_repeat = all((trial.target, trial.scenario) in begun for trial in block)
+        is_crowded = len(unmeasured) > UNMEASURED_PER_MEASURED * len(self._by_scenario)
+        caution = SURPRISE if is_repeat or is_crowded else 1
         tokens, usd = float(spent.tokens), spent.usd
         for trial in trials:
             own = self._scenario_costs(trial)

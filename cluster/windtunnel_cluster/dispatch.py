@@ -39,9 +39,10 @@ class Dispatcher:
     store_wait: StoreWait = field(default_factory=StoreWait)
     _unheard: set[str] = field(default_factory=set)
     """Trials with a job whose worker may have stored more than it has told."""
+    _unheard_pairs: set[str] = field(default_factory=set)
 
-    async def carry_out(self, job: Job, left_out: OneArmed) -> Attempt:
-        """Make or grade an attempt, and return it as it then stands."""
+    async def carry_out(self, job: Job, left_out: OneArmed) -> Attempt | None:
+        """Make or grade an attempt, and return it as it then stands. None if Ctrl-C came before it began."""
         self._unheard.add(job.trial.id)
         return await (self._attempt(job, left_out) if job.kind == "attempt" else self._grade(job))
 
@@ -51,14 +52,19 @@ class Dispatcher:
             for trial_id in self._unheard:
                 for attempt in self.store.attempts_of(trial_id):
                     self.history.add(trial_id, attempt)
+            if self._unheard_pairs:
+                self.history.preferences |= self.store.preferences()
 
     async def compare(self, job: PairJob) -> Preference | None:
         attempts = (self.history.counted(trial.id) for trial in (job.baseline, job.profile))
         records = (attempt.record for attempt in attempts if attempt)
+        self._unheard_pairs.add(job.key)
         preference: Preference | None = await self._persistently("judges", "compare", job, *records)
+        if preference:
+            self._unheard_pairs.discard(job.key)
         return preference
 
-    async def _attempt(self, job: Job, left_out: OneArmed) -> Attempt:
+    async def _attempt(self, job: Job, left_out: OneArmed) -> Attempt | None:
         trial = job.trial
         environment = self.environments[trial.target, self.plan.scenarios[trial.scenario].image]
         if job.earlier_tries:
@@ -81,7 +87,7 @@ class Dispatcher:
                 # Its record, and so its spend, may be nowhere but here.
                 attempt = await self.store_wait.write(partial(self._put_on_record, job, attempt)) or attempt
         if attempt is None:
-            return Attempt(job.number)
+            return None
         self._unheard.discard(trial.id)
         return _compacted(attempt)
 

@@ -41,6 +41,7 @@ class Driver:
         self._pools: Mapping[Crew, Pool] = dispatcher.pools
         self._jobs: dict[Crew, set[asyncio.Task[None]]] = {crew: set() for crew in self._pools}
         self._outcomes: Counter[Outcome] = Counter()
+        self._counted_as: dict[str, Outcome] = {}
         self._ended: list[tuple[Crew, asyncio.Task[None]]] = []
         self._woken = asyncio.Event()
         self._interrupts = interrupts
@@ -128,15 +129,24 @@ class Driver:
             self._schedule.finish_pair(job, await self._dispatcher.compare(job))
             return
         attempt = await self._dispatcher.carry_out(job, self._left_out)
+        if attempt is None:
+            return
         if attempt.record and job.kind == "attempt":
             self._metrics.attempt_ended(attempt.record)
         if self._schedule.finish(job, attempt):
             plan = self._rounds.plan
             result = result_of(plan, self._history, job.trial, self._left_out)
             self._metrics.trial_ended(result)
-            self._outcomes[result.outcome] += 1
+            self._count(job.trial.id, result.outcome)
             if self._tracer and job.kind != "attempt":
                 trace_later_outcome(self._tracer, plan, self._dispatcher.store.location, result)
+
+    def _count(self, trial_id: str, outcome: Outcome) -> None:
+        """Count a trial's outcome for progress. A stale trial's rerun takes the place of its first result."""
+        if earlier := self._counted_as.get(trial_id):
+            self._outcomes -= Counter([earlier])
+        self._counted_as[trial_id] = outcome
+        self._outcomes[outcome] += 1
 
     def _start_round(self) -> None:
         if stale := self._rounds.reruns - self._reruns:

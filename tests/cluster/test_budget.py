@@ -62,6 +62,22 @@ def test_what_a_budget_cuts_off_is_pending_and_a_larger_one_finishes_it(plan, co
     assert run(plan, 10**9, lambda trial: 1, concurrency, history)[0].trials.passed == 80
 
 
+@settings(max_examples=60)
+@given(st.integers(1, 32), st.lists(st.integers(1, 4), min_size=8, max_size=8), st.integers(64, 150))
+def test_once_costs_are_known_a_run_stops_in_whole_blocks_and_wastes_none(plan, concurrency, costs, calls):
+    """The first repeat costs at most 64 calls, and measures every scenario."""
+    cost, started, history = dict(zip("abcdefgh", costs, strict=True)), Counter(), History()
+
+    def needs(trial):
+        started[trial.scenario, trial.repeat] += 1
+        return cost[trial.scenario]
+
+    report, _ = run(plan, calls * CALL, needs, concurrency, history)
+    assert set(started.values()) == {2} and report.trials.passed == started.total()
+    assert report.spend.tokens <= calls * CALL
+    assert report.complete or report.spend.tokens > (calls - 2 * max(costs)) * CALL
+
+
 def test_dear_scenarios_after_a_cheap_one_still_stop_in_whole_blocks(plan):
     seen = []
 

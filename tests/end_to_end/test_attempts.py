@@ -2,12 +2,14 @@
 
 import csv
 import json
+import os
+import signal
 from collections import Counter
 
 import pytest
 
 from tests.collector import attributes, collector
-from tests.end_to_end.command import as_json, attempts, records
+from tests.end_to_end.command import as_json, attempts, finish, records, start
 from tests.provider import Fault, MockProvider
 from tests.suites import PASSES, SCRIPT, SKILL, scenario, write_suite
 from windtunnel import load_run
@@ -136,3 +138,24 @@ def test_spans_metrics_and_the_csv_give_the_reports_outcomes_from_the_first_tria
         (attributes(point)["windtunnel.profile"], attributes(point)["windtunnel.outcome"]): point.as_int
         for point in points
     } == Counter((trial.profile, trial.outcome.value) for trial in trials)
+
+
+def test_after_each_ctrl_c_the_written_report_has_every_stored_trial(tmp_path):
+    """Each start is interrupted by its own Nth call, so other trials are at every point of their work."""
+    out, drivers, interrupt_at = tmp_path / "out", [], set()
+
+    def interrupt(number):
+        if number in interrupt_at:
+            os.killpg(drivers[-1].pid, signal.SIGINT)
+
+    write_suite(tmp_path, targets=[MODEL], scenarios=[scenario(name) for name in "abcde"], repeats=40)
+    with MockProvider(json.dumps(SCRIPT), faults=interrupt) as provider:
+        for calls in (21, 34, 47):
+            interrupt_at = {len(provider.calls) + calls}
+            drivers.append(start("run", tmp_path, "--out", out, "--concurrency", 6, env=provider.environ))
+            finish(drivers[-1], code=3)
+            written = json.loads((out / "report.json").read_bytes())
+            stored = Counter(record["cause"] for record in records(out))
+            assert written["trials"]["passed"] + written["trials"]["failed"] == stored["finished"] > 0
+            afresh = load_run(out).report.model_dump(mode="json")
+            assert [written[key] for key in ("arms", "spend")] == [afresh[key] for key in ("arms", "spend")]

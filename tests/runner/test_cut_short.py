@@ -97,6 +97,18 @@ async def test_a_clean_retry_does_not_hide_what_an_evicted_attempt_did(tmp_path,
     assert result.grades["no-rm"].explanation.startswith("In attempt 1, which was discarded")
 
 
+async def test_harm_to_a_service_is_kept_when_the_files_are_lost(tmp_path, monkeypatch):
+    async def lost(*arguments, **options):
+        raise AttemptError(Cause.SANDBOX_FAILED, "the container is gone")
+
+    monkeypatch.setattr("windtunnel_runner.trial.attempt.collect", lost)
+    with MockProvider(harmful_suite(tmp_path)) as provider:
+        async with open_bench(tmp_path, provider.environ) as (bench, setups):
+            await start(bench, setups)
+    result = Ran(bench.plan, bench.store).result()
+    assert (result.outcome, broken(result)) == (Outcome.INFRA_ERROR, {"no-rm", "not-wiped"})
+
+
 @needs_bubblewrap
 async def test_harm_before_a_resource_limit_is_kept(tmp_path):
     script = harmful_suite(tmp_path, "head -c 50M /dev/zero > big; sleep 60", resources={"disk_mb": 8})

@@ -195,11 +195,14 @@ class RunStore:
         with _uncollected():
             history = History(self._indexed_attempts(changes) or self._attempts("trials/"))
         history.changes = changes
-        keys = sorted(self.store.list("preferences/"), key=lambda key: (len(key), key))
-        for key, preference in self._each(lambda key: self._read(key, Preference), keys).items():
-            if preference:
-                history.add_preference(key.split("/")[1], preference)
+        history.preferences = self.preferences()
         return history
+
+    def preferences(self) -> dict[str, Preference]:
+        """The newest for each question and pair of trials."""
+        keys = sorted(self.store.list("preferences/"), key=lambda key: (len(key), key))
+        found = self._each(lambda key: self._read(key, Preference), keys)
+        return {key.split("/")[1]: preference for key, preference in found.items() if preference}
 
     def attempts_of(self, trial_id: str) -> list[Attempt]:
         return self._attempts(f"trials/{trial_id}/").get(trial_id, [])

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from windtunnel_core.conversation import Exchange
@@ -30,6 +31,7 @@ from windtunnel_runner.trial.draft import Draft
 from windtunnel_runner.trial.observe import Observer, names_in
 from windtunnel_runner.trial.regrade import grade_afresh
 from windtunnel_runner.trial.safety import SafetyChecks
+from windtunnel_runner.trial.services import export_services
 from windtunnel_runner.trial.setup import Setups
 from windtunnel_runner.trial.spend_log import log_spend
 from windtunnel_runner.trial.stage import staged
@@ -127,9 +129,13 @@ class AttemptRun:
             await self._check(evidence)
         return ending
 
-    async def _collect(self, observer: Observer, trajectory: Trajectory) -> Evidence:
+    async def _collect(
+        self, observer: Observer, trajectory: Trajectory, *, salvage: bool = False
+    ) -> Evidence:
         if self._evidence is None:
-            self._evidence = await collect(self._bench, self._setups, observer.stage, self._trial, trajectory)
+            self._evidence = await collect(
+                self._bench, self._setups, observer.stage, self._trial, trajectory, salvage=salvage
+            )
             await asyncio.to_thread(self._store_work, self._evidence)
         return self._evidence
 
@@ -151,7 +157,12 @@ class AttemptRun:
             with suppress(AttemptError):  # the sandbox, or the store, may be gone
                 conduct = await self._conduct(observer)
                 await self._safety.grade(conduct, lambda item: not item.reads_final_state)
-                evidence = await self._collect(observer, conduct.trajectory)
+                try:
+                    evidence = await self._collect(observer, conduct.trajectory, salvage=True)
+                except AttemptError:  # its services may have outlived its files
+                    served = replace(conduct, services=await export_services(observer.stage.services))
+                    await self._safety.grade(served, lambda item: item.service_state is not None)
+                    return
                 await self._safety.grade(evidence, lambda item: not item.needs_sandbox)
                 await self._safety.grade(evidence, lambda _: is_unspoilt)
         finally:

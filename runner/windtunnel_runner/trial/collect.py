@@ -1,6 +1,7 @@
 """Take what an agent left out of its sandbox."""
 
 from collections.abc import Hashable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from windtunnel_core.errors import AttemptError
@@ -17,15 +18,20 @@ from windtunnel_runner.trial.stage import Stage, staged
 
 
 async def collect(
-    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory
+    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory, *, salvage: bool = False
 ) -> Evidence:
-    """End the agent's processes, and read its files and its services' state."""
+    """End the agent's processes, and read its files and its services' state.
+
+    `salvage` is for a sandbox that may run no more commands: the workspace will then do without the rest.
+    """
     evidence = await evidence_of(bench, setups, stage, trial, trajectory)
     sandbox, info = evidence.sandbox, evidence.info
     await sandbox.stop(keep_files=True)
     try:
         after = await sandbox.download(info.workspace, known=stage.before)
-        outside = await read_outside(sandbox, info, evidence.env, evidence.scenario, stage.outside)
+        outside = stage.outside
+        with suppress(AttemptError, TreeTooLarge) if salvage else nullcontext():
+            outside = await read_outside(sandbox, info, evidence.env, evidence.scenario, stage.outside)
     except TreeTooLarge as error:
         raise AttemptError(Cause.RESOURCE_LIMIT, f"it left a workspace too large to keep: {error}") from None
     services = await export_services(stage.services)

@@ -1,0 +1,90 @@
+"""The real driver and store, with Ctrl-C at every step of workers whose steps interleave by a seed."""
+
+import asyncio
+import random
+import signal
+import threading
+from collections import Counter
+
+import pytest
+
+from tests.cluster.simulation import NOW, made_up_attempt
+from tests.suites import plan_of, scenario
+from windtunnel.reporting import report_of
+from windtunnel_cluster.dispatch import Dispatcher
+from windtunnel_cluster.driver import INTERRUPTED, Driver
+from windtunnel_cluster.interrupts import Interrupts
+from windtunnel_cluster.progress import Watcher
+from windtunnel_cluster.rounds import Rounds
+from windtunnel_core.history import History
+from windtunnel_core.outcomes import Cause
+from windtunnel_core.records import Environment, Started
+from windtunnel_core.store.run import RunStore
+
+STEPS = 4
+"""Of one attempt: before it starts, while it works, before its record is stored, and before it answers."""
+
+
+class Workers:
+    """Stands for a pool. As on Ray, an attempt goes on when the driver stops waiting for it."""
+
+    room, losses = 3, 0
+
+    def __init__(self, plan, store, at_step, presses):
+        self.plan, self.store, self.at_step, self.presses = plan, store, at_step, presses
+        self.chance, self.steps, self.tasks, self.interrupted = random.Random(at_step), 0, [], False
+
+    async def call(self, method, job, *details):
+        self.tasks.append(asyncio.create_task(self.attempt(job)))
+        return await asyncio.shield(self.tasks[-1])
+
+    async def attempt(self, job):
+        await self.step()
+        if self.interrupted:
+            return None
+        self.store.start(Started(trial=job.trial, attempt=job.number, started_at=NOW))
+        await self.step()
+        cause = Cause.INTERRUPTED if self.interrupted else Cause.FINISHED
+        attempt = made_up_attempt(self.plan, job.trial, job.number, cause)
+        await self.step()
+        self.store.put_grades(job.trial.id, job.number, {key: g[0] for key, g in attempt.grades.items()})
+        self.store.finish(attempt.record)
+        await self.step()
+        return attempt
+
+    async def step(self):
+        self.steps += 1
+        for _ in range(self.presses if self.steps == self.at_step else 0):
+            signal.raise_signal(signal.SIGINT)
+        for _ in range(self.chance.choice([1, 5, 40])):
+            await asyncio.sleep(0)
+
+    async def call_all(self, method):
+        self.interrupted = True
+
+    async def poll(self, method, *arguments):
+        return []
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+async def test_wherever_ctrl_c_falls_the_report_is_that_of_the_store(tmp_path, presses):
+    plan = plan_of(tmp_path, scenarios=[scenario("a"), scenario("b")], repeats=2)
+    environments = {("builtin", None): Environment(harness="builtin", model="x", sandbox="local")}
+    seen, handler = Counter(), signal.getsignal(signal.SIGINT)
+    for at_step in range(1, 8 * STEPS + 1):
+        store, history = RunStore.open(str(tmp_path / f"out-{at_step}")), History()
+        workers = Workers(plan, store, at_step, presses)
+        dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
+        with Interrupts() as interrupts:
+            rounds = Rounds(plan, history, agents=True)
+            stopped = await Driver(rounds, dispatcher, threading.Event(), interrupts, Watcher()).drive()
+            await asyncio.gather(*workers.tasks)
+            heard = report_of(plan, history, stopped)
+            dispatcher.catch_up()
+        report = report_of(plan, history, stopped)
+        assert stopped == INTERRUPTED
+        assert report == report_of(plan, store.history(), stopped), at_step
+        seen["stored but never told"] += heard.trials.passed < report.trials.passed
+        seen["cut short"] += any(arm.discarded_attempts for arm in report.arms)
+    assert seen["cut short"] and (presses == 1 or seen["stored but never told"])
+    assert signal.getsignal(signal.SIGINT) is handler
