@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -197,6 +199,23 @@ async def test_a_foreign_host_is_refused(run):
         for host in ("example.test", "localhost.example.test", "127.0.0.1.example.test:80"):
             assert "helped" not in (await get("/", 403, Host=host)).text
         await get("/", Host="localhost:9000")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="it takes root to be another user")
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is the client")
+async def test_another_user_of_the_machine_is_refused(run):
+    async with serving(viewer_of(run.store.location)) as url:
+        port = url.rstrip("/").rpartition(":")[2]
+        ask = f"exec 3<>/dev/tcp/127.0.0.1/{port}; "
+        ask += r"printf 'GET / HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; cat <&3"
+        for user, status in ((0, b" 200 "), (65534, b" 403 ")):
+            try:
+                reply = await asyncio.to_thread(
+                    subprocess.check_output, ["bash", "-c", ask], user=user, cwd="/"
+                )
+            except OSError:
+                pytest.skip("this user namespace has only one account")
+            assert status in reply.splitlines()[0]
 
 
 async def test_it_serves_an_attempts_files_as_plain_text_and_nothing_outside_its_run(run, tmp_path):

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from windtunnel.viewer import listing
 from windtunnel.viewer.following import Follower, Reading
+from windtunnel.viewer.peer import is_another_users
 from windtunnel.viewer.sides import side_of
 from windtunnel.viewer.work import first_difference
 from windtunnel_analysis.page.templating import Templates
@@ -53,6 +54,8 @@ class Pages:
     async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if not OWN_HOST.fullmatch(request.headers.get("Host", "")):
             return web.Response(status=403, text="This viewer answers only as 127.0.0.1 or localhost.\n")
+        if await _is_from_another_user(request):
+            return web.Response(status=403, text="This viewer answers only the account that started it.\n")
         try:
             return await handler(request)
         except web.HTTPClientError as error:
@@ -149,3 +152,8 @@ def _number(request: web.Request, name: str) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
         raise web.HTTPBadRequest(reason=f"The {name} must be a whole number")
     return None if text is None else int(text)
+
+
+async def _is_from_another_user(request: web.Request) -> bool:
+    client, server = request.get_extra_info("peername"), request.get_extra_info("sockname")
+    return not (client and server) or await asyncio.to_thread(is_another_users, client[1], server[1])
