@@ -16,9 +16,9 @@ from windtunnel_core.suite.load import load_suite
 from windtunnel_core.suite.platform import Platform, Resources
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.docker.engine import Engine, find_engine
-from windtunnel_runner.sandboxes.docker.memory import STAYED_BELOW
 from windtunnel_runner.sandboxes.docker.options import Limits
 from windtunnel_runner.sandboxes.docker.settings import DEFAULT_IMAGE
+from windtunnel_runner.sandboxes.remote.memory import STAYED_BELOW
 
 DOCKER_CLIENT = shutil.which("docker")
 DESKTOP = {"OSType": "linux", "Architecture": "aarch64", "NCPU": 4, "Name": "docker-desktop"} | dict.fromkeys(

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,7 @@ from tests.sandboxes.kubernetes_exec_server import HangUp, folders_under, local_
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.tree import Entry, TreeTooLarge, read_tree, text_file, write_tree
+from windtunnel_runner.sandboxes.remote import memory
 from windtunnel_runner.sandboxes.remote import process as process_module
 from windtunnel_runner.sandboxes.remote.notices import NoticeSplitter
 from windtunnel_runner.sandboxes.remote.posix import PosixShell
@@ -138,3 +140,17 @@ async def test_an_upload_does_not_write_through_its_own_link(local):
     await Transfers(console, "sha256sum").upload(folders.workspace, tree)
     assert read_tree(folders.workspace) == {"a/b": text_file("x")}
     assert read_tree(folders.home) == {}
+
+
+@pytest.mark.parametrize(("own_limit_hits", "cause"), [(0, Cause.EVICTED), (1, Cause.RESOURCE_LIMIT)])
+async def test_a_node_out_of_memory_is_not_the_agents_fault(
+    local, monkeypatch, tmp_path, own_limit_hits, cause
+):
+    async def killed():
+        raise AttemptError(Cause.RESOURCE_LIMIT, "the sandbox ran out of memory")
+
+    (tmp_path / "memory.events").write_text(f"oom {own_limit_hits}\noom_kill 1\n", encoding="utf-8")
+    monkeypatch.setattr(memory, "CONTROL_GROUP", str(tmp_path))
+    with pytest.raises(AttemptError) as caught:
+        await memory.FairlyBlamed(SimpleNamespace(wait=killed), local[0]).wait()
+    assert caught.value.cause == cause

@@ -15,9 +15,9 @@ from windtunnel_runner.sandboxes.docker import options, shell
 from windtunnel_runner.sandboxes.docker.channel import ExecChannel
 from windtunnel_runner.sandboxes.docker.engine import Engine
 from windtunnel_runner.sandboxes.docker.images import StoredImage
-from windtunnel_runner.sandboxes.docker.memory import machine_out_of_memory
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
+from windtunnel_runner.sandboxes.remote.memory import machine_out_of_memory
 from windtunnel_runner.sandboxes.remote.shell import LINUX_FOLDERS, Launch
 
 _log = logging.getLogger(__name__)

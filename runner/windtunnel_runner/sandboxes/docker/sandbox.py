@@ -10,7 +10,6 @@ from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, S
 from windtunnel_core.tree import Tree
 from windtunnel_runner.sandboxes.docker.container import Container
 from windtunnel_runner.sandboxes.docker.images import Images, StoredImage
-from windtunnel_runner.sandboxes.docker.memory import FairlyBlamed
 from windtunnel_runner.sandboxes.docker.options import SIDECAR, TRIAL, confinement
 from windtunnel_runner.sandboxes.remote.image import (
     Image,
@@ -19,6 +18,7 @@ from windtunnel_runner.sandboxes.remote.image import (
     probe_image,
     try_harness,
 )
+from windtunnel_runner.sandboxes.remote.memory import FairlyBlamed
 from windtunnel_runner.sandboxes.remote.relay import Relay
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, LINUX_FOLDERS, Gateway, Launch
 from windtunnel_runner.sandboxes.remote.transfers import Transfers

@@ -12,6 +12,7 @@ from windtunnel_runner.sandboxes.kubernetes.windows import PowerShell
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
 from windtunnel_runner.sandboxes.remote.image import Image, path_with_harness, probe_image
+from windtunnel_runner.sandboxes.remote.memory import FairlyBlamed
 from windtunnel_runner.sandboxes.remote.posix import PosixShell
 from windtunnel_runner.sandboxes.remote.shell import Launch
 from windtunnel_runner.sandboxes.remote.transfers import Transfers
@@ -67,9 +68,10 @@ class Container:
     ) -> Process:
         shell = self.console.shell
         environment = {**shell.environment(self._path), **(env or {})}
-        return await self.console.start_command(
+        process = await self.console.start_command(
             Launch(command, environment, cwd or shell.folders.workspace, interactive)
         )
+        return process if self._pod.os == "windows" else FairlyBlamed(process, self.console)
 
     async def last_sweep(self) -> bool:
         return await self.console.last_sweep(_LAST_SWEEP_S)

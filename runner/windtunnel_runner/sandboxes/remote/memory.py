@@ -1,7 +1,7 @@
 """Whose fault it is that a process was killed for memory.
 
-The kernel counts a kill against a container also when the whole machine ran out, and an engine's virtual
-machine is often smaller than its trials' limits together.
+The kernel counts a kill against a container also when the whole machine ran out, and a node or an engine's
+virtual machine is often smaller than its trials' limits together.
 """
 
 import contextlib
@@ -12,6 +12,8 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Process, Stream
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.shell import Launch
+
+CONTROL_GROUP = "/sys/fs/cgroup"
 
 # stayed_below CONTROL_GROUP: succeed only if it is certain that the group never reached its own limit.
 STAYED_BELOW = """
@@ -56,12 +58,14 @@ class FairlyBlamed:
             raise
 
     async def _stayed_below_its_memory_limit(self) -> bool:
+        if self._console.closed:
+            return False
         with contextlib.suppress(AttemptError):
-            launch = Launch(["sh", "-c", STAYED_BELOW, "stayed_below", "/sys/fs/cgroup"], {})
+            launch = Launch(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
             return await (await self._console.start_service(launch)).wait() == 0
         return False
 
 
 def machine_out_of_memory() -> AttemptError:
-    detail = "the container engine's machine ran out of memory: give it more, or lower --concurrency"
+    detail = "the container's machine ran out of memory: give it more, or lower --concurrency"
     return AttemptError(Cause.EVICTED, detail)
