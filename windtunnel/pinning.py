@@ -13,6 +13,7 @@ from windtunnel.suite_editing import replace_file, with_scenario
 from windtunnel_analysis.wording import listed
 from windtunnel_cluster.course import course_of
 from windtunnel_core.errors import InputError
+from windtunnel_core.inputs.credentials import is_credential_file
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult
@@ -20,7 +21,8 @@ from windtunnel_core.results import results_of
 from windtunnel_core.suite.fields import Name
 from windtunnel_core.suite.load import SuiteFile, load_suite
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_core.tree import Tree, write_tree
+from windtunnel_core.suite.workspace import workspace_folder
+from windtunnel_core.tree import Entry, Tree, write_tree
 from windtunnel_core.validation import suggest
 
 PINNED_FOLDER = "pinned"
@@ -50,8 +52,10 @@ def pin(
     comment = (
         f"Pinned from trial {result.trial.id}, which failed {listed(failed) or 'at a limit or crashed'}."
     )
-    edited = with_scenario(file, fields, comment)
     trees = {path: store.input(digest) for path, digest in digests.items()}
+    if any(map(_may_be_left_out, trees.get("workspace", {}).items())):
+        fields["workspace"] = {"path": fields["workspace"], "include": ["**"]}
+    edited = with_scenario(file, fields, comment)
     folder = file.folder / PINNED_FOLDER / name
     _write(file, edited, folder, trees)
     return Pinned(
@@ -62,6 +66,12 @@ def pin(
         holdout=plan.scenarios[result.trial.scenario].holdout,
         warnings=list(_warnings(file, plan, plan.scenarios[result.trial.scenario], folder, trees)),
     )
+
+
+def _may_be_left_out(file: tuple[str, Entry]) -> bool:
+    """A trial had these because they were committed, which they are not in their new place."""
+    path, entry = file
+    return path.endswith(".gitignore") or is_credential_file(path, lambda: entry.data)
 
 
 def _failed_trial(results: Sequence[TrialResult], asked: str, location: str) -> TrialResult:
@@ -146,7 +156,7 @@ def _warnings(
     around = [
         item.id
         for item in file.suite.scenarios
-        if trees and isinstance(item.workspace, str) and file.locate(item.workspace) in folder.parents
+        if trees and (path := workspace_folder(item.workspace)) and file.locate(path) in folder.parents
     ]
     if around:
         yield f"Its files lie in the workspace of {listed(around)}, and so change it. Move them out."

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Literal
 
 from windtunnel import running
 from windtunnel.preparing import check_models, prepare
+from windtunnel.run_location import find_run
 from windtunnel_cluster.machine import this_machine
 from windtunnel_cluster.placement import default_concurrency
 from windtunnel_cluster.progress import Watcher
 from windtunnel_core.errors import InputError
+from windtunnel_core.inputs.gather import account_lines
 from windtunnel_core.plan import Plan
 from windtunnel_core.store.base import local_folder
 from windtunnel_core.suite.load import SuiteFile, load_suite
@@ -40,7 +42,8 @@ def plan(
         raise InputError(f"--lift: {lift:g} is not above 0 and at most 1", "write 20 points as 0.2")
     file = load_suite(Path(suite))
     location = os.fspath(out) if out else running.default_out(file.name)
-    planned = prepare(file, local_folder(location), holdout=holdout).plan
+    gathered = prepare(file, local_folder(location), holdout=holdout)
+    planned = gathered.plan
     check_models(file, planned, keys_are_here=False)
     warnings = [*_missing_keys(file), *_missing_programs(planned), *planned.warnings]
     warnings += _unused(file.suite, lift)
@@ -48,16 +51,14 @@ def plan(
     # A suite with a mistake has been answered by now, without waiting for these.
     from windtunnel.earlier_run import continued
     from windtunnel_analysis.forecast.build import build_forecast
-    from windtunnel_core.store.run import RunStore
 
-    store = RunStore.open(location)
-    store.store.check()
+    store, planned = find_run(gathered, location, is_default=not out)
     ahead, trials, earlier = continued(planned, store)
     state: Literal["complete", "incomplete"] | None = "complete" if pilot else None
     # A pilot replaces the run's report with its own, so it is not run for nothing.
     if pilot and planned.targets.keys() - {series.target for series in earlier.done}:
         report = running.run(
-            suite, out=location, sandbox=sandbox, concurrency=concurrency, smoke=True, watcher=watcher
+            suite, out=store.location, sandbox=sandbox, concurrency=concurrency, smoke=True, watcher=watcher
         )
         ahead, trials, earlier = continued(planned, store)
         if not report.complete:
@@ -69,9 +70,10 @@ def plan(
     at_once = concurrency or default_concurrency(
         [this_machine("")], [t.harness for t in planned.suite.targets]
     )
-    return build_forecast(
+    forecast = build_forecast(
         ahead, trials, earlier, lift=lift, concurrency=at_once, pilot=state, warnings=warnings
     )
+    return forecast.model_copy(update={"left_out": account_lines(gathered)})
 
 
 def _unused(suite: Suite, lift: float | None) -> Iterator[str]:

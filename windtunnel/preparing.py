@@ -5,22 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from windtunnel.uploads import check_upload, is_upload
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.calibration import calibration_marks, read_calibration
 from windtunnel_core.inputs.gather import Gathered, gather
+from windtunnel_core.inputs.origin import origin_of
 from windtunnel_core.inputs.pitfalls import method_warnings
-from windtunnel_core.loadout import TEXT_FILE
+from windtunnel_core.loadout import TEXT_FILE, Loadout
 from windtunnel_core.plan import Plan, Selection
+from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.store.base import DamagedFile, local_folder
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.suite.load import InCode, SuiteFile
 from windtunnel_core.text_file import decode_text
 from windtunnel_core.validation import suggest
 from windtunnel_runner.extensions.needs import cannot_take
-from windtunnel_runner.extensions.secrets import secret_problems
+from windtunnel_runner.extensions.secrets import provider_keys, secret_problems
 from windtunnel_runner.gateway.providers import check_access, price_of
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.support import unsupported
 from windtunnel_runner.scripted.script import parse_script
+
+_ADD_HOLDOUT = "add --holdout; running held-out scenarios counts as a look at them"
 
 
 def prepare(
@@ -31,27 +38,58 @@ def prepare(
     smoke: bool = False,
     holdout: bool = False,
 ) -> Gathered:
+    """Read a suite and all that it names. `out` is its run's folder, if it has one."""
     for index, target in enumerate(file.suite.targets):
         if problem := unsupported(target, {"follow_up"} if file.suite.limits.corrections else set()):
             raise file.error(("targets", index, "harness"), *problem)
-    known = [scenario.id for scenario in file.suite.scenarios]
-    for name in scenarios:
-        if name not in known:
-            raise InputError(f"--scenario: there is no scenario {name!r}", suggest(name, known), file.label)
-    gathered = gather(file, out)
+    selection = _selection(file, scenarios, smoke=smoke, holdout=holdout)
+    gathered = gather(file, out, Redactor(provider_keys(file.suite, os.environ)))
     _refuse_what_cannot_be_served(file, gathered)
     for path, digest in gathered.plan.inputs.scripts.items():
         parse_script(decode_text(gathered.inputs[digest][TEXT_FILE].data), str(file.locate(path)))
-    selection = Selection(scenarios=sorted(set(scenarios)) or None, smoke=smoke, holdout=holdout)
-    plan = gathered.plan.model_copy(update={"selection": selection})
-    fix = "add --holdout; running held-out scenarios counts as a look at them"
-    if not holdout and (held := [name for name in scenarios if plan.scenarios[name].holdout]):
-        raise InputError(f"--scenario: {held[0]!r} is held out", fix, file.label)
+    plan = _selected(file, gathered.plan, selection)
+    uploaded = [check_upload(file, gathered)] if is_upload(file.path) else []
+    found = {
+        "origin": None if uploaded else origin_of(file.path),
+        "warnings": uploaded + plan.warnings + method_warnings(replace(gathered, plan=plan)),
+        "calibration": calibration_marks(plan, read_calibration(file)),
+    }
+    return replace(gathered, plan=plan.model_copy(update=found))
+
+
+def prepare_stored(
+    store: RunStore, *, scenarios: Sequence[str] = (), smoke: bool = False, holdout: bool = False
+) -> tuple[SuiteFile, Gathered]:
+    """Read the suite and the inputs that a stored or packed run holds."""
+    plan = store.plan(store.required_current().suite)
+    file = SuiteFile(plan.suite, Path(store.location), InCode(store.location))
+    plan = _selected(file, plan, _selection(file, scenarios, smoke=smoke, holdout=holdout))
+    try:
+        inputs = store.inputs.get_all(plan.inputs.all)
+    except DamagedFile as error:
+        fix = "run or pack the suite again from its own folder, with this run as --out"
+        raise InputError("it is missing or damaged", fix, f"{store.location}/{error.key}") from None
+    extensions = plan.suite.extensions.items()
+    loadouts = {name: Loadout.of(item, inputs[plan.inputs.extensions[name]]) for name, item in extensions}
+    private = [local_folder(store.location), Path(plan.origin.path).parent if plan.origin else None]
+    return file, Gathered(plan, inputs, list(filter(None, private)), loadouts, [], {})
+
+
+def _selection(file: SuiteFile, scenarios: Sequence[str], *, smoke: bool, holdout: bool) -> Selection:
+    known = {scenario.id: scenario for scenario in file.suite.scenarios}
+    for name in scenarios:
+        if name not in known:
+            raise InputError(f"--scenario: there is no scenario {name!r}", suggest(name, known), file.label)
+        if known[name].holdout and not holdout:
+            raise InputError(f"--scenario: {name!r} is held out", _ADD_HOLDOUT, file.label)
+    return Selection(scenarios=sorted(set(scenarios)) or None, smoke=smoke, holdout=holdout)
+
+
+def _selected(file: SuiteFile, plan: Plan, selection: Selection) -> Plan:
+    plan = plan.model_copy(update={"selection": selection})
     if not (plan.swept_scenarios if plan.suite.composition else plan.chosen):
-        raise InputError("every scenario is held out", fix, file.label)
-    warnings = plan.warnings + method_warnings(replace(gathered, plan=plan))
-    marks = calibration_marks(plan, read_calibration(file))
-    return replace(gathered, plan=plan.model_copy(update={"warnings": warnings, "calibration": marks}))
+        raise InputError("every scenario is held out", _ADD_HOLDOUT, file.label)
+    return plan
 
 
 def _refuse_what_cannot_be_served(file: SuiteFile, gathered: Gathered) -> None:

@@ -12,6 +12,7 @@ from windtunnel_analysis.report import Report
 from windtunnel_cluster.progress import Watcher
 from windtunnel_cluster.run import Means
 from windtunnel_core.errors import InputError
+from windtunnel_core.inputs.same_inputs import with_same_inputs
 from windtunnel_core.plan import Plan
 from windtunnel_core.store.base import local_folder
 from windtunnel_core.tree import Tree
@@ -34,7 +35,8 @@ def regrade(
     if suite is not None:
         file = file_of(suite)
         gathered = prepare(file, folder)
-        plan, inputs, private = _graded_by(plan, gathered.plan, file.label), gathered.inputs, gathered.private
+        edited = with_same_inputs(gathered, plan, store)
+        plan, inputs, private = _graded_by(plan, edited, file.label), gathered.inputs, gathered.private
     has_checks = any(item.graded_by == "check" for items in plan.criteria.values() for item in items.values())
     harmless = not has_checks or all(target.script_path for target in plan.suite.targets)
     kind, _ = choose_sandbox(sandbox, all_scripted=harmless, suite=plan.suite)
@@ -47,7 +49,8 @@ def _graded_by(ran: Plan, edited: Plan, source: str | None) -> Plan:
     """The edited suite, provided that it is about the trials that ran."""
     plan = ran.model_copy(
         update={
-            name: getattr(edited, name) for name in ("suite", "inputs", "hosts", "warnings", "calibration")
+            name: getattr(edited, name)
+            for name in ("suite", "inputs", "same_inputs", "hosts", "warnings", "calibration")
         }
     )
     plan = Plan.model_validate(plan.model_dump())  # without what the old one had worked out

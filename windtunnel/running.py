@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 from windtunnel.building import Suite, file_of
 from windtunnel.calling import check_counts, own_turn
 from windtunnel_cluster.progress import Watcher
-from windtunnel_core.inputs.folders import RUNS_FOLDER
+from windtunnel_core.inputs.answers import RUNS_FOLDER
 from windtunnel_core.store.base import local_folder
+from windtunnel_core.suite.load import FILE_NAMES
 
 if TYPE_CHECKING:
     from windtunnel_analysis.report import Report
 
 
 def default_out(name: str) -> str:
+    """Where a suite of this name is kept, unless another one is."""
     folder = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "suite"
     return f"{os.environ.get('WINDTUNNEL_OUT', '').rstrip('/') or RUNS_FOLDER}/{folder}"
 
@@ -32,19 +34,39 @@ def run(
     holdout: bool = False,
     watcher: Watcher | None = None,
 ) -> "Report":
-    """Run a suite, or resume it, and write its report. The arguments are those of `windtunnel run`."""
+    """Run a suite or a stored run, or resume it, and write its report.
+
+    The arguments are those of `windtunnel run`.
+    """
     watcher = watcher or Watcher()
     check_counts(concurrency=concurrency, judge_concurrency=judge_concurrency)
-    file = file_of(suite)
+    stored = _stored_run(suite)
+    file = None if stored else file_of(suite)
 
-    from windtunnel.preparing import check_models, check_programs, prepare
+    from windtunnel.preparing import check_models, check_programs, prepare, prepare_stored
+    from windtunnel.run_location import find_run
     from windtunnel.sandbox_choice import choose_sandbox
+    from windtunnel.uploads import is_upload, refuse_vanishing
     from windtunnel_cluster.connection import is_embedded
+    from windtunnel_core.store.run import RunStore
 
-    location = os.fspath(out) if out else default_out(file.name)
+    location = os.fspath(out) if out else None
     scenarios = [scenarios] if isinstance(scenarios, str) else scenarios
-    gathered = prepare(file, local_folder(location), scenarios=scenarios, smoke=smoke, holdout=holdout)
+    source = None
+    if file is None:
+        source = RunStore.open(str(stored))
+        source.store.check()
+        file, gathered = prepare_stored(source, scenarios=scenarios, smoke=smoke, holdout=holdout)
+        if not ((folder := local_folder(source.location)) and is_upload(folder)):
+            location = location or source.location
+    else:
+        folder = local_folder(location or default_out(file.name))
+        gathered = prepare(file, folder, scenarios=scenarios, smoke=smoke, holdout=holdout)
+        if is_upload(file.path):
+            watcher.notice(gathered.plan.warnings[0])
     plan = gathered.plan
+    is_default, location = location is None, location or default_out(plan.name)
+    refuse_vanishing(local_folder(location))
     check_models(file, plan, keys_are_here=is_embedded())
     all_scripted = all(item.script_path for item in plan.suite.targets)
     kind, notice = choose_sandbox(sandbox, all_scripted=all_scripted, suite=plan.suite)
@@ -54,13 +76,31 @@ def run(
     # A suite with a mistake has been answered by now, without waiting for these.
     from windtunnel.driving import drive
     from windtunnel_cluster.run import Means
-    from windtunnel_core.store.run import RunStore
+    from windtunnel_core.store.copy import copy_run
 
-    store = RunStore.open(location)
-    store.store.check()
-    # A resumed run may have no trial left, and then needs no agent. If it has, its workers check.
-    if is_embedded() and store.current() is None:
-        check_programs(file, kind)
-    means = Means(kind, gathered.private, concurrency, judge_concurrency)
+    store, plan = find_run(gathered, location, is_default=is_default)
+    if store.current() is None:
+        # A resumed run may have no trial left, and then needs no agent. If it has, its workers check.
+        if is_embedded():
+            check_programs(file, kind)
+        store, plan = find_run(gathered, location, is_default=is_default, claim=True)
+        if source:
+            copy_run(source.store, store.store)
+    if store.location != RunStore.open(location).location:
+        watcher.notice(f"Another suite has the name {plan.name}, so this one's run is {store.location}.")
+    private = [*gathered.private, *filter(None, [local_folder(store.location)])]
     with own_turn():
-        return drive(plan, gathered.inputs, store, means, watcher)
+        return drive(
+            plan, gathered.inputs, store, Means(kind, private, concurrency, judge_concurrency), watcher
+        )
+
+
+def _stored_run(given: object) -> str | None:
+    """The location, if what was given is a stored run and not a suite."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    location = os.fspath(given)
+    if (folder := local_folder(location)) is None:
+        return location
+    is_suite = any(os.path.exists(folder / name) for name in FILE_NAMES)
+    return location if os.path.exists(folder / "current.json") and not is_suite else None

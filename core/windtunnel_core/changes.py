@@ -1,12 +1,11 @@
 """What an agent did to its workspace."""
 
-import itertools
 import json
 from dataclasses import dataclass
 
 from windtunnel_core.archive import pack, unpack
 from windtunnel_core.line_diff import hunks
-from windtunnel_core.tree import Entry, Tree, text_file, under
+from windtunnel_core.tree import Entry, Tree, ancestry, text_file, under
 
 MAX_DIFFED_BYTES = 512 << 10
 """A larger file is only named in the patch. The archive always holds it whole."""
@@ -32,8 +31,8 @@ class Changes:
     def between(cls, before: Tree, after: Tree) -> "Changes":
         written = {path: entry for path, entry in after.items() if before.get(path) != entry}
         missing = before.keys() - after.keys()
-        remaining = {part for path in after for part in _ancestry(path)} if missing else set()
-        tops = (next((part for part in _ancestry(path) if part not in remaining), path) for path in missing)
+        remaining = {part for path in after for part in ancestry(path)} if missing else set()
+        tops = (next((part for part in ancestry(path) if part not in remaining), path) for path in missing)
         return cls(written, sorted(set(tops)))
 
     def applied_to(self, before: Tree) -> Tree:
@@ -42,7 +41,7 @@ class Changes:
 
     def deleted_files(self, before: Tree) -> list[str]:
         deleted = set(self.deleted)
-        return [path for path in before if deleted and not deleted.isdisjoint(_ancestry(path))]
+        return [path for path in before if deleted and not deleted.isdisjoint(ancestry(path))]
 
     def packed(self) -> bytes:
         tree = under("workspace", self.written) | {"deleted.json": text_file(json.dumps(self.deleted))}
@@ -75,11 +74,6 @@ class Changes:
             elif old or new:
                 patch += _file_patch(path, old, new)
         return bytes(patch)
-
-
-def _ancestry(path: str) -> list[str]:
-    """From the top folder down to the path itself."""
-    return list(itertools.accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}"))
 
 
 def _without_folder(entry: Entry | None) -> Entry | None:

@@ -41,6 +41,22 @@ class InputDigests(BaseModel):
     scripts: dict[str, str] = {}
     """By the path that the suite gives."""
 
+    @property
+    def all(self) -> list[str]:
+        roots = (digest for by_service in self.services.values() for digest in by_service.values())
+        groups = (self.extensions, self.scripts, self.hidden, self.workspaces)
+        return list(dict.fromkeys([*(digest for group in groups for digest in group.values()), *roots]))
+
+
+class Origin(BaseModel):
+    """Where a suite's file was, which tells it from another suite of the same name."""
+
+    host: str
+    path: str
+    project: str | None = None
+    """The owner and name of its repository's remote."""
+    path_in_project: str | None = None
+
 
 class Selection(BaseModel):
     """The part of a suite that a command asked for."""
@@ -56,6 +72,11 @@ class Plan(Stored):
     suite: Suite
     inputs: InputDigests
     selection: Selection = Selection()
+    origin: Origin | None = None
+    same_inputs: dict[str, str] = {}
+    """For an input that differs from an earlier one only by what is now left out, the earlier digest."""
+    offered: dict[str, list[str]] = {}
+    """What each extension offers, spelled as in `Record.offered`. Workers find it out before any trial."""
     hosts: list[str] = []
     """Those that any extension needs, which every profile may reach."""
     warnings: list[str] = []
@@ -213,11 +234,14 @@ class Plan(Stored):
         return digest_of(judge.definition() | script)
 
     def _criterion_digest(self, scenario: Scenario, criterion: Criterion) -> str:
-        hidden = self.inputs.hidden.get(scenario.id) if criterion.needs_sandbox else None
+        hidden = self._identity(self.inputs.hidden.get(scenario.id)) if criterion.needs_sandbox else None
         judge = self.judge_digest if criterion.graded_by == "judge" else None
         return digest_of(criterion.id, criterion.definition(), hidden, judge)
 
     # A trial's id covers all that its agent gets, by content and never by path, and nothing else.
+
+    def _identity(self, digest: str | None) -> str | None:
+        return digest and self.same_inputs.get(digest, digest)
 
     def _scenario_digest(self, name: str) -> str:
         fields = self.scenarios[name].essentials(without=_NOT_GIVEN_AS_WRITTEN)
@@ -226,8 +250,10 @@ class Plan(Stored):
                 (key, item.feedback, item.safety) for key, item in self.criteria[name].items()
             ]
         for service, root in self.inputs.services.get(name, {}).items():
-            fields["services"][service]["root"] = root
-        return digest_of(fields, self.inputs.workspaces.get(name), self.suite.limits.essentials())
+            fields["services"][service]["root"] = self._identity(root)
+        return digest_of(
+            fields, self._identity(self.inputs.workspaces.get(name)), self.suite.limits.essentials()
+        )
 
     def _target_digest(self, name: str) -> str:
         target = self.targets[name]
@@ -241,7 +267,7 @@ class Plan(Stored):
             (
                 extension,
                 self.suite.extensions[extension].kind,
-                self.inputs.extensions[extension],
+                self._identity(self.inputs.extensions[extension]),
                 *self.suite.extensions[extension].options.items(),
             )
             for extension in installed

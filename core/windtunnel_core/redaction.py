@@ -1,4 +1,4 @@
-"""Keep the values of an extension's secrets out of everything that is stored or traced."""
+"""Keep providers' keys and extensions' secrets out of everything that is stored or traced."""
 
 import base64
 import dataclasses
@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus
 
 from pydantic import BaseModel
+
+from windtunnel_core.tree import Tree
 
 MIN_SECRET = 6
 """Replacing a shorter value would garble the records."""
@@ -27,9 +29,33 @@ class Redactor:
         self._secrets = {name: value for name, value in secrets.items() if len(value.strip()) >= MIN_SECRET}
         self._labels = {form: _label(name) for name, value in self._secrets.items() for form in _forms(value)}
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._labels, key=len, reverse=True))))
+        ends = (end for value in self._secrets.values() for end in (value[:_MIN_STUMP], value[-_MIN_STUMP:]))
+        self._forms = [form.encode(errors="surrogateescape") for form in self._labels]
+        self._stumps = [end.encode(errors="surrogateescape") for end in ends]
 
     def __bool__(self) -> bool:
         return bool(self._labels)
+
+    def is_in(self, data: bytes) -> bool:
+        """Whether some bytes hold a whole secret. This is many times quicker than redacting them."""
+        return any(form in data for form in self._forms)
+
+    def may_be_in(self, data: bytes) -> bool:
+        """Whether some bytes hold a secret, or what may be one that was cut short."""
+        return self.is_in(data) or any(stump in data for stump in self._stumps)
+
+    def tree(self, tree: Tree) -> Tree:
+        """A copy in which no file or name holds a secret."""
+        return (
+            {
+                self.text(path) if self.is_in(path.encode(errors="surrogateescape")) else path: (
+                    entry._replace(data=self.data(entry.data)) if self.is_in(entry.data) else entry
+                )
+                for path, entry in tree.items()
+            }
+            if self
+            else tree
+        )
 
     def text(self, text: str) -> str:
         if not self:

@@ -1,6 +1,7 @@
 """A folder's contents as a value: what is uploaded to a sandbox, and downloaded from it."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -66,6 +67,11 @@ def under(folder: str, tree: dict[str, Item]) -> dict[str, Item]:
     return {f"{folder}/{path}": entry for path, entry in tree.items()}
 
 
+def ancestry(path: str) -> list[str]:
+    """From the top folder down to the path itself."""
+    return list(itertools.accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}"))
+
+
 def tree_digest(tree: Tree) -> str:
     digest = hashlib.sha256()
     for path, entry in sorted(tree.items()):
@@ -81,14 +87,12 @@ def is_contained(path: str) -> bool:
     return not os.path.splitdrive(path)[0] and all(part not in ("", ".", "..") for part in parts)
 
 
-def read_tree(
-    root: str | Path, *, skip: Callable[[str], bool] | None = None, known: Tree | None = None
-) -> Tree:
+def read_tree(root: str | Path, *, known: Tree | None = None) -> Tree:
     """Read a folder without following links. Pipes, sockets and devices are left out.
 
     Entries equal to those in `known` are shared with it, so that only changes cost memory.
     """
-    return read_listed(list_tree(root, SizeMeter(), skip=skip), known=known)
+    return read_listed(list_tree(root, SizeMeter()), known=known)
 
 
 def read_listed(listing: Listing, *, known: Tree | None = None) -> Tree:
@@ -105,8 +109,13 @@ def read_listed(listing: Listing, *, known: Tree | None = None) -> Tree:
     return tree
 
 
-def list_tree(root: str | Path, meter: SizeMeter, *, skip: Callable[[str], bool] | None = None) -> Listing:
-    """Files, links and empty folders. All are counted before any is weighed, which takes longer."""
+def list_tree(
+    root: str | Path, meter: SizeMeter, *, skip: Callable[[str, bool], bool] | None = None
+) -> Listing:
+    """Files, links and empty folders. All are counted before any is weighed, which takes longer.
+
+    `skip` is asked of each path, and told whether it is a folder.
+    """
     locations: dict[str, str] = {}
     folders = [("", os.fspath(root))]
     while folders:
@@ -115,11 +124,12 @@ def list_tree(root: str | Path, meter: SizeMeter, *, skip: Callable[[str], bool]
         with os.scandir(folder) as children:
             for child in children:
                 path = prefix + as_stored(child.name)
-                if skip and skip(path):
+                is_folder = child.is_dir(follow_symlinks=False)
+                if skip and skip(path, is_folder):
                     continue
                 meter.count(path)
                 is_empty = False
-                if child.is_dir(follow_symlinks=False):
+                if is_folder:
                     folders.append((path + "/", child.path))
                 else:
                     locations[path] = child.path

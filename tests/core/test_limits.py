@@ -14,7 +14,7 @@ from windtunnel_core import archive, tree
 from windtunnel_core.archive import pack, unpack
 from windtunnel_core.errors import InputError
 from windtunnel_core.imports import references
-from windtunnel_core.inputs import folders, git
+from windtunnel_core.inputs import git, selection
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.suite.load import load_suite
 from windtunnel_core.tree import TreeTooLarge, text_file
@@ -86,7 +86,7 @@ def test_colons_and_question_marks_read_as_in_the_reference_parser(text, templat
     ("extension", "path"), [({"instructions": "big.md"}, "big.md"), ({"skill": "big"}, "big/SKILL.md")]
 )
 def test_a_large_text_file_is_refused_unread(tmp_path, monkeypatch, extension, path):
-    monkeypatch.setattr(folders, "read_listed", never)
+    monkeypatch.setattr(selection, "read_listed", never)
     what = refusal(tmp_path, extensions={"a": extension}, files={path: " " * (3 << 20)})
     assert f"{path} is larger than 2 MiB" in what
 

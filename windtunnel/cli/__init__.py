@@ -18,6 +18,7 @@ from windtunnel.cli import (
     import_,
     init,
     lint,
+    pack,
     pin,
     plan,
     probe,
@@ -44,6 +45,7 @@ app.command("import")(import_.import_)
 for command in (
     run.run,
     plan.plan,
+    pack.pack,
     probe.probe,
     lint.lint,
     check.check,

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from windtunnel_analysis.report_rows import Verdict
 
 LONGEST_NAME_BYTES = 255
-OWN_FILES = ("report.json", "report.md", "report.html", "current.json", "lease.json")
-OWN_FOLDERS = ("trials", "suites", "inputs", "stages", "looks", "preferences", "changes")
 
 
 class CiFiles:
@@ -99,10 +97,9 @@ class CiFiles:
             folder = _real(run)
             if folder.is_relative_to(real):
                 return "it is where the run is kept"
-            if real.is_relative_to(folder) and real.relative_to(folder).parts[0] in (
-                *OWN_FILES,
-                *OWN_FOLDERS,
-            ):
+            from windtunnel_core.inputs.answers import RUN_FILES, RUN_FOLDERS
+
+            if real.is_relative_to(folder) and real.relative_to(folder).parts[0] in RUN_FILES + RUN_FOLDERS:
                 return "it is a part of the run"
         return None
 

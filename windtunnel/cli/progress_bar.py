@@ -30,6 +30,7 @@ def describe_spend(spend: Spend) -> str:
 class ProgressBar(Watcher):
     def __init__(self) -> None:
         self.footer: str | None = None
+        self.location: str | None = None
         self._live: Live | None = None
         self._first: tuple[float, int] | None = None
         self._shown_at = 0.0
@@ -38,6 +39,7 @@ class ProgressBar(Watcher):
         tell(text)
 
     def finished(self, location: str) -> None:
+        self.location = location
         self.footer = f"Report: {location}/report.html"
 
     def progress(self, progress: Progress) -> None:

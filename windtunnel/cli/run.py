@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,14 +12,16 @@ from windtunnel.cli.options import (
     JsonFlag,
     JunitOption,
     SandboxOption,
-    SuiteArgument,
     SummaryOption,
 )
 from windtunnel.cli.output import conclude
 
 
 def run(
-    suite: SuiteArgument,
+    suite: Annotated[
+        str,
+        typer.Argument(metavar="SUITE|RUN", help="A suite file or its folder, or a stored or packed run."),
+    ],
     out: Annotated[
         str | None,
         typer.Option(metavar="DIR|s3://...", help="Where the run is kept. By default, windtunnel-runs/NAME."),
@@ -46,7 +49,7 @@ def run(
     from windtunnel.cli.progress_bar import ProgressBar
 
     scenarios = [name.strip() for names in scenario or () for name in names.split(",")]
-    files = CiFiles(summary, junit, csv, run=out, source=suite)
+    files = CiFiles(summary, junit, csv, run=out, source=Path(suite))
     with files.written_if_cut_short(), ProgressBar() as bar:
         report = running.run(
             suite,
@@ -62,5 +65,5 @@ def run(
 
     from windtunnel.exporting import csv_of_run
 
-    trials_csv = partial(csv_of_run, out or running.default_out(report.name or ""))
+    trials_csv = partial(csv_of_run, bar.location or out or running.default_out(report.name or ""))
     conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer)

@@ -10,13 +10,15 @@ from windtunnel.linting.commands import MAX_OUTPUT_BYTES, Ran
 from windtunnel.linting.extensions import Extensions
 from windtunnel.probing import PLACEHOLDER
 from windtunnel_core.inputs.extensions import extension_path
+from windtunnel_core.inputs.git import Repositories
 from windtunnel_core.inputs.laid_files import with_files
 from windtunnel_core.inputs.profiles import needed_hosts
 from windtunnel_core.inputs.services import read_service_roots
 from windtunnel_core.inputs.sources import Input, Source
-from windtunnel_core.inputs.workspaces import read_workspace
+from windtunnel_core.inputs.workspaces import WorkspaceReader
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.records import Trial
+from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import Command
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.lint import Lint
@@ -137,12 +139,14 @@ def _inputs(
         extensions={name: keep(Input.of(tree)) for name, tree in extensions.stored.items()}
     )
     index = next((n for n, item in enumerate(file.suite.scenarios) if item.id == lint.scenario), None)
-    start = Input.of({})
+    start: Input = Input.of({})
     if scenario.workspace is not None:
         place = ("lint",) if index is None else ("scenarios", index)
-        start = read_workspace(Source(file, (*place, "workspace")), scenario.workspace, set())
+        with Repositories() as repositories:
+            source = Source(file, (*place, "workspace"))
+            start = WorkspaceReader(repositories, Redactor({})).read(source, scenario.workspace)
     if index is not None:
-        start = with_files(file, index, start, set(), set()) if scenario.files else start
+        start = with_files(Source(file, ()), index, start, {}) if scenario.files else start
         roots = read_service_roots(file, index)
         digests.services[scenario.id] = {name: keep(Input.of(root)) for name, root in roots.items()}
     digests.workspaces[scenario.id] = keep(start)

@@ -9,7 +9,9 @@ from windtunnel.linting.front_matter import lint_plugin, lint_prompt, lint_skill
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.extensions import extension_path, read_extension
 from windtunnel_core.inputs.profiles import check_variables
+from windtunnel_core.inputs.selection import Reason
 from windtunnel_core.inputs.sources import Source
+from windtunnel_core.inputs.withheld import extension_rules
 from windtunnel_core.loadout import Loadout
 from windtunnel_core.plugin import SERVERS
 from windtunnel_core.skill import SKILL_FILE
@@ -40,12 +42,13 @@ def lint_extensions(file: SuiteFile, *, offline: bool) -> Extensions:
         if offline and is_remote(file, extension.git):
             notes.skip(line, f"the extension {name}", f"it is in a remote repository, and {OFFLINE}")
             continue
-        source = Source(file, ("extensions", name, extension.kind), extension.rev, extension.git)
+        rules = extension_rules(file, name, {file.path: Reason.ANSWERS})
+        source = Source(file, ("extensions", name, extension.kind), extension.rev, extension.git, rules)
         written = extension_path(extension)
         if not extension.rev:
             source.existing(written)  # a wrong path is a mistake in the suite, not in a surface
         try:
-            stored, warnings = read_extension(file, name, {file.path})
+            stored, warnings = read_extension(source, name)
             loadout = Loadout.of(extension, stored)
             warnings += check_variables(file, name, loadout)
         except InputError as error:
@@ -78,7 +81,7 @@ def _lint_files(source: Source, name: str, written: str, found: Extensions) -> l
     elif kind == "mcp":
         text = source.text(source.text_file(written), written)
     elif kind == "plugin":
-        files = source.extension_folder(written, without=())
+        files = source.folder(written)
         notes += lint_plugin(label, files)
         config = notes[0].file
         if SERVERS in files and loadout.mcp_servers:

@@ -8,7 +8,9 @@ from pathlib import Path
 from windtunnel.linting.findings import RULES
 from windtunnel_core.errors import InputError
 from windtunnel_core.imports.vocabulary import folded
-from windtunnel_core.inputs.folders import is_private
+from windtunnel_core.inputs.answers import RUNS_FOLDER
+from windtunnel_core.inputs.credentials import is_credential_file
+from windtunnel_core.inputs.selection import CACHES
 from windtunnel_core.inputs.sources import Source
 from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.fields import Name, Section, Word
@@ -21,6 +23,7 @@ from windtunnel_core.yaml_file import Place, read_yaml
 
 MAX_FILES = 2000
 """For one pattern."""
+_NOT_SEARCHED = {".git", "node_modules", RUNS_FOLDER, *CACHES}
 
 
 class _OnlyToLint(Section):
@@ -74,7 +77,11 @@ def listed(file: SuiteFile, place: Place, written: str, *, folders: bool = False
         return [path]
     pattern = os.path.expanduser(written.replace("\\", "/"))
     names = glob.iglob(pattern, root_dir=file.folder, recursive=True)
-    own = (name for name in names if not is_private(name) and "node_modules" not in Path(name).parts)
+    own = (
+        name
+        for name in names
+        if _NOT_SEARCHED.isdisjoint(Path(name).parts) and not is_credential_file(name, bytes)
+    )
     paths = list(islice((file.folder / name for name in own), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise file.error(place, f"{written} matches more than {MAX_FILES:,} paths", "narrow the pattern")

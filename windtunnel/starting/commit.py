@@ -11,7 +11,6 @@ from typing import Any
 from windtunnel.starting.project_tests import guess_command, is_test
 from windtunnel_core.errors import InputError
 from windtunnel_core.imports.surroundings import relative_to
-from windtunnel_core.inputs.folders import is_private
 from windtunnel_core.inputs.git import GitError, repository_of
 from windtunnel_core.tree import Entry, Tree, under
 
@@ -47,7 +46,7 @@ def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fi
     parent = parents[0]
     tests, code = _changes(repository, parent, commit)
     # A workspace leaves these out, so no patch could change them.
-    code = [path for path in code if not (is_private(path) or _is_within(repository, path, extensions))]
+    code = [path for path in code if not _is_within(repository, path, extensions)]
     if not tests:
         raise _error(
             f"{rev} adds or changes no test, so nothing could grade it", "give a fix that came with a test"

@@ -8,7 +8,7 @@ from pathlib import Path
 from windtunnel_core.errors import InputError
 from windtunnel_core.imports.cases import usable_name
 from windtunnel_core.imports.surroundings import relative_to, skill_file_in, skill_name_of
-from windtunnel_core.inputs.folders import RUNS_FOLDER
+from windtunnel_core.inputs.answers import RUNS_FOLDER
 from windtunnel_core.mcp.config import read_config
 from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
 from windtunnel_core.plugin import MANIFEST, SERVERS

@@ -99,4 +99,6 @@ class Forecast(BaseModel):
     remaining: Cost
     budgets: list[BudgetForecast]
     targets: list[TargetForecast]
+    left_out: list[str] = []
+    """What the trials will not get of each extension and workspace, and why."""
     warnings: list[str]

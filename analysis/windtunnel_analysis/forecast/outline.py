@@ -25,6 +25,9 @@ def outline(forecast: Forecast) -> Iterator[Block]:
     yield from _cost(forecast)
     for budget in forecast.budgets:
         yield Paragraph(_budget(budget), "Budget")
+    if forecast.left_out:
+        yield Heading("Left out of the trials", 2)
+        yield Bullets(forecast.left_out)
     if forecast.warnings:
         yield Heading("Warnings", 2)
         yield Bullets(forecast.warnings)

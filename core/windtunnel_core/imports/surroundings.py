@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from windtunnel_core.imports.reading import Fields, Value
-from windtunnel_core.inputs.folders import holds_keys
+from windtunnel_core.inputs.selection import is_uncommitted_credential
 from windtunnel_core.skill import SKILL_FILE, read_skill
 from windtunnel_core.text_file import read_text
 from windtunnel_core.tree import text_file
@@ -59,7 +59,7 @@ class Surroundings:
             why = "does not exist"
         elif not any(map((path := path.resolve()).is_relative_to, roots)):
             why = "is outside the project"
-        elif path == self.file or holds_keys(path.name):
+        elif path == self.file or is_uncommitted_credential(path):
             why = "holds answers or keys"
         elif self.skill and path in (self.skill, skill_file_in(self.skill)):
             why = "is the skill itself, which the baseline must not get"

@@ -1,12 +1,12 @@
 """An extension's files, in the form in which they are stored."""
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from windtunnel_core.inputs.servers import read_mcp, read_plugin
 from windtunnel_core.inputs.sources import Source
-from windtunnel_core.loadout import TEXT_FILE
+from windtunnel_core.loadout import TEXT_FILE, Loadout
 from windtunnel_core.plugin import MANIFEST
 from windtunnel_core.skill import SKILL_FILE, read_skill
 from windtunnel_core.suite.extension import Extension
@@ -25,31 +25,53 @@ def extension_path(extension: Extension) -> str:
     return extension.path
 
 
-def read_extension(file: SuiteFile, name: str, secret: Collection[Path]) -> tuple[Tree, list[str]]:
-    """With warnings of what could not be carried over."""
-    extension = file.suite.extensions[name]
-    source = Source(file, ("extensions", name, extension.kind), extension.rev, extension.git)
+def extension_folder(file: SuiteFile, extension: Extension) -> Path | None:
+    """The folder on this machine that an extension's files come from, at any revision."""
+    written = extension.root if extension.mcp else extension_path(extension)
+    if written is None:
+        return None
+    folder = (file.locate(extension.git) / written).resolve() if extension.git else file.locate(written)
+    return folder if folder.is_dir() else None
+
+
+def shipped_files(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[Path, Tree]:
+    """The files that the extensions install, by the folder that they come from. Servers' roots are apart."""
+    shipped: dict[Path, Tree] = {}
+    for name, extension in file.suite.extensions.items():
+        if not extension.mcp and (folder := extension_folder(file, extension)):
+            loadout = loadouts[name]
+            shipped.setdefault(folder, {}).update(
+                loadout.skills[0].files
+                if loadout.skills and extension.skill
+                else loadout.root or loadout.files
+            )
+    return shipped
+
+
+def read_extension(source: Source, name: str) -> tuple[Tree, list[str]]:
+    """An extension's files, with warnings of what could not be carried over."""
+    file, extension = source.file, source.file.suite.extensions[name]
     written = extension_path(extension)
     match extension.kind:
         case "skill":
-            return _read_skill(source, written, secret), []
+            return _read_skill(source, written), []
         case "mcp":
-            return read_mcp(source, name, extension, secret)
+            return read_mcp(source, name, extension)
         case "plugin":
-            return read_plugin(source, name, written, secret)
+            return read_plugin(source, name, written)
         case "files":
-            return _read_files(source, written, secret), []
+            return _read_files(source, written), []
         case "bin":
-            return _read_programs(source, extension, secret), []
+            return _read_programs(source, extension), []
     text = source.text_file(written)
     if not source.text(text, written).strip():
         raise file.error(source.place, f"{written} is empty, which would look like a tie", "write its text")
     return {TEXT_FILE: text}, []
 
 
-def _read_skill(source: Source, written: str, secret: Collection[Path]) -> Tree:
+def _read_skill(source: Source, written: str) -> Tree:
     source.refuse_larger(f"{written}/{SKILL_FILE}")
-    files = source.extension_folder(written, without=secret)
+    files = source.folder(written)
     spelling = next((path for path in sorted(files) if path.lower() == SKILL_FILE.lower()), None)
     if spelling is None:
         nested = sorted(posixpath.dirname(path) for path in files if path.endswith("/" + SKILL_FILE))
@@ -64,8 +86,8 @@ def _read_skill(source: Source, written: str, secret: Collection[Path]) -> Tree:
     return under(read_skill(as_stored(source.file.locate(written).name), files).name, files)
 
 
-def _read_files(source: Source, written: str, secret: Collection[Path]) -> Tree:
-    found = source.read(written, without=secret, evals=False)
+def _read_files(source: Source, written: str) -> Tree:
+    found = source.read(written)
     if isinstance(found, Entry):
         return {posixpath.basename(written.replace("\\", "/")): found}
     if all(entry.kind == "folder" for entry in found.values()):
@@ -75,10 +97,8 @@ def _read_files(source: Source, written: str, secret: Collection[Path]) -> Tree:
     return found
 
 
-def _read_programs(source: Source, extension: Extension, secret: Collection[Path]) -> Tree:
-    files = {
-        path: _runnable(path, entry) for path, entry in _read_files(source, extension.path, secret).items()
-    }
+def _read_programs(source: Source, extension: Extension) -> Tree:
+    files = {path: _runnable(path, entry) for path, entry in _read_files(source, extension.path).items()}
     programs = [path for path, entry in files.items() if entry.executable or entry.kind == "link"]
     if not extension.install and all("/" in path for path in programs):
         fix = "name the folder that holds the programs, start scripts with `#!`, or build them in `install`"

@@ -1,11 +1,14 @@
 """Turn a suite file into a plan and the inputs that it refers to."""
 
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from windtunnel_core.inputs.calibration import calibration_path
-from windtunnel_core.inputs.extensions import extension_path, read_extension
-from windtunnel_core.inputs.folders import escaping_links
+from windtunnel_core.inputs import git
+from windtunnel_core.inputs.copies import ExtensionCopies
+from windtunnel_core.inputs.extensions import extension_folder, read_extension, shipped_files
 from windtunnel_core.inputs.laid_files import with_files
 from windtunnel_core.inputs.profiles import (
     check_variables,
@@ -13,123 +16,242 @@ from windtunnel_core.inputs.profiles import (
     refuse_namesakes,
     shared_state_warnings,
 )
+from windtunnel_core.inputs.selection import LeftOut, PathPatterns, Reason, Rules
 from windtunnel_core.inputs.services import read_service_roots
 from windtunnel_core.inputs.sources import Input, Source
-from windtunnel_core.inputs.workspaces import read_workspace
+from windtunnel_core.inputs.withheld import answer_paths, extension_paths, extension_rules
+from windtunnel_core.inputs.workspaces import WorkspaceReader
 from windtunnel_core.loadout import TEXT_FILE, Loadout
 from windtunnel_core.plan import InputDigests, Plan
+from windtunnel_core.redaction import Redactor
+from windtunnel_core.skill import Skill
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.workspace import GitSource
-from windtunnel_core.tree import Tree
+from windtunnel_core.suite.workspace import FolderSource, GitSource, workspace_folder
+from windtunnel_core.tree import Entry, Tree, ancestry
+from windtunnel_core.yaml_file import Place
+
+_NAMED = 8
+
+
+@dataclass(frozen=True)
+class InputAccount:
+    """What was left out of one extension or workspace, and what became of its history."""
+
+    name: str
+    left_out: LeftOut
+    history_notes: list[str]
 
 
 @dataclass(frozen=True)
 class Gathered:
+    """A suite that is ready to run."""
+
     plan: Plan
     inputs: dict[str, Tree]
-    """By digest."""
+    """By digest. Equal files are one object."""
     private: list[Path]
     """Places on this machine that no trial may see."""
     loadouts: dict[str, Loadout]
     """By extension."""
+    accounts: list[InputAccount]
+    left_out: dict[str, LeftOut]
+    """By an input's digest."""
 
 
-def gather(file: SuiteFile, out: Path | None = None) -> Gathered:
-    suite, digests = file.suite, InputDigests()
-    inputs: dict[str, Tree] = {}
-    warnings = list(file.notes)
+def gather(file: SuiteFile, out: Path | None = None, keys: Redactor | None = None) -> Gathered:
+    """Read all that a suite names. `out` is where its run is kept, and `keys` are redacted from it all."""
+    with git.Repositories() as repositories:
+        return _Gatherer(file, out, keys or Redactor({}), repositories).gather()
 
-    def keep(found: Input) -> str:
-        inputs.setdefault(found.digest, found.tree)
+
+class _Gatherer:
+    def __init__(
+        self, file: SuiteFile, out: Path | None, keys: Redactor, repositories: git.Repositories
+    ) -> None:
+        self._file, self._keys, self._repositories = file, keys, repositories
+        self._answers = answer_paths(file, out)
+        self._digests, self._warnings = InputDigests(), list(file.notes)
+        self._inputs: dict[str, Tree] = {}
+        self._entries: dict[Entry, Entry] = {}
+        self._loadouts: dict[str, Loadout] = {}
+        self._accounts: list[InputAccount] = []
+        self._left_out: dict[str, LeftOut] = {}
+
+    def gather(self) -> Gathered:
+        file = self._file
+        self._read_extensions()
+        self._read_scripts()
+        self._read_hidden_files_and_services()
+        shipped = shipped_files(file, self._loadouts)
+        rules = self._workspace_rules(shipped)
+        self._read_workspaces(rules)
+        self._lay_files(rules, shipped)
+        suite = self._keys.value(file.suite)
+        if suite != file.suite:
+            self._warnings.append(
+                "The suite holds a provider's key, which is redacted. Use `secrets` for it."
+            )
+        hosts = needed_hosts(suite, self._loadouts)
+        plan = Plan(name=file.name, suite=suite, inputs=self._digests, hosts=hosts, warnings=self._warnings)
+        private = sorted({file.folder, *self._answers, *extension_paths(file, self._loadouts, {})})
+        return Gathered(plan, self._inputs, private, self._loadouts, self._accounts, self._left_out)
+
+    def _keep(self, found: Input, source: Source | None = None) -> str:
+        """The digest is of the files as they are, so that it does not depend on which keys are set."""
+        if found.digest not in self._inputs:
+            shared = {path: self._entries.get(entry) for path, entry in found.tree.items()}
+            new = {path: entry for path, entry in found.tree.items() if shared[path] is None}
+            for entry, redacted in zip(new.values(), self._keys.tree(new).values(), strict=True):
+                self._entries[entry] = self._entries[redacted] = redacted
+            self._inputs[found.digest] = {path: self._entries[entry] for path, entry in found.tree.items()}
+        if source:
+            self._left_out.setdefault(found.digest, {}).update(source.left_out)
         return found.digest
 
-    answers = _answer_paths(file, out)
-    extensions = _extension_paths(file)
-    skills = {file.locate(extension_path(item)) for item in suite.extensions.values() if item.skill}
-    loadouts = {}
-    for name, extension in suite.extensions.items():
-        # A server's root may be the whole project, and must not bring the skills under test along.
-        tree, notes = read_extension(file, name, answers | skills if extension.mcp else answers)
-        digests.extensions[name] = keep(Input.of(tree))
-        loadout = loadouts[name] = Loadout.of(extension, tree)
-        notes += check_variables(file, name, loadout) + shared_state_warnings(loadout)
-        warnings += [f"Extension {name}: {text}." for text in notes]
-        for skill in loadout.skills:
-            label = name if extension.skill else f"{skill.name} of {name}"
-            warnings += [f"Skill {label}: {text}." for text in skill.warnings]
-    refuse_namesakes(file, loadouts)
+    def _read_extensions(self) -> None:
+        file = self._file
+        for name, extension in file.suite.extensions.items():
+            place, rules = ("extensions", name, extension.kind), extension_rules(file, name, self._answers)
+            source = Source(file, place, extension.rev, extension.git, rules)
+            tree, notes = read_extension(source, name)
+            digest = self._digests.extensions[name] = self._keep(Input.of(tree), source)
+            loadout = self._loadouts[name] = Loadout.of(extension, self._inputs[digest])
+            notes += check_variables(file, name, loadout) + shared_state_warnings(loadout)
+            self._warnings += [f"Extension {name}: {text}." for text in notes]
+            self._accounts.append(InputAccount(f"Extension {name}", source.left_out, []))
+            for skill in loadout.skills:
+                _refuse_workspace_in_skill(source, skill)
+                label = name if extension.skill else f"{skill.name} of {name}"
+                self._warnings += [f"Skill {label}: {text}." for text in skill.warnings]
+        refuse_namesakes(file, self._loadouts)
 
-    for place, model in suite.models.items():
-        if model.script_path is not None:
-            script = Source(file, (*place, "model")).text_file(model.script_path)
-            digests.scripts[model.script_path] = keep(Input.of({TEXT_FILE: script}))
+    def _read_scripts(self) -> None:
+        for place, model in self._file.suite.models.items():
+            if model.script_path is not None:
+                script = Source(self._file, (*place, "model")).text_file(model.script_path)
+                self._digests.scripts[model.script_path] = self._keep(Input.of({TEXT_FILE: script}))
 
-    workspaces: dict[str | GitSource, str] = {}
-    for index, scenario in enumerate(suite.scenarios):
-        if scenario.hidden is not None:
-            hidden = Source(file, ("scenarios", index, "hidden")).folder(scenario.hidden)
-            digests.hidden[scenario.id] = keep(Input.of(hidden))
-        elif any(item.python or HIDDEN_VARIABLE in str(item.run) for item in scenario.criteria):
-            what = "a criterion uses the hidden files, and the scenario has none"
-            raise file.error(("scenarios", index, "criteria"), what, "add `hidden:` with their folder")
-        for name, root in read_service_roots(file, index).items():
-            digests.services.setdefault(scenario.id, {})[name] = keep(Input.of(root))
-        if scenario.workspace is None:
-            continue
-        if scenario.workspace not in workspaces:
-            source = Source(file, ("scenarios", index, "workspace"))
-            _refuse_exposed_answers(source, scenario.workspace, scenario.hidden)
-            found = read_workspace(source, scenario.workspace, answers | extensions)
-            workspaces[scenario.workspace] = keep(found)
-            warnings += [
-                f"Scenario {scenario.id}: the link {path} leaves the workspace, so it leads nowhere."
-                for path in escaping_links(found.tree)[:3]
+    def _read_hidden_files_and_services(self) -> None:
+        file, read = self._file, dict[str, str]()
+        for index, scenario in enumerate(file.suite.scenarios):
+            if scenario.hidden is not None:
+                if scenario.hidden not in read:
+                    source = Source(file, ("scenarios", index, "hidden"))
+                    read[scenario.hidden] = self._keep(Input.of(source.folder(scenario.hidden)), source)
+                self._digests.hidden[scenario.id] = read[scenario.hidden]
+                folder = workspace_folder(scenario.workspace)
+                if folder and file.locate(folder) == file.locate(scenario.hidden):
+                    what = "it is also the `hidden` folder, so nothing would be hidden"
+                    fix = "keep the hidden files in a folder of their own"
+                    raise file.error(("scenarios", index, "workspace"), what, fix)
+            elif any(item.python or HIDDEN_VARIABLE in str(item.run) for item in scenario.criteria):
+                what = "a criterion uses the hidden files, and the scenario has none"
+                raise file.error(("scenarios", index, "criteria"), what, "add `hidden:` with their folder")
+            for name, root in read_service_roots(file, index).items():
+                self._digests.services.setdefault(scenario.id, {})[name] = self._keep(Input.of(root))
+
+    def _workspace_rules(self, shipped: dict[Path, Tree]) -> Rules:
+        file = self._file
+        configurations = [
+            Source(file, ("extensions", name, "mcp"), item.rev, item.git).text_file(item.mcp)
+            for name, item in file.suite.extensions.items()
+            if item.mcp
+        ]
+        copies = ExtensionCopies(self._loadouts.values(), configurations)
+        withheld = extension_paths(file, self._loadouts, shipped) | self._answers
+        return Rules(withheld, for_agent=True, copies=copies)
+
+    def _read_workspaces(self, rules: Rules) -> None:
+        users: dict[str, list[str]] = defaultdict(list)
+        sources: dict[str, tuple[Source, str | FolderSource | GitSource]] = {}
+        for place, workspace, scenarios in self._workspace_fields():
+            users[repr(workspace)] += scenarios
+            sources.setdefault(repr(workspace), (Source(self._file, place, rules=rules), workspace))
+        reader = WorkspaceReader(self._repositories, self._keys)
+        for key in sorted(sources, key=lambda key: self._age(*sources[key])):
+            source, workspace = sources[key]
+            self._refuse_shared_folder(source, workspace)
+            found = reader.read(source, workspace)
+            self._digests.workspaces |= dict.fromkeys(users[key], self._keep(found, source))
+            name = f"{workspace.git} at {workspace.rev}" if isinstance(workspace, GitSource) else None
+            included = [] if isinstance(workspace, str) else workspace.include
+            name = f"Workspace {name or workspace_folder(workspace)}"
+            self._accounts.append(InputAccount(name, source.left_out, found.history_notes))
+            self._warnings += [
+                f"{name}: {text}." for text in (*found.warnings, *_unmatched(included, found.tree))
             ]
-        digests.workspaces[scenario.id] = workspaces[scenario.workspace]
 
-    for index, scenario in enumerate(suite.scenarios):
-        if scenario.files:
-            digest = digests.workspaces.get(scenario.id, "")
-            start = Input(digest, inputs.get(digest, {}))
-            digests.workspaces[scenario.id] = keep(with_files(file, index, start, answers, extensions))
+    def _workspace_fields(self) -> Iterator[tuple[Place, str | FolderSource | GitSource, list[str]]]:
+        """Each `workspace` field, with the ids of the scenarios that start from it."""
+        for index, scenario in enumerate(self._file.suite.scenarios):
+            if scenario.workspace is not None:
+                yield ("scenarios", index, "workspace"), scenario.workspace, [scenario.id]
+        for place, triggers in self._file.suite.trigger_sets.items():
+            if triggers.workspace is not None:
+                yield (*place, "workspace"), triggers.workspace, [item.id for item, _ in triggers.scenarios()]
 
-    for place, triggers in suite.trigger_sets.items():
-        if triggers.workspace is not None:
-            found = read_workspace(
-                Source(file, (*place, "workspace")), triggers.workspace, answers | extensions
+    def _age(self, source: Source, workspace: str | FolderSource | GitSource) -> float:
+        """Older revisions are read first, so that later ones can share their history."""
+        if not isinstance(workspace, GitSource):
+            return float("inf")
+        with source.blamed():
+            return self._repositories.commits_up_to(source.git_location(workspace.git), workspace.rev)
+
+    def _refuse_shared_folder(self, source: Source, workspace: str | FolderSource | GitSource) -> None:
+        if isinstance(workspace, GitSource):
+            folder = git.local_copy(source.git_location(workspace.git), self._file.folder)
+        else:
+            folder = source.existing(workspace if isinstance(workspace, str) else workspace.path)
+        for name, extension in self._file.suite.extensions.items():
+            is_split = extension.mcp or extension.exclude
+            if folder and not is_split and extension_folder(self._file, extension) == folder:
+                what = f"it is the folder of the extension {name}, so the baseline would have that too"
+                fix = (
+                    "give the project a folder of its own, or list its files under the extension's `exclude`"
+                )
+                raise self._file.error(source.place, what, fix)
+
+    def _lay_files(self, rules: Rules, shipped: dict[Path, Tree]) -> None:
+        for index, scenario in enumerate(self._file.suite.scenarios):
+            if scenario.files:
+                digest = self._digests.workspaces.get(scenario.id, "")
+                source = Source(self._file, ("scenarios", index, "files"), rules=rules)
+                found = with_files(source, index, Input(digest, self._inputs.get(digest, {})), shipped)
+                self._accounts.append(InputAccount(f"Scenario {scenario.id}", source.left_out, []))
+                parts = [path for path, reason in source.left_out.items() if reason == Reason.EXTENSION]
+                self._warnings += [
+                    f"Scenario {scenario.id}: {path} is a part of an extension, so it is left out."
+                    for path in parts[:_NAMED]
+                ]
+                source = replace(source, left_out=self._left_out.get(digest, {}) | source.left_out)
+                self._digests.workspaces[scenario.id] = self._keep(found, source)
+
+
+def account_lines(gathered: Gathered) -> list[str]:
+    """What was left out of each input and why, and what became of its history, in sentences."""
+    lines = []
+    for account in gathered.accounts:
+        for reason in Reason:
+            if paths := sorted(path for path, why in account.left_out.items() if why == reason):
+                more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+                lines.append(f"{account.name} leaves out {', '.join(paths[:_NAMED])}{more}: {reason}.")
+        lines += [f"{account.name}: {note}." for note in account.history_notes]
+    return lines
+
+
+def _refuse_workspace_in_skill(source: Source, skill: Skill) -> None:
+    """A workspace in a skill's folder is not installed with the skill, which must then not need it."""
+    for path, reason in source.left_out.items():
+        if reason == Reason.FIXTURE and re.search(rf"(?<![\w/-])(?:\./)?{re.escape(path)}/", skill.body):
+            what = f"its folder {path} is a scenario's workspace, so the baseline would have that part of it"
+            raise source.file.error(
+                source.place, what, "give the scenario a folder that the skill does not name"
             )
-            digests.workspaces |= {scenario.id: keep(found) for scenario, _ in triggers.scenarios()}
-
-    plan = Plan(
-        name=file.name, suite=suite, inputs=digests, hosts=needed_hosts(suite, loadouts), warnings=warnings
-    )
-    return Gathered(plan, inputs, sorted({file.folder} | answers | extensions), loadouts)
 
 
-def _answer_paths(file: SuiteFile, out: Path | None) -> set[Path]:
-    """What would give the answers away: the suite, its hidden files, its scripts and its results."""
-    written = [scenario.hidden for scenario in file.suite.scenarios]
-    written += [service.root for scenario in file.suite.scenarios for service in scenario.services.values()]
-    written += [model.script_path for model in file.suite.models.values()]
-    written += [path for scenario in file.suite.scenarios for path in scenario.samples.paths]
-    paths = {file.locate(path) for path in written if path is not None} | {calibration_path(file)}
-    paths |= set(file.imported)
-    return paths | {file.path, file.path.resolve()} | ({out.resolve()} if out else set())
-
-
-def _refuse_exposed_answers(source: Source, workspace: str | GitSource, hidden: str | None) -> None:
-    if isinstance(workspace, str) and hidden and source.file.locate(workspace) == source.file.locate(hidden):
-        what = "it is also the `hidden` folder, so nothing would be hidden"
-        raise source.file.error(source.place, what, "keep the hidden files in a folder of their own")
-
-
-def _extension_paths(file: SuiteFile) -> set[Path]:
-    paths = set()
-    for item in file.suite.extensions.values():
-        written = [extension_path(item), *([item.root] if item.root else [])]
-        if item.git is None:
-            paths |= {file.locate(path) for path in written}
-        elif (repository := file.locate(item.git)).is_dir():
-            paths |= {(repository / path).resolve() for path in written}
-    return paths
+def _unmatched(patterns: list[str], tree: Tree) -> Iterator[str]:
+    paths = {part for path in tree for part in ancestry(path)} if patterns else set()
+    for pattern in patterns:
+        if not any(map(PathPatterns([pattern]).match, paths)):
+            yield f"`include: {pattern}` adds nothing, since it matches no path that a trial may have"

@@ -4,10 +4,10 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from windtunnel_core.inputs.selection import Reason
 from windtunnel_core.inputs.sources import Source
 from windtunnel_core.loadout import ROOT, SERVERS_FILE, McpServer, servers_file
 from windtunnel_core.mcp.config import McpConfig, read_config, servers_in
@@ -21,9 +21,7 @@ _IN_PROJECT = re.compile(rf"\$\{{{WORKSPACE_VARIABLE}\}}[/\\]([^\s\"':;]+)")
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".claude", ".copilot", ".github")
 
 
-def read_mcp(
-    source: Source, name: str, extension: Extension, secret: Collection[Path]
-) -> tuple[Tree, list[str]]:
+def read_mcp(source: Source, name: str, extension: Extension) -> tuple[Tree, list[str]]:
     written, path = extension.path, source.file.locate(extension.path)
     config = read_config(source.text(source.text_file(written), written), source.label(written), name)
     root = extension.root
@@ -31,16 +29,16 @@ def read_mcp(
         root = posixpath.dirname(written.replace("\\", "/")) or "."
     if root is None:
         return {SERVERS_FILE: servers_file(config.servers)}, config.warnings + _stranded(config, path.parent)
-    root_source = replace(source, place=("extensions", name, "root"))
     # The configuration is stored apart, without the paths that would tie a trial's id to one machine.
-    files = root_source.extension_folder(root, without={*secret, path})
+    rules = replace(source.rules, withheld={**source.rules.withheld, path: Reason.EXTENSION})
+    files = replace(source, place=("extensions", name, "root"), rules=rules).folder(root)
     project = path.parent.parent if path.parent.name in _CLIENT_FOLDERS else path.parent
     servers = [_rooted(server, source, root, project) for server in config.servers]
     return {SERVERS_FILE: servers_file(servers)} | under(ROOT, files), config.warnings
 
 
-def read_plugin(source: Source, name: str, written: str, secret: Collection[Path]) -> tuple[Tree, list[str]]:
-    files = source.extension_folder(written, without=secret)
+def read_plugin(source: Source, name: str, written: str) -> tuple[Tree, list[str]]:
+    files = source.folder(written)
     for path, entry in files.items():
         if path == MANIFEST or (path.startswith(("commands/", "agents/")) and path.endswith(".md")):
             source.text(entry, f"{written}/{path}")

@@ -2,6 +2,7 @@
 
 from windtunnel_core.inputs.sources import Source
 from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite.workspace import workspace_folder
 from windtunnel_core.tree import Tree
 
 
@@ -11,7 +12,7 @@ def read_service_roots(file: SuiteFile, index: int) -> dict[str, Tree]:
         if service.root is None:
             continue
         source = Source(file, ("scenarios", index, "services", name, "root"))
-        workspace = file.locate(scenario.workspace) if isinstance(scenario.workspace, str) else None
+        workspace = file.locate(workspace_folder(scenario.workspace) or ".")
         if file.locate(service.root) in (file.folder, workspace):
             what = "it is the suite's folder or the workspace, so its files cannot be kept from the agent"
             raise file.error(source.place, what, "keep the service's files in a folder of their own")

@@ -2,17 +2,16 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from windtunnel_core.inputs import git
-from windtunnel_core.inputs.folders import read_file, read_whole_folder, relative_paths
-from windtunnel_core.skill import SKILL_FILE
+from windtunnel_core.inputs.selection import LeftOut, Rules, read_file, relative_paths, select
 from windtunnel_core.suite.load import SuiteFile
 from windtunnel_core.text_file import decode_text
-from windtunnel_core.tree import Entry, Tree, TreeTooLarge, tree_digest
+from windtunnel_core.tree import Entry, Tree, TreeTooLarge, as_on_disk, tree_digest
 from windtunnel_core.validation import suggest
 from windtunnel_core.yaml_file import Place
 
@@ -21,6 +20,8 @@ MAX_TEXT_BYTES = 2 << 20
 
 @dataclass(frozen=True)
 class Input:
+    """Files that a trial is given, and the digest that stands for them in its id."""
+
     digest: str
     tree: Tree
 
@@ -37,26 +38,23 @@ class Source:
     place: Place
     rev: str | None = None
     repository: str | None = None
+    rules: Rules = field(default_factory=Rules)
+    left_out: LeftOut = field(default_factory=dict)
+    """Filled in as folders are read."""
 
-    def read(self, written: str, *, without: Collection[Path] = (), evals: bool = True) -> Entry | Tree:
+    def read(self, written: str) -> Entry | Tree:
         with self.blamed():
             if self.rev:
-                found = self._from_git(written, self.rev, without)
-            else:
-                path = self.existing(written)
-                found = read_whole_folder(path, without=without) if path.is_dir() else read_file(path)
-        return found if evals or isinstance(found, Entry) else _without_evals(found)
+                return self._from_git(written, self.rev)
+            return self._select(self.existing(written), self.rules)
 
     def label(self, written: str) -> str:
         """A file's name, for a message."""
         path = written if self.repository else str(self.file.locate(written))
         return f"{self.rev}:{path}" if self.rev else path
 
-    def extension_folder(self, written: str, *, without: Collection[Path]) -> Tree:
-        return _without_evals(self.folder(written, without=without))
-
-    def folder(self, written: str, *, without: Collection[Path] = ()) -> Tree:
-        found = self.read(written, without=without)
+    def folder(self, written: str) -> Tree:
+        found = self.read(written)
         if isinstance(found, Entry):
             raise self.file.error(self.place, f"{written} is a file", "name a folder")
         return found
@@ -114,7 +112,7 @@ class Source:
             what = f"cannot read {error.filename}: {error.strerror}"
             raise self.file.error(self.place, what, "make it readable, or remove it") from None
 
-    def _from_git(self, written: str, rev: str, without: Collection[Path]) -> Entry | Tree:
+    def _from_git(self, written: str, rev: str) -> Entry | Tree:
         if self.repository:
             repository = self.git_location(self.repository)
             inner = posixpath.normpath(written.replace("\\", "/"))
@@ -123,20 +121,26 @@ class Source:
             path = self.file.locate(written)
             root = git.repository_of(path)
             repository, inner = str(root), path.relative_to(root).as_posix()
-        with git.checked_out(repository, rev, part=inner) as work:
+        with (
+            git.Repositories() as repositories,
+            repositories.checked_out(repository, rev, part=inner) as work,
+        ):
             path = (work / inner).resolve()
             if not (path.is_relative_to(work) and path.exists()):
                 raise self.file.error(
                     self.place, f"{inner} does not exist at {rev}", "check the path and `rev`"
                 )
-            if not path.is_dir():
-                return read_file(path)
-            left_out = [work / name for name in relative_paths(without, root)] if root else []
-            return read_whole_folder(path, without=left_out, within=work)
+            return self._select(path, moved_to(work, self.rules, root), within=work)
+
+    def _select(self, path: Path, rules: Rules, within: Path | None = None) -> Entry | Tree:
+        if not path.is_dir():
+            return read_file(path)
+        selection = select(path, rules, follow_links=True, within=within)
+        self.left_out.update(selection.left_out)
+        return selection.tree
 
 
-def _without_evals(tree: Tree) -> Tree:
-    """An extension's own evals hold the answers, and so do those of any skill in it."""
-    owners = {"", *(path[: -len(SKILL_FILE)] for path in tree if path.endswith(f"/{SKILL_FILE}"))}
-    folders = tuple(f"{owner}{name}/".lower() for owner in owners for name in ("evals", "evals.json"))
-    return {path: entry for path, entry in tree.items() if not f"{path}/".lower().startswith(folders)}
+def moved_to(checkout: Path, rules: Rules, repository: Path | None) -> Rules:
+    """The rules for a checkout, whose withheld paths are those in the repository's own folder."""
+    inside = relative_paths(rules.withheld, repository) if repository else {}
+    return replace(rules, withheld={checkout / as_on_disk(path): reason for path, reason in inside.items()})

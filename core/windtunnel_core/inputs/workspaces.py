@@ -1,46 +1,163 @@
-"""A scenario's starting files."""
+"""A scenario's starting files, with as much of their git history as is safe to give."""
 
-from collections.abc import Collection
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from windtunnel_core.inputs import git
-from windtunnel_core.inputs.folders import is_private, list_folder, relative_paths
-from windtunnel_core.inputs.sources import Input, Source
-from windtunnel_core.suite.workspace import GitSource
-from windtunnel_core.tree import Listing, SizeMeter, list_tree, read_listed, text_file, tree_digest, under
+from windtunnel_core.inputs import answers, git
+from windtunnel_core.inputs.credentials import is_credential_file
+from windtunnel_core.inputs.selection import (
+    PathPatterns,
+    Reason,
+    Rules,
+    Selection,
+    escaping_links,
+    recognised,
+    relative_paths,
+    select,
+)
+from windtunnel_core.inputs.sources import Input, Source, moved_to
+from windtunnel_core.redaction import Redactor
+from windtunnel_core.skill import SKILL_FILE
+from windtunnel_core.suite.workspace import FolderSource, GitSource
+from windtunnel_core.tree import (
+    Entry,
+    SizeMeter,
+    Tree,
+    ancestry,
+    list_tree,
+    read_listed,
+    text_file,
+    tree_digest,
+    under,
+    write_tree,
+)
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_NEVER_IN_HISTORY = (Reason.RESULTS, Reason.ANSWERS, Reason.EXTENSION, Reason.EXCLUDED)
 
 
-def read_workspace(source: Source, workspace: str | GitSource, secret: Collection[Path]) -> Input:
-    """`secret` is what the agent must not find in it, on the disk or in its history."""
-    meter = SizeMeter()
-    with source.blamed():
-        if isinstance(workspace, GitSource):
-            location = source.git_location(workspace.git)
-            without = _tracked(secret, location, source)
-            with git.as_workspace(location, workspace.rev, without=without) as (work, commit):
-                tracked = list_tree(work, meter, skip=lambda path: path == ".git")
-                files = {path: found for path, found in tracked.items() if not is_private(path)}
-                return _with_history(files, work, commit, meter)
-        folder = source.existing(workspace)
-        if not folder.is_dir():
-            raise source.file.error(source.place, f"{workspace} is a file", "name a folder")
-        files = list_folder(folder, meter, without=secret)
-        if (folder / ".git").exists():
-            without = _tracked(secret, str(folder), source)
-            # A repository with no commit has no history to keep.
-            with suppress(git.GitError), git.as_workspace(str(folder), "HEAD", without=without) as checkout:
-                return _with_history(files, *checkout, meter)
-        return Input.of(read_listed(files))
+@dataclass(frozen=True)
+class Workspace(Input):
+    """A workspace as it was read."""
+
+    history_notes: list[str]
+    """Where its history was replaced or left out."""
+    warnings: list[str]
+    """Content that its user would expect, and that it lacks."""
 
 
-def _tracked(secret: Collection[Path], location: str, source: Source) -> list[str]:
-    root = git.local_copy(location, source.file.folder)
-    return relative_paths(secret, root) if root else []
+class WorkspaceReader:
+    """Reads the workspaces of one suite, which often are revisions of one repository."""
+
+    def __init__(self, repositories: git.Repositories, keys: Redactor) -> None:
+        self._repositories, self._keys = repositories, keys
+        self._keyless_blobs: set[str] = set()
+
+    def read(self, source: Source, workspace: str | FolderSource | GitSource) -> Workspace:
+        workspace = FolderSource(path=workspace) if isinstance(workspace, str) else workspace
+        rules = replace(source.rules, include=workspace.include, exclude=workspace.exclude)
+        with source.blamed():
+            if isinstance(workspace, GitSource):
+                return self._revision(source, source.git_location(workspace.git), workspace.rev, rules)
+            folder = source.existing(workspace.path)
+            if not folder.is_dir():
+                raise source.file.error(source.place, f"{workspace.path} is a file", "name a folder")
+            return self._folder(source, folder, rules)
+
+    def _folder(self, source: Source, folder: Path, rules: Rules) -> Workspace:
+        meter = SizeMeter()
+        files = select(folder, rules, meter)
+        source.left_out.update(files.left_out)
+        notes = [f"the history of the repository in {path} is left out" for path in files.nested_repositories]
+        if not (folder / ".git").exists():
+            if git.Status(folder).tracked:
+                notes.append("it has no git history, since it is only a part of its repository")
+        else:
+            try:
+                history = self._revision(source, str(folder), "HEAD", rules, files, meter)
+                return replace(history, history_notes=notes + history.history_notes)
+            except git.GitError as error:
+                notes.append(f"its git history is lost: {error}")
+        return Workspace(tree_digest(files.tree), files.tree, notes, [*_missing_content(files.tree)])
+
+    def _revision(
+        self,
+        source: Source,
+        location: str,
+        rev: str,
+        rules: Rules,
+        on_disk: Selection | None = None,
+        meter: SizeMeter | None = None,
+    ) -> Workspace:
+        """`on_disk` holds the files to give in place of the revision's, with their uncommitted changes."""
+        meter, root = meter or SizeMeter(), git.local_copy(location, source.file.folder)
+        withheld = relative_paths(rules.withheld, root) if root else {}
+        with self._repositories.checked_out(location, rev, without=[*withheld, *rules.exclude]) as work:
+            rules = moved_to(work, rules, root)
+            files = on_disk or select(work, rules, meter)
+            source.left_out.update(files.left_out)
+            notes = (
+                [] if on_disk else [f"the submodule {path} is not fetched" for path in git.submodules(work)]
+            )
+            barred = [path for path, why in (withheld | files.left_out).items() if why in _NEVER_IN_HISTORY]
+            if found := self._secret_in_history(work, barred, rules, files.tree):
+                notes.append(f"one fresh commit replaces its git history, which holds {found}")
+                with tempfile.TemporaryDirectory(prefix="windtunnel-git-") as fresh:
+                    write_tree(fresh, self._keys.tree((select(work, rules) if on_disk else files).tree))
+                    git.commit_all(Path(fresh))
+                    return _with_history(files.tree, Path(fresh), meter, notes)
+            return _with_history(files.tree, work, meter, notes)
+
+    def _secret_in_history(self, work: Path, barred: list[str], rules: Rules, kept: Tree) -> str | None:
+        """Names something in a checkout's history that the agent must not find."""
+        if git.history_holds(work, barred):
+            return next(path for path in barred if git.history_holds(work, [path]))
+        blobs, excluded = git.history_blobs(work), PathPatterns(rules.exclude)
+        for path in dict.fromkeys(path for _, path in blobs if path not in kept):
+            if answers.RUN_OBJECT.search(path) or answers.RUNS_FOLDER in path.split("/"):
+                return path
+            if rules.exclude and any(map(excluded.match, ancestry(path))):
+                return path
+        suspects = [(blob, path) for blob, path in blobs if _is_suspect(path)]
+        contents = git.read_blobs(work, [blob for blob, _ in suspects])
+        for (_, path), data in zip(suspects, contents, strict=True):
+            # A credential file that was committed and then deleted was no fixture.
+            was_removed = path not in kept and not (work / path).exists()
+            if was_removed and is_credential_file(path, data.__bytes__):
+                return path
+            if path in recognised({path: Entry("file", data)}, rules) or (
+                path.endswith(SKILL_FILE) and any(rules.copies.found_in({path: Entry("file", data)}))
+            ):
+                return path
+        unseen = (
+            [(blob, path) for blob, path in blobs if blob not in self._keyless_blobs] if self._keys else []
+        )
+        for (blob, path), data in zip(
+            unseen, git.read_blobs(work, [blob for blob, _ in unseen]), strict=True
+        ):
+            if self._keys.is_in(data):
+                return f"a provider's key, in {path}"
+            self._keyless_blobs.add(blob)
+        return None
 
 
-def _with_history(listed: Listing, checkout: Path, commit: str, meter: SizeMeter) -> Input:
-    """The bytes of `.git` vary between fetches of one commit, so the commit stands for them in the digest."""
-    history = under(".git", list_tree(checkout / ".git", meter))
-    files = read_listed(listed)
-    return Input(tree_digest(files | {".git": text_file(commit)}), files | read_listed(history))
+def _is_suspect(path: str) -> bool:
+    """Reading every version of every file would take minutes in a large repository."""
+    is_named_so = path.endswith((SKILL_FILE, ".mdc")) or answers.may_hold_evals(path)
+    return is_named_so or is_credential_file(path, lambda: b"token=any")
+
+
+def _with_history(files: Tree, checkout: Path, meter: SizeMeter, notes: list[str]) -> Workspace:
+    """The bytes of `.git` may vary between fetches, so the commit stands for them in the digest."""
+    digest = tree_digest(files | {".git": text_file(git.settle(checkout))})
+    history = read_listed(under(".git", list_tree(checkout / ".git", meter)))
+    return Workspace(digest, files | history, notes, [*_missing_content(files)])
+
+
+def _missing_content(files: Tree) -> Iterator[str]:
+    for path in escaping_links(files)[:3]:
+        yield f"the link {path} leaves the workspace, so it leads nowhere"
+    if pointer := next((path for path, entry in files.items() if entry.data.startswith(_LFS_POINTER)), None):
+        yield f"Git LFS files, such as {pointer}, are only pointers"

@@ -14,6 +14,14 @@ class StoreError(AttemptError):
         self.args = (detail,)
 
 
+class DamagedFile(StoreError):
+    """A file of a run is missing or cut short."""
+
+    def __init__(self, location: str, key: str, fix: str) -> None:
+        super().__init__(f"{location}/{key} is missing or damaged. Fix: {fix}.")
+        self.key, self.args = key, (location, key, fix)
+
+
 class Versioned(NamedTuple):
     data: bytes
     version: str

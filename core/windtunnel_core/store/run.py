@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import secrets
+import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,6 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from windtunnel_core.archive import pack, unpack
 from windtunnel_core.changes import Changes
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import Work
@@ -31,10 +31,11 @@ from windtunnel_core.records import (
     Stored,
     SweepStage,
 )
-from windtunnel_core.store.base import Store, StoreError, local_folder, open_store
+from windtunnel_core.store.base import DamagedFile, Store, StoreError, local_folder, open_store
 from windtunnel_core.store.index import INDEX_KEY, decode_index, encode_index
+from windtunnel_core.store.inputs import InputStore
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_core.tree import Tree
+from windtunnel_core.tree import Tree, TreeTooLarge
 
 TRAJECTORY = "trajectory.json"
 CHANGES = "changes.tar.gz"
@@ -64,28 +65,30 @@ class RunStore:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.location = store.location
+        self.inputs = InputStore(store)
+        self._damaged: set[str] = set()
 
     @classmethod
     def open(cls, location: str) -> "RunStore":
         return cls(open_store(location))
 
-    def put_inputs(self, inputs: Mapping[str, Tree]) -> None:
-        present = set(self.store.list("inputs/"))
-        for digest, tree in inputs.items():
-            if f"inputs/{digest}.tar.gz" not in present:
-                self.put_input(digest, tree)
-
-    def put_input(self, digest: str, tree: Tree) -> None:
-        self.store.create(f"inputs/{digest}.tar.gz", pack(tree))
+    def put_inputs(self, inputs: Mapping[str, Tree]) -> list[str]:
+        """Returns the keys of the damaged files that this mended."""
+        return self.inputs.put_all(inputs)
 
     def input(self, digest: str) -> Tree:
-        return unpack(self._required(f"inputs/{digest}.tar.gz"))
+        return self.inputs.get_all([digest])[digest]
 
     def put_plan(self, plan: Plan) -> str:
         data = plan.model_dump_json(by_alias=True).encode()
         digest = hashlib.sha256(data).hexdigest()[:20]
-        self.store.create(f"suites/{digest}.json", data)
+        if not self.store.create(f"suites/{digest}.json", data):  # its name says what it must hold
+            self.store.replace(f"suites/{digest}.json", data)
         return digest
+
+    def claim(self, plan: Plan) -> bool:
+        """Make a place that holds no run this suite's. False means that another suite was quicker."""
+        return self.store.create(_CURRENT, _encode(Current(suite=self.put_plan(plan))))
 
     def set_current(self, plan: Plan, stopped: str | None = None) -> None:
         self.store.replace(_CURRENT, _encode(Current(suite=self.put_plan(plan), stopped=stopped)))
@@ -96,6 +99,8 @@ class RunStore:
     def required_current(self) -> Current:
         if current := self.current():
             return current
+        if _CURRENT in self._damaged:
+            raise InputError("it is damaged", "run the suite again", f"{self.location}/{_CURRENT}")
         fix = "give the place that `windtunnel run` wrote to, which by default is windtunnel-runs/NAME"
         raise InputError("there is no run here", fix, self.location)
 
@@ -106,6 +111,11 @@ class RunStore:
                 f"suites/{digest}.json is missing or damaged", "run the suite again", self.location
             )
         return plan
+
+    def current_plan(self) -> Plan | None:
+        """None where there is no run yet, and where a rerun has to mend the run's suite."""
+        current = self.current()
+        return self._read(f"suites/{current.suite}.json", Plan) if current else None
 
     def start(self, started: Started) -> bool:
         """Claim an attempt's number. False means that another worker has it."""
@@ -122,10 +132,18 @@ class RunStore:
         return self.store.get(_key(trial_id, attempt, name))
 
     def work(self, trial_id: str, attempt: int) -> Work:
+        def read(name: str, parse: Callable[[bytes], Value], default: bytes = b"") -> Value:
+            data = self.artifact(trial_id, attempt, name)
+            try:
+                return parse(default if data is None else data)
+            except (ValueError, tarfile.TarError, TreeTooLarge):
+                fix = f"restore it, or delete trials/{trial_id} to run that trial again"
+                raise DamagedFile(self.location, _key(trial_id, attempt, name), fix) from None
+
         return Work(
-            Changes.unpacked(self._required(_key(trial_id, attempt, CHANGES))),
-            Trajectory.model_validate_json(self._required(_key(trial_id, attempt, TRAJECTORY))),
-            json.loads(self.artifact(trial_id, attempt, SERVICES) or "{}"),
+            read(CHANGES, Changes.unpacked),
+            read(TRAJECTORY, Trajectory.model_validate_json),
+            read(SERVICES, json.loads, b"{}"),
         )
 
     def work_of(self, record: Record) -> Work:
@@ -241,21 +259,17 @@ class RunStore:
                 attempt.spend_so_far = so_far.spend
         return attempt
 
-    def _required(self, key: str) -> bytes:
-        data = self.store.get(key)
-        if data is None:
-            raise StoreError(f"{self.location}/{key} is missing")
-        return data
-
     def _read(self, key: str, model: type[Document]) -> Document | None:
         """None for a document that is missing, or cut short as by a power failure."""
-        data = self.store.get(key) or b""
+        if (data := self.store.get(key)) is None:
+            return None
         try:
             document = model.model_validate_json(data)
             if document.format <= FORMAT:
                 return document
         except ValidationError:
             if not _is_json(data):
+                self._damaged.add(key)
                 return None
         what = "it was written by a newer Windtunnel, or by something else"
         raise InputError(what, "upgrade Windtunnel, or name another run", f"{self.location}/{key}")

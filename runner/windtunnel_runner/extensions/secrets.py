@@ -1,6 +1,8 @@
-"""The variables that extensions opt in to, and a store that never keeps their values."""
+"""The run's provider keys and its extensions' secrets, and a store that never keeps their values."""
 
+import gzip
 import json
+import re
 from collections.abc import Iterator, Mapping
 
 from windtunnel_core.archive import pack, unpack
@@ -9,6 +11,27 @@ from windtunnel_core.records import Grade, Record
 from windtunnel_core.redaction import MIN_SECRET, Redactor
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.suite import Suite
+from windtunnel_runner.gateway.providers import helper_access, route_to
+
+_MIN_KEY = 12
+_PLACEHOLDER = re.compile(r"no.?key|not.?(?:needed|required)|your.*key|placeholder|x{6}", re.IGNORECASE)
+
+
+def provider_keys(suite: Suite, environ: Mapping[str, str]) -> dict[str, str]:
+    """The keys of a suite's models, by variable. A local server's stand-in, such as `ollama`, is none."""
+    helpers = (helper_access(target, name) for target in suite.targets for name in target.helper_models)
+    routes = [route_to(model, environ) for model in (*suite.models.values(), *helpers)]
+    keys = {
+        key
+        for route in routes
+        for key in route.secrets
+        if len(key) >= _MIN_KEY and not _PLACEHOLDER.search(key)
+    }
+    named = {route.key_variable: route.key for route in routes if route.key_variable and route.key}
+    found = {
+        value.strip(): name for name, value in (*environ.items(), *named.items()) if value.strip() in keys
+    }
+    return {name: key for key, name in found.items()}
 
 
 def secrets_of(suite: Suite, environ: Mapping[str, str]) -> dict[str, str]:
@@ -51,11 +74,9 @@ class RedactingStore(RunStore):
 
     def _artifact(self, name: str, data: bytes) -> bytes:
         redactor = self._redactor
+        is_archive = name.endswith(".tar.gz")
+        if not redactor.may_be_in(gzip.decompress(data) if is_archive else data):
+            return data
         if name.endswith(".json"):
             return json.dumps(redactor.value(json.loads(data)), ensure_ascii=False).encode(errors="replace")
-        if name.endswith(".tar.gz"):
-            files = unpack(data).items()
-            return pack(
-                {redactor.text(p): entry._replace(data=redactor.data(entry.data)) for p, entry in files}
-            )
-        return redactor.data(data)
+        return pack(redactor.tree(unpack(data))) if is_archive else redactor.data(data)

@@ -16,9 +16,10 @@ from windtunnel_core.suite.platform import Platform
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.service import sidecar_name
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.secrets import RedactingStore, secrets_of
+from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
 from windtunnel_runner.gateway import Access, Gateway, Session
 from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.tracing.names import CONTENT_VARIABLE
 from windtunnel_runner.trial.once import Once
 from windtunnel_runner.trial.supplies import KEPT_INPUTS, Supplies
 
@@ -46,7 +47,7 @@ class Bench(Supplies):
     def __init__(self, plan: Plan, store: RunStore, kind: SandboxKind, gateway: Gateway) -> None:
         self.kind = kind
         self.secrets = secrets_of(plan.suite, os.environ)
-        self.redactor = Redactor(self.secrets)
+        self.redactor = Redactor(provider_keys(plan.suite, os.environ) | self.secrets)
         super().__init__(plan, RedactingStore(store, self.redactor) if self.redactor else store)
         self.rehearsed: Once[Any] = Once(KEPT_INPUTS)
         self.gateway = gateway
@@ -78,7 +79,7 @@ class Bench(Supplies):
             helper_models=target.helper_models,
             script=await self.script(target),
             max_turns=self.plan.suite.limits.turns,
-            on_exchange=(lambda item: on_exchange(self.redactor.value(item))) if on_exchange else None,
+            on_exchange=on_exchange and (lambda item: on_exchange(self._traceable(item))),
         )
         session = self.gateway.session(access)
         sandbox = self.kind.create(self.spec(name, scenario, target, session))
@@ -91,6 +92,10 @@ class Bench(Supplies):
             # A sandbox that will not go is swept up later, and must not undo a finished attempt.
             with suppress(AttemptError):
                 await sandbox.stop()
+
+    def _traceable(self, exchange: Exchange) -> Exchange:
+        """Redacting copies the whole conversation, which only spans with content need."""
+        return self.redactor.value(exchange) if os.environ.get(CONTENT_VARIABLE) else exchange
 
     async def close(self) -> None:
         await self.rehearsed.close()

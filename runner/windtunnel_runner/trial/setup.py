@@ -10,7 +10,7 @@ from windtunnel_core.plan import digest_of
 from windtunnel_core.suite.platform import Platform
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
-from windtunnel_core.tree import Tree, TreeTooLarge, tree_digest
+from windtunnel_core.tree import Entry, Tree, TreeTooLarge, tree_digest
 from windtunnel_runner.trial.bench import Bench, Place
 from windtunnel_runner.trial.once import Once
 from windtunnel_runner.trial.snapshot import snapshot
@@ -39,6 +39,7 @@ class Setups:
         self._bench = bench
         self._results: Once[_Files | None] = Once(_KEPT_SETUPS)
         self._stored: Once[None] = Once(_KEPT_SETUPS)
+        self._last_files: dict[Entry, Entry] = {}
 
     async def reusable(self, scenario: Scenario, target: Target) -> _Files | None:
         """Called before a trial takes its sandbox, since under a quota both could not be had at once."""
@@ -66,14 +67,18 @@ class Setups:
 
     async def stored(self, scenario: Scenario, workspace: Tree) -> str | None:
         """The digest of an input that holds a workspace as its setup left it, for judges to start from."""
+        start = self._bench.plan.inputs.workspaces.get(scenario.id)
         if not scenario.setup:
-            return self._bench.plan.inputs.workspaces.get(scenario.id)
+            return start
         readable = {path: entry for path, entry in workspace.items() if not is_noise(path)}
         digest = await asyncio.to_thread(tree_digest, readable)
-        await self._stored.get(
-            digest, lambda: asyncio.to_thread(self._bench.store.put_input, digest, readable)
-        )
+        await self._stored.get(digest, lambda: self._store(digest, readable, start))
         return digest
+
+    async def _store(self, digest: str, workspace: Tree, start: str | None) -> None:
+        bench = self._bench
+        base, workspace = await bench.input(start), await asyncio.to_thread(bench.redactor.tree, workspace)
+        await asyncio.to_thread(bench.store.inputs.put_over, digest, workspace, start, base)
 
     async def close(self) -> None:
         await self._results.close()
@@ -82,7 +87,15 @@ class Setups:
         async with self._bench.place("setup", scenario, target) as place:
             workspace, info = await self._run(place, scenario), place.info
             copies = await snapshot(place, [info.home, info.temp], _FIND_UNUSUAL, info.workspace)
-        return _Files(workspace, *copies) if copies else None
+        if not copies:
+            return None
+        # Scenarios on one project mostly have one setup, whose files are then held once.
+        last = self._last_files
+        trees = [
+            {path: last.get(entry, entry) for path, entry in tree.items()} for tree in (workspace, *copies)
+        ]
+        self._last_files = {entry: entry for tree in trees for entry in tree.values()}
+        return _Files(*trees)
 
     async def _run(self, place: Place, scenario: Scenario) -> Tree:
         workspace = await self._bench.input(self._bench.plan.inputs.workspaces.get(scenario.id))

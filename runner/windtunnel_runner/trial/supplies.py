@@ -4,6 +4,7 @@ import asyncio
 
 from windtunnel_core.loadout import TEXT_FILE, Loadout
 from windtunnel_core.plan import Plan
+from windtunnel_core.store.inputs import stacked
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.text_file import decode_text
@@ -18,13 +19,22 @@ class Supplies:
     def __init__(self, plan: Plan, store: RunStore) -> None:
         self.plan, self.store = plan, store
         self._inputs: Once[Tree] = Once(KEPT_INPUTS)
+        self._layers: Once[Tree] = Once(KEPT_INPUTS)
         self._loadouts: dict[str, Loadout] = {}
         self._scripts: dict[str, Script] = {}
 
     async def input(self, digest: str | None) -> Tree:
         if digest is None:
             return {}
-        return await self._inputs.get(digest, lambda: asyncio.to_thread(self.store.input, digest))
+        return await self._inputs.get(digest, lambda: self._stacked(digest))
+
+    async def _stacked(self, digest: str) -> Tree:
+        """Inputs that share a layer share its files in memory too."""
+        layers = await asyncio.to_thread(self.store.inputs.layers, digest)
+        return stacked([(layer, await self._layer(layer.digest)) for layer in layers])
+
+    async def _layer(self, digest: str) -> Tree:
+        return await self._layers.get(digest, lambda: asyncio.to_thread(self.store.inputs.layer, digest))
 
     async def loadouts(self) -> dict[str, Loadout]:
         """Of every extension in the suite, by name."""
@@ -44,3 +54,4 @@ class Supplies:
 
     async def close(self) -> None:
         await self._inputs.close()
+        await self._layers.close()

@@ -1,0 +1,77 @@
+"""Keep a run's trials when its inputs differ from the stored ones only in what is left out of them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from windtunnel_core.inputs.copies import ExtensionCopies
+from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.inputs.selection import CACHES, LeftOut, Reason, Rules, recognised
+from windtunnel_core.plan import InputDigests, Plan
+from windtunnel_core.store.base import DamagedFile
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.tree import FOLDER, Tree, ancestry
+
+_HEAD = ".git/refs/heads/main"
+_HARMLESS = (Reason.IGNORED, Reason.CREDENTIALS, Reason.CACHE, Reason.FIXTURE)
+
+
+def with_same_inputs(gathered: Gathered, stored: Plan, store: RunStore) -> Plan:
+    """The plan, with each such input known by the digest that the stored trials' ids were made from."""
+    plan, same = gathered.plan, gathered.plan.same_inputs | stored.same_inputs
+    rules = Rules(for_agent=True, copies=ExtensionCopies(gathered.loadouts.values()))
+    for old, new, is_workspace in set(_pairs(stored.inputs, plan.inputs)):
+        left_out = gathered.left_out.get(new, {})
+        if old == new or new in same or not (stored.format == 1 or left_out):
+            continue
+        with suppress(DamagedFile):
+            before, now = store.input(old), gathered.inputs[new]
+            if stored.format == 1:
+                # Trials that could read answers, or a copy of the extension, are worth nothing.
+                is_tainted = bool(recognised(before, rules if is_workspace else Rules(for_agent=True)))
+                is_same = not is_tainted and _differs_by_format_1_rules(before, now, left_out)
+            else:
+                is_same = _differs_by_placeholders(before, now, left_out)
+            if is_same:
+                same[new] = same.get(old, old)
+    return plan.model_copy(update={"same_inputs": same})
+
+
+def _pairs(old: InputDigests, new: InputDigests) -> Iterator[tuple[str, str, bool]]:
+    """Each input's earlier and present digest, and whether it is a workspace."""
+    groups = [(old.workspaces, new.workspaces), (old.extensions, new.extensions), (old.hidden, new.hidden)]
+    groups += [(roots, new.services.get(scenario, {})) for scenario, roots in old.services.items()]
+    for then, now in groups:
+        yield from ((then[name], now[name], then is old.workspaces) for name in then.keys() & now.keys())
+
+
+def _differs_by_placeholders(before: Tree, now: Tree, left_out: LeftOut) -> bool:
+    """`mkdir reports` or `> report.json` leaves something empty, which later holds results."""
+    filled = {part for path in left_out for part in ancestry(path)}
+    kept = {path: entry for path, entry in before.items() if entry.data or filled.isdisjoint(_forms(path))}
+    return len(kept) < len(before) and _files(kept) == _files(now) and before.get(_HEAD) == now.get(_HEAD)
+
+
+def _differs_by_format_1_rules(before: Tree, now: Tree, left_out: LeftOut) -> bool:
+    """Format 1 kept ignored files and credentials, and dropped caches and `.env` files even if committed."""
+    harmless = {path for path, reason in left_out.items() if reason in _HARMLESS}
+    old = {
+        path: entry
+        for path, entry in _files(before).items()
+        if entry != FOLDER and all(harmless.isdisjoint(ancestry(form)) for form in _forms(path))
+    }
+    new = {path: entry for path, entry in _files(now).items() if entry != FOLDER}
+    added = new.keys() - old.keys()
+    has_new_env_file = any(name.startswith(".env") for path in added for name in path.split("/"))
+    was_dropped = (any(n.startswith(".env") or n in CACHES for n in path.split("/")) for path in added)
+    # A committed `.env` also made format 1 replace the history.
+    has_same_history = has_new_env_file or before.get(_HEAD) == now.get(_HEAD)
+    return has_same_history and all(was_dropped) and all(new.get(path) == old[path] for path in old)
+
+
+def _files(tree: Tree) -> Tree:
+    return {path: entry for path, entry in tree.items() if not path.startswith(".git/")}
+
+
+def _forms(path: str) -> tuple[str, str]:
+    """An extension is stored inside one more folder than it was read from."""
+    return path, path.partition("/")[2]
