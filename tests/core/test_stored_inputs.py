@@ -1,0 +1,161 @@
+"""Inputs in the store: layers, damage, and the suite that a run belongs to."""
+
+import os
+import random
+import shutil
+
+import pytest
+
+from tests.core.test_selection import inside_skill, read, with_project
+from tests.extensions.test_git import commit, every_object, git
+from tests.suites import scenario, trials_of, write_files, write_suite
+from windtunnel.packing import pack
+from windtunnel.preparing import prepare_stored
+from windtunnel.run_location import find_run
+from windtunnel_core.errors import InputError
+from windtunnel_core.inputs import origin
+from windtunnel_core.store.base import DamagedFile
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.tree import FOLDER, Entry, tree_digest, write_tree
+from windtunnel_runner.trial.supplies import Supplies
+
+PROJECT_BYTES = 500_000
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def packed(suite, out):
+    pack(suite, out, on_wait=print)
+    return RunStore.open(str(out))
+
+
+def test_any_inputs_come_back_as_they_were_put(tmp_path):
+    luck, inputs, tree = random.Random(7), {}, {}
+    for _ in range(150):
+        tree = {path: entry for path, entry in tree.items() if luck.random() < 0.9}
+        for name in luck.sample("abcdefgh", luck.randint(0, 2)):
+            path, entry = luck.choice([(name, FOLDER), (f"{name}/x", Entry("file", luck.randbytes(9000)))])
+            tree = {other: item for other, item in tree.items() if other[0] != name} | {path: entry}
+        inputs[tree_digest(tree)] = tree
+    store = RunStore.open(str(tmp_path))
+    store.put_inputs(inputs)
+    assert store.inputs.get_all(inputs) == inputs
+    assert size_of(tmp_path) < sum(len(entry.data) for tree in inputs.values() for entry in tree.values()) / 3
+
+
+@pytest.mark.parametrize("form", ["files", "copies", "revisions"])
+async def test_scenarios_on_one_project_share_it_in_the_store_and_in_a_worker(tmp_path, form):
+    project, scenarios = tmp_path / "project", []
+    commit(project, {f"data/{n}": os.urandom(PROJECT_BYTES // 125) for n in range(125)}, "start")
+    for number in range(8):
+        fields = {"workspace": "project", "files": {"task": {"text": str(number)}}}
+        if form == "revisions":
+            commit(project, {"task": f"task {number}"}, f"v{number}")
+            fields = {"workspace": {"git": "project", "rev": f"v{number}"}}
+        elif form == "copies":
+            write_files(
+                shutil.copytree(project / "data", tmp_path / f"p{number}/data").parent, {"t": str(number)}
+            )
+            fields = {"workspace": f"p{number}"}
+        scenarios.insert(0, scenario(f"s{number}", **fields))
+    store = packed(write_suite(tmp_path, scenarios=scenarios), tmp_path / "out")
+    assert size_of(tmp_path / "out") < 2.5 * PROJECT_BYTES  # its files, and its history
+    supplies = Supplies(plan := store.current_plan(), store)
+    trees = {name: await supplies.input(digest) for name, digest in plan.inputs.workspaces.items()}
+    held = {id(entry.data): len(entry.data) for tree in trees.values() for entry in tree.values()}
+    assert sum(held.values()) < 2.5 * PROJECT_BYTES
+    if form == "revisions":
+        write_tree(tmp_path / "copy", trees["s3"])
+        objects = every_object(tmp_path / "copy")
+        assert b"task 2" in objects and b"task 4" not in objects
+        assert git(tmp_path / "copy", "fsck") + git(tmp_path / "copy", "status", "--short") == b""
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.99])
+def test_a_truncated_suite_or_input_is_named_and_then_mended(tmp_path, kept):
+    scenarios = [scenario(f"s{n}", workspace="project", files={"t": {"text": str(n)}}) for n in range(2)]
+    write_suite(tmp_path, scenarios=scenarios, files={"project/a": os.urandom(20_000)})
+    store = packed(tmp_path, out := tmp_path / "out")
+    whole = prepare_stored(store)[1].inputs
+    for path in [*out.glob("inputs/*"), *out.glob("suites/*"), out / "current.json"]:
+        path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
+        with pytest.raises(InputError, match=path.name):
+            prepare_stored(RunStore.open(str(out)))
+        assert prepare_stored(packed(tmp_path, out))[1].inputs == whole
+
+
+def test_a_damaged_artifact_is_named(tmp_path):
+    store = RunStore.open(str(tmp_path))
+    store.put_artifacts("abc", 1, {"changes.tar.gz": b"\x1f\x8b\x08"})
+    with pytest.raises(DamagedFile, match=r"trials/abc/1/changes.tar.gz is missing or damaged"):
+        store.work("abc", 1)
+
+
+def test_an_empty_folder_or_file_that_results_then_fill_keeps_the_trials(tmp_path):
+    (inside_skill(tmp_path) / "reports").mkdir()
+    (tmp_path / "result.json").touch()
+    store = packed(tmp_path, tmp_path / "out")
+    before = trials_of(store.current_plan())
+    write_files(tmp_path, dict.fromkeys(["reports/summary.md", "result.json"], "# Windtunnel report\n"))
+    assert trials_of(packed(tmp_path, tmp_path / "out").current_plan()) == before
+    write_files(tmp_path, {"notes.md": "More."})
+    assert trials_of(packed(tmp_path, tmp_path / "out").current_plan()) != before
+
+
+def team(folder, word):
+    files = {"skill/SKILL.md": f"---\nname: a\ndescription: b\n---\n{word}"}
+    return write_suite(folder / "evals", files=files)
+
+
+def test_a_second_suite_of_one_name_gets_a_run_of_its_own(tmp_path):
+    first, second, place = (
+        team(tmp_path / "a", "plugh"),
+        team(tmp_path / "b", "xyzzy"),
+        str(tmp_path / "evals"),
+    )
+
+    def location(suite):
+        return find_run(read(suite), place, is_default=True, claim=True)[0].location
+
+    assert [location(suite) for suite in (first, second, second, first)] == [
+        place,
+        *[f"{place}-2"] * 2,
+        place,
+    ]
+    with pytest.raises(InputError, match=r"the run of another suite, .*a/evals/windtunnel.yaml"):
+        pack(second, place, on_wait=print)
+
+
+def test_a_suite_stays_itself_when_edited_moved_or_cloned(tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    packed(team(tmp_path / "a", "one"), out)
+    packed(team(tmp_path / "a", "two"), out)
+    packed(team((tmp_path / "a").rename(tmp_path / "b"), "three"), out)
+    commit(tmp_path / "b", {}, "v1")
+    git(tmp_path / "b", "remote", "add", "origin", "git@example.test:shop/billing.git")
+    packed(tmp_path / "b/evals", out)
+    monkeypatch.setattr(origin.socket, "gethostname", lambda: "ci-runner")
+    clone = shutil.copytree(tmp_path / "b", tmp_path / "clone")
+    packed(write_suite(clone / "evals", scenarios=[scenario("all-new")]), out)
+    with pytest.raises(InputError, match="another suite"):
+        packed(write_suite(clone / "other-team/evals"), out)
+
+
+def test_two_machines_suites_with_common_names_are_told_apart(tmp_path, monkeypatch):
+    packed(team(tmp_path, "plugh"), tmp_path / "out")
+    monkeypatch.setattr(origin.socket, "gethostname", lambda: "elsewhere")
+    write_suite(tmp_path / "evals", scenarios=[scenario(prompt="Another task.")])
+    with pytest.raises(InputError, match="another suite"):
+        packed(tmp_path / "evals", tmp_path / "out")
+
+
+def test_a_raw_upload_is_refused_if_it_shows_what_ray_drops_and_is_never_silent(tmp_path):
+    upload = tmp_path / "working_dir_files" / "_ray_pkg_0123"
+    assert "windtunnel pack" in read(with_project(upload, {})).plan.warnings[0]
+    write_suite(upload, scenarios=[scenario(workspace="project", setup=["git checkout v1"])])
+    with pytest.raises(InputError, match=r"(?s)commands use git.*windtunnel pack"):
+        read(upload)
+    with pytest.raises(InputError, match=r"(?s)\.gitignore matches.*windtunnel pack"):
+        read(with_project(upload, {".gitignore": "*.db"}))
