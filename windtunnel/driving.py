@@ -21,7 +21,8 @@ def drive(plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: Means,
     with ExitStack() as stack:
         try:
             lease = stack.enter_context(Lease(store.store, on_wait=watcher.notice))
-            store.put_inputs(inputs)
+            for key in store.put_inputs(inputs):
+                watcher.notice(f"{store.location}/{key} was damaged, and is stored again.")
         except StoreError as error:
             raise InputError(error.detail, "name a run that can be written to") from None
         history = store.history()

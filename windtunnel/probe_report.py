@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from windtunnel_core.inputs.gather import Gathered
-from windtunnel_core.records import FORMAT, Listing
+from windtunnel_core.records import Listing
 from windtunnel_core.skill import MAX_DESCRIPTION, Skill
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.extensions.tool_schemas import tool_problems
@@ -57,7 +57,7 @@ class ProbeRow(BaseModel):
 
 
 class ProbeReport(BaseModel):
-    format: int = FORMAT
+    format: int = 1
     extensions: list[ProbeRow]
     token_method: str = TOKEN_METHOD
     warnings: list[str]

@@ -46,7 +46,12 @@ def report_of(plan: Plan, history: History, stopped: str | None) -> Report:
         simulated=plan.simulated,
         spend=history.spend,
         stopped=stopped,
-        warnings=[*plan.warnings, *_scope_warnings(plan), *_blinding_warnings(results)],
+        warnings=[
+            *plan.warnings,
+            *_scope_warnings(plan),
+            *_damage_warnings(history.damaged),
+            *_blinding_warnings(results),
+        ],
         preferences=[history.preferences[key] for key in keys if key in history.preferences],
     )
     return with_sweeps(built, sweeps_of(plan, history))
@@ -61,6 +66,15 @@ def _scope_warnings(plan: Plan) -> Iterator[str]:
     if held_out := sum(scenario.holdout for scenario in scenarios):
         state = "included" if selection.holdout else "left out; --holdout runs them"
         yield f"Held-out scenarios ({held_out}) are {state}. Looks at them so far: {plan.holdout_looks}."
+
+
+def _damage_warnings(keys: list[str]) -> Iterator[str]:
+    if keys:
+        more = f" and {len(keys) - 5:,} more" if len(keys) > 5 else ""
+        yield (
+            f"Damaged files in the run were ignored: {', '.join(keys[:5])}{more}. "
+            "Their results count as missing until `run` makes them again."
+        )
 
 
 def _blinding_warnings(results: list[TrialResult]) -> Iterator[str]:

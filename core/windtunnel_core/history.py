@@ -54,6 +54,8 @@ class History:
         """Of every attempt, also those of trials that the suite no longer has."""
         self.changes: set[str] = set()
         """The store's marks of the writing that this takes in."""
+        self.damaged: list[str] = []
+        """The keys of stored results that could not be read."""
         for trial_id, found in (attempts or {}).items():
             for attempt in found:
                 self.add(trial_id, attempt)

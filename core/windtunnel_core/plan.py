@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from windtunnel_core.records import Stage, Stored, SweepStage, Trial
+from windtunnel_core.records import FORMAT, Stage, Stored, SweepStage, Trial
 from windtunnel_core.suite.composition import WITH_ALL
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
@@ -68,6 +68,7 @@ class Selection(BaseModel):
 
 
 class Plan(Stored):
+    format: int = FORMAT
     name: str
     suite: Suite
     inputs: InputDigests

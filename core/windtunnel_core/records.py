@@ -10,7 +10,8 @@ from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.suite.composition import StageName
 from windtunnel_core.usage import Spend, Usage
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format of a run. A run's suite and `current.json` carry it."""
 
 Listing = Literal["full", "truncated", "name_only", "deferred", "absent"]
 Stage = Literal["main", "trigger", "composition"]
@@ -33,7 +34,7 @@ FailureTag = Literal[
 class Stored(BaseModel):
     """A document in the store."""
 
-    format: int = FORMAT
+    format: int = 1
 
 
 class Trial(BaseModel):

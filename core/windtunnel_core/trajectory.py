@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
-from windtunnel_core.records import FORMAT
 from windtunnel_core.stop_reasons import StopReason
 
 ActionKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
@@ -120,7 +119,7 @@ class SkillUse(BaseModel):
 class Extra(BaseModel):
     """ATIF allows no other place for our own fields."""
 
-    format: int = FORMAT
+    format: int = 1
     simulated: bool
     skills: list[SkillUse] | None = None
     """None where they were not decided while the skills' texts were at hand."""

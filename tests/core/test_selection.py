@@ -117,7 +117,7 @@ def test_a_projects_own_look_alikes_stay(tmp_path):
         "inputs/a.json": {},
         "mkdocs.yml": "extensions: [a]\ntargets: [b]",
         "CONTRIBUTING.md": SKILL.rpartition("---\n")[2],
-        ".claude/skills/trips/SKILL.md": "---\nname: trips\ndescription: For trips.\n---\nPack light, always.",
+        ".claude/skills/trips/SKILL.md": "---\nname: trips\ndescription: For trips.\n---\nPack light.",
         "certs/ca.pem": "-----BEGIN CERTIFICATE-----",
         ".npmrc": "save-exact=true\n//registry/:_authToken=${TOKEN}",
         ".env.example": "KEY=",
@@ -149,7 +149,8 @@ def test_ignored_files_stay_out_but_for_dependencies_and_builds(tmp_path, reposi
 
 
 def test_a_folder_that_its_repository_ignores_whole_is_read_as_outside_git(tmp_path):
-    with_project(tmp_path, {".env": "A=1"}, files={".gitignore": "project"})
+    with_project(tmp_path, {".env": "A=1"})
+    write_files(tmp_path, {".gitignore": "project"})
     commit_unignored(tmp_path)
     assert paths_of(read(tmp_path)) == ["app.py"]
 

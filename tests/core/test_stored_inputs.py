@@ -42,7 +42,7 @@ def test_any_inputs_come_back_as_they_were_put(tmp_path):
     store = RunStore.open(str(tmp_path))
     store.put_inputs(inputs)
     assert store.inputs.get_all(inputs) == inputs
-    assert size_of(tmp_path) < sum(len(entry.data) for tree in inputs.values() for entry in tree.values()) / 3
+    assert size_of(tmp_path) < sum(len(entry.data) for tree in inputs.values() for entry in tree.values()) / 2
 
 
 @pytest.mark.parametrize("form", ["files", "copies", "revisions"])

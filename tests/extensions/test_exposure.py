@@ -118,8 +118,7 @@ READ_ALL = [{"skill": "style"}, {"shell": "cat *.md"}]
 @pytest.mark.parametrize(
     ("extension", "project", "cause"),
     [
-        ({"skill": "style"}, {".claude/skills/style/SKILL.md": skill()}, Cause.CONTAMINATED),
-        ({"skill": "style"}, {"COPY.md": skill()}, Cause.CONTAMINATED),
+        ({"skill": "style"}, {"NOTES.md": "Pasted:\n" + skill()}, Cause.CONTAMINATED),
         ({"skill": "style"}, {"AGENTS.md": BODY, "CONTRIBUTING.md": BODY}, Cause.FINISHED),
         ({"skill": "style"}, {".agents/skills/style/SKILL.md": NAMESAKE}, Cause.FINISHED),
         ({"files": "rules.md"}, {"rules.md": BODY + NEW_RULE + "An aside."}, Cause.FINISHED),
@@ -138,8 +137,22 @@ async def test_a_baseline_is_invalid_only_if_it_was_shown_the_extension_itself(
     assert (await run(tmp_path, profiles=["baseline"]))["baseline"].record.cause == cause
 
 
+@pytest.mark.parametrize("reuse_setup", [True, False])
+async def test_a_copy_of_the_skill_that_setup_installs_is_removed(tmp_path, reuse_setup):
+    earlier = skill("money", "An earlier description.").encode().hex()
+    install = f"python3 -c \"print(bytes.fromhex('{earlier}').decode())\" > .agents/skills/money/SKILL.md"
+    scenario = PROJECT | {"setup": ["mkdir -p .agents/skills/money", install, "echo made > made.md"]}
+    steps = [{"shell": "cat made.md .agents/skills/*/SKILL.md"}]
+    suite(tmp_path, STYLE, FILES, steps=steps, scenario=scenario | {"reuse_setup": reuse_setup})
+    ran = (await run(tmp_path, profiles=["baseline"]))["baseline"]
+    seen = ran.trajectory.model_dump_json()
+    assert ran.record.cause == Cause.FINISHED
+    assert "made\\n" in seen and BODY.splitlines()[0] not in seen
+
+
 @pytest.mark.parametrize(
-    ("project", "cause"), [(NEW_RULE, Cause.FINISHED), (skill(body=BODY + NEW_RULE), Cause.CONTAMINATED)]
+    ("project", "cause"),
+    [(NEW_RULE, Cause.FINISHED), ("Pasted:\n" + skill(body=BODY + NEW_RULE), Cause.CONTAMINATED)],
 )
 async def test_revisions_with_one_name_and_description_are_told_apart_by_content(tmp_path, project, cause):
     files = FILES | {

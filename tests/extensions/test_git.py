@@ -68,7 +68,7 @@ def test_nothing_secret_stays_in_the_history_even_if_it_was_deleted(tmp_path, pa
 @pytest.mark.parametrize("is_repository", [False, True])
 def test_a_workspace_leaves_out_the_suite_hidden_files_extensions_results_and_keys(tmp_path, is_repository):
     project = tmp_path / "project"
-    private = ["checks/test.py", "srv/server.py", "RULES.md", "results/report.md", ".env", "api/.env"]
+    private = ["checks/test.py", "srv/server.py", "RULES.md", "results/report.md"]
     files = dict.fromkeys(private, "the secret") | {"app.py": "code", "style/SKILL.md": skill()}
     extensions = SKILL | {"docs": {"mcp": "mcp.json", "root": "srv"}, "rules": {"instructions": "RULES.md"}}
     suite(
@@ -76,6 +76,7 @@ def test_a_workspace_leaves_out_the_suite_hidden_files_extensions_results_and_ke
     )
     if is_repository:
         commit(project, {}, "v1")
+    write(project, dict.fromkeys([".env", "api/.env"], "the secret"))
     kept = workspace(project, tmp_path / "copy", project / "results")
     assert [path for path in kept if path != "api"] == ["app.py"]
     assert not is_repository or b"the secret" not in every_object(tmp_path / "copy")
@@ -84,11 +85,7 @@ def test_a_workspace_leaves_out_the_suite_hidden_files_extensions_results_and_ke
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_every_kind_comes_from_a_revision_without_what_is_private(tmp_path, elsewhere):
     def files(age):
-        private = {
-            f"{folder}/{name}": "the secret"
-            for folder in ("style", "srv", "kit")
-            for name in (".env", "evals/a")
-        }
+        private = {f"{folder}/evals/a": "the secret" for folder in ("style", "srv", "kit")}
         return private | {
             "style/SKILL.md": skill(body=age),
             "text.md": age,

@@ -41,11 +41,11 @@ def encode_index(history: History) -> bytes:
 
 
 def decode_index(data: bytes, changes: Set[str]) -> Index | None:
-    """None for one that is damaged, of another format, or older than one of the changes."""
+    """None for one that is damaged, of a later format, or older than one of the changes."""
     try:
         first, *lines = gzip.decompress(data).split(b"\n")
         heading = _Heading.model_validate_json(first)
-        if heading.format != FORMAT or heading.changes != changes:
+        if heading.format > FORMAT or heading.changes != changes:
             return None
         return Index(dict(map(_line().validate_json, lines)), heading.unsure)
     except (OSError, EOFError, zlib.error, ValidationError):

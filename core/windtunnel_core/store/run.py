@@ -56,6 +56,7 @@ Value = TypeVar("Value")
 class Current(Stored):
     """Points at the suite that reports count."""
 
+    format: int = FORMAT
     suite: str
     stopped: str | None = None
     """Why the last driver stopped short, if it did."""
@@ -214,6 +215,7 @@ class RunStore:
             history = History(self._indexed_attempts(changes) or self._attempts("trials/"))
         history.changes = changes
         history.preferences = self.preferences()
+        history.damaged = sorted(key for key in self._damaged if key.startswith(("trials/", "preferences/")))
         return history
 
     def preferences(self) -> dict[str, Preference]:

@@ -3,10 +3,12 @@
 import asyncio
 from dataclasses import dataclass
 
-from windtunnel_core.changes import is_noise
+from windtunnel_core.changes import Changes, is_noise
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.inputs.copies import ExtensionCopies
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import digest_of
+from windtunnel_core.restore import restore
 from windtunnel_core.suite.platform import Platform
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
@@ -112,7 +114,13 @@ class Setups:
             during=f"in {scenario.id}",
         )
         try:
-            return await place.sandbox.download(place.info.workspace, known=workspace)
+            after = await place.sandbox.download(place.info.workspace, known=workspace)
         except TreeTooLarge as error:
             detail = f"in {scenario.id}, the workspace is too large after setup: {error}"
             raise AttemptError(Cause.SETUP_FAILED, detail) from None
+        # A setup may install the extension itself, as a package or a submodule of the project.
+        copies = ExtensionCopies((await self._bench.loadouts()).values())
+        made = {path: entry for path, entry in after.items() if workspace.get(path) != entry}
+        removal = Changes({}, await asyncio.to_thread(sorted, copies.found_in(made)))
+        await restore(place.sandbox, place.info, removal)
+        return removal.applied_to(after) if removal.deleted else after
