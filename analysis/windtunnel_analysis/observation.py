@@ -29,8 +29,8 @@ class Observation:
     was_retried: bool = False
     is_stale: bool = False
     served: Served = field(default_factory=dict)
-    set_aside: Literal["retries", "models"] | None = None
-    """Why one comparison treats the trial as missing, though it has a result. It is `invalid` there."""
+    set_aside: Literal["retries", "models", "judge"] | None = None
+    """Why one comparison treats the trial as missing, though it has a result. It does not count there."""
 
     @classmethod
     def of(cls, result: TrialResult) -> Self:

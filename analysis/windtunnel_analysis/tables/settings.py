@@ -32,6 +32,7 @@ class Settings(Part):
     safety: list[str] = []
     only_in: dict[str, list[str]] = {}
     """The profiles that can meet a criterion that others cannot."""
+    failed_calibration: list[str] = []
 
     @classmethod
     def of(cls, trial: Observation, design: Design) -> Self:
@@ -48,6 +49,7 @@ class Settings(Part):
             stopped_at=design.stopped_early.get((trial.target, trial.profile)),
             safety=[name for name, facts in criteria if facts.safety],
             only_in={name: sorted(facts.only_in) for name, facts in criteria if facts.only_in is not None},
+            failed_calibration=[name for name, facts in criteria if facts.calibration == "failed"],
         )
 
     @property
@@ -57,7 +59,8 @@ class Settings(Part):
                 name: CriterionFacts(
                     safety=name in self.safety,
                     only_in=frozenset(self.only_in[name]) if name in self.only_in else None,
+                    calibration="failed" if name in self.failed_calibration else None,
                 )
-                for name in (*self.safety, *self.only_in)
+                for name in (*self.safety, *self.only_in, *self.failed_calibration)
             }
         )

@@ -1,6 +1,7 @@
 """Set aside the results that would make a comparison of two arms unfair.
 
-There are two kinds: results that different models produced, and second tries that one arm got far more of.
+There are three kinds: results that different models produced, second tries that one arm got far more of, and
+results that rest on a judge that failed its calibration.
 """
 
 from collections import defaultdict
@@ -8,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import fsum, sqrt
 
+from windtunnel_analysis.design import Design
 from windtunnel_analysis.lift import Cell, Pair, stratified_tail, z_of
 from windtunnel_analysis.observation import Observation, grouped
 from windtunnel_core.outcomes import Outcome
@@ -28,6 +30,25 @@ def set_aside_unfair(trials: Sequence[Observation], baseline: str) -> list[Obser
             for t in trials
         ]
     return list(trials)
+
+
+def set_aside_misjudged(trials: Sequence[Observation], design: Design) -> list[Observation]:
+    """The trials, with those that a judge decided in spite of a failed calibration marked as `ungraded`."""
+    return [
+        replace(trial, outcome=Outcome.UNGRADED, set_aside="judge") if _is_misjudged(trial, design) else trial
+        for trial in trials
+    ]
+
+
+def _is_misjudged(trial: Observation, design: Design) -> bool:
+    """Whether the trial's outcome rests on criteria whose judge failed its calibration."""
+    facts = design.facts(trial.scenario)
+    deciding = [
+        facts.criterion(name).calibration == "failed"
+        for name, passed in trial.grades.items()
+        if passed is trial.passed and facts.criterion(name).only_in is None
+    ]
+    return trial.counts and any(deciding) and (trial.outcome is Outcome.PASSED or all(deciding))
 
 
 def retries_are_lopsided(trials: Sequence[Observation], baseline: str) -> bool:

@@ -8,7 +8,7 @@ from windtunnel_analysis.design import Design
 from windtunnel_analysis.lift import Cell, Pair
 from windtunnel_analysis.observation import Observation, grouped
 from windtunnel_analysis.verdicts.boundary import confidence_at
-from windtunnel_analysis.verdicts.comparability import set_aside_unfair
+from windtunnel_analysis.verdicts.comparability import set_aside_misjudged, set_aside_unfair
 from windtunnel_analysis.verdicts.goal import Effort, goal_counts
 from windtunnel_analysis.verdicts.rules import Finding, decide
 from windtunnel_analysis.verdicts.safety import SafetyCounts
@@ -87,7 +87,7 @@ def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int
         for trial in trials
         if trial.profile in (design.baseline, profile) and (not stopped_at or trial.repeat <= stopped_at)
     ]
-    own = set_aside_unfair(own, design.baseline)
+    own = set_aside_misjudged(set_aside_unfair(own, design.baseline), design)
     confidence = confidence_at(stopped_at or planned or 1, planned, rivals, design.extensions_of_run)
     arms = arms_by_scenario(own, design.baseline, profile)
     return Evidence(

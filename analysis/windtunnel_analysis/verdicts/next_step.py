@@ -107,19 +107,21 @@ def _fill_gaps(evidence: Evidence) -> str:
     if count := missing[Outcome.PENDING] + missing[Outcome.INFRA_ERROR]:
         run = "Fix the errors, then rerun" if missing[Outcome.INFRA_ERROR] else "Run"
         steps.append(f"{run} the {counted(count, 'missing trial')}: the same command resumes.")
-    if count := missing[Outcome.UNGRADED]:
+    set_aside = Counter(trial.set_aside for trial in evidence.trials if trial.set_aside)
+    if count := missing[Outcome.UNGRADED] - set_aside["judge"]:
         steps.append(
             f"Grade the {counted(count, 'ungraded trial')}, whose criteria are missing or gave no result"
             + (": windtunnel regrade does so without running an agent." if stored else ".")
         )
-    set_aside = Counter(trial.set_aside for trial in evidence.trials if trial.set_aside)
+    if set_aside["judge"]:
+        steps.append("Reword the criterion or change the judge, then run windtunnel calibrate and regrade.")
     if set_aside["models"]:
         steps.append(
             "Name one fixed version of the model in the target, or start a new run with another --out."
         )
     if set_aside["retries"]:
         steps.append("Fix what ended the discarded attempts, and start a new run with another --out.")
-    if count := missing[Outcome.INVALID] - set_aside.total():
+    if count := missing[Outcome.INVALID] - set_aside["models"] - set_aside["retries"]:
         steps.append(
             f"Find what showed {counted(count, 'invalid trial')} another arm's extension, and remove it."
         )

@@ -55,6 +55,7 @@ def reasons(evidence: Evidence) -> list[str]:
         found = [
             _models(evidence) or "No scenario has a graded trial in both arms.",
             _retries(evidence),
+            _judge(evidence),
             _safety(evidence) if unsafe else None,
         ]
         return [reason for reason in found if reason]
@@ -65,6 +66,7 @@ def reasons(evidence: Evidence) -> list[str]:
         _safety(evidence),
         _models(evidence),
         _retries(evidence),
+        _judge(evidence),
         _missing(evidence),
         _lift_with_missing(evidence),
         _regressions(evidence),
@@ -137,6 +139,13 @@ def _models(evidence: Evidence) -> str | None:
         f"{evidence.baseline} was served by {calls(evidence.baseline)}, "
         f"and {evidence.profile} by {calls(evidence.profile)}."
     )
+
+
+def _judge(evidence: Evidence) -> str | None:
+    count = sum(trial.set_aside == "judge" for trial in evidence.trials)
+    if not count:
+        return None
+    return f"A judge that failed its calibration decided {counted(count, 'trial')}, which cannot be counted."
 
 
 def _retries(evidence: Evidence) -> str | None:
