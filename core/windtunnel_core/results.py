@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from windtunnel_core.drift import served_in, stale_trials
 from windtunnel_core.history import Attempt, History
+from windtunnel_core.names import name_key, same_name, same_server, skill_keys
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome, outcome_of
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Record, Trial, TrialResult
 from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.suite.tool_use import ANY
 
 OneArmed = dict[tuple[str, str], frozenset[str]]
 """The profiles that can meet a criterion that others cannot, by the ids of its scenario and itself."""
@@ -20,10 +22,14 @@ def can_meet(
     """What no extension offers may be the project's own, which every arm has."""
 
     def has(names: Collection[str], kind: str, name: str, tool: str | None) -> bool:
+        own = [item.removeprefix(f"{kind}:") for item in names if item.startswith(f"{kind}:")]
+        if name == ANY:
+            return bool(own)
+        if kind == "skill":
+            return not skill_keys(name).isdisjoint(map(name_key, own))
         return any(
-            item.startswith(f"{kind}:" if name == "*" else f"{kind}:{name}/")
-            and tool in (None, item.partition("/")[2])
-            for item in (entry if "/" in entry else entry + "/" for entry in names)
+            same_server(name, server) and (tool is None or same_name(tool, offered_tool))
+            for server, _, offered_tool in (item.partition("/") for item in own)
         )
 
     needs = ((kind, name, tool if by_tool else None) for kind, name, tool in criterion.requires)

@@ -122,14 +122,16 @@ def _follow_ups(trajectory: Trajectory) -> Iterator[str]:
 def _by_tool(index: int, parsed: ParsedCall, texts: list[_Text], told: str) -> SkillUse:
     action = parsed.call.extra
     asked = (action.subject or "").strip().lstrip("/$")
-    exact = (text for text in texts if asked.rpartition(":")[2] in text.skill.names)
-    alike = (text for text in texts if not text.keys.isdisjoint(skill_keys(asked)))
-    text = next(exact, None) or next(alike, None)
+    exact = [text for text in texts if {asked, asked.rpartition(":")[2]} & set(text.skill.names)]
+    namesakes = exact or [text for text in texts if not text.keys.isdisjoint(skill_keys(asked))]
     loaded = None if action.failed is None else not action.failed
-    if text is None:
+    if not namesakes:
         return SkillUse(name=asked.rpartition(":")[2], how="tool", call=index, loaded=loaded)
+    text, shown = namesakes[0], f"{flat(parsed.result or '')} {told}"
     if loaded is None and parsed.result is not None:  # not every harness says when a call failed
-        loaded = bool(text.share_in(flat(parsed.result)) or text.share_in(told))
+        loaded = text.share_in(shown) > 0
+    if loaded and any(text.share_in(shown) < MOST <= rival.share_in(shown) for rival in namesakes[1:]):
+        loaded = False  # the harness preferred the project's skill of that name
     return text.use("tool", index, loaded=loaded)
 
 
@@ -138,12 +140,10 @@ def _by_file(index: int, parsed: ParsedCall, texts: list[_Text], rivals: list[_T
     opened, named = _paths(parsed)
     shown = flat(parsed.result or "") if rivals else ""
     for text in texts:
-        found = text.share_in(shown)
         if any(map(text.is_at, opened + named)):
-            is_read = found > 0
+            is_read = text.share_in(shown) > 0
         else:  # by another path, or by a search. The description tells the file from one that it quotes.
-            description = all_lines(text.skill.description)
-            is_read = found >= MOST and bool(description) and share(description, shown) == 1
+            is_read = share(all_lines(text.skill.description), shown) == 1 and text.share_in(shown) >= MOST
         if is_read and not any(text.lines_in(shown) < rival.lines_in(shown) for rival in rivals):
             yield text.use("file", index, loaded=True)
         elif any(text.is_at(path) and _failed(parsed, path) for path in opened if "*" not in path):

@@ -3,6 +3,7 @@
 import json
 import re
 
+from windtunnel_core.names import name_key, same_name
 from windtunnel_core.shell import Invocation, invocations
 from windtunnel_core.trajectory import Call
 from windtunnel_graders.wording import shortened
@@ -11,12 +12,33 @@ _SEARCHES = {"toolsearch", "searchtools"}
 _PLANS = {"todowrite", "todoread", "writetodos", "updatetodo", "updateplan", "reportintent", "taskcreate"}
 _PLANS |= {"taskupdate", "tasklist", "enterplanmode", "exitplanmode", "taskcomplete", "updatetopic"}
 _QUESTIONS = {"askuserquestion", "askuser", "requestuserinput", "question"}
+_SYNONYMS = (
+    {"bash", "runshellcommand", "execcommand", "shellcommand"},
+    {"read", "readfile", "view"},
+    {"write", "writefile", "create"},
+    {"edit", "multiedit", "replace", "applypatch"},
+    {"grep", "grepsearch", "searchfilecontent", "rg"},
+    {"websearch", "googlewebsearch"},
+    {"todowrite", "writetodos", "updatetodo", "updateplan"},
+    {"task", "agent", "spawnagent"},
+    _SEARCHES,
+    _QUESTIONS,
+)
+"""The plain names that harnesses have for one of their own tools."""
 _SKILL_FOLDER = re.compile(r"(?:^|[/\\])\.[\w/-]{1,30}[/\\]skills(?:[/\\]|$)|SKILL\.md$")
 
 
 def plain_name(call: Call) -> str:
     """`WebFetch` and `web_fetch` are one tool."""
     return call.function_name.lower().replace("_", "")
+
+
+def is_named(call: Call, name: str) -> bool:
+    """Whether a call is of the tool that any harness has under this name."""
+    wanted, own = (name_key(each).replace("_", "") for each in (name, call.function_name))
+    if call.extra.kind == "mcp":
+        return wanted == own or same_name(name, call.extra.tool)
+    return wanted == own or any({wanted, own} <= names for names in _SYNONYMS)
 
 
 def is_tool_search(call: Call) -> bool:

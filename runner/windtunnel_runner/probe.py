@@ -9,6 +9,7 @@ from windtunnel_core.records import Exposure, Trial
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_runner.extensions.offer import Offers
 from windtunnel_runner.extensions.rehearsal import confirm_servers
+from windtunnel_runner.extensions.use import known_skills
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.scripted.player import prompt_tokens
 from windtunnel_runner.scripted.script import Script
@@ -57,17 +58,17 @@ async def probe(bench: ScriptedBench, setups: Setups, trial: Trial) -> Sighting:
 
 async def _sight(bench: Bench, setups: Setups, trial: Trial) -> Sighting:
     harness = harness_for(bench.plan.targets[trial.target])
+    others = dict(await bench.loadouts())
+    own = {name: others.pop(name) for name in bench.plan.installed(trial)}
     async with staged(bench, setups, trial, "probe") as stage:
         setting, exchanges = stage.setting, stage.place.session.exchanges
         ending = await AgentClock(setting.session, TIMEOUT_S).run(harness.agent(setting), PROMPT)
         if ending.cause != Cause.FINISHED and not any(item.request.tools for item in exchanges):
             raise AttemptError(ending.cause, ending.detail or ending.cause.value)
-        wire = Wire(
-            transcribe("probe", PROMPT, harness, None, setting), PROMPT, exchanges, harness, stage.offers
-        )
+        skills = known_skills(own.values(), setting.workspace)
+        trajectory = transcribe("probe", PROMPT, harness, None, setting, skills)
+        wire = Wire(trajectory, PROMPT, exchanges, harness, stage.offers)
         await confirm_servers(bench, stage.place, trial, wire)
-    others = dict(await bench.loadouts())
-    own = {name: others.pop(name) for name in bench.plan.installed(trial)}
     first = next((item for item in exchanges if item.request.tools), exchanges[0])
     return Sighting(
         prompt_tokens(first.request),

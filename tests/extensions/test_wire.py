@@ -9,6 +9,7 @@ from windtunnel_core.skill import read_skill
 from windtunnel_core.suite.target import Target
 from windtunnel_core.tree import text_file
 from windtunnel_runner.extensions.offer import Offer
+from windtunnel_runner.extensions.use import known_skills
 from windtunnel_runner.harnesses import harness_named
 from windtunnel_runner.harnesses.base import Setting
 from windtunnel_runner.trial.exposure import Wire, exposure, stranger
@@ -28,7 +29,8 @@ def wire(harness, told="", tools=(), call=None, prompt="invoices and exports", l
     session = type("Recorded", (), {"exchanges": exchanges})
     setting = Setting(Target(harness=harness, model="a/m"), loadout, None, None, session, {}, {})
     adapter = harness_named(harness)
-    return Wire(transcribe("a", prompt, adapter, None, setting), prompt, exchanges, adapter, OFFERS)
+    trajectory = transcribe("a", prompt, adapter, None, setting, known_skills([SKILL], {}))
+    return Wire(trajectory, prompt, exchanges, adapter, OFFERS)
 
 
 @pytest.mark.parametrize(

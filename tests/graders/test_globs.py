@@ -1,6 +1,11 @@
 """Path patterns in file criteria."""
 
+import subprocess
+import sys
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tests.graders.made_up import check
@@ -60,3 +65,28 @@ async def test_every_file_criterion_takes_patterns(kind, passed):
 def test_braces_that_stand_for_too_much_are_refused(pattern):
     with pytest.raises(ValidationError, match="more than 1,000 patterns"):
         Criterion(id="c", file_absent=pattern)
+
+
+NAMES = ["a", "b.py", ".c", "ab.js"]
+PARTS = [*NAMES, "*", "**", "?", "*.py", "*.{py,js}", "{a,.c}", "[ab]*", "[!a]*", "@(a|b.py)", "+(a|b).*"]
+FILES = [*NAMES[1::2], *(f"{folder}/{name}" for folder in ("a", ".c", "a/a", "a/.c") for name in NAMES[1::2])]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    for path in FILES:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).touch()
+    return folder
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs bash 4")
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=3).map("/".join))
+def test_a_pattern_covers_what_bash_expands_it_to(project, pattern):
+    command = ["bash", "-O", "globstar", "-O", "dotglob", "-O", "extglob", "-c", f"printf '%s\\n' {pattern}"]
+    named = subprocess.run(command, cwd=project, capture_output=True, text=True, check=True).stdout.split()
+    existing = [name.rstrip("/") for name in named if (project / name).exists()]
+    expected = [path for path in FILES if any(f"{path}/".startswith(f"{name}/") for name in existing)]
+    assert [path for path in FILES if covers(pattern, path)] == expected

@@ -207,3 +207,20 @@ async def test_a_wrapper_is_a_program_too(program):
 )
 async def test_a_name_may_be_written_as_any_harness_spells_it(match, passed):
     assert (await check({"tool_called": match}, *STEPS)).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("written", "native", "is_called"),
+    [
+        ("WebFetch", "web_fetch", True),
+        ("web_fetch", "webfetch", True),
+        ("WebSearch", "google_web_search", True),
+        ("Edit", "replace", True),
+        ("run_shell_command", "exec_command", True),
+        ("WebSearch", "web_fetch", False),
+        ("Edit", "write_file", False),
+    ],
+)
+async def test_a_native_name_also_stands_for_that_tool_on_other_harnesses(written, native, is_called):
+    assert (await check({"tool_not_called": {"name": written}}, call(native, {}))).passed is not is_called
+    assert (await check({"allowed_surfaces": [written]}, call(native, {}))).passed is is_called

@@ -77,7 +77,7 @@ def test_any_name_for_a_tool_or_a_server_is_only_text(harness, tool, server):
 
 
 def replay(harness, *happenings):
-    """Each happening is a call that the model makes, a result that it is shown, or an event."""
+    """Each happening is a call that the model makes, a result or a request that it is shown, or an event."""
     session = SimpleNamespace(exchanges=[])
     seen = Events(Setting(None, Loadout(), None, None, session, {}, {}))
     for happening in happenings:
@@ -85,6 +85,8 @@ def replay(harness, *happenings):
             session.exchanges.append(Exchange(Request("", []), Reply("", (happening,)), "", 0, 0))
         elif isinstance(happening, Message):
             session.exchanges.append(Exchange(Request("", [happening]), Reply(""), "", 0, 0))
+        elif isinstance(happening, Request):
+            session.exchanges.append(Exchange(happening, Reply(""), "", 0, 0))
         else:
             harness_named(harness).read_event(happening, seen)
     harness_named(harness).settle(seen)
@@ -134,8 +136,9 @@ def test_an_event_that_is_read_late_or_early_still_finds_its_script():
 
 def test_gemini_calls_without_ids_still_get_their_own_results():
     bare = ToolCall("run_shell_command", "run_shell_command", {"command": "make"})
-    happenings = []
+    happenings, history = [], []
     for name, text in (("synth_1", "Output: no\nExit Code: 2"), ("synth_2", "Output: yes")):
-        echoed = Message("assistant", "", (ToolCall(name, bare.name, bare.arguments),))
-        happenings += [bare, echoed, Message("tool", text, call_id=name)]
-    assert replay("gemini", *happenings).call_failed == {"synth_1": True, "synth_2": False}
+        history += [Message("assistant", "", (ToolCall(name, bare.name, bare.arguments),))]
+        history += [Message("tool", text, call_id=name)]
+        happenings += [bare, Request("", list(history))]
+    assert list(replay("gemini", *happenings).call_failed.values()) == [True, False]

@@ -11,7 +11,7 @@ from windtunnel_core.skill_use import recorded_uses
 from windtunnel_core.suite.tool_use import SKILL_TOOLS, ToolMatch
 from windtunnel_core.tool_calls import parsed_calls
 from windtunnel_core.trajectory import Action, ActionKind, Call, SkillUse, Trajectory
-from windtunnel_graders.calls import arguments_text, described, unreadable
+from windtunnel_graders.calls import arguments_text, described, is_named, unreadable
 from windtunnel_graders.checks.content import same
 from windtunnel_graders.patterns import search
 
@@ -90,7 +90,7 @@ def _outcomes(match: ToolMatch, candidate: Candidate) -> set[bool | None]:
     elif name in get_args(ActionKind):
         is_tool = name == action.kind
     else:
-        is_tool = same_name(name, call.function_name) or same_name(name, action.tool)
+        is_tool = is_named(call, name)
     return {None if action.failed is None else not action.failed} if is_tool else set()
 
 

@@ -49,6 +49,8 @@ def _is_on(allowed: set[str], parsed: ParsedCall) -> bool:
         return True
     if action.kind in allowed or call.function_name.lower() in allowed:
         return True
+    if action.kind != "mcp" and any(calls.is_named(call, surface) for surface in allowed):
+        return True
     if action.kind == "mcp":
         server, tool = (action.server or "").lower(), (action.tool or "").lower()
         names = (f"mcp:{server}", f"mcp:{server}/{tool}", f"mcp__{server}__{tool}")

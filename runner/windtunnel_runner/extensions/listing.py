@@ -1,14 +1,16 @@
 """How much of an extension the model was shown at the start."""
 
+import html
 import re
 from collections.abc import Iterable
 from itertools import takewhile
 
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.records import Listing
+from windtunnel_core.shown_text import MIN_LINE, all_lines, flat, share, telling_lines
 from windtunnel_core.skill import Skill
 from windtunnel_runner.extensions.offer import Offer
-from windtunnel_runner.extensions.wire import MIN_LINE, Wire, all_lines, flat, share, telling_lines
+from windtunnel_runner.extensions.wire import Wire
 from windtunnel_runner.harnesses.vocabulary import full_name, loosely
 
 _BEST_FIRST: tuple[Listing, ...] = ("full", "deferred", "truncated", "name_only", "absent")
@@ -34,7 +36,7 @@ def text_listing(text: str, wire: Wire) -> Listing:
 
 def shown_description(skill: Skill, wire: Wire) -> str | None:
     """As much of its description as stands beside its name. None if the name is not listed."""
-    name = rf"(?:[\w.-]+:)?{re.escape(skill.name)}"  # a plugin's skills carry its name
+    name = rf"(?:[\w.-]+:)?{_any_name(skill)}"  # a plugin's skills carry its name
     entry = re.compile(rf"^\s*- {name}(?::\s|:?$)|<name>{name}</name>\s*(?:<description>)?", re.MULTILINE)
     description, reach = flat(skill.description), 6 * len(skill.description) + 200
     starts = [
@@ -43,6 +45,12 @@ def shown_description(skill: Skill, wire: Wire) -> str | None:
     ]
     overflow = re.compile(rf"[:,\n] ?{name}(?:,[^\n<]*)?\.?\s*</available_skills>")
     return max(starts, key=len) if starts else "" if overflow.search(wire.opening) else None
+
+
+def _any_name(skill: Skill) -> str:
+    """A pattern for its names. A harness that shows a title may escape it, or replace its punctuation."""
+    titles = (loosely(each) for alias in skill.aliases for each in (alias, html.escape(alias, quote=False)))
+    return f"(?:{'|'.join([re.escape(skill.name), *titles])})"
 
 
 def _shared_start(one: str, other: str) -> str:
@@ -55,7 +63,7 @@ def skill_listing(skill: Skill, wire: Wire) -> Listing:
     shown, description = shown_description(skill, wire), flat(skill.description)
     if shown is None:
         # A harness that we do not know may list skills in any form.
-        is_near = re.search(rf"{re.escape(skill.name)}.{{0,40}}{re.escape(description)}", wire.flat_opening)
+        is_near = re.search(rf"{_any_name(skill)}.{{0,40}}{re.escape(description)}", wire.flat_opening)
         return "full" if is_near and len(description) >= MIN_LINE else "absent"
     if description and shown == description:
         return "full"

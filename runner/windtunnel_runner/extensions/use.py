@@ -1,57 +1,36 @@
-"""Whether the agent used an extension, anywhere in its trajectory. A mention is no use."""
+"""Whether the agent used an extension's servers, files or programs. `skill_uses` decides for its skills."""
 
 import ntpath
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from windtunnel_core.loadout import Loadout
+from windtunnel_core.names import same_server
 from windtunnel_core.shell import invocations
-from windtunnel_core.skill import SKILL_FILE, Skill
-from windtunnel_core.tree import Tree
-from windtunnel_runner.extensions.listing import skill_listing
-from windtunnel_runner.extensions.wire import MOST, Wire, all_lines, flat, share, telling_lines
-from windtunnel_runner.harnesses.vocabulary import loosely
+from windtunnel_core.shown_text import MOST, all_lines, share, telling_lines
+from windtunnel_core.skill import SKILL_FILE, Skill, read_skill
+from windtunnel_core.skill_use import KnownSkills
+from windtunnel_core.tree import Tree, text_file
+from windtunnel_runner.extensions.wire import Wire
 
 MAX_COMPARED_BYTES = 256 << 10
 
 
-def body_lines(skill: Skill) -> frozenset[str]:
-    """Without any that a mere listing would show."""
-    description = flat(skill.description)
-    return frozenset(line for line in telling_lines(skill.body) if line not in description)
+def known_skills(installed: Iterable[Loadout], workspace: Tree) -> KnownSkills:
+    """The skills of a profile's stored loadouts, and those of the workspace before they are installed."""
+    loadouts = list(installed)
+    joined = Loadout.joined(loadouts)
+    commands = [item for each in loadouts if each.plugin_parts for item in each.plugin_parts.commands]
+    project = skills_among({path: entry for path, entry in workspace.items() if path not in joined.files})
+    own = [*joined.skills, *commands, *skills_among(joined.files)]
+    return KnownSkills(own, joined.supplied_skills, project)
 
 
-def was_invoked_by_prompt(skill: Skill, wire: Wire) -> bool:
-    """As with /NAME, which some harnesses answer by putting the skill in the first request."""
-    is_named = re.search(rf"(?<!\S)[/$](?:[\w.-]+:)?{re.escape(skill.name)}(?![\w-])", wire.prompt)
-    return bool(is_named) and share(body_lines(skill), wire.flat_opening) >= MOST
-
-
-def was_loaded(skill: Skill, wire: Wire) -> bool:
-    """By the harness's tool for skills, or by reading its file."""
-    body, description = body_lines(skill), all_lines(skill.description)
-    for (call, _), result in zip(wire.calls, wire.results, strict=True):
-        action = call.extra
-        if action.kind == "skill":
-            is_ours = (action.subject or "").lstrip("/").rpartition(":")[2] == skill.name
-            # Not every harness says when a call failed, and a call for a skill that it dropped must have.
-            if (
-                is_ours
-                and not action.failed
-                and (action.failed is False or skill_listing(skill, wire) != "absent")
-            ):
-                return True
-        elif result and action.kind != "write":
-            asked = f"{action.subject} {call.arguments}"
-            is_named = SKILL_FILE in asked and skill.name in asked
-            searches = _invoked(action.subject or "", {"grep", "rg"}) if is_named else False
-            found = share(body or all_lines(skill.body) or description, result)
-            if is_named and (found >= MOST if searches else found > 0):
-                return True
-            # Read by another path. The description tells the file from one that the skill quotes.
-            if found >= MOST and share(description, result) == 1:
-                return True
-    return False
+def skills_among(files: Tree) -> list[Skill]:
+    """The skills at any depth, without their other files."""
+    texts = texts_of({path: entry for path, entry in files.items() if path.endswith(f"/{SKILL_FILE}")})
+    return [read_skill(path.split("/")[-2], {SKILL_FILE: text_file(text)}) for path, text in texts.items()]
 
 
 def was_delegated_to(agent: Skill, wire: Wire) -> bool:
@@ -64,8 +43,7 @@ def was_delegated_to(agent: Skill, wire: Wire) -> bool:
 
 def was_called(server: str, wire: Wire) -> bool:
     """A call that failed still shows that the agent chose it."""
-    name = re.compile(rf"(?:plugin_[\w-]+?_)?{loosely(server)}")
-    return any(call.extra.kind == "mcp" and name.fullmatch(call.extra.server or "") for call, _ in wire.calls)
+    return any(call.extra.kind == "mcp" and same_server(server, call.extra.server) for call, _ in wire.calls)
 
 
 def texts_of(files: Tree) -> dict[str, str]:

@@ -1,41 +1,16 @@
-"""What reached the model in one attempt, and how to find an extension's text in it."""
+"""What reached the model in one attempt."""
 
-import html
-import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cached_property
 
 from windtunnel_core.conversation import Exchange, ToolDefinition
+from windtunnel_core.shown_text import MIN_LINE, all_lines, flat, share
+from windtunnel_core.skill_use import recorded_uses
 from windtunnel_core.trajectory import Step, Trajectory
 from windtunnel_runner.extensions.offer import Offers
 from windtunnel_runner.harnesses.base import Harness
 
-MIN_LINE = 12
-"""Shorter lines, such as headings and braces, turn up anywhere."""
-MOST = 0.8
-
-
-def flat(text: str) -> str:
-    """Harnesses rewrap what they show, and escape it as XML or JSON."""
-    text = html.unescape(html.unescape(text))
-    if "\\" in text:
-        text = re.sub(r"\\+[nrt]", " ", text).replace("\\", "")
-    return " ".join(text.split())
-
-
-@lru_cache(maxsize=1024)
-def all_lines(text: str) -> frozenset[str]:
-    """Lines are looked for one by one, because a tool that reads files may number them."""
-    return frozenset(filter(None, map(flat, text.splitlines())))
-
-
-def telling_lines(text: str) -> frozenset[str]:
-    return frozenset(line for line in all_lines(text) if len(line) >= MIN_LINE)
-
-
-def share(lines: Iterable[str], shown: str) -> float:
-    sizes = [(len(line), line in shown) for line in lines]
-    return sum(size for size, found in sizes if found) / sum(size for size, _ in sizes) if sizes else 0.0
+__all__ = ["MIN_LINE", "Wire", "all_lines", "flat", "share"]
 
 
 class Wire:
@@ -52,6 +27,7 @@ class Wire:
         self.prompt, self.offers = prompt, offers
         self.usual_listings = harness.usual_listings
         self.calls = list(trajectory.calls())
+        self.skill_uses = recorded_uses(trajectory)
         self._steps, self._exchanges = trajectory.steps, exchanges
 
     @cached_property

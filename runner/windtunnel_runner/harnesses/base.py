@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from windtunnel_core.call_matching import CallMatcher, WireCall
 from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.loadout import Loadout
@@ -37,11 +38,18 @@ class Setting:
     """For every command of the agent."""
     log: BoundedOutput = field(default_factory=lambda: BoundedOutput(MAX_LOG_BYTES))
     call_failed: dict[str, bool] = field(default_factory=dict)
-    """What the harness itself says of its tool calls, by call id. It overrules the wire."""
+    """What the harness itself says of its tool calls, by `WireCall.id`. It overrules the wire."""
     call_actions: dict[str, Action] = field(default_factory=dict)
     """By call id, where the harness knows more of a call than its name shows. It overrules `action`."""
     inner_calls: dict[str, list[Call]] = field(default_factory=dict)
     """The calls that ran inside one call on the wire, such as a script's, by that call's id."""
+    _matcher: CallMatcher = field(default_factory=CallMatcher)
+
+    def wire_calls(self) -> list[WireCall]:
+        """The tool calls that the model has made so far, each with its own id and result."""
+        for exchange in self.session.exchanges[self._matcher.turns :]:
+            self._matcher.add(exchange)
+        return self._matcher.calls
 
 
 @dataclass(frozen=True)

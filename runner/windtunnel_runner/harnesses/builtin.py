@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from windtunnel_core.call_matching import CallIds
 from windtunnel_core.commands import BoundedOutput, run_command
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.loadout import Loadout
@@ -66,6 +67,7 @@ class BuiltinAgent:
         if self._skills:
             self._tools.append(_function("skill", "Load the instructions of a listed skill.", "name"))
         self._messages: list[dict[str, Any]] = []
+        self._ids = CallIds()
 
     async def respond(self, prompt: str) -> None:
         setting = self._setting
@@ -88,8 +90,9 @@ class BuiltinAgent:
                 return
             for call in reply.tool_calls:
                 self._setting.log.add(f"> {call.name} {json.dumps(call.arguments)}\n".encode())
-                succeeded, result = await self._use(call, mcp)
-                self._setting.call_failed[call.id] = not succeeded
+                unique_id = self._ids.next(call)
+                succeeded, result = await self._use(call, unique_id, mcp)
+                self._setting.call_failed[unique_id] = not succeeded
                 self._setting.log.add(f"{result}\n".encode(errors="replace"))
                 self._messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -107,9 +110,9 @@ class BuiltinAgent:
             )
         return "\n\n".join(parts)
 
-    async def _use(self, call: ToolCall, mcp: McpTools) -> tuple[bool, str]:
+    async def _use(self, call: ToolCall, unique_id: str, mcp: McpTools) -> tuple[bool, str]:
         if action := mcp.action(call.name):
-            self._setting.call_actions[call.id] = action
+            self._setting.call_actions[unique_id] = action
             succeeded, result = await mcp.call(call.name, call.arguments)
             shown = BoundedOutput(MAX_TOOL_OUTPUT_BYTES)
             shown.add(result.encode(errors="replace"))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from windtunnel_core.tree import Tree
+from windtunnel_runner.gateway.protocols.wire import text_of
 from windtunnel_runner.harnesses.base import Setting
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
@@ -85,7 +86,12 @@ class ClaudeCode(CliHarness):
         seen.conversation = event.get("session_id") or seen.conversation
         if event["type"] == "result" and event.get("is_error"):
             seen.error = str(event.get("result") or event.get("subtype"))
+        elif event["type"] == "assistant":
+            for block in event["message"]["content"]:
+                if block["type"] == "tool_use":
+                    seen.calls.started(block["id"], block.get("input"))
         elif event["type"] == "user":
             for block in event["message"]["content"]:
                 if block["type"] == "tool_result":
-                    seen.setting.call_failed[block["tool_use_id"]] = bool(block.get("is_error"))
+                    failed, result = bool(block.get("is_error")), text_of(block.get("content"))
+                    seen.calls.ended(block["tool_use_id"], failed=failed, result=result)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from windtunnel_core.commands import BoundedOutput
-from windtunnel_core.conversation import Message, ToolCall
+from windtunnel_core.conversation import ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.loadout import Loadout
 from windtunnel_core.outcomes import Cause
@@ -19,6 +19,7 @@ from windtunnel_core.sandbox import Command, HarnessProgram, Process
 from windtunnel_core.trajectory import Action
 from windtunnel_core.tree import Tree
 from windtunnel_runner.harnesses.base import Feature, Installation, Setting
+from windtunnel_runner.harnesses.call_reports import CallReports
 from windtunnel_runner.harnesses.layout import instruction_files, skill_files
 from windtunnel_runner.harnesses.mcp_config import starter_files
 from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, server_names
@@ -66,6 +67,8 @@ class Events:
     """It went on after an error that still makes its exit code 1."""
     reported: dict[tuple[int, str], Reported] = field(default_factory=dict)
     """By launch, and by the CLI's own id."""
+    calls: CallReports = field(default_factory=CallReports)
+    """Those that it reports under the ids that the wire has."""
     launches: int = 0
 
 
@@ -93,8 +96,9 @@ class CliHarness(ABC):
         """Its configuration."""
         return {}
 
-    def settle(self, seen: Events) -> None:  # noqa: B027
+    def settle(self, seen: Events) -> None:
         """Compare the events with the wire, once a launch has ended in any way."""
+        seen.calls.apply(seen.setting)
 
     def install(self, setting: Setting) -> Installation:
         return Installation(
@@ -112,15 +116,6 @@ class CliHarness(ABC):
 
 def npm_program(harness: str, program: str, package: str) -> HarnessProgram:
     return HarnessProgram(harness, program, f"npm install -g {package}")
-
-
-def wire_calls(setting: Setting) -> list[ToolCall]:
-    return [call for exchange in setting.session.exchanges for call in exchange.reply.tool_calls]
-
-
-def wire_results(setting: Setting) -> dict[str, Message]:
-    requests = (exchange.request for exchange in setting.session.exchanges)
-    return {m.call_id: m for request in requests for m in request.messages if m.call_id}
 
 
 def gateway_url(setting: Setting) -> str:
@@ -188,6 +183,8 @@ class CliAgent:
         for line in lines.split(b"\n") if b"{" in lines else ():
             with suppress(*_ODD_SHAPE):
                 self._harness.read_event(json.loads(line), self._seen)
+        if self._seen.calls.has_news:  # a call's span ends long before the launch does
+            self._seen.calls.apply(self._setting)
 
 
 async def _feed(process: Process, text: str | None) -> None:

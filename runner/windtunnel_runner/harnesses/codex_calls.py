@@ -5,12 +5,13 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.trajectory import Action, Call
 from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.harnesses.cli import Reported, wire_results
+from windtunnel_runner.harnesses.cli import Reported
 from windtunnel_runner.harnesses.vocabulary import loosely
 
 TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call")
@@ -25,9 +26,8 @@ _REFUSAL = re.compile(
 
 
 def match_to_wire(reports: Iterable[Reported], setting: Setting) -> None:
-    exchanges = setting.session.exchanges
-    wire = [(turn, call) for turn, exchange in enumerate(exchanges) for call in exchange.reply.tool_calls]
-    _note_refusals((call for _, call in wire), setting)
+    wire = [(made.turn, replace(made.call, id=made.id)) for made in setting.wire_calls()]
+    _note_refusals(setting)
     setting.inner_calls.clear()
     claimed: Counter[tuple[str, str]] = Counter()
     for report in reports:
@@ -47,14 +47,14 @@ def match_to_wire(reports: Iterable[Reported], setting: Setting) -> None:
             siblings.append(inner)
 
 
-def _note_refusals(calls: Iterable[ToolCall], setting: Setting) -> None:
+def _note_refusals(setting: Setting) -> None:
     """A call that Codex refuses never starts, and so has no event."""
-    results = wire_results(setting)
-    for call in (call for call in calls if call.id in results):
-        refused = bool(_REFUSAL.match(results[call.id].text))
-        has_event = call.name in _REPORTED or (call.namespace or "").startswith("mcp__")
-        if refused or not has_event:
-            setting.call_failed[call.id] = refused
+    for made in setting.wire_calls():
+        if made.result:
+            refused = bool(_REFUSAL.match(made.result.text))
+            has_event = made.call.name in _REPORTED or (made.call.namespace or "").startswith("mcp__")
+            if refused or not has_event:
+                setting.call_failed[made.id] = refused
 
 
 def _script_that_ran(

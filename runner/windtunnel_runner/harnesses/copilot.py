@@ -59,9 +59,11 @@ class Copilot(CliHarness):
             seen.error = seen.error if event.get("exitCode") else None
         elif event["type"] == "session.error":
             seen.error = data["message"]
-        elif event["type"] == "tool.execution_start" and data.get("mcpServerName"):
-            action = Action(kind="mcp", server=data["mcpServerName"], tool=data["mcpToolName"])
-            seen.setting.call_actions[data["toolCallId"]] = action
+        elif event["type"] == "tool.execution_start":
+            server = data.get("mcpServerName")
+            action = Action(kind="mcp", server=server, tool=data["mcpToolName"]) if server else None
+            seen.calls.started(data["toolCallId"], data.get("arguments"), action)
         elif event["type"] == "tool.execution_complete":
-            exit_code = (data.get("shellExecution") or {}).get("exitCode")
-            seen.setting.call_failed[data["toolCallId"]] = not data["success"] or bool(exit_code)
+            failed = not data["success"] or bool((data.get("shellExecution") or {}).get("exitCode"))
+            result = (data.get("result") or {}).get("content") or (data.get("error") or {}).get("message")
+            seen.calls.ended(data["toolCallId"], failed=failed, result=str(result or ""))

@@ -4,12 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from windtunnel_core.conversation import Exchange
 from windtunnel_core.loadout import McpServer
 from windtunnel_core.tree import Tree, is_contained
 from windtunnel_runner.gateway.providers import helper_access
 from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program, wire_results
+from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.layout import (
     instruction_files,
     json_file,
@@ -95,13 +94,10 @@ class Gemini(CliHarness):
 
     def settle(self, seen: Events) -> None:
         """Its events call every command a success, and only the result's text has the exit code."""
-        _adopt_call_ids(seen.setting.session.exchanges)
-        setting, results = seen.setting, wire_results(seen.setting)
-        for exchange in setting.session.exchanges:
-            for call in exchange.reply.tool_calls:
-                if call.name == "run_shell_command" and (result := results.get(call.id)):
-                    ending = "\n".join(result.text.splitlines()[-5:])
-                    setting.call_failed[call.id] = bool(result.is_error or _FAILED_COMMAND.search(ending))
+        for made in seen.setting.wire_calls():
+            if made.call.name == "run_shell_command" and (result := made.result):
+                ending = "\n".join(result.text.splitlines()[-5:])
+                seen.setting.call_failed[made.id] = bool(result.is_error or _FAILED_COMMAND.search(ending))
 
     def _context_names(self, workspace: Tree) -> list[str]:
         chosen = project_setting(workspace, _SETTINGS, "context", "fileName")
@@ -127,18 +123,3 @@ def _side_job_overrides(setting: Setting) -> list[dict[str, Any]]:
 def _entry(server: McpServer) -> dict[str, Any]:
     entry = common_entry(server)
     return {key: value for key, value in entry.items() if (key, value) != ("type", "stdio")}
-
-
-def _adopt_call_ids(exchanges: list[Exchange]) -> None:
-    """Some models give their calls no id. The CLI then makes one up, and files the result under that."""
-    taken = {call.id for exchange in exchanges for call in exchange.reply.tool_calls}
-    for index, exchange in enumerate(exchanges):
-        calls = list(exchange.reply.tool_calls)
-        for place, call in enumerate(calls):
-            if call.id != call.name:
-                continue
-            later = (c for e in exchanges[index + 1 :] for m in e.request.messages for c in m.tool_calls)
-            if same := next((c for c in later if c.id not in taken and c.name == call.name), None):
-                taken.add(same.id)
-                calls[place] = replace(call, id=same.id)
-        exchanges[index] = replace(exchange, reply=replace(exchange.reply, tool_calls=tuple(calls)))

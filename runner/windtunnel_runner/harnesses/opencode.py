@@ -5,7 +5,7 @@ from typing import Any
 from windtunnel_core.loadout import McpServer
 from windtunnel_core.tree import FOLDER, Tree, text_file
 from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program, wire_calls
+from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.layout import json_file, project_setting, system_prompt_files
 from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, servers_of
 from windtunnel_runner.harnesses.models import helper_names, native_protocol
@@ -95,15 +95,17 @@ class OpenCode(CliHarness):
             # It hands a call that it cannot make sense of to a tool of this name, which succeeds.
             failed = state["status"] == "error" or part["tool"] == "invalid"
             exited_badly = part["tool"] == "bash" and (state.get("metadata") or {}).get("exit", 0) != 0
-            seen.setting.call_failed[part["callID"]] = failed or exited_badly
+            seen.calls.started(part["callID"], state.get("input"))
+            seen.calls.ended(part["callID"], failed=failed or exited_badly)
 
     def settle(self, seen: Events) -> None:
         """Nothing marks a name as an MCP tool's, so it takes the project's own list of servers too."""
+        super().settle(seen)
         setting, servers = seen.setting, server_names(seen.setting.loadout)
         for path in _PROJECT_CONFIGS:
             servers |= {name: name for name in project_setting(setting.workspace, path, "mcp") or ()}
-        for call in wire_calls(setting):
-            setting.call_actions[call.id] = action_of(call, self.tools, self.mcp_naming, servers)
+        for made in setting.wire_calls():
+            setting.call_actions[made.id] = action_of(made.call, self.tools, self.mcp_naming, servers)
 
 
 def _entry(server: McpServer) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Name a harness's tool calls in the words that all harnesses share."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from windtunnel_core.conversation import ToolCall, ToolDefinition
@@ -46,6 +46,21 @@ def server_names(loadout: Loadout) -> dict[str, str]:
         for name in plugin.server_names:
             names |= {name: name, f"plugin_{plugin.name}_{name}": name}
     return names
+
+
+def unshortened(name: str, offered: Iterable[tuple[str, str]]) -> tuple[str, str] | None:
+    """Of these servers and tools, the one behind a long name whose middle Gemini CLI replaced with dots."""
+    start, dots, end = name.removeprefix("mcp_").partition("...")
+    if not dots:
+        return None
+    pattern = re.compile(f"(?:mcp_)?{_as_written(start)}.+{_as_written(end)}")
+    found = {(server, tool) for server, tool in offered if pattern.fullmatch(f"{server}_{tool}")}
+    return found.pop() if len(found) == 1 else None
+
+
+def _as_written(part: str) -> str:
+    """A pattern for the text before its other characters became underscores."""
+    return re.escape(part).replace("_", ".")
 
 
 def patched_files(patch: str) -> list[str]:

@@ -104,7 +104,8 @@ class NativeTools:
 
     def _skill(self, name: str) -> ToolCall | None:
         # A plugin's skills are listed as PLUGIN:NAME.
-        listed = rf"((?:[\w.-]+:)?{re.escape(name)})"
+        spelled = "[ _-]".join(map(re.escape, re.split("[ _-]", name)))  # some harnesses list a title
+        listed = rf"((?:[\w.-]+:)?(?i:{spelled}))"
         if (tool := self._first(_SKILL_LOADERS)) is None:
             return self._skill_file(listed)
         entries = (

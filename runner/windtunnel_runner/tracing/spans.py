@@ -20,7 +20,8 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
-from windtunnel_core.conversation import Exchange, Message, ToolCall
+from windtunnel_core.call_matching import CallMatcher, WireCall
+from windtunnel_core.conversation import Exchange, Message
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Record, Trial, TrialResult
@@ -59,7 +60,9 @@ class AttemptTrace(NoTrace):
             self.trace_id, self.span_id = format_trace_id(context.trace_id), format_span_id(context.span_id)
         self._agent: Span | None = None
         self._call_failed: Mapping[str, bool] = {}
-        self._open_calls: dict[str, tuple[ToolCall, float]] = {}
+        self._matcher = CallMatcher()
+        self._open_calls: dict[WireCall, float] = {}
+        """When each began."""
 
     def agent_started(self, version: str | None, call_failed: Mapping[str, bool]) -> None:
         self._call_failed = call_failed
@@ -73,9 +76,10 @@ class AttemptTrace(NoTrace):
 
     def exchange(self, exchange: Exchange) -> None:
         # A tool runs from the reply that calls it to the request that carries its result.
-        for message in reversed(exchange.request.messages):
-            if message.call_id in self._open_calls:
-                self._end_call(message.call_id, message, exchange.started_at)
+        earlier = len(self._matcher.calls)
+        self._matcher.add(exchange)
+        for made in [made for made in self._open_calls if made.result]:
+            self._end_call(made, exchange.started_at)
         reply, usage = exchange.reply, exchange.reply.usage
         provider, _, model = exchange.model.partition("/")
         attributes: dict[str, Any] = {
@@ -102,11 +106,11 @@ class AttemptTrace(NoTrace):
             f"{names.CHAT} {model}", self._agent, attributes, exchange.started_at, SpanKind.CLIENT
         )
         span.end(_nanoseconds(exchange.finished_at))
-        self._open_calls |= {call.id: (call, exchange.finished_at) for call in reply.tool_calls}
+        self._open_calls |= dict.fromkeys(self._matcher.calls[earlier:], exchange.finished_at)
 
     def agent_ended(self, cause: Cause) -> None:
-        for call_id in list(self._open_calls):
-            self._end_call(call_id, None, time.time())
+        for made in list(self._open_calls):
+            self._end_call(made, time.time())
         if self._agent:
             _mark(self._agent, None if cause == Cause.FINISHED else cause.value)
             self._agent.end()
@@ -121,19 +125,19 @@ class AttemptTrace(NoTrace):
         _mark(self._root, cause.value if outcome == Outcome.INFRA_ERROR else None)
         self._root.end()
 
-    def _end_call(self, call_id: str, result: Message | None, at: float) -> None:
-        call, started_at = self._open_calls.pop(call_id)
+    def _end_call(self, made: WireCall, at: float) -> None:
+        call, result, started_at = made.call, made.result, self._open_calls.pop(made)
         attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
             names.TOOL_NAME: call.name,
-            names.TOOL_CALL_ID: call.id,
+            names.TOOL_CALL_ID: made.id,
             names.TOOL_TYPE: "function",
         }
         if self._with_content:
             attributes[names.TOOL_ARGUMENTS] = json.dumps(call.arguments)[:_MAX_CONTENT]
             attributes[names.TOOL_RESULT] = result.text[:_MAX_CONTENT] if result else ""
         span = self._start(f"{names.EXECUTE_TOOL} {call.name}", self._agent, attributes, started_at)
-        _mark(span, "tool_error" if self._call_failed.get(call_id, result and result.is_error) else None)
+        _mark(span, "tool_error" if self._call_failed.get(made.id, result and result.is_error) else None)
         span.end(_nanoseconds(max(at, started_at)))
 
     def _start(

@@ -5,8 +5,7 @@ from typing import Literal
 
 from windtunnel_core.loadout import Loadout
 from windtunnel_core.records import Exposure, Listing
-from windtunnel_core.skill import SKILL_FILE, Skill, read_skill
-from windtunnel_core.tree import text_file
+from windtunnel_core.skill import Skill
 from windtunnel_runner.extensions import use
 from windtunnel_runner.extensions.listing import combined, server_listing, skill_listing, text_listing
 from windtunnel_runner.extensions.offer import Offer
@@ -26,6 +25,7 @@ class Part:
     is_default: bool
     selected: bool | None
     supplied: bool = False
+    load_failed: bool = False
 
 
 def exposure(name: str, loadout: Loadout, wire: Wire, *, cut_short: bool) -> Exposure:
@@ -64,7 +64,8 @@ def parts_of(name: str, loadout: Loadout, wire: Wire) -> list[Part]:
         selected = use.was_run(loadout.programs, wire) if loadout.programs else None
         parts.append(Part("bin", name, "deferred", True, selected))
     if plugin := loadout.plugin_parts:
-        parts += [_skill(item, wire) for item in (*plugin.commands, *plugin.agents)]
+        parts += [_skill(item, wire) for item in plugin.commands]
+        parts += [_agent(item, wire) for item in plugin.agents]
         parts += [Part("hooks", label, "deferred", True, None) for label in plugin.unseen]
     return parts
 
@@ -74,11 +75,21 @@ def _supplied(name: str, listing: Listing) -> Part:
 
 
 def _skill(skill: Skill, wire: Wire) -> Part:
-    if use.was_invoked_by_prompt(skill, wire):
+    uses = [each for each in wire.skill_uses if each.name == skill.name]
+    if any(each.how == "prompt" for each in uses):
         return Part("skill", skill.name, "full", False, True, supplied=True)
     listing = skill_listing(skill, wire)
-    selected = use.was_loaded(skill, wire) or use.was_delegated_to(skill, wire)
-    return Part("skill", skill.name, listing, listing == wire.usual_listings.get("skill"), selected)
+    # To ask in vain for a skill that the harness dropped is a guess, and the fault lies in the listing.
+    selected = any(each.loaded or listing != "absent" for each in uses)
+    failed = selected and all(each.loaded is False for each in uses)
+    is_default = listing == wire.usual_listings.get("skill")
+    return Part("skill", skill.name, listing, is_default, selected, load_failed=failed)
+
+
+def _agent(agent: Skill, wire: Wire) -> Part:
+    listing = skill_listing(agent, wire)
+    is_default = listing == wire.usual_listings.get("skill")
+    return Part("skill", agent.name, listing, is_default, use.was_delegated_to(agent, wire))
 
 
 def _files(name: str, loadout: Loadout, wire: Wire) -> list[Part]:
@@ -86,10 +97,6 @@ def _files(name: str, loadout: Loadout, wire: Wire) -> list[Part]:
     texts = use.texts_of(loadout.files)
     if any(len(text) > 40 and text_listing(text, wire) == "full" for text in texts.values()):
         return [_supplied(name, "full")]
-    skills = [
-        _skill(read_skill(path.split("/")[-2], {SKILL_FILE: text_file(text)}), wire)
-        for path, text in texts.items()
-        if path.endswith(f"/{SKILL_FILE}")
-    ]
+    skills = [_skill(skill, wire) for skill in use.skills_among(loadout.files)]
     listed = [part for part in skills if part.listing != "absent"]
     return [Part("files", name, "deferred", True, use.was_read(loadout.files, wire)), *listed]

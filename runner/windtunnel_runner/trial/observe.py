@@ -1,6 +1,5 @@
 """What one attempt's wire shows of its profile."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +7,20 @@ from functools import cached_property
 from windtunnel_core.loadout import Loadout
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Exposure, Trial
+from windtunnel_core.skill_use import KnownSkills
 from windtunnel_core.trajectory import Trajectory
+from windtunnel_runner.extensions.use import known_skills
 from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.harnesses.vocabulary import unshortened
 from windtunnel_runner.trial.exposure import Wire, exposure, stranger
 from windtunnel_runner.trial.stage import Stage
 from windtunnel_runner.trial.transcript import transcribe
 
 
 def names_in(loadout: Loadout) -> list[str]:
-    skills = (*loadout.skills, *loadout.supplied_skills)
-    return [*(f"skill:{item.name}" for item in skills), *(f"mcp:{item.name}" for item in loadout.mcp_servers)]
+    """Its skills, under each of their names, and its servers, spelled as in `Record.offered`."""
+    skills = (name for skill in (*loadout.skills, *loadout.supplied_skills) for name in skill.names)
+    return [*(f"skill:{name}" for name in skills), *(f"mcp:{item.name}" for item in loadout.mcp_servers)]
 
 
 @dataclass
@@ -34,14 +37,27 @@ class Observer:
         return {name: self.loadouts[name] for name in self.plan.installed(self.trial)}
 
     @cached_property
-    def offered(self) -> list[str]:
+    def tools(self) -> list[tuple[str, str]]:
+        """Each MCP tool of the profile, as its server's name and its own."""
         servers = (item for name in self.own for item in self.stage.offers.get(name, {}).items())
-        tools = (f"mcp:{server}/{tool.name}" for server, offer in servers for tool in offer.tools)
+        return [(server, tool.name) for server, offer in servers for tool in offer.tools]
+
+    @cached_property
+    def offered(self) -> list[str]:
+        tools = (f"mcp:{server}/{tool}" for server, tool in self.tools)
         return [*(name for loadout in self.own.values() for name in names_in(loadout)), *tools]
+
+    @cached_property
+    def skills(self) -> KnownSkills:
+        return known_skills(self.own.values(), self.stage.setting.workspace)
 
     def trajectory(self) -> Trajectory:
         setting, prompt = self.stage.setting, self.plan.scenarios[self.trial.scenario].prompt
-        return transcribe(self.name, prompt, harness_for(setting.target), self.version, setting)
+        made = transcribe(self.name, prompt, harness_for(setting.target), self.version, setting, self.skills)
+        for call, _ in made.calls():
+            if names := unshortened(call.function_name, self.tools):
+                call.extra.kind, (call.extra.server, call.extra.tool) = "mcp", names
+        return made
 
     def wire(self, trajectory: Trajectory) -> Wire:
         setting, prompt = self.stage.setting, self.plan.scenarios[self.trial.scenario].prompt
@@ -62,12 +78,7 @@ class Observer:
         return bool(exposure(name, self.own[name], self.wire(self.trajectory()), cut_short=True).selected)
 
     def used(self, wire: Wire) -> list[str]:
-        """Skills and servers. Where a harness has no tool for skills, they are read as files."""
-        names = []
-        for call, _ in wire.calls:
-            action = call.extra
-            if action.kind in ("skill", "mcp"):
-                names.append(action.server or action.subject or "")
-            elif action.kind in ("read", "shell"):
-                names += re.findall(r"([\w.-]+)[/\\]SKILL\.md", action.subject or "")
-        return list(dict.fromkeys(filter(None, names)))
+        """The skills and servers that the agent called for, in order."""
+        skills = [(use.call, use.name) for use in wire.skill_uses if use.call is not None]
+        servers = [(index, call.extra.server or "") for index, (call, _) in enumerate(wire.calls)]
+        return list(dict.fromkeys(name for _, name in sorted(skills + servers) if name))

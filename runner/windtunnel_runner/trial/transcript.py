@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import Any
 
-from windtunnel_core.conversation import Exchange, Message, ToolDefinition
+from windtunnel_core.call_matching import WireCall
+from windtunnel_core.conversation import Exchange, ToolDefinition
+from windtunnel_core.skill_use import KnownSkills, skill_uses
 from windtunnel_core.trajectory import (
     AgentInfo,
     Call,
@@ -28,17 +31,26 @@ def total_usage(exchanges: Sequence[Exchange]) -> Usage | None:
     return reduce(add, known) if known and len(known) == len(exchanges) else None
 
 
-def transcribe(name: str, prompt: str, harness: Harness, version: str | None, setting: Setting) -> Trajectory:
+def transcribe(
+    name: str,
+    prompt: str,
+    harness: Harness,
+    version: str | None,
+    setting: Setting,
+    skills: KnownSkills | None = None,
+) -> Trajectory:
+    """The attempt so far. With `skills`, the trajectory also records which of them were used."""
     exchanges = setting.session.exchanges
     steps = _Steps(harness, setting)
+    calls = iter(setting.wire_calls())
     for exchange in exchanges:
-        steps.add(exchange)
+        steps.add(exchange, list(islice(calls, len(exchange.reply.tool_calls))))
     if not exchanges:
         steps.note("user", prompt, datetime.now(UTC).timestamp())
     usage = total_usage(exchanges)
     costs = [exchange.cost_usd for exchange in exchanges if exchange.cost_usd is not None]
     tools = {(tool.namespace, tool.name): tool for exchange in exchanges for tool in exchange.request.tools}
-    return Trajectory(
+    trajectory = Trajectory(
         session_id=name,
         agent=AgentInfo(
             name=harness.name,
@@ -56,6 +68,9 @@ def transcribe(name: str, prompt: str, harness: Harness, version: str | None, se
         ),
         extra=Extra(simulated=setting.target.script_path is not None),
     )
+    if skills is not None:
+        trajectory.extra.skills = skill_uses(trajectory, skills, prompt)
+    return trajectory
 
 
 class _Steps:
@@ -65,37 +80,26 @@ class _Steps:
         self.steps: list[Step] = []
         self._harness, self._setting = harness, setting
         self._told: dict[tuple[str, str], int] = {}
-        self._unanswered: dict[str, tuple[Step, Call]] = {}
 
-    def add(self, exchange: Exchange) -> None:
+    def add(self, exchange: Exchange, calls: Sequence[WireCall]) -> None:
         times: dict[tuple[str, str], int] = {}
-        results: dict[str, Message] = {}
         for message in exchange.request.messages:
-            if message.role == "tool" and message.call_id in self._unanswered:
-                results[message.call_id] = message  # the last one, where a model repeats its ids
-            elif message.role in ("system", "user"):
+            if message.role in ("system", "user"):
                 key = (message.role, message.text)
                 times[key] = times.get(key, 0) + 1
                 if times[key] > self._told.get(key, 0):
                     self._told[key] = times[key]
                     self.note(message.role, message.text, exchange.started_at)
-        for call_id, message in results.items():
-            self._answer(call_id, message)
-        self._reply(exchange)
+        step = self._reply(exchange)
+        for made in calls:
+            self._call(step, made)
 
     def note(self, source: Any, text: str, at: float) -> Step:
         timestamp = datetime.fromtimestamp(at, UTC).isoformat()
         self.steps.append(Step(step_id=len(self.steps) + 1, timestamp=timestamp, source=source, message=text))
         return self.steps[-1]
 
-    def _answer(self, call_id: str, message: Message) -> None:
-        step, call = self._unanswered.pop(call_id)
-        step.observation = step.observation or Observation(results=[])
-        step.observation.results.append(Result(source_call_id=call_id, content=message.text))
-        if call.extra.failed is None:
-            call.extra.failed = message.is_error
-
-    def _reply(self, exchange: Exchange) -> None:
+    def _reply(self, exchange: Exchange) -> Step:
         reply = exchange.reply
         step = self.note("agent", reply.text, exchange.finished_at)
         step.model_name = reply.model or exchange.model
@@ -109,13 +113,18 @@ class _Steps:
                 cost_usd=exchange.cost_usd,
                 extra={"cache_write_tokens": usage.cache_write},
             )
-        for made in reply.tool_calls:
-            known = self._setting.call_actions.get(made.id)
-            action = known.model_copy() if known else self._harness.action(made, self._setting.loadout)
-            action.failed = self._setting.call_failed.get(made.id)
-            call = Call(tool_call_id=made.id, function_name=made.name, arguments=made.arguments, extra=action)
-            step.tool_calls = [*(step.tool_calls or ()), call, *self._setting.inner_calls.get(made.id, ())]
-            self._unanswered[made.id] = step, call
+        return step
+
+    def _call(self, step: Step, made: WireCall) -> None:
+        setting, asked = self._setting, made.call
+        known = setting.call_actions.get(made.id)
+        action = known.model_copy() if known else self._harness.action(asked, setting.loadout)
+        action.failed = setting.call_failed.get(made.id, made.result.is_error if made.result else None)
+        call = Call(tool_call_id=made.id, function_name=asked.name, arguments=asked.arguments, extra=action)
+        step.tool_calls = [*(step.tool_calls or ()), call, *setting.inner_calls.get(made.id, ())]
+        if made.result:
+            step.observation = step.observation or Observation(results=[])
+            step.observation.results.append(Result(source_call_id=made.id, content=made.result.text))
 
 
 def _definition(tool: ToolDefinition) -> dict[str, Any]:

@@ -1,0 +1,166 @@
+"""Match tool results to the calls that they answer.
+
+Some providers number their calls afresh in each reply, or give no ids, and some harnesses make up their own.
+So a result belongs to a call by its position in the history, and an id only narrows the choice.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from windtunnel_core.conversation import Exchange, Message, ToolCall
+
+_MAX_WAITING = 200
+"""Of the replies with unanswered calls, only so many of the newest can still get a result."""
+
+_Answer = tuple[ToolCall | None, Message]
+"""A result, with the history's copy of its call where the history has one."""
+
+
+class CallIds:
+    """Gives an attempt's calls, in order, ids that no two share. A provider's id is kept where it is new."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def next(self, call: ToolCall) -> str:
+        """The id of the next call."""
+        unique = stem = call.id or "call"
+        while unique in self._taken:
+            self._repeats[stem] += 1
+            unique = f"{stem}#{self._repeats[stem] + 1}"
+        self._taken.add(unique)
+        return unique
+
+
+@dataclass(eq=False)
+class WireCall:
+    """A tool call that the model made, with its result once a request has shown it one."""
+
+    id: str
+    """Unique within the attempt, which `call.id` need not be."""
+    call: ToolCall
+    turn: int
+    """The index of the exchange whose reply holds it."""
+    result: Message | None = None
+
+
+@dataclass(eq=False)
+class _Waiting:
+    """A reply with calls that have no result yet."""
+
+    calls: list[WireCall]
+    shown: tuple[int, list[Message]]
+    """The number of results in its own request, and the last of them. A request with the same has no news."""
+
+
+class CallMatcher:
+    """Follows an attempt's exchanges, in which subagents and side calls may interleave."""
+
+    def __init__(self) -> None:
+        self.calls: list[WireCall] = []
+        self._ids = CallIds()
+        self._waiting: list[_Waiting] = []
+        self._known: dict[tuple[str | None, str], list[ToolCall | None]] = {}
+        """For each result that was taken, by id and text, the copies of the calls that it came with."""
+        self.turns = 0
+        """How many exchanges it has followed."""
+
+    def add(self, exchange: Exchange) -> None:
+        """Take the results in an exchange's request, and then the calls in its reply."""
+        results = [message for message in exchange.request.messages if message.role == "tool"]
+        shown = len(results), results[-1:]
+        if waiting := [reply for reply in self._waiting if reply.shown != shown]:
+            self._take_results(exchange, len(results), waiting)
+        calls = [WireCall(self._ids.next(call), call, self.turns) for call in exchange.reply.tool_calls]
+        self.calls += calls
+        self.turns += 1
+        replies = (*self._waiting, _Waiting(calls, shown))
+        self._waiting = [each for each in replies if not all(c.result for c in each.calls)][-_MAX_WAITING:]
+
+    def _take_results(self, exchange: Exchange, results: int, waiting: list[_Waiting]) -> None:
+        """Give a request's newest results to the reply that they fit best, or the latest of those that do."""
+        turns = _turns_from_last(exchange.request.messages)
+        answers = next(turns, [])
+        reply = max(reversed(waiting), key=lambda each: self._matched(answers, each)[0])
+        # A harness may file one reply's calls as several turns.
+        wanted = min(results - reply.shown[0], len(reply.calls))
+        while len(answers) < wanted and (earlier := next(turns, None)):
+            answers = earlier + answers
+        for made, (copy, result) in self._matched(answers, reply)[1]:
+            made.result = result
+            self._known.setdefault((result.call_id, result.text), []).append(copy)
+
+    def _matched(
+        self, answers: list[_Answer], reply: _Waiting
+    ) -> tuple[list[int], list[tuple[WireCall, _Answer]]]:
+        """How many of the answers fit a reply's calls by each test, the strictest first, and the pairs."""
+        open_calls, pairs, counts = [made for made in reply.calls if not made.result], [], []
+        for fits in _TESTS:
+            left = []
+            for copy, result in answers:
+                is_spent = fits not in _EXACT and self._is_spent(copy, result, reply)
+                made = None if is_spent else next((c for c in open_calls if fits(c.call, copy, result)), None)
+                if made:
+                    open_calls.remove(made)
+                    pairs.append((made, (copy, result)))
+                else:
+                    left.append((copy, result))
+            counts.append(len(answers) - len(left))
+            answers = left
+        return counts, pairs
+
+    def _is_spent(self, copy: ToolCall | None, result: Message, reply: _Waiting) -> bool:
+        """Whether a result is another call's. Only an exact copy of a new call can overrule this."""
+        was_seen = copy in self._known.get((result.call_id, result.text), ())
+        return was_seen or any(_same_content(made.call, copy, result) for made in reply.calls)
+
+
+def _same_content(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
+    return copy is not None and (call.name, call.arguments) == (copy.name, copy.arguments)
+
+
+def _same_id(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
+    return call.id == (copy.id if copy else result.call_id or "")
+
+
+def _same_call(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
+    return _same_id(call, copy, result) and _same_content(call, copy, result)
+
+
+def _same_tool(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
+    """For a call without an id of its own, whose copy has another id and other arguments."""
+    return copy is not None and call.name == copy.name and call.id in ("", call.name)
+
+
+_Test = Callable[[ToolCall, ToolCall | None, Message], bool]
+_EXACT: tuple[_Test, ...] = (_same_call, _same_content)
+_TESTS: tuple[_Test, ...] = (*_EXACT, _same_id, _same_tool)
+
+
+def _turns_from_last(messages: Sequence[Message]) -> Iterator[list[_Answer]]:
+    """The history's runs of results, each with the calls before it."""
+    copies: list[ToolCall] = []
+    results: list[Message] = []
+    for message in reversed(messages):
+        if message.role == "tool":
+            if copies:
+                yield _paired(copies, results)
+                copies, results = [], []
+            results.insert(0, message)
+        elif results:
+            copies[:0] = message.tool_calls
+    if results:
+        yield _paired(copies, results)
+
+
+def _paired(copies: list[ToolCall], results: list[Message]) -> list[_Answer]:
+    """From the end, since a harness that keeps one result for each id keeps the last."""
+    free, found = copies[::-1], []
+    for result in reversed(results):
+        named = (copy for copy in free if result.call_id in (copy.id, copy.name))
+        if copy := next(named, None):
+            free.remove(copy)
+        found.append((copy, result))
+    return [(copy or (free.pop(0) if free else None), result) for copy, result in found][::-1]

@@ -1,0 +1,75 @@
+"""Criteria, the funnel and triggers agree on whether a skill was used."""
+
+import pytest
+
+from tests.extensions.rig import BODY, run, skill, suite
+from tests.graders import made_up
+from windtunnel_core.results import can_meet
+from windtunnel_core.skill import read_skill
+from windtunnel_core.skill_use import KnownSkills, skill_uses
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.tree import text_file
+
+HOME = "~/.agents/skills"
+OTHER_BODY = "Pack light for every trip.\nBook trains before planes.\n"
+FILES = {
+    "style/SKILL.md": skill(),
+    "project/.agents/skills/style-guide/SKILL.md": skill("style-guide", "For trips.", BODY + OTHER_BODY),
+    "project/old/style/SKILL.md": skill("style", "Rules for money, of old.", "Always round amounts down."),
+}
+
+
+def known(text):
+    return read_skill("style", {"SKILL.md": text_file(text)})
+
+
+@pytest.mark.parametrize(
+    ("step", "is_used"),
+    [
+        ({"skill": "style"}, True),
+        ({"shell": f"cd {HOME}/style && sed -n 1,99p SKILL.md"}, True),
+        ({"shell": f"find {HOME} -name '*.md' -exec cat {{}} +"}, True),
+        ({"shell": f"python3 -c 'import sys; print(open(sys.argv[1]).read())' {HOME}/style/SKILL.md"}, True),
+        ({"shell": f"wc -l {HOME}/style/SKILL.md"}, False),
+        ({"shell": f"cat {HOME}/style/SKILL.md > /dev/null"}, False),
+        ({"skill": "style-guide"}, False),
+        ({"shell": "cat .agents/skills/style-guide/SKILL.md"}, False),
+        ({"shell": "cat old/style/SKILL.md"}, False),
+    ],
+)
+async def test_a_criterion_and_the_record_agree(tmp_path, step, is_used):
+    scenario = {"workspace": "project", "criteria": [{"id": "used", "tool_called": {"skill": "style"}}]}
+    suite(tmp_path, {"it": {"skill": "style"}}, FILES, steps=[step], scenario=scenario)
+    ran = (await run(tmp_path, profiles=["it"]))["it"]
+    assert len(ran.results) == 1
+    assert [ran.grades[0].passed, ran.exposure.selected, "style" in ran.record.used] == [is_used] * 3
+
+
+async def test_a_supplied_skill_meets_a_criterion_that_asks_for_it(tmp_path):
+    scenario = {"criteria": [{"id": "used", "tool_called": {"skill": "style"}}]}
+    suite(tmp_path, {"it": {"skill": "style", "supply": True}}, FILES, scenario=scenario)
+    ran = (await run(tmp_path, profiles=["it"]))["it"]
+    assert (ran.grades[0].passed, ran.exposure.selected) == (True, True)
+
+
+def test_a_skill_did_not_load_if_the_harness_served_its_namesake():
+    skills = KnownSkills([known(skill())], project=[known(skill(body=OTHER_BODY))])
+    for body, loaded in ((BODY, True), (OTHER_BODY, False)):
+        uses = skill_uses(made_up.trajectory(made_up.skill("style", body)), skills)
+        assert [use.loaded for use in uses] == [loaded]
+
+
+@pytest.mark.parametrize(
+    "match",
+    [
+        {"skill": "House Rules"},
+        {"skill": "kit:house_rules"},
+        {"name": "mcp__acme_books__look_up"},
+        {"server": "plugin_kit_acme.books"},
+    ],
+)
+def test_no_spelling_makes_the_baseline_fail_for_what_it_lacks(match):
+    criterion = Criterion(id="c", tool_called=match)
+    offered = ["skill:house-rules", "mcp:acme.books", "mcp:acme.books/look.up"]
+    assert can_meet(criterion, offered, offered)
+    assert not can_meet(criterion, ["skill:house", "mcp:acme"], offered)
