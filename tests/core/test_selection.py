@@ -93,6 +93,7 @@ def test_results_and_other_suites_change_neither_an_input_nor_an_id(tmp_path, wh
     }
     files |= {"qa/my-evals.json": CASES, "qa/expected/total.txt": "7731", "cases.json": CASES}
     files |= {"qa/triggers.csv": "query,should_trigger\nTotal it,true\n"}
+    files |= {"measure.py": "import windtunnel as w\nw.Scenario(id='a', criteria=[7731])"}
     files |= {"kept.zip": zipped(["a/suites/" + "0" * 20 + ".json"])}
     write_files(tmp_path / where, files)
     shutil.copytree(STORED_RUN, tmp_path / where / "notes" / "monday")

@@ -55,6 +55,7 @@ _EXPECTED_OUTPUTS = re.compile(
     r"(?:expected(?:[-_ ]?(?:outputs?|results?|answers?))?|goldens?|solutions?|answers)(?:\.\w+)?",
     re.IGNORECASE,
 )
+_SUITE_CODE = (rb"\b(?:import|from) windtunnel\b(?!\.\w)", rb"\b(?:Scenario|Criterion)\(")
 _ANSWER_FIELDS = ("hidden", "patch", "folder", "from")
 
 
@@ -83,6 +84,8 @@ def answers_in(tree: Tree, *, is_extension: bool) -> Iterator[str]:
     folders_with_evals = set()
     for path, entry in tree.items():
         folder, _, name = path.rpartition("/")
+        if name.endswith((".py", ".ipynb")) and _builds_suite(entry.data):
+            yield path
         if not _DATA_FILE.search(name) or len(entry.data) > MAX_BYTES:
             continue
         text = ""
@@ -107,6 +110,10 @@ def _children(tree: Tree, folder: str, pattern: re.Pattern[str]) -> Iterator[str
     prefix = f"{folder}/" if folder else ""
     names = {path.removeprefix(prefix).partition("/")[0] for path in tree if path.startswith(prefix)}
     return (prefix + name for name in names if pattern.fullmatch(name))
+
+
+def _builds_suite(code: bytes) -> bool:
+    return b"windtunnel" in code and all(re.search(pattern, code) for pattern in _SUITE_CODE)
 
 
 def _is_suite(text: str) -> bool:
