@@ -26,7 +26,7 @@ from windtunnel_core.records import Listing, Stored
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend
 
-Diagnosis = Literal["ok", "discovery", "selection", "quality", "composition"]
+Diagnosis = Literal["ok", "discovery", "selection", "loading", "quality", "composition"]
 
 
 class TrialCounts(Part):
@@ -203,7 +203,9 @@ class Funnel(Part):
     listed: int
     """Its name and description reached the model, or as much as the harness ever shows."""
     selected: int
-    """The agent used it, or it was supplied and reached the model."""
+    """The agent chose it, or it was supplied and reached the model."""
+    failed_to_load: int = 0
+    """Of those `selected`, the ones in which the agent asked for a skill and never got its text."""
     selection_unknown: int
     """Whether it was used cannot be told."""
     passed_when_selected: int

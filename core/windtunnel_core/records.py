@@ -114,6 +114,8 @@ class Exposure(BaseModel):
     """Its content was put before the model, which had no choice to make."""
     selected: bool | None
     """Whether the agent used it. None when the agent was cut short before it did, or use cannot be seen."""
+    load_failed: bool = False
+    """The agent selected it by asking for a skill, whose text then never reached the model."""
 
 
 class Activity(BaseModel):

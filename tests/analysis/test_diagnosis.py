@@ -102,3 +102,11 @@ def test_used_against_unused_is_labelled_observational():
 def test_what_could_bias_a_verdict_is_a_warning(difference, words):
     warnings = report_of(arm("baseline", LOW) + arm("skill", HIGH, **difference)).warnings
     assert words in " ".join(warnings) if words else not warnings
+
+
+def test_a_skill_that_failed_to_load_is_blamed_on_neither_its_description_nor_its_content():
+    broken = shown(load_failed=True)
+    row = diagnosed(HIGH, LOW, broken)
+    assert (row.diagnosis, row.selected_rate, row.funnel.failed_to_load) == ("loading", 1, 25)
+    assert diagnosed(LOW, LOW, broken, shown(selected=False), shown(selected=False)).diagnosis == "loading"
+    assert diagnosed(HIGH, LOW, broken, shown(), shown(), shown()).diagnosis == "quality"

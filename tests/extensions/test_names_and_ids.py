@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.extensions.rig import BODY, SERVER, config, run, skill, suite
+from windtunnel_core.conversation import Message
 from windtunnel_runner.gateway.upstreams import scripted
 
 pytestmark = pytest.mark.slow
@@ -31,10 +32,12 @@ async def trial(folder, harness, extensions, files, steps, criteria):
 
 @on_each_harness
 async def test_calls_with_one_id_keep_their_own_results(tmp_path, monkeypatch, harness):
-    play = scripted.play
+    play, said = scripted.play, []
 
     def play_with_one_id(script, request):
-        turn = play(script, request)
+        told = [message for message in request.messages if message.role in ("system", "user")]
+        turn = play(script, replace(request, messages=told + said))
+        said.append(Message("assistant", "", turn.answer.tool_calls))
         calls = tuple(replace(call, id="call_0") for call in turn.answer.tool_calls)
         return replace(turn, answer=replace(turn.answer, tool_calls=calls))
 
@@ -46,7 +49,9 @@ async def test_calls_with_one_id_keep_their_own_results(tmp_path, monkeypatch, h
         (call.extra.failed, [word for word in ("A2", "B2", "C2") if word in (result or "")])
         for call, result in ran.trajectory.calls()
     ]
-    assert seen == [(False, ["A2"]), (True, ["B2"]), (False, ["C2"])], ran.record.detail
+    # Claude Code runs a call whose id it has seen before, but leaves it out of the history.
+    shown = [["A2"], [], []] if harness == "claude-code" else [["A2"], ["B2"], ["C2"]]
+    assert seen == list(zip([False, True, False], shown, strict=True)), ran.record.detail
 
 
 @on_each_harness
@@ -57,7 +62,7 @@ async def test_a_skill_and_a_tool_are_known_by_their_own_names(tmp_path, harness
         "server/mcp.json": config("acme.books"),
         "server/server.py": SERVER.replace('"lookup"', f'"{tool}"'),
     }
-    extensions = {"rules": {"skill": "house-rules"}, "books": {"mcp": "server/mcp.json"}}
+    extensions = {"rules": {"skill": "house-rules"}, "books": {"mcp": "server/mcp.json", "root": "server"}}
     steps = [{"skill": "house-rules"}, {"mcp": {"server": "acme.books", "tool": tool}}]
     criteria = [{"tool_called": {"skill": name}} for name in ("house-rules", "House Rules")]
     criteria.append({"tool_called": {"server": "acme.books", "tool": tool, "succeeded": True}})
@@ -82,6 +87,8 @@ async def test_a_tool_whose_name_gemini_shortens_is_known_by_its_own(tmp_path, m
     files = {"server/mcp.json": config(server), "server/server.py": SERVER.replace('"lookup"', f'"{tool}"')}
     criteria = [{"tool_not_called": {"server": server, "tool": tool}}]
     steps = [{"call": {"name": "any", "arguments": {}}}]
-    ran = await trial(tmp_path, "gemini", {"it": {"mcp": "server/mcp.json"}}, files, steps, criteria)
+    ran = await trial(
+        tmp_path, "gemini", {"it": {"mcp": "server/mcp.json", "root": "server"}}, files, steps, criteria
+    )
     assert ["..." in call.function_name for call, _ in ran.trajectory.calls()] == [True]
     assert (ran.grades[0].passed, ran.exposure.selected) == (False, True)

@@ -14,8 +14,7 @@ HOME = "~/.agents/skills"
 OTHER_BODY = "Pack light for every trip.\nBook trains before planes.\n"
 FILES = {
     "style/SKILL.md": skill(),
-    "project/.agents/skills/style-guide/SKILL.md": skill("style-guide", "For trips.", BODY + OTHER_BODY),
-    "project/old/style/SKILL.md": skill("style", "Rules for money, of old.", "Always round amounts down."),
+    "project/.agents/skills/style-guide/SKILL.md": skill("style-guide", "For trips.", OTHER_BODY),
 }
 
 
@@ -34,7 +33,6 @@ def known(text):
         ({"shell": f"cat {HOME}/style/SKILL.md > /dev/null"}, False),
         ({"skill": "style-guide"}, False),
         ({"shell": "cat .agents/skills/style-guide/SKILL.md"}, False),
-        ({"shell": "cat old/style/SKILL.md"}, False),
     ],
 )
 async def test_a_criterion_and_the_record_agree(tmp_path, step, is_used):
@@ -50,6 +48,20 @@ async def test_a_supplied_skill_meets_a_criterion_that_asks_for_it(tmp_path):
     suite(tmp_path, {"it": {"skill": "style", "supply": True}}, FILES, scenario=scenario)
     ran = (await run(tmp_path, profiles=["it"]))["it"]
     assert (ran.grades[0].passed, ran.exposure.selected) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "used"),
+    [
+        ("old/style/SKILL.md", skill("style", "Rules for money, of old.", "Always round amounts down."), []),
+        ("old/style/SKILL.md", skill(body=BODY + OTHER_BODY), []),
+        ("skills/guide/SKILL.md", skill("guide", "For trips.", BODY + OTHER_BODY), ["guide"]),
+    ],
+)
+def test_reading_a_namesake_or_a_skill_that_quotes_it_is_no_use_of_it(path, text, used):
+    skills = KnownSkills([known(skill())], project=[known(text)])
+    uses = skill_uses(made_up.trajectory(made_up.shell(f"cat {path}", text)), skills)
+    assert [use.name for use in uses] == used
 
 
 def test_a_skill_did_not_load_if_the_harness_served_its_namesake():
@@ -73,3 +85,13 @@ def test_no_spelling_makes_the_baseline_fail_for_what_it_lacks(match):
     offered = ["skill:house-rules", "mcp:acme.books", "mcp:acme.books/look.up"]
     assert can_meet(criterion, offered, offered)
     assert not can_meet(criterion, ["skill:house", "mcp:acme"], offered)
+
+
+@pytest.mark.parametrize(("then", "is_loaded"), [([], False), ([{"skill": "style"}], True)])
+async def test_a_failed_load_is_a_choice_but_no_use(tmp_path, then, is_loaded):
+    scenario = {"criteria": [{"id": "used", "tool_called": {"skill": "style"}}]}
+    steps = [{"shell": "cat ~/skills/style/SKILL.md"}, *then]
+    suite(tmp_path, {"it": {"skill": "style"}}, FILES, steps=steps, scenario=scenario)
+    ran = (await run(tmp_path, profiles=["it"]))["it"]
+    assert ran.exposure.selected
+    assert (ran.grades[0].passed, ran.exposure.load_failed) == (is_loaded, not is_loaded)

@@ -16,6 +16,7 @@ ENOUGH = 0.5
 FIXES: dict[Diagnosis | None, str] = {
     "discovery": "Shorten what the model is shown of it, or register it where the harness looks.",
     "selection": "Rewrite its description to say when to use it, in the words that tasks use.",
+    "loading": "Read the error that its loading gave in one of those trials.",
     "quality": "Change its content: read the failed trials that used it.",
 }
 POOR_LISTINGS: dict[Listing | None, str] = {
@@ -43,15 +44,17 @@ def extension_row(
         if exposure.name == name
     ]
     exposures = [exposure for _, exposure in seen]
-    used = tally(trial for trial, exposure in seen if was_used(exposure))
-    not_used = tally(trial for trial, exposure in seen if was_used(exposure) is False)
+    chosen = tally(trial for trial, exposure in seen if was_used(exposure))
+    used = tally(trial for trial, exposure in seen if was_used(exposure) and not exposure.load_failed)
+    not_used = tally(trial for trial, exposure in seen if was_used(exposure) is False or exposure.load_failed)
     uses = Counter(map(was_used, exposures))
     funnel = Funnel(
         installed=len(exposures),
         listed=sum(map(is_discoverable, exposures)),
         selected=uses[True],
+        failed_to_load=sum(exposure.load_failed for exposure in exposures),
         selection_unknown=uses[None],
-        passed_when_selected=used.passed,
+        passed_when_selected=chosen.passed,
     )
     listing = _usual_listing(exposures)
     supplied = any(exposure.supplied for exposure in exposures)
@@ -105,14 +108,23 @@ def _judge(
         return Judgement(None, "No finished trial shows what the model was given.")
     enough = ENOUGH * funnel.installed
     trials = counted(funnel.installed, "trial")
-    use = f"used in {funnel.selected:,} of {counted(funnel.installed - funnel.selection_unknown, 'trial')}"
+    loaded = funnel.selected - funnel.failed_to_load
+    use = f"used in {loaded:,} of {counted(funnel.installed - funnel.selection_unknown, 'trial')}"
     if funnel.selection_unknown:
         use += f" (unknown in {funnel.selection_unknown:,} more)"
+    if funnel.failed_to_load:
+        use += f" (it was chosen but failed to load in {funnel.failed_to_load:,} more)"
     reached = funnel.selected or funnel.listed or any(exposure.listing != "absent" for exposure in exposures)
-    if evidence and evidence.finding.verdict == "keep" and reached and not others:
+    is_kept = evidence and evidence.finding.verdict == "keep" and reached and not others
+    # Failed loads are the fault where use would have been enough without them, or where most tries fail.
+    is_broken = loaded < enough and (funnel.selected >= enough or funnel.failed_to_load > loaded)
+    if is_broken and not (is_kept and loaded):
+        chosen = f"The agent chose it in {funnel.selected:,} of {trials}"
+        return Judgement("loading", f"{chosen}, but it failed to load in {funnel.failed_to_load:,} of those.")
+    if is_kept:
         if funnel.selection_unknown == funnel.installed:
             return Judgement("ok", "Outcomes improved, though its use could not be seen.")
-        rarely = " Wider use might lift them further." if funnel.selected < enough else ""
+        rarely = " Wider use might lift them further." if loaded < enough else ""
         return Judgement("ok", f"It was {use}, and outcomes improved.{rarely}")
     # An agent that chose it despite a poor listing did find it. Supplied content that was cut is simply lost.
     cut = funnel.listed < enough and any(exposure.supplied for exposure in exposures)

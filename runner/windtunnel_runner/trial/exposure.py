@@ -46,6 +46,7 @@ def exposure(name: str, loadout: Loadout, wire: Wire, *, cut_short: bool) -> Exp
         listing_is_default=listing != "full" and not is_at_fault,
         supplied=supplied,
         selected=True if True in uses else None if is_unknown else False,
+        load_failed=True in uses and all(part.load_failed for part in parts if part.selected),
     )
 
 
