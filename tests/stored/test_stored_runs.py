@@ -31,6 +31,7 @@ def test_its_report_comes_out_as_it_did(stored):
     assert [item.lift.model_dump() for item in now.comparisons] == [
         item["lift"] for item in then["comparisons"]
     ]
+    assert [item.verdict for item in now.comparisons] == [item["verdict"] for item in then["comparisons"]]
     assert [item.recall for item in now.triggers] == [item["recall"] for item in then["triggers"]]
 
 
