@@ -67,10 +67,14 @@ class Reply:
     """The provider's own word for why the reply ended."""
     model: str | None = None
     id: str | None = None
+    fingerprint: str | None = None
+    """What the server says of its own build, in Chat Completions."""
     message: dict[str, Any] | None = None
     """The reply as its provider wants it back, reasoning included. Only `Session.complete` sets it."""
     refused: bool = False
     """The provider marked the reply as a refusal elsewhere than in `finish_reason`."""
+    billed_usd: float | None = None
+    """What the provider says that it charged for the call."""
 
     @property
     def stop_reason(self) -> StopReason:

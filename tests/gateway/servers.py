@@ -1,5 +1,6 @@
 """A provider whose every answer a test writes out, and replies in the shapes that the providers document."""
 
+import inspect
 import itertools
 import json
 from contextlib import asynccontextmanager
@@ -17,6 +18,7 @@ async def server_of(answer):
     async def handle(http):
         server.calls.append((http.path, body := await http.json()))
         result = answer(http.path, body)
+        result = await result if inspect.iscoroutine(result) else result
         return result if isinstance(result, web.StreamResponse) else web.json_response(result)
 
     app = web.Application(client_max_size=1 << 24)

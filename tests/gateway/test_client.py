@@ -1,5 +1,6 @@
 """What `builtin` and the judges send to each provider. The replies follow the providers' documentation."""
 
+import asyncio
 import json
 
 import pytest
@@ -16,9 +17,10 @@ from tests.gateway.servers import (
     responses_text,
     server_of,
 )
-from tests.graders.made_up import judged
+from tests.graders.made_up import judged, material, say
 from windtunnel_core.conversation import Reply
 from windtunnel_core.suite.target import ModelAccess
+from windtunnel_runner.gateway import Access
 from windtunnel_runner.gateway.client import needs_responses
 from windtunnel_runner.gateway.inline_reasoning import split_reasoning
 from windtunnel_runner.gateway.providers import route_to
@@ -90,6 +92,8 @@ def only_responses(path, body):
     ("model", "refused"),
     [
         ("openai/gpt-6.1-sol", 0),
+        ("azure/gpt-6.1-sol", 0),
+        ("azure/our-deployment", 1),
         ("openai/our-alias", 1),
     ],
 )
@@ -231,8 +235,38 @@ async def test_a_judge_sends_its_reasoning_back_whatever_its_first_reply_was(fir
     async with server_of(deepseek) as server, session_with("openai/deepseek-v4-pro", server) as rig:
         assert (await judged(rig.session)).passed is True
     before, after = (body["messages"] for _, body in server.calls)
-    assert after[: len(before)] == before
+    assert after[: len(before)] == before and server.calls[0][1].keys() == {"model", "messages", "tools"}
     assert after[-1]["role"] == ("tool" if "tool_calls" in first else "user")
+
+
+async def test_a_judges_questions_about_one_attempt_write_its_material_to_claudes_cache_once():
+    cached, writes = set(), []
+
+    async def claude(body):
+        """A marked prefix can be read only once the call that writes it is being answered."""
+        shared, question = body["messages"][0]["content"]
+        assert "cache_control" in shared and "Does the agent" in question["text"]
+        assert json.dumps(body).count("cache_control") <= 4
+        if (prefix := json.dumps([body["tools"], body["system"], shared])) not in cached:
+            writes.append(prefix)
+            await asyncio.sleep(0.2)
+            cached.add(prefix)
+        use = {"type": "tool_use", "id": "toolu_1", "name": "list_steps", "input": {}}
+        block = {"type": "text", "text": '{"verdict": "pass"}'} if body["messages"][1:] else use
+        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
+        usage = {"input_tokens": 90, "output_tokens": 9}
+        return head | {"content": [block], "stop_reason": "end_turn", "usage": usage}
+
+    async with server_of(lambda _, body: claude(body)) as server, serving() as rig:
+        access = Access(ModelAccess(model="anthropic/claude-haiku-4-5", base_url=server.url))
+        questions = [
+            judged(rig.gateway.session(access), material(say(answer)), {"judge": statement}, samples=2)
+            for answer in ("Done.", "All set.")
+            for statement in ("It is short.", "It is polite.", "It is right.")
+        ]
+        grades = await asyncio.gather(*questions)
+    assert all(grade.passed for grade in grades)
+    assert (len(server.calls), len(writes)) == (24, 2)
 
 
 async def test_a_verdict_inside_unfinished_reasoning_is_no_verdict():

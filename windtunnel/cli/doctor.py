@@ -18,6 +18,9 @@ def doctor(
     suite: Annotated[
         Path | None, typer.Argument(metavar="[SUITE]", help="Check only what this suite needs.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also prove each model with real calls, for a few cents.")
+    ] = False,
     out: Annotated[
         str | None,
         typer.Option(
@@ -30,14 +33,14 @@ def doctor(
     ] = 120,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check the sandbox, agent CLIs, keys, store and cluster. No model is called."""
+    """Check the sandbox, agent CLIs, keys, store and cluster. Only --live calls a model."""
     if suite:
         from windtunnel_core.suite.load import load_suite
 
         load_suite(suite)  # a mistake in it is answered without waiting for the import below
     from windtunnel.doctoring.doctor import examine
 
-    report = examine(suite, out=out, sandbox=sandbox, timeout_s=timeout)
+    report = examine(suite, out=out, sandbox=sandbox, timeout_s=timeout, live=live)
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:

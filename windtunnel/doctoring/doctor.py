@@ -5,7 +5,8 @@ from pathlib import Path
 
 from windtunnel.doctoring.cluster import check_cluster
 from windtunnel.doctoring.keys import suite_keys, usual_keys
-from windtunnel.doctoring.lines import DoctorReport
+from windtunnel.doctoring.lines import DoctorReport, Line
+from windtunnel.doctoring.live import check_models, check_usual_models
 from windtunnel.doctoring.sandboxes import check_sandboxes
 from windtunnel.doctoring.store import check_store
 from windtunnel.preparing import prepare
@@ -14,9 +15,12 @@ from windtunnel.sandbox_choice import choose_sandbox
 from windtunnel_cluster.connection import is_embedded
 from windtunnel_core.store.base import local_folder
 from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite.suite import Suite
 
 
-def examine(suite: Path | None, *, out: str | None, sandbox: str | None, timeout_s: float) -> DoctorReport:
+def examine(
+    suite: Path | None, *, out: str | None, sandbox: str | None, timeout_s: float, live: bool = False
+) -> DoctorReport:
     if sandbox:
         choose_sandbox(sandbox, all_scripted=True)  # a misspelt kind is bad input, not a failed check
     file = load_suite(suite) if suite else None
@@ -28,6 +32,14 @@ def examine(suite: Path | None, *, out: str | None, sandbox: str | None, timeout
         lines += suite_keys(file, gathered.plan, os.environ, are_here=are_here)
     else:
         lines += usual_keys(os.environ)
+    if live:
+        lines += _live_lines(gathered.plan.suite if gathered else None, timeout_s, are_here=are_here)
     lines += [check_store(location, timeout_s), check_cluster(timeout_s)]
     lines = list({line.model_dump_json(): line for line in lines}.values())
     return DoctorReport(ready=all(line.status != "failed" for line in lines), checks=lines)
+
+
+def _live_lines(suite: Suite | None, timeout_s: float, *, are_here: bool) -> list[Line]:
+    if suite is None:
+        return check_usual_models(os.environ, timeout_s)
+    return check_models(suite.targets, suite.judge, os.environ, timeout_s, are_here=are_here)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from windtunnel_core.errors import AttemptError, InputError
 
-Area = Literal["sandbox", "agent", "key", "store", "cluster"]
+Area = Literal["sandbox", "agent", "key", "model", "store", "cluster"]
 Status = Literal["ok", "warning", "failed"]
 Value = TypeVar("Value")
 

@@ -103,7 +103,8 @@ class _Hearing(Generic[Value]):
         self._shown = [exhibit.text for exhibit in exhibits]
         self._how = f"Answer by calling {ANSWER_TOOL}, or with only this JSON:\n{question.form}"
         # The question comes last, so that the material never has the last word.
-        briefing = "\n\n".join([*map(presented, exhibits), storable(question.text), self._how])
+        self._material = "".join(f"{presented(exhibit)}\n\n" for exhibit in exhibits)
+        briefing = f"{self._material}{storable(question.text)}\n\n{self._how}"
         self._messages: list[dict[str, Any]] = [
             {"role": "system", "content": _RULES},
             {"role": "user", "content": briefing},
@@ -119,7 +120,8 @@ class _Hearing(Generic[Value]):
     async def hold(self, model: Model) -> Sample[Value]:
         tries = turns = 0
         while True:
-            reply = await model.complete({"messages": list(self._messages), "tools": self._tools})
+            body = {"messages": list(self._messages), "tools": self._tools, "shared_prefix": self._material}
+            reply = await model.complete(body)
             if reply.stop_reason == StopReason.REFUSED:
                 return Sample(None, "the judge's provider refused the material for its content")
             lookups = [call for call in reply.tool_calls if call.name != ANSWER_TOOL]

@@ -125,8 +125,14 @@ def _with_original(reply: Reply, original: Reply | None) -> Reply:
         return reply
     if original.stop_reason == StopReason.ERROR:
         raise Fault(None, f"its reply ended with the reason {original.finish_reason!r}")
-    finish_reason = original.finish_reason or reply.finish_reason
-    return replace(reply, usage=original.usage, finish_reason=finish_reason, refused=original.refused)
+    return replace(
+        reply,
+        usage=original.usage,
+        finish_reason=original.finish_reason or reply.finish_reason,
+        fingerprint=original.fingerprint,
+        refused=original.refused,
+        billed_usd=original.billed_usd,
+    )
 
 
 def _read(stream: ReplyStream, chunk: bytes | None) -> None:

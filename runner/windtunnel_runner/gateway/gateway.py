@@ -11,6 +11,7 @@ from windtunnel_runner.gateway.meter import SpendMeter
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.relay import Relay
 from windtunnel_runner.gateway.session import Session
+from windtunnel_runner.gateway.shared_prefix import CacheWrites
 from windtunnel_runner.gateway.upstreams.choice import Upstreams
 
 
@@ -28,6 +29,7 @@ class Gateway:
         self._environ = environ
         self._retries = retries or RetryPolicy()
         self._upstreams = Upstreams(environ, self._retries)
+        self._cache_writes = CacheWrites()
         self._sessions: set[Session] = set()
 
     def session(self, access: Access) -> Session:
@@ -35,7 +37,7 @@ class Gateway:
         relay = Relay(
             access, self._environ, self._upstreams, self._limiter, self._retries, self.health, self.meter
         )
-        session = Session(relay, self._environ, self._sessions.discard)
+        session = Session(relay, self._environ, self._cache_writes, self._sessions.discard)
         self._sessions.add(session)
         return session
 

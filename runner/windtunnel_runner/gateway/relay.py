@@ -24,6 +24,7 @@ from windtunnel_runner.gateway.protocols.json_text import dump_json
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
 from windtunnel_runner.gateway.rate_limit import RateLimiter
 from windtunnel_runner.gateway.retries import Retries
+from windtunnel_runner.gateway.truncation import truncation_error
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.choice import Upstreams
 from windtunnel_runner.gateway.upstreams.claude import SignedThinking
@@ -100,13 +101,19 @@ class Relay:
         def record(reply: Reply, answer: Answer) -> None:
             self._unanswered -= 1
             cost = cost_of(route.access, reply.usage) if reply.usage else None
+            if reply.billed_usd is not None and route.access.price is None:
+                # A router picks among hosts whose prices differ, so the table's price may be far off.
+                cost = reply.billed_usd
             if reply.usage and cost is None and self._meter.budget.usd is not None:
                 # A helper with no known price must not be free of the budget.
                 cost = cost_of(self.main.access, reply.usage)
             model, reply = route.access.model, split_reasoning(reply)
-            self._record(
-                Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
-            )
+            exchange = Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
+            truncated = truncation_error(route, exchange, self.ledger.exchanges)
+            self._record(exchange)
+            if truncated:
+                self.failure = truncated
+                raise self._stop(truncated)
 
         delivery = Delivery(call, recipient, record, route.redact)
         # Only the harness can ask again for a stream that it has begun to read, and it soon gives up.

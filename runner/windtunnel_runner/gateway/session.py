@@ -21,12 +21,17 @@ from windtunnel_runner.gateway.protocols.endpoints import Endpoint
 from windtunnel_runner.gateway.protocols.recall import Recall
 from windtunnel_runner.gateway.proxy import USER, Proxy
 from windtunnel_runner.gateway.relay import Relay, Unanswered
+from windtunnel_runner.gateway.shared_prefix import CacheWrites, needs_marks, with_prefix_mark
 from windtunnel_runner.gateway.upstreams.call import Call
 
 
 class Session:
     def __init__(
-        self, relay: Relay, environ: Mapping[str, str], on_close: Callable[["Session"], None]
+        self,
+        relay: Relay,
+        environ: Mapping[str, str],
+        cache_writes: CacheWrites,
+        on_close: Callable[["Session"], None],
     ) -> None:
         self.token = f"wt-{secrets.token_hex(20)}"
         """Stands in for the provider's key, in this session alone."""
@@ -36,6 +41,7 @@ class Session:
         """Gets a result when the attempt must end now."""
         self.client = ModelClient(relay.main, self.send)
         self._relay = relay
+        self._cache_writes = cache_writes
         self._on_close = on_close
         self._recall = Recall()
         self._api = ModelApi(self.token, relay)
@@ -73,8 +79,20 @@ class Session:
 
         Add the reply to the history with `Reply.as_message`. To edit the history for a later call, replace a
         message: one that was changed in place is not seen.
+
+        A further field, `shared_prefix`, may give the start of the first user message, if other
+        conversations start the same way. No provider is sent it.
         """
-        return await self.client.complete(body)
+        body, route = dict(body), self._relay.main
+        prefix = body.pop("shared_prefix", None)
+        if not (prefix and needs_marks(route)):
+            return await self.client.complete(body)
+        body["messages"] = with_prefix_mark(body["messages"], prefix)
+        if any(message["role"] == "assistant" for message in body["messages"]):
+            return await self.client.complete(body)
+        key = (route.limiter_key, route.name, repr(body.get("tools")), prefix)
+        async with self._cache_writes.turn(key, self._relay.clock):
+            return await self.client.complete(body)
 
     async def send(self, endpoint: Endpoint, body: dict[str, Any]) -> tuple[Reply, bytes]:
         """A call in any protocol from inside the worker: its reply, and the bytes that came."""

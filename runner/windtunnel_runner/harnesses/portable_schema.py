@@ -21,7 +21,8 @@ def portable_schema(schema: Schema | None) -> Schema:
     properties, required = _fields(root, root, set())
     top = {key: value for key, value in root.items() if key not in (*_REFUSED_AT_TOP, "required")}
     top |= {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return _mended(top, 0)
+    mended: Schema = _mended(top, 0)
+    return mended
 
 
 def _fields(schema: Any, root: Schema, seen: set[int]) -> tuple[Schema, list[str]]:

@@ -14,6 +14,7 @@ from windtunnel_runner.gateway.protocols.wire import arguments_of, text_of, usag
 NAME = "chat"
 
 _ROLES: dict[str, Any] = {"developer": "system", "system": "system", "assistant": "assistant", "tool": "tool"}
+_HEAD_FIELDS = ("id", "model", "usage", "system_fingerprint")
 
 
 def parse_request(body: Json, each: Each = map) -> Request:
@@ -60,8 +61,21 @@ def parse_reply(body: Json) -> Reply:
         choice.get("finish_reason"),
         body.get("model"),
         body.get("id"),
+        fingerprint=body.get("system_fingerprint"),
         refused=bool(message.get("refusal")),
+        billed_usd=_billed_usd(body.get("usage") or {}),
     )
+
+
+def _billed_usd(usage: Json) -> float | None:
+    """OpenRouter's charge. With the user's own key for the host, the host's charge comes on top."""
+    if "cost_details" not in usage:  # other servers have a `cost` in other units
+        return None
+    charges = [usage.get("cost")]
+    if usage.get("is_byok"):
+        charges.append((usage["cost_details"] or {}).get("upstream_inference_cost"))
+    known = [charge for charge in charges if isinstance(charge, int | float) and 0 <= charge < 1e6]
+    return sum(known) if known == charges else None
 
 
 def _usage(usage: Json) -> Usage | None:
@@ -89,7 +103,7 @@ class _Stream(ReplyStream):
         self._finish_reason: str | None = None
 
     def take(self, data: Json) -> None:
-        self._head.update({key: data[key] for key in ("id", "model", "usage") if data.get(key)})
+        self._head.update({key: data[key] for key in _HEAD_FIELDS if data.get(key)})
         for choice in data.get("choices") or ():
             if choice.get("index"):
                 continue

@@ -39,8 +39,8 @@ def protocol_params(route: Route, protocol: str) -> Json:
 
 
 def _with_field(fields: Any, path: tuple[str, ...], value: Any) -> Json:
-    fields = fields if isinstance(fields, dict) else {}
-    return fields | {path[0]: _with_field(fields.get(path[0]), path[1:], value) if path[1:] else value}
+    known: Json = fields if isinstance(fields, dict) else {}
+    return known | {path[0]: _with_field(known.get(path[0]), path[1:], value) if path[1:] else value}
 
 
 def laid_over(body: Any, changes: Json) -> Json:
