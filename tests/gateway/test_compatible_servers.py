@@ -72,6 +72,14 @@ async def test_a_charge_counts_only_if_it_is_whole_and_the_suite_sets_no_price(c
     assert exchange.cost_usd == cost
 
 
+@pytest.mark.parametrize("protocol", ["chat", "messages", "gemini"])
+@pytest.mark.parametrize("own", [None, [{"id": "context-compression"}]], ids=["by-default", "unless-asked"])
+async def test_openrouter_is_told_not_to_cut_a_long_prompt(protocol, own):
+    params = {"extra_body": {"plugins": own}} if own else {}
+    _, calls = await one_call("openrouter/qwen/qwen3", in_turn(chat_reply("Done.")), protocol, params=params)
+    assert calls[0][1]["plugins"] == (own or [{"id": "context-compression", "enabled": False}])
+
+
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 @pytest.mark.parametrize(("model", "protocol"), [("openai/qwen3", "chat"), ("hosted_vllm/qwen3", "messages")])
 async def test_vllms_streamed_reasoning_is_not_the_answer_under_either_name(model, protocol, field):
@@ -81,6 +89,20 @@ async def test_vllms_streamed_reasoning_is_not_the_answer_under_either_name(mode
     assert (exchange.reply.text, exchange.reply.reasoning) == ("It is 42.", "Is it 41?")
     assert exchange.reply.usage == Usage(input=90, cache_read=0, cache_write=0, output=9)
     assert calls[0][1]["stream_options"] == {"include_usage": True}
+
+
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])
+@pytest.mark.parametrize("provider", ["ollama", "ollama_chat"])
+async def test_ollama_gets_one_call_to_its_chat_api_with_real_tools(provider, protocol):
+    call = {"function": {"name": "bash", "arguments": {"command": "ls"}}}
+    message = {"role": "assistant", "content": "", "thinking": "Look first.", "tool_calls": [call]}
+    reply = {"model": "qwen3", "message": message, "done": True, "prompt_eval_count": 90, "eval_count": 9}
+    exchange, calls = await one_call(f"{provider}/qwen3", in_turn(reply), protocol, params={"num_ctx": 64000})
+    [(path, body)] = calls
+    assert (path, body["model"], body["options"]["num_ctx"]) == ("/api/chat", "qwen3", 64000)
+    assert body["tools"][0]["function"]["name"] == "bash" and "format" not in body
+    assert (exchange.model, exchange.reply.text) == (f"{provider}/qwen3", "")
+    assert (exchange.reply.tool_calls[0].arguments, exchange.reply.usage.total) == ({"command": "ls"}, 99)
 
 
 def ended_by(reason, **message):

@@ -54,8 +54,8 @@ async def converse(model, answer, first_words, *result_words):
 @pytest.mark.parametrize("model", ["openai/qwen3", "ollama_chat/qwen3"])
 @pytest.mark.parametrize(
     ("words", "answered"),
-    [((5000,), 0), ((100, 900, 900, 200), 3)],
-    ids=["at-once", "a-little-later"],
+    [((5000,), 0), ((100, 900, 900, 300), 3), ((100, 900, 900, 200, 100), 4)],
+    ids=["at-once", "later", "a-small-cut-shows-one-call-late"],
 )
 async def test_a_cut_prompt_ends_the_attempt_and_is_not_the_agents_failure(model, words, answered):
     count, error = await converse(model, ollama, *words)

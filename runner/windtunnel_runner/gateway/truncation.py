@@ -1,7 +1,8 @@
 """Notice that Ollama dropped part of a prompt.
 
 Where other servers refuse a prompt that does not fit their context, Ollama leaves out its older messages and
-answers with a 200. The only sign is a token count that is too low for what was sent.
+answers with a 200. The only sign is a token count that is too low for what was sent. Without the model's
+tokenizer there is only a lower bound to compare it with, so a small cut may show only in a later call.
 """
 
 import re

@@ -7,6 +7,7 @@ from windtunnel_runner.gateway.faults import Fault, RetryPolicy
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.direct import DirectUpstream
+from windtunnel_runner.gateway.upstreams.server_defaults import for_litellm
 from windtunnel_runner.gateway.upstreams.translated import TranslatedUpstream
 from windtunnel_runner.gateway.wait_clock import WaitClock
 
@@ -33,7 +34,7 @@ class Upstreams:
             if answer is None:
                 with clock.waiting():
                     await self._translated.load()
-                answer = await stack.enter_async_context(self._translated.send(route, call))
+                answer = await stack.enter_async_context(self._translated.send(for_litellm(route), call))
             yield answer
 
     async def _pass_through(self, route: Route, call: Call, stack: AsyncExitStack) -> Answer | None:
