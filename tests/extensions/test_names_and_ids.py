@@ -59,7 +59,7 @@ async def test_a_skill_and_a_tool_are_known_by_their_own_names(tmp_path, harness
     tool = "ledger.entries.look-up"
     files = {
         "house-rules/SKILL.md": skill("House Rules"),
-        "server/mcp.json": config("acme.books"),
+        "server/mcp.json": config("acme.books", env={"ONE_PAGE": "1"}),
         "server/server.py": SERVER.replace('"lookup"', f'"{tool}"'),
     }
     extensions = {"rules": {"skill": "house-rules"}, "books": {"mcp": "server/mcp.json", "root": "server"}}

@@ -18,8 +18,8 @@ FILES = {
 }
 
 
-def known(text):
-    return read_skill("style", {"SKILL.md": text_file(text)})
+def known(text, folder="style"):
+    return read_skill(folder, {"SKILL.md": text_file(text)})
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ async def test_a_supplied_skill_meets_a_criterion_that_asks_for_it(tmp_path):
     ],
 )
 def test_reading_a_namesake_or_a_skill_that_quotes_it_is_no_use_of_it(path, text, used):
-    skills = KnownSkills([known(skill())], project=[known(text)])
+    skills = KnownSkills([known(skill())], project=[known(text, path.split("/")[1])])
     uses = skill_uses(made_up.trajectory(made_up.shell(f"cat {path}", text)), skills)
     assert [use.name for use in uses] == used
 
