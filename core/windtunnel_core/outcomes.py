@@ -79,7 +79,7 @@ HANDLING: dict[Cause, Handling] = {
     Cause.CONTAMINATED: Handling("the agent was shown an extension that its profile lacks", Outcome.INVALID),
     Cause.NO_ACTIVITY: _infra("the agent never got to work"),
     Cause.SANDBOX_FAILED: _infra("the sandbox failed"),
-    Cause.EVICTED: _infra("the pod was evicted or deleted"),
+    Cause.EVICTED: _infra("the pod was evicted or deleted, or the machine ran out of memory"),
     Cause.IMAGE_UNAVAILABLE: _infra("the image could not be pulled or run"),
     Cause.UNSCHEDULABLE: _infra("no node could take the pod"),
     Cause.SETUP_FAILED: _infra("the scenario's setup failed"),

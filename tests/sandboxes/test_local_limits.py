@@ -14,7 +14,7 @@ from tests.suites import scenario, write_suite
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.suite.platform import Resources
-from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind, watchdog
 
 pytestmark = [
     pytest.mark.skipif(bubblewrap_problem() is not None, reason="needs a working bubblewrap"),
@@ -129,6 +129,19 @@ class TestLimits(Sandboxes):
 
     async def test_the_machine_would_lose_a_trial_before_its_worker(self, sandbox):
         assert await output(sandbox, "cat /proc/self/oom_score_adj") == "1000\n"
+
+    async def test_a_kill_for_the_machines_memory_is_not_the_agents(self, create, monkeypatch, tmp_path):
+        counters = tmp_path / "vmstat"
+        counters.write_text("pgfault 9\noom_kill 4\n", encoding="utf-8")
+        monkeypatch.setattr(watchdog, "_VMSTAT", counters)
+        sandbox = create()
+        await sandbox.start()
+        assert (await run(sandbox, "kill -KILL $$")).exit_code == 137
+        counters.write_text("pgfault 9\noom_kill 5\n", encoding="utf-8")
+        assert (await run(sandbox, "exit 1")).exit_code == 1
+        with pytest.raises(AttemptError, match="machine ran out") as caught:
+            await run(sandbox, "kill -KILL $$")
+        assert caught.value.cause == Cause.EVICTED
 
     async def test_no_cgroup_is_left(self, sandbox):
         lines = (await output(sandbox, "cat /proc/self/cgroup")).splitlines()

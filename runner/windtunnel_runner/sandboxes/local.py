@@ -136,6 +136,8 @@ class LocalSandbox(HostSandbox):
         assert self._watchdog
         await self._watchdog.look(measure_disk=exit_code == 128 + signal.SIGXFSZ)
         self._watchdog.raise_if_passed()
+        if exit_code == 128 + signal.SIGKILL:
+            self._watchdog.raise_if_machine_ran_out()
 
     async def _end_processes(self, folders: HostFolders, *, for_good: bool) -> bool:
         if self._watchdog:

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
@@ -18,6 +19,7 @@ _DISK_INTERVAL_S = 5
 _REST_PER_WALK = 100
 """How many times as long as a walk of the folders took, the next one can wait."""
 _INODE_BYTES = 256
+_VMSTAT = Path("/proc/vmstat")
 _NUMBERS = re.compile(rb"^(Threads|RssAnon|RssShmem|Pss_Anon|Pss_Shmem):\s+(\d+)", re.MULTILINE)
 
 _THREADS = ThreadPoolExecutor(16, "watchdog")
@@ -32,6 +34,7 @@ class Watchdog:
         self._timer: asyncio.TimerHandle | None = None
         self._round: asyncio.Task[None] | None = None
         self._looking = asyncio.Lock()
+        self._oom_kills_at_start = _oom_kills()
 
     def wake(self) -> None:
         if self._timer is None:
@@ -45,6 +48,11 @@ class Watchdog:
     def raise_if_passed(self) -> None:
         if self._passed:
             raise AttemptError(Cause.RESOURCE_LIMIT, self._passed)
+
+    def raise_if_machine_ran_out(self) -> None:
+        """For a command that was killed within its limits: the kernel may have needed its memory."""
+        if _oom_kills() > self._oom_kills_at_start:
+            raise AttemptError(Cause.EVICTED, "the machine ran out of memory: lower --concurrency")
 
     async def look(self, *, measure_disk: bool = False) -> None:
         async with self._looking:
@@ -117,6 +125,14 @@ class _Disk:
     def _free(self) -> int:
         facts = os.statvfs(self._root)
         return facts.f_bfree * facts.f_frsize
+
+
+def _oom_kills() -> int:
+    """How many processes the kernel has killed for memory on the whole machine. Some containers hide it."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"^oom_kill (\d+)", _VMSTAT.read_bytes(), re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def _bytes_held(folder: int | None) -> int:
