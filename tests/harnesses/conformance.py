@@ -116,7 +116,7 @@ def project(case, server):
         "gemini": (".gemini/settings.json", json.dumps({"mcpServers": {"own": entry}})),
         "opencode": (
             "opencode.json",
-            json.dumps({"$schema": "https://opencode.ai/config.json", "mcp": {"own": local}}),
+            json.dumps({"mcp": {"own": local}}),
         ),
     }.get(case.harness, (".mcp.json", json.dumps({"mcpServers": {"own": entry}})))
     rules = _INSTRUCTION_FILES.get(case.harness, "AGENTS.md")

@@ -1,10 +1,12 @@
 """OpenCode."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from windtunnel_core.loadout import McpServer
-from windtunnel_core.tree import FOLDER, Tree, text_file
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_core.tree import FOLDER, Entry, Tree, text_file
+from windtunnel_runner.harnesses.base import Installation, Setting
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.layout import json_file, project_setting, system_prompt_files
 from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, servers_of
@@ -14,6 +16,7 @@ from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, 
 _FOLDER = ".config/opencode"
 _SYSTEM_PROMPT = f"{_FOLDER}/system-prompt.md"
 _PROJECT_CONFIGS = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc")
+_SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
 _PROVIDER = "windtunnel"
 _CLIENTS = {
     "chat": ("@ai-sdk/openai-compatible", "v1"),
@@ -53,6 +56,15 @@ class OpenCode(CliHarness):
         "skill": ("skill", "name"),
     }
     mcp_naming = McpNaming("", "_", distinct=False)
+
+    def install(self, setting: Setting) -> Installation:
+        """OpenCode adds `$schema` to a project's settings. Adding it first keeps it out of the diff."""
+        files, marked = super().install(setting), {}
+        for path in _PROJECT_CONFIGS:
+            entry = setting.workspace.get(path)
+            if entry and entry.kind == "file" and not project_setting(setting.workspace, path, "$schema"):
+                marked[path] = Entry("file", re.sub(rb"\A\s*\{", _SCHEMA, entry.data), entry.executable)
+        return replace(files, workspace=files.workspace | marked)
 
     def home_files(self, setting: Setting) -> Tree:
         models = [setting.session.model_name, *helper_names(setting.target)]

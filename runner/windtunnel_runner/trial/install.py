@@ -43,6 +43,9 @@ async def install(
     loadout = Loadout.joined(part for part, _ in parts)
     setting = Setting(target, loadout, place.sandbox, place.info, place.session, workspace, env)
     files = harness.install(setting)
+    if bench.plan.scenarios[trial.scenario].setup and (loadout.system_prompts or loadout.mcp_servers):
+        plain = harness.install(replace(setting, loadout=replace(loadout, system_prompts=(), mcp_servers=())))
+        await _require_absent(place, sorted(files.home.keys() - plain.home.keys()))
     plugin_files = {path: entry for _, tree in parts for path, entry in tree.items()}
     await _upload(place, replace(files, support=plugin_files | files.support))
     if harness.program:
@@ -97,6 +100,17 @@ async def put_in(
     except TreeTooLarge as error:
         detail = f"the workspace is too large once the extensions are in: {error}"
         raise AttemptError(Cause.EXTENSION_FAILED, detail) from None
+
+
+async def _require_absent(place: Place, paths: Sequence[str]) -> None:
+    """Replacing a setup's file in one arm would make the arms differ by more than their extensions."""
+    for path in paths:
+        location = f"{place.info.home}/{path}"
+        windows = f"exit [int](-not (Test-Path -LiteralPath '{location}'))"
+        probe = windows if place.info.os == "windows" else f"test -e {shlex.quote(location)}"
+        if (await run_command(place.sandbox, probe, timeout_s=60)).exit_code == 0:
+            detail = f"the setup wrote ~/{path}, which this profile would replace; put that in the workspace"
+            raise AttemptError(Cause.SETUP_FAILED, detail)
 
 
 async def _upload(place: Place, files: Installation) -> None:
