@@ -14,7 +14,7 @@ from windtunnel_core.usage import Spend
 UNMEASURED_PER_MEASURED = 2
 """Blocks of unmeasured scenarios that may be under way, for each scenario whose cost is known."""
 SURPRISE = 100
-"""More, and further repeats, may start if the budget would hold even at this many times the dearest trial so far."""
+"""More blocks, and further repeats, may start if the budget would hold at this many times the peak cost."""
 
 
 @dataclass

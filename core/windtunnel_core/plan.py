@@ -89,8 +89,6 @@ class Plan(Stored):
     """How many different versions of the suite were run on held-out scenarios."""
     stages: dict[str, SweepStage] = {}
     """Those of its sweeps that have been designed so far, by `stage_key`."""
-    offered: dict[str, list[str]] = {}
-    """What each extension offers, spelled as in `Record.offered`. Empty if no criterion asks."""
 
     @cached_property
     def scenarios(self) -> dict[str, Scenario]:

@@ -72,10 +72,11 @@ def _measures(comparison: Comparison, *arms: Arm) -> Grid:
         rates = (comparison.baseline_criteria_rate, comparison.profile_criteria_rate)
         rows.append(["Graded criteria passed", *map(percent, rates)])
     in_lift = [row for row in comparison.scenarios if row.lift is not None]
-    graded = sum(row.baseline.graded for row in in_lift), sum(row.profile.graded for row in in_lift)
-    rows.append(
-        ["Trials counted", *(f"{n:,} of {arm.trials.planned:,}" for n, arm in zip(graded, arms, strict=True))]
-    )
+    graded = {
+        comparison.baseline: sum(row.baseline.graded for row in in_lift),
+        comparison.profile: sum(row.profile.graded for row in in_lift),
+    }
+    rows.append(["Trials counted", *(f"{graded[arm.profile]:,} of {arm.trials.planned:,}" for arm in arms)])
     for cause in sorted({cause for arm in arms for cause in arm.limits_hit}):
         rows.append(
             [f"Failed by {cause.replace('_', ' ')}", *(f"{arm.limits_hit.get(cause, 0):,}" for arm in arms)]
