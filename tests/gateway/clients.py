@@ -67,13 +67,14 @@ async def _chat(rig, body, stream, on_token):
         else:
             completion = await client.chat.completions.create(**body)
     choice, usage = completion.choices[0], completion.usage
+    details = usage.prompt_tokens_details
     calls = [call.function for call in choice.message.tool_calls or ()]
     return Seen(
         choice.message.content or "",
         getattr(choice.message, "reasoning_content", None) or "",
         [(call.name, json.loads(call.arguments)) for call in calls],
         choice.finish_reason,
-        (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens, usage.completion_tokens),
+        (usage.prompt_tokens, details and details.cached_tokens, usage.completion_tokens),
     )
 
 

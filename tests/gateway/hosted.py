@@ -15,11 +15,13 @@ import zlib
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from uuid import uuid4
 
 from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.gateway.rig import serving
 from windtunnel_core.suite.target import ModelAccess
 
 KEY = "sk-hosted-key-0123456789"
@@ -36,6 +38,7 @@ MODELS = {
     "gemini": "gemini/gemini-3.5-flash",
     "vertex-gemini": "vertex_ai/gemini-3.5-flash",
 }
+_AZURE_HEAD = {"id": "", "object": "", "created": 0, "model": ""}
 CLAUDE_HOSTS = ("anthropic", "bedrock", "vertex", "foundry", "openrouter")
 
 
@@ -51,6 +54,8 @@ class Turn:
     error: tuple | None = None
     """A status and a body."""
     delay_s: float = 0
+    usage: dict = field(default_factory=dict)
+    """Counts that replace the usual ones. `hour` is the part of `write` that is kept for an hour."""
     before_end: object = None
     """Awaited before the last piece of text. It may return events to send in place of all the rest."""
 
@@ -112,12 +117,22 @@ class Hosted:
             await asyncio.sleep(turn.delay_s)
             if turn.error:
                 return web.json_response(turn.error[1], status=turn.error[0])
+            on_vertex, on_azure = "/publishers/" in http.path, http.path.startswith("/openai/")
+            if on_vertex:
+                _check_vertex(call)
+            elif on_azure:
+                _check_azure(call)
             ids = [f"toolu_{len(self.calls)}_{number}" for number in range(len(turn.calls))]
             call.usage = {"fresh": 100, "read": 2000, "write": 0, "output": 40}
             if "claude" in http.path + body.get("model", ""):
                 call.usage = self._as_claude(call)
                 self._thinking |= dict.fromkeys(ids[:1], turn.thinking)
+            call.usage |= {kind: count for kind, count in turn.usage.items() if kind != "hour"}
             whole, events = api(turn, ids, call.usage)
+            if on_vertex:
+                events = _with_vertex_extras(events)
+            elif on_azure and api is _chat:
+                events = _with_azure_extras(events)
             if body.get("stream") or "stream" in http.path:
                 return await _stream(http, events, turn)
             return web.json_response(whole)
@@ -182,6 +197,58 @@ async def hosting(turns):
         yield hosted
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def serving_hosted(host, turns, model=None, **options):
+    """A gateway's rig and the provider behind it. `model` replaces the host's usual one."""
+    async with hosting(turns) as hosted:
+        access = hosted.access(host).model_copy(update={"model": model or MODELS[host]})
+        async with serving(access, hosted.environ, **options) as rig:
+            yield rig, hosted
+
+
+def _check_vertex(call):
+    # Google takes an access token, or a JWT that a service account has signed itself.
+    if not call.headers.get("authorization", "").startswith((f"Bearer {GOOGLE_TOKEN}", "Bearer eyJ")):
+        raise Refusal("Request had invalid authentication credentials.")
+    if "/anthropic/" in call.path and call.body.get("anthropic_version") != "vertex-2023-10-16":
+        raise Refusal("anthropic_version: Field required")
+    if "/anthropic/" in call.path and "model" in call.body:
+        raise Refusal("model: Extra inputs are not permitted")
+
+
+def _check_azure(call):
+    if call.headers.get("api-key") != KEY and call.headers.get("authorization") != f"Bearer {KEY}":
+        raise Refusal("Access denied due to invalid subscription key or wrong API endpoint.")
+    if "/v1/" not in call.path and "api-version" not in call.query:
+        raise Refusal("Resource not found")
+    if "max_tokens" in call.body and "gpt-4" not in call.body["model"]:  # any other one is a reasoning model
+        raise Refusal("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+
+
+def _with_vertex_extras(events):
+    """Vertex adds an event of its own to Claude's stream, and usage without counts to Gemini's."""
+    if "type" in events[0]:
+        own = {"type": "vertex_event", "usage": {"input_tokens": 7, "output_tokens": 1}}
+        return [own, events[0], {"type": "ping"}, *events[1:]]
+    traffic = {"usageMetadata": {"trafficType": "ON_DEMAND"}}
+    return [event if event is _LAST_TEXT else traffic | event for event in events]
+
+
+def azure_annotation(finish_reason=None):
+    """A verdict of Azure's asynchronous content filter, which is a choice with no delta."""
+    offsets = {"check_offset": 7, "start_offset": 0, "end_offset": 7}
+    results = {"violence": {"filtered": bool(finish_reason), "severity": "high" if finish_reason else "safe"}}
+    choice = {"content_filter_results": results, "content_filter_offsets": offsets}
+    return _AZURE_HEAD | {"choices": [choice | {"index": 0, "finish_reason": finish_reason}]}
+
+
+def _with_azure_extras(events):
+    """Azure opens with its filter's verdict on the prompt, and annotates the reply even after its end."""
+    prompt = {"choices": [], "prompt_filter_results": [{"prompt_index": 0, "content_filter_results": {}}]}
+    *pieces, finish, usage, done = events
+    return [_AZURE_HEAD | prompt, *pieces, azure_annotation(), finish, azure_annotation(), usage, done]
 
 
 def output_limit(call):
@@ -260,9 +327,17 @@ def _messages(turn, ids, usage):
         "cache_creation_input_tokens": usage["write"],
         "output_tokens": usage["output"],
     }
+    if hour := turn.usage.get("hour"):
+        lifetimes = {"ephemeral_5m_input_tokens": usage["write"] - hour, "ephemeral_1h_input_tokens": hour}
+        counts["cache_creation"] = lifetimes
     reason = "max_tokens" if turn.cut_short else "tool_use" if ids else "end_turn"
     stop = {"stop_reason": reason, "stop_sequence": None}
-    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
+    message = {
+        "id": f"msg_{uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": "claude-sonnet-4-6",
+    }
     opening = message | {"content": [], "stop_reason": None, "usage": counts | {"output_tokens": 1}}
     events = [{"type": "message_start", "message": opening}]
     for index, (block, (empty, deltas)) in enumerate(zip(blocks, streams, strict=True)):
@@ -307,6 +382,9 @@ def _converse(turn, ids, usage):
         "outputTokens": usage["output"],
         "totalTokens": sum(usage.values()),
     }
+    if hour := turn.usage.get("hour"):
+        lifetimes = {"1h": hour, "5m": usage["write"] - hour}
+        counts["cacheDetails"] = [{"ttl": ttl, "inputTokens": tokens} for ttl, tokens in lifetimes.items()]
     stop = {"stopReason": "max_tokens" if turn.cut_short else "tool_use" if ids else "end_turn"}
     metadata = {"usage": counts, "metrics": {"latencyMs": 5}}
     whole = {"output": {"message": {"role": "assistant", "content": blocks}}} | stop | metadata
@@ -315,7 +393,7 @@ def _converse(turn, ids, usage):
 
 def _chat(turn, ids, usage):
     """With reasoning as OpenRouter adds it."""
-    head = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o"}
+    head = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": "gpt-4o"}
 
     def chunk(delta, reason=None):
         choice = {"index": 0, "delta": delta, "finish_reason": reason}

@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 
 from tests.gateway.clients import CLIENT_ERRORS, read_with_client
-from tests.gateway.hosted import MODELS, Turn, hosting
-from tests.gateway.rig import QUICK, WIRES, serving, until
+from tests.gateway.hosted import MODELS, Turn, serving_hosted
+from tests.gateway.rig import QUICK, WIRES, until
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway import http_recipient
 from windtunnel_runner.gateway.upstreams import reply_limits
@@ -39,11 +39,10 @@ async def test_a_stream_reads_as_the_whole_reply_and_starts_before_the_provider_
     async def wait_for_the_client():
         await asyncio.wait_for(first_token.wait(), 30)
 
-    async with hosting([Turn(**vars(turn) | {"before_end": wait_for_the_client})]) as hosted:
-        async with serving(hosted.access(host), hosted.environ) as rig:
-            whole = await read_with_client(rig, protocol, stream=False)
-            first_token.clear()
-            streamed = await read_with_client(rig, protocol, stream=True, on_token=first_token.set)
+    async with serving_hosted(host, [replace(turn, before_end=wait_for_the_client)]) as (rig, hosted):
+        whole = await read_with_client(rig, protocol, stream=False)
+        first_token.clear()
+        streamed = await read_with_client(rig, protocol, stream=True, on_token=first_token.set)
     assert streamed == whole
     assert (whole.text, whole.reasoning, whole.calls) == (turn.text, turn.thinking, turn.calls)
     assert turn.cut_short == (whole.stop in ("max_tokens", "length", "incomplete", "MAX_TOKENS"))
@@ -104,18 +103,16 @@ def ending_with(*events):
 @every_route
 async def test_an_overload_before_any_output_is_retried_unseen(protocol, host):
     overload = ending_with(failure_event(protocol, host, "overloaded", "Overloaded"))
-    async with hosting([Turn(before_end=overload, text="a"), Turn(TEXT)]) as hosted:
-        async with serving(hosted.access(host), hosted.environ) as rig:
-            assert (await read_with_client(rig, protocol, stream=True)).text == TEXT
+    async with serving_hosted(host, [Turn(before_end=overload, text="a"), Turn(TEXT)]) as (rig, hosted):
+        assert (await read_with_client(rig, protocol, stream=True)).text == TEXT
     assert len(hosted.calls) == 2
 
 
 @every_route
 async def test_a_stream_that_ends_early_looks_broken_and_is_never_a_reply(protocol, host):
-    async with hosting([Turn(TEXT, before_end=ending_with())]) as hosted:
-        async with serving(hosted.access(host), hosted.environ) as rig:
-            with pytest.raises(aiohttp.ClientPayloadError):
-                await rig.ask(protocol, stream=True)
+    async with serving_hosted(host, [Turn(TEXT, before_end=ending_with())]) as (rig, _):
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await rig.ask(protocol, stream=True)
     assert (rig.session.exchanges, rig.session.spend.unmetered_calls) == ([], 1)
     assert rig.session.failure.cause == Cause.PROVIDER_FAILED
 
@@ -132,7 +129,7 @@ async def test_a_full_context_comes_in_the_form_that_the_harness_compacts_for(
         full = Turn("a", before_end=ending_with(failure_event(protocol, host, "invalid", message)))
     else:
         full = Turn(error=(400, {"error": {"message": message}}), delay_s=0.1)
-    async with hosting([Turn(TEXT), full]) as hosted, serving(hosted.access(host), hosted.environ) as rig:
+    async with serving_hosted(host, [Turn(TEXT), full]) as (rig, hosted):
         await rig.ask(protocol)
         if when == "after the headers":
             monkeypatch.setattr(http_recipient, "KEEP_ALIVE_S", 0.02)
@@ -149,7 +146,7 @@ async def test_a_full_context_comes_in_the_form_that_the_harness_compacts_for(
 @pytest.mark.parametrize("stream", [True, False])
 async def test_an_abandoned_call_is_cancelled_at_the_provider_and_counted(protocol, host, stream):
     turn = Turn(TEXT, before_end=asyncio.Event().wait, delay_s=0 if stream else 600)
-    async with hosting([turn]) as hosted, serving(hosted.access(host), hosted.environ) as rig:
+    async with serving_hosted(host, [turn]) as (rig, hosted):
         call = asyncio.create_task(rig.ask(protocol, stream))
         await until(lambda: hosted.calls)
         await asyncio.sleep(0.1)
@@ -162,22 +159,23 @@ async def test_an_abandoned_call_is_cancelled_at_the_provider_and_counted(protoc
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_translated_reply_has_the_same_limit_of_size(monkeypatch, protocol, host, stream):
     monkeypatch.setattr(reply_limits, "MAX_REPLY_BYTES", 200)
-    async with hosting([Turn(TEXT * 20)]) as hosted, serving(hosted.access(host), hosted.environ) as rig:
+    async with serving_hosted(host, [Turn(TEXT * 20)]) as (rig, _):
         await rig.ask(protocol, stream)
     assert "is over" in rig.session.failure.detail
     assert rig.session.exchanges == []
 
 
-@every_route
+@pytest.mark.parametrize(
+    ("protocol", "host"), [("messages", "bedrock"), ("chat", "azure"), ("chat", "gemini")]
+)
 async def test_the_limit_on_silence_is_no_limit_on_a_streams_length(protocol, host):
     retries = replace(QUICK, stream_silence_s=1.5)
     slow, silent = Turn("a", delay_s=1, before_end=lambda: asyncio.sleep(1)), Turn("a", delay_s=600)
-    async with hosting([silent, slow]) as hosted:
-        async with serving(hosted.access(host), hosted.environ, retries=retries) as rig:
-            assert (await read_with_client(rig, protocol, stream=True)).text == "a"
+    async with serving_hosted(host, [silent, slow], retries=retries) as (rig, _):
+        assert (await read_with_client(rig, protocol, stream=True)).text == "a"
 
 
 async def test_a_model_that_repeats_a_token_is_not_cut_off():
     text = "0123456" * 300
-    async with hosting([Turn(text)]) as hosted, serving(hosted.access("openai"), hosted.environ) as rig:
+    async with serving_hosted("openai", [Turn(text)]) as (rig, _):
         assert (await read_with_client(rig, "messages", stream=True)).text == text

@@ -7,6 +7,8 @@ import warnings
 from functools import cache
 from typing import Any
 
+_INTERLEAVED_THINKING = "interleaved-thinking-2025-05-14"
+
 
 @cache
 def load_litellm() -> Any:
@@ -19,6 +21,7 @@ def load_litellm() -> Any:
     warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier")
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings")  # for its own log of a stream
     import litellm
+    from litellm.anthropic_beta_headers_manager import reload_beta_headers_config
 
     # It warns on every call of each parameter that it drops.
     logging.getLogger("LiteLLM").setLevel(logging.ERROR)
@@ -27,4 +30,7 @@ def load_litellm() -> Any:
     litellm.drop_params = True
     litellm.suppress_debug_info = True
     litellm.use_chat_completions_url_for_anthropic_messages = True
+    # Its table drops this beta for Bedrock, which takes it. Without it, Claude 4.5 thinks only once a turn.
+    betas: Any = reload_beta_headers_config()
+    betas["bedrock"][_INTERLEAVED_THINKING] = _INTERLEAVED_THINKING
     return litellm

@@ -3,9 +3,11 @@
 import hashlib
 import hmac
 from contextlib import suppress
+from dataclasses import replace
 
 from aiohttp import web
 
+from windtunnel_core.conversation import Request
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway.delivery import CallerLeft
 from windtunnel_runner.gateway.http_recipient import HttpRecipient
@@ -31,6 +33,8 @@ class ModelApi:
         self._bodies = RequestBodies()
         self._undelivered: dict[bytes, Unanswered] = {}
         """The last error that came too late for its status, by request. Asking again gets it at once."""
+        self._too_long: tuple[Request, Unanswered] | None = None
+        """The last streamed request that proved too long after its headers, in its unstreamed form."""
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if http.method == "HEAD":
@@ -72,6 +76,10 @@ class ModelApi:
         wire, recipient = call.endpoint.wire, HttpRecipient(http, call)
         if self._undelivered and (refusal := self._undelivered.pop(_digest(raw), None)):
             return _refusal(wire, refusal)
+        # Claude Code asks again without a stream, and compacts only if that call's status is an error.
+        too_long, self._too_long = self._too_long, None
+        if too_long and too_long[0] == call.request:
+            return _refusal(wire, too_long[1])
         try:
             async with recipient.kept_alive():
                 await self._relay.answer(call, recipient)
@@ -99,6 +107,8 @@ class ModelApi:
             self._undelivered = {_digest(raw): refusal}
             await recipient.send_piece(dump_json({"error": error}), {})
         elif not is_partial or refusal.error.cause is not Cause.PROVIDER_FAILED:
+            if refusal.error.cause is Cause.CONTEXT_LIMIT:
+                self._too_long = replace(call.request, stream=False), refusal
             await recipient.send_piece(stream_error(wire, error), {})
         # A stream that broke must look broken, or the harness would take a part for the whole.
         if is_partial or not call.request.stream:

@@ -5,14 +5,14 @@ from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
 from windtunnel_runner.gateway.protocols.wire import Wire
 
 _CONTEXT_FULL_CODE = "context_length_exceeded"
-_CONTEXT_FULL_WORDS = "prompt is too long"
+_OPENAI_WORDS = "Your input exceeds the context window of this model"
+_CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
 
 
 def context_full_error(wire: Wire, message: str) -> Json:
     """Another provider's "the context is full", in the form that makes a harness compact its history."""
-    if wire.NAME == "messages" and _CONTEXT_FULL_WORDS not in message:
-        message = f"{_CONTEXT_FULL_WORDS}: {message}"
-    body = wire.render_error(400, message)
+    words = _CONTEXT_FULL_WORDS.get(wire.NAME, "")
+    body = wire.render_error(400, message if words in message else f"{words}: {message}")
     if wire.NAME in ("chat", "responses"):
         body["error"]["code"] = _CONTEXT_FULL_CODE
     return body

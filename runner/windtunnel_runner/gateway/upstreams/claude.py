@@ -1,5 +1,7 @@
 """What a translated call needs when its model is Claude: cache marks, and its thinking sent back."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from windtunnel_runner.gateway.protocols.json_text import Json
@@ -62,9 +64,22 @@ class SignedThinking:
 
     def __init__(self) -> None:
         self._by_call: dict[str, Json] = {}
+        self._open_replies: list[Callable[[], list[Json]]] = []
 
-    def remember(self, pieces: list[Json]) -> None:
-        """Keep the thinking of one Chat Completions reply, given as its message or as a stream's deltas."""
+    @contextmanager
+    def watching(self, pieces_so_far: Callable[[], list[Json]]) -> Iterator[None]:
+        """Keep the thinking of one Chat Completions reply, given as its message or as a stream's deltas.
+
+        It is read on demand too, since a harness may call again before the reply's stream has been closed.
+        """
+        self._open_replies.append(pieces_so_far)
+        try:
+            yield
+        finally:
+            self._open_replies.remove(pieces_so_far)
+            self._remember(pieces_so_far())
+
+    def _remember(self, pieces: list[Json]) -> None:
         fields = [(piece.get("provider_specific_fields") or {}) | piece for piece in pieces]
         blocks = {name: [b for piece in fields for b in piece.get(name) or ()] for name in _THINKING_TEXT}
         thinking = {
@@ -75,6 +90,8 @@ class SignedThinking:
 
     def restored(self, messages: list[Json]) -> list[Json]:
         """A Chat Completions history, with the thinking put back beside each tool call."""
+        for pieces_so_far in self._open_replies:
+            self._remember(pieces_so_far())
         return [message | self._thinking_of(message) for message in messages]
 
     def _thinking_of(self, message: Json) -> Json:

@@ -23,8 +23,8 @@ class Hooks:
     """What one try at a call sees of LiteLLM's work, and changes in it."""
 
     tap: ProviderTap
-    edit_history: Callable[[list[Json]], list[Json]] | None
-    """Applied once the history is in Chat Completions form."""
+    edit_request: Callable[[Json], Json]
+    """Applied to LiteLLM's arguments once they are in Chat Completions form."""
     completions: list[Any] = field(default_factory=list)
     """What `acompletion` returned: replies or streams."""
 
@@ -58,9 +58,7 @@ def hooked_litellm() -> Any:
 
     async def acompletion(*args: Any, **fields: Any) -> Any:
         hooks = _CURRENT.get()
-        if hooks and hooks.edit_history:
-            fields["messages"] = hooks.edit_history([as_json(message) for message in fields["messages"]])
-        completion = await plain_completion(*args, **fields)
+        completion = await plain_completion(*args, **(hooks.edit_request(fields) if hooks else fields))
         if hooks:
             hooks.completions.append(completion)
         return completion

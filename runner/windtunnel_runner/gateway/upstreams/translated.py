@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 
@@ -57,12 +57,13 @@ class TranslatedUpstream:
         """Make one try at the call. Leaving the context hangs up on the provider."""
         translation = _Translation(self._litellm, route, call, self._policy)
         async with hooked(translation.hooks):
-            reply, original = await translation.start(), translation.hooks.tap.reply
-            if not call.request.stream:
-                yield Answer(translation.whole(reply), translated=True, original=original)
-                return
-            async with aclosing(translation.events(reply)) as events:
-                yield Answer(events, translated=True, original=original)
+            with call.thinking.watching(translation.claude_pieces):
+                reply, original = await translation.start(), translation.hooks.tap.reply
+                if not call.request.stream:
+                    yield Answer(translation.whole(reply), translated=True, original=original)
+                    return
+                async with aclosing(translation.events(reply)) as events:
+                    yield Answer(events, translated=True, original=original)
 
 
 class _Translation:
@@ -78,7 +79,7 @@ class _Translation:
             "vertex_ai/gemini"
         )
         self._tap = ProviderTap(stream=call.request.stream)
-        self.hooks = Hooks(self._tap, self._history_for_claude if self._is_claude else None)
+        self.hooks = Hooks(self._tap, self._for_the_model)
 
     async def start(self) -> Any:
         """Send the request. The result is LiteLLM's reply, or its stream."""
@@ -104,10 +105,9 @@ class _Translation:
             if self._is_bridged:
                 body = gemini_reply(chat.parse_reply(body), self._call.request)
             ReplySize(events=False).add(content := dump_json(body))
-            self._remember_thinking()
         return content
 
-    async def events(self, stream: Any) -> AsyncIterator[bytes]:
+    async def events(self, stream: Any) -> AsyncGenerator[bytes, None]:
         """The stream that `start` gave, in the caller's protocol."""
         size = ReplySize(events=True)
         try:
@@ -124,7 +124,6 @@ class _Translation:
         finally:
             if close := getattr(stream, "aclose", None):
                 await _cancellable(close(), within_s=0.1)
-            self._remember_thinking()
 
     async def _framed(self, stream: Any) -> AsyncIterator[bytes]:
         if self._is_bridged:
@@ -169,17 +168,27 @@ class _Translation:
         name = "max_output_tokens" if self._protocol == "responses" else "max_tokens"
         return fields | {name: limit or _CLAUDE_OUTPUT_TOKENS}
 
-    def _history_for_claude(self, messages: list[Json]) -> list[Json]:
-        return with_cache_marks(self._call.thinking.restored(messages))
+    def _for_the_model(self, fields: Json) -> Json:
+        """Add to a Chat Completions request what its model needs and LiteLLM leaves out."""
+        if self._is_claude:
+            history = self._call.thinking.restored([as_json(message) for message in fields["messages"]])
+            return fields | {"messages": with_cache_marks(history)}
+        # A deployment's own name does not show a reasoning model, which refuses `max_tokens`.
+        is_unknown_deployment = self._route.provider == "azure" and not model_entry(self._route.access.model)
+        if is_unknown_deployment and (limit := fields.get("max_tokens")):
+            return fields | {"max_tokens": None, "max_completion_tokens": limit}
+        return fields
 
-    def _remember_thinking(self) -> None:
+    def claude_pieces(self) -> list[Json]:
+        """Claude's reply so far, as a Chat Completions message or a stream's deltas."""
+        pieces: list[Json] = []
         for completion in self.hooks.completions if self._is_claude else ():
             if hasattr(completion, "chunks"):
                 chunks = [as_json(chunk) for chunk in completion.chunks]
-                pieces = [choice.get("delta") or {} for chunk in chunks for choice in chunk["choices"]]
+                pieces += [choice.get("delta") or {} for chunk in chunks for choice in chunk["choices"]]
             else:
-                pieces = [choice["message"] for choice in as_json(completion)["choices"]]
-            self._call.thinking.remember(pieces)
+                pieces += [choice["message"] for choice in as_json(completion)["choices"]]
+        return pieces
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -207,7 +216,7 @@ async def _cancellable_reads(stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
 async def _cancellable(step: Awaitable[Any], within_s: float | None = None) -> Any:
     """Await a step of LiteLLM's stream, and cancel it until it stops.
 
-    When first cancelled or closed, it goes on to read a stream of Bedrock's to the end, for up to ten minutes.
+    When first cancelled or closed, it goes on reading a Bedrock stream to its end, for up to ten minutes.
     """
     task = asyncio.ensure_future(step)
     try:
