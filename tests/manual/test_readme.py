@@ -14,10 +14,12 @@ import pytest
 from tests.end_to_end.command import as_json, attempts
 from tests.manual.markdown import README, blocks
 from tests.manual.terminal import Terminal, commands_in, copy_checkout
-from tests.provider import MockProvider
+from tests.provider import Fault, MockProvider
 from tests.suites import EXAMPLE, ROOT, write_files
+from windtunnel.doctoring.live_calls import TOOL
 from windtunnel.preparing import prepare
 from windtunnel_core.suite.load import load_suite
+from windtunnel_core.usage import Usage
 from windtunnel_core.yaml_file import read_yaml
 
 pytestmark = pytest.mark.timeout(1200)  # whichever test is first follows the whole page
@@ -64,10 +66,15 @@ def lay_out_a_users_skill(folder):
 
 
 def agent_and_judge(skill):
-    """One provider plays both, and tells them apart by the judge's question."""
+    """One provider plays both, and tells them apart by the judge's question. The first steps are for `doctor`."""
     question = "meet this criterion?"
     judge, agent = (read_yaml(TUTORIAL / name).data["steps"] for name in ("judge.yaml", "agent.yaml"))
-    steps = [step | {"when": step.get("when", {}) | {"prompt": question}} for step in judge]
+    steps = [
+        {"when": {"prompt": "the sum is 4"}, "say": '{"verdict": "pass"}'},
+        {"when": {"prompt": "in Paris"}, "call": {"name": TOOL["name"], "arguments": {"city": "Paris"}}},
+        {"when": {"sees": TOOL["name"]}, "say": "Hello."},
+    ]
+    steps += [step | {"when": step.get("when", {}) | {"prompt": question}} for step in judge]
     steps += [step | {"skill": skill} if "skill" in step else step for step in agent]
     return json.dumps({"steps": steps})
 
@@ -80,7 +87,14 @@ def followed(tmp_path_factory):
     terminal = Terminal(checkout, folder / "home")
     lay_out_a_users_skill(terminal.home / "my-skill")
     key = re.search(r"export \w+_API_KEY=(\S+)", README.read_text(encoding="utf-8"))[1]
-    with MockProvider(agent_and_judge("my-skill"), key=key) as provider:
+
+    def caching(number):
+        """`doctor --live` expects Claude to read a marked prompt from its cache."""
+        raw = provider.calls[number - 1].raw
+        hit = Fault(usage=Usage(input=10, cache_read=4096, cache_write=0, output=5))
+        return hit if TOOL["name"].encode() in raw and b"cache_control" in raw else None
+
+    with MockProvider(agent_and_judge("my-skill"), key=key, faults=caching) as provider:
         terminal.environ |= {name: url for name, url in provider.environ.items() if "KEY" not in name}
         terminal.follow(README, INSTEAD)
     return checkout, terminal
