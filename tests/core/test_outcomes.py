@@ -5,7 +5,9 @@ from windtunnel_core.outcomes import HANDLING, Cause, Outcome, outcome_of
 
 def test_every_cause_is_in_the_table_and_only_infrastructure_errors_are_retried():
     assert HANDLING.keys() == set(Cause)
-    assert all(item.retry == (item.outcome == Outcome.INFRA_ERROR) for item in HANDLING.values())
+    errors = {cause for cause, item in HANDLING.items() if item.outcome == Outcome.INFRA_ERROR}
+    # A spent quota stops the run, so only a resume tries again.
+    assert {cause for cause, item in HANDLING.items() if item.retry} == errors - {Cause.QUOTA_SPENT}
 
 
 def test_an_unknown_cause_is_never_a_pass_or_a_fail():
@@ -20,6 +22,8 @@ def test_an_unknown_cause_is_never_a_pass_or_a_fail():
         (Cause.FINISHED, [True, None], Outcome.UNGRADED),
         (Cause.FINISHED, [], Outcome.UNGRADED),
         (Cause.TIMEOUT, [True], Outcome.FAILED),
+        (Cause.CONTENT_REFUSED, [True], Outcome.FAILED),
+        (Cause.QUOTA_SPENT, [False], Outcome.INFRA_ERROR),
         (Cause.NO_ACTIVITY, [False], Outcome.INFRA_ERROR),
         (Cause.IMAGE_UNAVAILABLE, [], Outcome.INFRA_ERROR),
         (Cause.CONTAMINATED, [True], Outcome.INVALID),
