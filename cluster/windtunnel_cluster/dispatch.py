@@ -52,8 +52,10 @@ class Dispatcher:
             for trial_id in self._unheard:
                 for attempt in self.store.attempts_of(trial_id):
                     self.history.add(trial_id, attempt)
-            if self._unheard_pairs:
-                self.history.preferences |= self.store.preferences()
+            newest = dict(self.store.preferences()) if self._unheard_pairs else {}
+            for key in self._unheard_pairs & newest.keys():
+                if newest[key] != self.history.preferences.get(key):
+                    self.history.add_preference(key, newest[key])
 
     async def compare(self, job: PairJob) -> Preference | None:
         attempts = (self.history.counted(trial.id) for trial in (job.baseline, job.profile))

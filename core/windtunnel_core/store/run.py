@@ -214,15 +214,16 @@ class RunStore:
         with _uncollected():
             history = History(self._indexed_attempts(changes) or self._attempts("trials/"))
         history.changes = changes
-        history.preferences = self.preferences()
+        for key, preference in self.preferences():
+            history.add_preference(key, preference)
         history.damaged = sorted(key for key in self._damaged if key.startswith(("trials/", "preferences/")))
         return history
 
-    def preferences(self) -> dict[str, Preference]:
-        """The newest for each question and pair of trials."""
+    def preferences(self) -> list[tuple[str, Preference]]:
+        """Every stored preference with the key of its question and pair of trials, oldest first."""
         keys = sorted(self.store.list("preferences/"), key=lambda key: (len(key), key))
         found = self._each(lambda key: self._read(key, Preference), keys)
-        return {key.split("/")[1]: preference for key, preference in found.items() if preference}
+        return [(key.split("/")[1], preference) for key, preference in found.items() if preference]
 
     def attempts_of(self, trial_id: str) -> list[Attempt]:
         return self._attempts(f"trials/{trial_id}/").get(trial_id, [])
