@@ -5,20 +5,22 @@ import random
 import signal
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.simulation import NOW, made_up_attempt
-from tests.suites import plan_of, scenario
+from tests.cluster.simulation import COST, NOW, made_up_attempt
+from tests.suites import plan_of, scenario, trials_of
 from windtunnel.reporting import report_of
 from windtunnel_cluster.dispatch import Dispatcher
 from windtunnel_cluster.driver import INTERRUPTED, Driver
 from windtunnel_cluster.interrupts import Interrupts
+from windtunnel_cluster.jobs import PairJob
 from windtunnel_cluster.progress import Watcher
 from windtunnel_cluster.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Environment, Started
+from windtunnel_core.records import Environment, Preference, Started
 from windtunnel_core.store.run import RunStore
 
 STEPS = 4
@@ -88,3 +90,21 @@ async def test_wherever_ctrl_c_falls_the_report_is_that_of_the_store(tmp_path, p
         seen["cut short"] += any(arm.discarded_attempts for arm in report.arms)
     assert seen["cut short"] and (presses == 1 or seen["stored but never told"])
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+async def test_a_comparison_that_was_stored_but_never_told_counts_once(tmp_path):
+    plan, store, history = plan_of(tmp_path), RunStore.open(str(tmp_path / "out")), History()
+    baseline, profile = trials_of(plan)[:2]
+    preference = Preference(
+        question="better", baseline=baseline, profile=profile, samples=["tie"], spend=COST, explanation=""
+    )
+
+    async def interrupted(method, job, *records):
+        store.put_preference(job.key, preference)
+
+    dispatcher = Dispatcher({"judges": SimpleNamespace(call=interrupted)}, store, plan, history, {})
+    assert await dispatcher.compare(PairJob("key", None, baseline, profile)) is None
+    for _ in range(2):
+        dispatcher.catch_up()
+        assert (history.preferences, history.spend) == ({"key": preference}, COST)
+    assert store.history().spend == COST
