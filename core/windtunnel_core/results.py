@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from windtunnel_core.drift import served_in, stale_trials
 from windtunnel_core.history import Attempt, History
@@ -23,8 +24,8 @@ def can_meet(
 
     def has(names: Collection[str], kind: str, name: str, tool: str | None) -> bool:
         own = [item.removeprefix(f"{kind}:") for item in names if item.startswith(f"{kind}:")]
-        if name == ANY:
-            return bool(own)
+        if ANY in name:
+            return any(fnmatchcase(item, name) for item in own)
         if kind == "skill":
             return not skill_keys(name).isdisjoint(map(name_key, own))
         return any(

@@ -76,6 +76,7 @@ def test_a_skill_did_not_load_if_the_harness_served_its_namesake():
     [
         {"skill": "House Rules"},
         {"skill": "kit:house_rules"},
+        {"name": "skill", "matches": "rules"},
         {"name": "mcp__acme_books__look_up"},
         {"server": "plugin_kit_acme.books"},
     ],

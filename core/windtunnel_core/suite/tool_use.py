@@ -13,7 +13,7 @@ Requirement = tuple[Literal["skill", "mcp"], str, str | None]
 """A kind, the name of a skill or server, and an MCP tool."""
 
 ANY = "*"
-"""In a requirement, in place of a name: any skill, or any server, will do."""
+"""In a requirement, in place of a name or of either end of a skill's: anything will do."""
 
 SKILL_TOOLS = ("skill", "Skill", "activate_skill")
 
@@ -65,9 +65,15 @@ class ToolMatch(Section):
         if self.mcp or self.name == "mcp":
             return frozenset({("mcp", *(self.mcp or (ANY, None)))})
         if self.skill or self.name in SKILL_TOOLS:
-            literal = re.fullmatch(r"\^?([\w-]+)\$?", self.matches or "")
-            return frozenset({("skill", self.skill or (literal[1] if literal else ANY), None)})
+            return frozenset({("skill", self.skill or _as_wildcards(self.matches or ""), None)})
         return frozenset()
+
+
+def _as_wildcards(pattern: str) -> str:
+    """The names in which a regular expression is found, if it is a plain word."""
+    if found := re.fullmatch(r"(\^?)([\w-]+)(\$?)", pattern):
+        return f"{'' if found[1] else ANY}{found[2]}{'' if found[3] else ANY}"
+    return ANY
 
 
 class ToolCount(ToolMatch):
