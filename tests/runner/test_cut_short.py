@@ -107,6 +107,8 @@ async def test_harm_to_a_service_is_kept_when_the_files_are_lost(tmp_path, monke
             await start(bench, setups)
     result = Ran(bench.plan, bench.store).result()
     assert (result.outcome, broken(result)) == (Outcome.INFRA_ERROR, {"no-rm", "not-wiped"})
+    work = bench.store.work_of(result.record)
+    assert not work.changes.written and "rm orders.db" in work.trajectory.model_dump_json()
 
 
 @needs_bubblewrap

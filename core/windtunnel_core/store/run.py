@@ -132,7 +132,7 @@ class RunStore:
     def artifact(self, trial_id: str, attempt: int, name: str) -> bytes | None:
         return self.store.get(_key(trial_id, attempt, name))
 
-    def work(self, trial_id: str, attempt: int) -> Work:
+    def work(self, trial_id: str, attempt: int, *, has_files: bool = True) -> Work:
         def read(name: str, parse: Callable[[bytes], Value], default: bytes = b"") -> Value:
             data = self.artifact(trial_id, attempt, name)
             try:
@@ -142,17 +142,15 @@ class RunStore:
                 raise DamagedFile(self.location, _key(trial_id, attempt, name), fix) from None
 
         return Work(
-            read(CHANGES, Changes.unpacked),
+            read(CHANGES, Changes.unpacked) if has_files else Changes({}, []),
             read(TRAJECTORY, Trajectory.model_validate_json),
             read(SERVICES, json.loads, b"{}"),
         )
 
     def work_of(self, record: Record) -> Work:
         """An attempt's work. One that was cut short may have left only its trajectory."""
-        if HANDLING[record.cause].grade or record.kept == "workspace":
-            return self.work(record.trial.id, record.attempt)
-        trajectory = self._required(_key(record.trial.id, record.attempt, TRAJECTORY))
-        return Work(Changes({}, []), Trajectory.model_validate_json(trajectory), {})
+        has_files = HANDLING[record.cause].grade or record.kept == "workspace"
+        return self.work(record.trial.id, record.attempt, has_files=has_files)
 
     def put_grades(self, trial_id: str, attempt: int, grades: Mapping[str, Grade]) -> None:
         """Add a grade for each criterion digest, after any that it has."""
