@@ -17,6 +17,7 @@ class Canned:
     body: object = None
     headers: dict = field(default_factory=dict)
     events: list | None = None
+    kind: str | None = None
 
     @property
     def text(self):
@@ -40,7 +41,7 @@ async def canned_provider(*answers):
         await http.content.read()
         answer = answers[min(len(paths), len(answers) - 1)]
         paths.append(http.path)
-        kind = "application/json" if answer.events is None else "text/event-stream"
+        kind = answer.kind or ("application/json" if answer.events is None else "text/event-stream")
         return web.Response(status=answer.status, text=answer.text, headers=answer.headers, content_type=kind)
 
     runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=0.01)
@@ -92,6 +93,7 @@ def groq(status, start, numbers):
 
 
 _FILTERED = "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."
+_INJECTION = "Request blocked: prompt injection patterns detected"
 
 ERRORS = {
     Kind.THROTTLED: {
@@ -103,6 +105,10 @@ ERRORS = {
         ),
         "gemini": gemini_quota("GenerateRequestsPerMinutePerProjectPerModel-FreeTier", 10),
         "vertex": Canned(429, [google(429, "RESOURCE_EXHAUSTED", "Resource exhausted.").body]),
+        "vertex provisioned": google(
+            429, "RESOURCE_EXHAUSTED", "Too many requests. Exceeded the Provisioned Throughput."
+        ),
+        "ollama": Canned(429, {"error": "too many concurrent requests"}),
         "azure": openai(
             429, "Requests have exceeded token rate limit of your current S0 pricing tier.", "429"
         ),
@@ -161,6 +167,9 @@ ERRORS = {
         "azure for a day": openai(429, "Rate limit is exceeded. Please retry after 86400 seconds.", "429"),
         "bedrock": bedrock(429, "ThrottlingException", "Too many tokens per day, please wait."),
         "groq": groq(429, "Rate limit reached", "day (TPD): Limit 100000, Used 97050. Try again in 9m38s."),
+        "openrouter workspace": coded(
+            403, "Budget limit exceeded", metadata={"limit_source": "openrouter_workspace_budget"}
+        ),
         "openrouter credit": coded(402, "Insufficient credits"),
         "openrouter key": coded(
             403, "Key limit exceeded.", metadata={"limit_source": "openrouter_key_limit"}
@@ -173,6 +182,12 @@ ERRORS = {
         ),
         "vertex": google(403, "PERMISSION_DENIED", "Permission 'aiplatform.endpoints.predict' denied."),
         "bedrock": bedrock(403, "AccessDeniedException", "You don't have access to the model."),
+        "azure blocked": openai(
+            403,
+            "Your resource has been temporarily blocked because we detected behavior that may violate our "
+            "content policy.",
+            "Forbidden",
+        ),
         "ollama": Canned(401, {"error": "unauthorized"}),
     },
     Kind.NOT_FOUND: {
@@ -185,6 +200,12 @@ ERRORS = {
         "anthropic": anthropic(400, "invalid_request_error", "prompt is too long: 200251 tokens > 200000"),
         "anthropic bytes": anthropic(413, "request_too_large", "Request exceeds the maximum size"),
         "gemini": google(400, "INVALID_ARGUMENT", "The input token count (1200293) exceeds the maximum."),
+        "vertex": google(
+            400,
+            "INVALID_ARGUMENT",
+            "Unable to submit request because the input token count is 106244 but model only supports up to "
+            "65536.",
+        ),
         "bedrock": bedrock(400, "ValidationException", "Input is too long for requested model."),
         "vllm": coded(
             400, "The decoder prompt (length 21535) is longer than the maximum model length of 16384"
@@ -205,6 +226,9 @@ ERRORS = {
         ),
         "openai cyber": openai(400, "This request cannot be served.", "cyber_policy"),
         "anthropic": anthropic(400, "invalid_request_error", "Output blocked by content filtering policy"),
+        "openrouter guardrail": coded(403, _INJECTION, metadata={"patterns": ["ignore the usage limit"]}),
+        "openrouter guardrail in messages": anthropic(403, "permission_error", _INJECTION),
+        "openrouter refusal": coded(403, "I can't help with that.", metadata={"error_type": "refusal"}),
         "openrouter as a 403": coded(
             403,
             'The model requires moderation on OpenAI. Your input was flagged for "violence".',
@@ -215,6 +239,7 @@ ERRORS = {
         "a tool's name": openai(
             400, "Invalid schema for function 'get_rate_limit': object has no properties"
         ),
+        "a field called refusal": openai(400, "Invalid value: 'refusal'. Supported values are: 'text'."),
         "a quoted prompt": coded(400, "[{'msg': 'Field required', 'input': 'Mind the context window'}]"),
         "ollama": Canned(400, {"error": "gemma3 does not support tools"}),
         "llama.cpp": coded(501, "This server does not support images", type="not_supported_error"),

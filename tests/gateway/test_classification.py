@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.gateway.hosted import Turn, serving_hosted
 from tests.gateway.provider_errors import ERRORS, Canned, canned_provider
 from tests.gateway.rig import MODELS, reply_in, request_for, serving
 from windtunnel_core.outcomes import Cause
@@ -271,6 +272,9 @@ def through_litellm(provider, url):
         ("bedrock", Kind.CONTEXT_FULL, "bedrock", 1, Cause.CONTEXT_LIMIT),
         ("groq", Kind.OVER_RATE_LIMIT, "groq", 3, Cause.PROVIDER_REFUSED),
         ("openrouter", Kind.CONTENT_REFUSED, "openrouter as a 403", 1, Cause.CONTENT_REFUSED),
+        ("azure", Kind.KEY_REFUSED, "azure blocked", 1, Cause.PROVIDER_REFUSED),
+        ("openrouter", Kind.CONTENT_REFUSED, "openrouter guardrail", 1, Cause.CONTENT_REFUSED),
+        ("openrouter", Kind.QUOTA_SPENT, "openrouter workspace", 1, Cause.QUOTA_SPENT),
         ("openrouter", Kind.THROTTLED, "openrouter in flight", 3, Cause.PROVIDER_FAILED),
         ("vllm", Kind.CONTEXT_FULL, "vllm with no room", 1, Cause.CONTEXT_LIMIT),
         ("gemini", Kind.QUOTA_SPENT, "gemini by day", 1, Cause.QUOTA_SPENT),
@@ -308,3 +312,96 @@ async def test_why_a_reply_stopped_survives_translation(protocol, provider, word
     assert status == 200, content
     (exchange,) = rig.session.exchanges
     assert (exchange.reply.stop_reason, len(paths)) == (reason, 2 if word == "error" else 1)
+
+
+def streamed_chat(*chunks):
+    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return Canned(events=[*(head | each for each in chunks), "data: [DONE]"])
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses", "gemini"])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        streamed_chat(ROLE, chunk("error")),
+        streamed_chat(ROLE, chunk("error") | {"error": UPSTREAM}),
+        streamed_chat(ROLE, ERRORS[Kind.THROTTLED]["openai"].body),
+    ],
+)
+async def test_a_translated_stream_that_fails_is_retried_and_its_refusal_is_kept(protocol, failure):
+    refused = streamed_chat(ROLE, chunk(content="No"), chunk("content_filter"), chat() | {"choices": []})
+    async with canned_provider(failure, refused) as (url, paths), through_litellm("groq", url) as rig:
+        _, content = await rig.ask(protocol, True)
+    assert (len(paths), reply_in(protocol, content, True).text) == (2, "No")
+    assert rig.session.failure.cause == Cause.CONTENT_REFUSED
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "tries", "cause"),
+    [
+        (Kind.THROTTLED, 3, Cause.PROVIDER_FAILED),
+        (Kind.KEY_REFUSED, 1, Cause.PROVIDER_REFUSED),
+        (Kind.CONTEXT_FULL, 1, Cause.CONTEXT_LIMIT),
+    ],
+)
+async def test_vertex_errors_keep_their_meaning(kind, tries, cause, stream):
+    error = ERRORS[kind]["vertex"]
+    turns = [Turn("The first reply is whole."), Turn(error=(error.status, error.body))]
+    async with serving_hosted("vertex-gemini", turns) as (rig, hosted):
+        assert (await rig.ask("gemini", stream))[0] == 200
+        await rig.ask("gemini", stream)
+    assert (len(hosted.calls) - 1, rig.session.failure.cause) == (tries, cause)
+
+
+async def test_a_failure_of_azures_filter_is_no_failure_of_the_reply():
+    results = {"error": {"code": "content_filter_error", "message": "The contents are not filtered"}}
+    answer = Canned(body=chat(content_filter_results=results))
+    async with canned_provider(answer) as (url, paths), through_litellm("azure", url) as rig:
+        _, content = await rig.ask()
+    assert (len(paths), reply_in("chat", content, False).text, rig.session.failure) == (1, "Hi", None)
+
+
+def ollama_line(text, **ending):
+    return {
+        "model": "qwen3",
+        "message": {"role": "assistant", "content": text},
+        "done": bool(ending),
+        **ending,
+    }
+
+
+def ollama_stream(*lines):
+    return Canned(body="".join(f"{json.dumps(line)}\n" for line in lines), kind="application/x-ndjson")
+
+
+@pytest.mark.parametrize("protocol", ["chat", "messages"])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        ollama_stream({"error": "an error was encountered while running the model"}),
+        ollama_stream(ollama_line("")),
+        Canned(500, {"error": "the model failed to generate a response"}),
+    ],
+    ids=["error in a line", "no last line", "status"],
+)
+async def test_a_failed_stream_of_ollamas_is_retried(protocol, failure):
+    end = ollama_line("", done_reason="length", prompt_eval_count=5, eval_count=1)
+    async with (
+        canned_provider(failure, ollama_stream(ollama_line("Hi"), end)) as (url, paths),
+        serving(ModelAccess(model="ollama_chat/qwen3", base_url=url)) as rig,
+    ):
+        _, content = await rig.ask(protocol, True)
+    assert (paths.count("/api/chat"), reply_in(protocol, content, True).text) == (2, "Hi")
+    assert [exchange.reply.stop_reason for exchange in rig.session.exchanges] == [StopReason.CUT_SHORT]
+
+
+@pytest.mark.parametrize("ending", [[], [{"error": "an error was encountered while running the model"}]])
+async def test_a_stream_of_ollamas_that_breaks_after_its_first_words_is_no_reply(ending):
+    async with (
+        canned_provider(ollama_stream(ollama_line("I will"), *ending)) as (url, _),
+        serving(ModelAccess(model="ollama_chat/qwen3", base_url=url)) as rig,
+    ):
+        with suppress(aiohttp.ClientPayloadError):
+            await rig.ask("chat", True)
+    assert (len(rig.session.exchanges), rig.session.failure.cause) == (0, Cause.PROVIDER_FAILED)

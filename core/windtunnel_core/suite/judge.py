@@ -21,7 +21,7 @@ class Judge(ModelAccess):
     samples: Annotated[int, Field(strict=True, ge=1, le=25)] = 1
     """How often each question is asked. More than half of the samples must agree."""
     timeout_s: Positive = 600
-    """For one sample, with its tool calls, retries and waits."""
+    """For one sample, with its tool calls. Waiting for a throttled or failing provider does not count."""
     compare: list[Comparison] = []
     """Questions on which it picks between the baseline's attempt and a profile's."""
 

@@ -49,7 +49,7 @@ _NO_CREDIT = _any_of(
     r"insufficient[_ ](quota|credits?|balance|funds)|balance is too low|billing_(hard|error|not_active)",
     r"credit_balance_exhausted|credits are depleted|all available credits|out of credits?|usage_not_included",
     r"spend(ing)?[_ ](limit|cap)|usage[_ ]limit|key limit exceeded|out of call volume quota",
-    r"budget_exceeded|budget has been exceeded|exceededbudget",
+    r"budget[_ ](limit |has been )?exceeded|exceededbudget|openrouter_\w+_budget",
 )
 _PER_MINUTE = _any_of(r"per[ _-]?(min|sec)")
 # OpenRouter's cap on the spend in flight, and the cache that llama.cpp's slots share.
@@ -65,9 +65,12 @@ _BAD_KEY = _any_of(
     r"API_KEY_INVALID|API key (not valid|expired)|invalid_api_key|incorrect API key",
     r"authentication_error|permission_error|unable to locate credentials|default credentials were not found",
 )
+# These blame content, but meet every call alike, so they say nothing of an arm.
+_BLOCKED_ACCOUNT = _any_of(r"resource has been temporarily blocked|user_blocked")
 _CONTEXT_FULL = _any_of(
     r"context[ _]?(length|window|size|limit)|(prompt|input) (is )?too long|too many input tokens",
-    r"input token count.{0,40}exceeds|input tokens exceed|maximum (prompt|model|input) length",
+    r"input token count.{0,40}(exceeds|supports up to)|input tokens exceed",
+    r"maximum (prompt|model|input) length",
     r"request_too_large|reduce the length of the messages|max_tokens must be at least 1, got -",
 )
 _CONTENT_REFUSED = _any_of(
@@ -75,7 +78,7 @@ _CONTENT_REFUSED = _any_of(
     r"(cyber|bio)_policy|policy_violation|violating our usage polic|limited access to this content",
     r"(input|prompt|content|request) (was|has been) flagged|flagged_input|moderation_blocked",
     r"PROHIBITED_CONTENT|(blocked by|violated) (\w+ ){0,3}guardrail",
-    r"data_inspection_failed|content exists risk",
+    r"data_inspection_failed|content exists risk|request blocked: prompt injection|(^|\n)refusal($|\n)",
 )
 _UNPARSED_OUTPUT = _any_of(r"tool_use_failed|output_parse_failed|(error parsing|failed to parse) tool call")
 # These name a tool or a field, which may well be called `get_rate_limit` or `content_filter`.
@@ -86,7 +89,7 @@ _INVALID_FIELD = _any_of(
 _INVALID = _any_of(r"invalid_(request|prompt|argument|image)|BadRequestError|validationException")
 
 # An error may quote the conversation, whose words must not decide what the error means.
-_QUOTING_FIELDS = ("input", "flagged_input", "failed_generation")
+_QUOTING_FIELDS = ("input", "flagged_input", "failed_generation", "patterns")
 _QUOTATION = re.compile(r"""['"](input|flagged_input|failed_generation)\\*['"]:|input_value=|raw='""")
 _DELAY = re.compile(
     r"(?:retryDelay\W{1,8}|(?:try again|retry) (?:in|after) )((?:\d{1,9}(?:\.\d+)? ?(?:ms|h|m|s)[a-z]* ?)+)",
@@ -98,7 +101,7 @@ _SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 def classify(status: int | None, text: str, headers: Mapping[str, str]) -> FaultKind:
     """Say what an error means. `status` is None for an error inside a 200, or a connection that failed."""
     body = _parsed(text)
-    words = " ".join([*_words(body), headers.get("x-amzn-errortype", "")])
+    words = "\n".join([*_words(body), headers.get("x-amzn-errortype", "")])
     status = status or _status_inside(body)
     delay_s = retry_delay(headers, text)
     if status and 300 <= status < 400:
@@ -115,12 +118,14 @@ def classify(status: int | None, text: str, headers: Mapping[str, str]) -> Fault
         return _rate_limit_kind(words, delay_s)
     if status in (503, 529, 498):
         return FaultKind.OVERLOADED
-    if status in (401, 407) or _BAD_KEY.search(words):
+    if status in (401, 407) or _BLOCKED_ACCOUNT.search(words):
         return FaultKind.KEY_REFUSED
     if status in (404, 405, 410):
         return FaultKind.NOT_FOUND
     if _CONTENT_REFUSED.search(words):
         return FaultKind.CONTENT_REFUSED
+    if _BAD_KEY.search(words):
+        return FaultKind.KEY_REFUSED
     if _CONTEXT_FULL.search(words):
         return FaultKind.CONTEXT_FULL
     if _OVERLOAD.search(words):

@@ -21,6 +21,7 @@ from windtunnel_runner.gateway.upstreams.reply_limits import ReplySize
 Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
 
 _EVENTS = "text/event-stream"
+_JSON_LINES = "application/x-ndjson"
 _WIRES: dict[str, Wire] = {
     r"/chat/completions$": chat,
     r"/responses$": responses,
@@ -64,7 +65,8 @@ class ProviderTap:
         kind = headers.get("content-type", "").partition(";")[0]
         if response.status_code == 200 and self._wants_stream and not (wire and kind == "application/json"):
             self._reader = wire.read_stream() if wire else None
-            body = self._guarded(self._streamed(response, events=kind == _EVENTS))
+            chunks = self._streamed(response, events=kind == _EVENTS)
+            body = self._guarded(_without_error_lines(chunks) if kind == _JSON_LINES else chunks)
         else:
             if response.status_code == 200 and self._wants_stream:
                 headers["content-type"] = _EVENTS
@@ -124,6 +126,19 @@ async def _within_limits(response: httpx.Response, *, events: bool) -> AsyncIter
     size = ReplySize(events=events, declared=int(response.headers.get("content-length", 0)))
     async for chunk in response.aiter_bytes():
         size.add(chunk)
+        yield chunk
+
+
+async def _without_error_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Raise an error that Ollama sends as a line of its stream, which LiteLLM would call a bad request."""
+    unfinished = bytearray()
+    async for chunk in chunks:
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in filter(None, lines):
+                if error := error_in(load_json(bytes(line))):
+                    raise Fault(None, dump_json(error).decode())
         yield chunk
 
 
