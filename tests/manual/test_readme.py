@@ -66,10 +66,10 @@ def lay_out_a_users_skill(folder):
 
 
 def agent_and_judge(skill):
-    """One provider plays both, and tells them apart by the judge's question. The first steps are for `doctor`."""
+    """One provider plays both, and tells them apart by the judge's question."""
     question = "meet this criterion?"
     judge, agent = (read_yaml(TUTORIAL / name).data["steps"] for name in ("judge.yaml", "agent.yaml"))
-    steps = [
+    steps = [  # for `doctor --live`
         {"when": {"prompt": "the sum is 4"}, "say": '{"verdict": "pass"}'},
         {"when": {"prompt": "in Paris"}, "call": {"name": TOOL["name"], "arguments": {"city": "Paris"}}},
         {"when": {"sees": TOOL["name"]}, "say": "Hello."},
