@@ -183,3 +183,10 @@ def test_only_the_flag_spends_anything(tmp_path, monkeypatch):
         report = as_json("doctor", suite, "--sandbox", "process", "--live", code=1)
     failed = [(item["area"], item["name"]) for item in report["checks"] if item["status"] == "failed"]
     assert failed == [("model", "builtin: tool call")]
+    assert "not tried" not in json.dumps(report)
+
+
+@pytest.mark.slow
+def test_waiting_for_a_turn_is_not_the_providers_silence():
+    lines, _ = proved("openai/local", requests_per_minute=20, timeout_s=2.5)
+    assert problems(lines) == {}

@@ -32,6 +32,9 @@ def examine(
         lines += suite_keys(file, gathered.plan, os.environ, are_here=are_here)
     else:
         lines += usual_keys(os.environ)
+    if live and suite:
+        # The model lines say more than that a key was not tried.
+        lines = [line for line in lines if not (line.area == "key" and line.detail.endswith("not tried"))]
     if live:
         lines += _live_lines(gathered.plan.suite if gathered else None, timeout_s, are_here=are_here)
     lines += [check_store(location, timeout_s), check_cluster(timeout_s)]

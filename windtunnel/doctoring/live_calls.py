@@ -1,12 +1,12 @@
 """The model calls of `doctor --live`, in each protocol that a harness may speak."""
 
-import asyncio
 import math
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from typing import Any
 
 from windtunnel.doctoring.lines import Value, too_slow
 from windtunnel_core.conversation import Reply
+from windtunnel_graders.judging.hearing import within_time
 from windtunnel_runner.gateway import Session
 from windtunnel_runner.gateway.client import responses_request
 from windtunnel_runner.gateway.protocols.endpoints import endpoint_at
@@ -76,8 +76,8 @@ class LiveCalls:
             "tools": [{"functionDeclarations": [TOOL]}],
         }
 
-    async def _in_time(self, call: Awaitable[Value]) -> Value:
+    async def _in_time(self, call: Coroutine[Any, Any, Value]) -> Value:
         try:
-            return await asyncio.wait_for(call, self._timeout_s)
+            return await within_time(self._timeout_s, self._session, call)
         except TimeoutError:
             raise too_slow(self._timeout_s) from None

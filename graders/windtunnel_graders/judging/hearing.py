@@ -69,7 +69,7 @@ async def hear(
 ) -> Sample[Value]:
     """Whatever goes wrong gives a sample with no value."""
     try:
-        return await _within(timeout_s, model, _Hearing(question, exhibits, views).hold(model))
+        return await within_time(timeout_s, model, _Hearing(question, exhibits, views).hold(model))
     except TimeoutError:
         return Sample(None, f"the judge did not answer within {timeout_s:g} s")
     except AttemptError as error:
@@ -78,7 +78,7 @@ async def hear(
         return Sample(None, unexpected(error))
 
 
-async def _within(timeout_s: float, model: Model, work: Coroutine[Any, Any, Value]) -> Value:
+async def within_time(timeout_s: float, model: Model, work: Coroutine[Any, Any, Value]) -> Value:
     """Raise `TimeoutError` if the work takes longer. Waiting for a failing provider does not count."""
     deadline = time.monotonic() - model.waited_s + timeout_s
     task = asyncio.create_task(work)
