@@ -229,7 +229,7 @@ def _check_azure(call):
 
 def _with_vertex_extras(events):
     """Vertex adds an event of its own to Claude's stream, and usage without counts to Gemini's."""
-    if "type" in events[0]:
+    if events[-1] == {"type": "message_stop"}:
         own = {"type": "vertex_event", "usage": {"input_tokens": 7, "output_tokens": 1}}
         return [own, events[0], {"type": "ping"}, *events[1:]]
     traffic = {"usageMetadata": {"trafficType": "ON_DEMAND"}}
