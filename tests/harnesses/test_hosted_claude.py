@@ -125,7 +125,7 @@ async def test_every_harness_caches_its_history_and_sends_claudes_thinking_back(
 
 @pytest.mark.parametrize(
     ("harness", "host"),
-    [("claude-code", "bedrock"), ("copilot", "gemini"), ("opencode", "gemini")],
+    [("claude-code", "openai"), ("claude-code", "bedrock"), ("copilot", "gemini"), ("opencode", "gemini")],
 )
 async def test_a_harness_compacts_for_a_full_context_that_is_reported_after_the_headers(
     monkeypatch, harness, host
