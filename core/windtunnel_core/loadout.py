@@ -71,6 +71,12 @@ class Loadout:
     plugin_parts: PluginParts | None = None
     """None unless it is one plugin."""
 
+    @property
+    def offered_names(self) -> list[str]:
+        """Its skills, under each of their names, and its servers, spelled as in `Record.offered`."""
+        skills = (name for skill in (*self.skills, *self.supplied_skills) for name in skill.names)
+        return [*(f"skill:{name}" for name in skills), *(f"mcp:{item.name}" for item in self.mcp_servers)]
+
     @classmethod
     def of(cls, extension: Extension, stored: Tree) -> "Loadout":
         match extension.kind:

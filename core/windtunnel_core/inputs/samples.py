@@ -67,13 +67,9 @@ def read_samples(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[str, 
 
 def offered_by_name(suite: Suite, loadouts: Mapping[str, Loadout]) -> dict[str, set[str]]:
     """Each profile's skills and servers, spelled as in `Record.offered`."""
-    joined = {
-        profile: Loadout.joined(loadouts[name] for name in names) for profile, names in suite.arms.items()
-    }
     return {
-        profile: {f"skill:{skill.name}" for skill in (*loadout.skills, *loadout.supplied_skills)}
-        | {f"mcp:{server.name}" for server in loadout.mcp_servers}
-        for profile, loadout in joined.items()
+        profile: {item for name in names for item in loadouts[name].offered_names}
+        for profile, names in suite.arms.items()
     }
 
 

@@ -7,11 +7,12 @@ edited copy of one of its files, so a part of it is never enough.
 from collections.abc import Mapping
 
 from windtunnel_core.loadout import Loadout
+from windtunnel_core.shown_text import MIN_LINE, all_lines, flat, share
 from windtunnel_core.skill import Skill
 from windtunnel_runner.extensions.listing import server_listing, shown_description
 from windtunnel_runner.extensions.offer import Offer
 from windtunnel_runner.extensions.use import texts_of
-from windtunnel_runner.extensions.wire import MIN_LINE, Wire, all_lines, flat, share
+from windtunnel_runner.extensions.wire import Wire
 
 _MIN_EVIDENCE = 20
 _MIN_CUT_DESCRIPTION = 200

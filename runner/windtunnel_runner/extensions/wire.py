@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from windtunnel_core.conversation import Exchange, ToolDefinition
-from windtunnel_core.shown_text import MIN_LINE, all_lines, flat, share
+from windtunnel_core.shown_text import flat
 from windtunnel_core.skill_use import recorded_uses
 from windtunnel_core.trajectory import Step, Trajectory
 from windtunnel_runner.extensions.offer import Offers
 from windtunnel_runner.harnesses.base import Harness
-
-__all__ = ["MIN_LINE", "Wire", "all_lines", "flat", "share"]
 
 
 class Wire:

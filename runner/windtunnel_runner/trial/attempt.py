@@ -28,7 +28,7 @@ from windtunnel_runner.trial.clock import AgentClock, Ending
 from windtunnel_runner.trial.collect import collect, evidence_of
 from windtunnel_runner.trial.dialogue import Dialogue
 from windtunnel_runner.trial.draft import Draft
-from windtunnel_runner.trial.observe import Observer, names_in
+from windtunnel_runner.trial.observe import Observer
 from windtunnel_runner.trial.regrade import grade_afresh
 from windtunnel_runner.trial.safety import SafetyChecks
 from windtunnel_runner.trial.services import export_services
@@ -215,7 +215,9 @@ class AttemptRun:
     def _correctable(self, observer: Observer) -> dict[str, Criterion]:
         """Feedback on what only some arms can do would cost the others their corrections."""
         arms = self._bench.plan.suite.installations.values()
-        offers = [[item for name in names for item in names_in(observer.loadouts[name])] for names in arms]
+        offers = [
+            [item for name in names for item in observer.loadouts[name].offered_names] for names in arms
+        ]
         anywhere = [item for offer in offers for item in offer]
         return {
             key: item

@@ -17,12 +17,6 @@ from windtunnel_runner.trial.stage import Stage
 from windtunnel_runner.trial.transcript import transcribe
 
 
-def names_in(loadout: Loadout) -> list[str]:
-    """Its skills, under each of their names, and its servers, spelled as in `Record.offered`."""
-    skills = (name for skill in (*loadout.skills, *loadout.supplied_skills) for name in skill.names)
-    return [*(f"skill:{name}" for name in skills), *(f"mcp:{item.name}" for item in loadout.mcp_servers)]
-
-
 @dataclass
 class Observer:
     plan: Plan
@@ -45,7 +39,7 @@ class Observer:
     @cached_property
     def offered(self) -> list[str]:
         tools = (f"mcp:{server}/{tool}" for server, tool in self.tools)
-        return [*(name for loadout in self.own.values() for name in names_in(loadout)), *tools]
+        return [*(name for loadout in self.own.values() for name in loadout.offered_names), *tools]
 
     @cached_property
     def skills(self) -> KnownSkills:

@@ -6,14 +6,13 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.records import Trial
 from windtunnel_runner.extensions.rehearsal import rehearse
 from windtunnel_runner.trial.bench import Bench
-from windtunnel_runner.trial.observe import names_in
 from windtunnel_runner.trial.setup import Setups
 
 
 async def offered_by_extension(bench: Bench, setups: Setups) -> dict[str, list[str]]:
     """Skills, servers and tools, as in `Record.offered`. Servers start only if a criterion names a tool."""
     plan = bench.plan
-    offered = {name: set(names_in(loadout)) for name, loadout in (await bench.loadouts()).items()}
+    offered = {name: set(loadout.offered_names) for name, loadout in (await bench.loadouts()).items()}
     needs = (
         (item, need) for item in plan.chosen for criterion in item.criteria for need in criterion.requires
     )
