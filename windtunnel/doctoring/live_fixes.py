@@ -22,10 +22,10 @@ _FIXES = {
         "log in to AWS, or export AWS_PROFILE or AWS_BEARER_TOKEN_BEDROCK"
     ),
     r"default credentials were not found": "run `gcloud auth application-default login`",
-    r"Publisher Model": "enable the model in Vertex AI's Model Garden, and check `vertex_location` in `params`",
+    r"Publisher Model": "enable the model in Vertex's Model Garden, and check `vertex_location` in `params`",
     r"DeploymentNotFound|deployment for this resource": "after the slash, write the name of your deployment",
     r"must be verified": "verify your organisation in OpenAI's settings, or use another model",
-    r"only supported in v1/responses": "name the model as its provider does, so that it is called through Responses",
+    r"only supported in v1/responses": "name the model as its provider does, so that it gets Responses",
     r"context[ _](size|length|window)": "serve the model with a context of at least 64,000 tokens",
 }
 

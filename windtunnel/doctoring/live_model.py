@@ -119,7 +119,7 @@ class ModelProof:
         if is_claude(self._route.access.model):
             fix = "have any gateway at `base_url` pass on `cache_control` and the cache's token counts"
             if self._route.provider == "openai":
-                fix = "name it as anthropic/NAME with `base_url`, or as openrouter/NAME, so that it gets cache marks"
+                fix = "name it as anthropic/NAME with `base_url`, or as openrouter/NAME, for cache marks"
             return not_ok("model", name, f"{what}, so a long trial would cost several times more", fix)
         fix = "run this again, since hits are best effort; have any gateway pass on the cached token counts"
         return not_ok("model", name, what, fix, needed=False)
@@ -158,7 +158,7 @@ class ModelProof:
             what = (
                 f"{silent} of {len(exchanges)} replies had no token counts, so no budget or cost can be kept"
             )
-            fix = "have the server or gateway report `usage`, and in streams honour `stream_options.include_usage`"
+            fix = "have the server report `usage`, and in streams honour `stream_options.include_usage`"
             return not_ok("model", name, what, fix)
         cost = "at no known price" if spend.unpriced_calls else f"about ${spend.usd:.4f}"
         return ok("model", name, f"{len(exchanges)} calls reported {spend.tokens:,} tokens, {cost}")
