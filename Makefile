@@ -36,7 +36,7 @@ tools: .venv/installed-dev
 
 reference: .venv/installed-dev
 	.venv/bin/windtunnel schema > docs/windtunnel.schema.json
-	.venv/bin/python -m tests.manual.reference
+	.venv/bin/python -m tests.support.reference
 
 .venv/bin/uv:
 	@test -n "$(PYTHON)" || { echo "Windtunnel needs Python 3.11 or newer. Set PYTHON to one."; exit 1; }

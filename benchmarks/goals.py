@@ -12,8 +12,8 @@ from typing import Literal
 
 import numpy as np
 
-from windtunnel_analysis.lift import Cell, Pair
-from windtunnel_analysis.verdicts.boundary import confidence_at, looks
+from windtunnel_analysis.stats.boundary import confidence_at, looks
+from windtunnel_analysis.stats.lift import Cell, Pair
 from windtunnel_analysis.verdicts.goal import Effort, goal_counts
 from windtunnel_analysis.verdicts.rules import decide
 from windtunnel_analysis.verdicts.safety import SafetyCounts

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.runner.rig import open_bench
-from tests.suites import scenario, trials_of, write_suite
-from windtunnel_cluster.judging import Judging
+from tests.support.attempts import open_bench
+from tests.support.suites import scenario, trials_of, write_suite
+from windtunnel_cluster.workers.judging import Judging
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
 from windtunnel_runner.tracing.spans import NoTrace

@@ -17,8 +17,8 @@ _SKILL = "---\nname: a\ndescription: Does it.\n---\n"
 _READ_INPUT = """
 import sys
 from pathlib import Path
-from windtunnel_core.archive import unpack
-from windtunnel_core.tree import TreeTooLarge
+from windtunnel_core.files.archive import unpack
+from windtunnel_core.files.tree import TreeTooLarge
 try:
     unpack(Path("input.tar.gz").read_bytes())
 except TreeTooLarge as error:

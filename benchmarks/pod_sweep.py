@@ -12,11 +12,11 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.measure import busy_s
-from tests.chart.programs import kubectl
-from tests.chart.release import Release, installed, wait_for
-from tests.collector import collector
-from tests.composition.sweeping import on_busybox
-from tests.end_to_end.command import records
+from tests.support.collector import collector
+from tests.support.command_process import records
+from tests.support.helm_release import Release, installed, wait_for
+from tests.support.programs import kubectl
+from tests.support.sweeps import on_busybox
 
 OUT = "s3://windtunnel/sweep"
 

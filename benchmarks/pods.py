@@ -16,13 +16,13 @@ from typing import Any
 
 from kubernetes import client, stream, watch
 
-from windtunnel_core.archive import pack, unpack
-from windtunnel_core.commands import run_command
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.tree import text_file
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.suite.platform import Platform
-from windtunnel_core.tree import text_file
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.suite.environment import Platform
 from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
-from windtunnel_runner.sandboxes.kubernetes.credentials import load_credentials
+from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
 from windtunnel_runner.sandboxes.kubernetes.manifest import pod_manifest
 from windtunnel_runner.sandboxes.kubernetes.settings import Settings
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from windtunnel_analysis.regression.noise import Case, Question, falls
+from windtunnel_analysis.diff.cases import Case, Question, falls
 
 SEED = 1
 MOST_FALSE_ALARMS = 0.05

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.measure import measure
 from benchmarks.throughput import provider, write_suite
-from tests.s3_server import s3_server
+from tests.support.s3_server import s3_server
 from windtunnel_core.store.index import INDEX_KEY
 from windtunnel_core.store.run import RunStore
 

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import measure
-from tests.extensions.test_git import commit
-from tests.suites import scenario, write_suite
+from tests.core.test_git_inputs import commit
+from tests.support.suites import scenario, write_suite
 
 FILES, FILE_BYTES, GOAL_MB = 200, 100_000, 50
 

@@ -11,14 +11,13 @@ from time import process_time
 
 import numpy as np
 
-from windtunnel_analysis.design import Design
-from windtunnel_analysis.lift import Cell, Pair
-from windtunnel_analysis.power import power, repeats_needed, scenarios_needed, smallest_lift
-from windtunnel_analysis.stopping import looks
-from windtunnel_analysis.verdicts.boundary import confidence_at
+from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.lift import Cell, Pair
+from windtunnel_analysis.stats.power import power, repeats_needed, scenarios_needed, smallest_lift
+from windtunnel_analysis.trials import Design
 from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.futility import reason_to_stop
 from windtunnel_analysis.verdicts.rules import decide
+from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop
 from windtunnel_core.suite.decision import Decision
 
 SEED = 1

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from windtunnel_analysis.lift import CONFIDENCE, Cell, Interval, Pair, lift_in_general
-from windtunnel_analysis.verdicts.boundary import confidence_at
+from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Interval, Pair, lift_in_general
+from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, token_ratio
 from windtunnel_analysis.verdicts.rules import Finding, decide
-from windtunnel_analysis.verdicts.token_ratio import TokenCell, TokenPair, token_ratio
 from windtunnel_core.suite.decision import Decision
 
 SEED = 1

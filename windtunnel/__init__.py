@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from windtunnel.building import Suite, load_suite
-    from windtunnel.regrading import regrade
-    from windtunnel.reporting import report
-    from windtunnel.running import run
-    from windtunnel.stored_run import Run, Trial, load_run
-    from windtunnel_analysis.report import Report
-    from windtunnel_analysis.table import analyze
+    from windtunnel.api.regrade import regrade
+    from windtunnel.api.results import Run, Trial, load_run
+    from windtunnel.api.run import run
+    from windtunnel.api.suite import Suite, load_suite
+    from windtunnel_analysis.from_run.report import report
+    from windtunnel_analysis.report.model import Report
+    from windtunnel_analysis.tables.analyze import analyze
     from windtunnel_core.errors import AttemptError, InputError
     from windtunnel_core.outcomes import Outcome
     from windtunnel_core.records import Grade
@@ -44,18 +44,18 @@ _HOMES = {
     "Grade": "windtunnel_core.records",
     "InputError": "windtunnel_core.errors",
     "Outcome": "windtunnel_core.outcomes",
-    "Report": "windtunnel_analysis.report",
-    "Run": "windtunnel.stored_run",
-    "Suite": "windtunnel.building",
+    "Report": "windtunnel_analysis.report.model",
+    "Run": "windtunnel.api.results",
+    "Suite": "windtunnel.api.suite",
     "Trajectory": "windtunnel_core.trajectory",
-    "Trial": "windtunnel.stored_run",
+    "Trial": "windtunnel.api.results",
     "Usage": "windtunnel_core.usage",
-    "analyze": "windtunnel_analysis.table",
-    "load_run": "windtunnel.stored_run",
-    "load_suite": "windtunnel.building",
-    "regrade": "windtunnel.regrading",
-    "report": "windtunnel.reporting",
-    "run": "windtunnel.running",
+    "analyze": "windtunnel_analysis.tables.analyze",
+    "load_run": "windtunnel.api.results",
+    "load_suite": "windtunnel.api.suite",
+    "regrade": "windtunnel.api.regrade",
+    "report": "windtunnel_analysis.from_run.report",
+    "run": "windtunnel.api.run",
 }
 
 

@@ -2,25 +2,43 @@
 
 from pydantic import BaseModel
 
-from windtunnel.building import checked
-from windtunnel_core.suite.command_template import CommandTemplate, NativeTool
+from windtunnel.api.suite import checked
 from windtunnel_core.suite.composition import Composition
 from windtunnel_core.suite.criteria import Asking, Criterion, Rubric
 from windtunnel_core.suite.decision import Budget, Decision, Limits
-from windtunnel_core.suite.expectations import Content, FileContent, ServiceState
+from windtunnel_core.suite.environment import (
+    AllowedHosts,
+    FolderSource,
+    GitSource,
+    Resources,
+    Service,
+    Toleration,
+)
+from windtunnel_core.suite.expectations import (
+    Ceilings,
+    Content,
+    FileContent,
+    ServiceState,
+    SkillScript,
+    ToolCount,
+    ToolMatch,
+)
 from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.fields import CommandPerOs
-from windtunnel_core.suite.judge import Comparison, Judge
 from windtunnel_core.suite.lint import CommandCheck, Docs, Lint, LlmsTxt, Redirect
-from windtunnel_core.suite.network import AllowedHosts
-from windtunnel_core.suite.platform import Resources, Toleration
-from windtunnel_core.suite.samples import FlawedSample, McpCall, Sample, Samples, SampleStep, WrittenCall
-from windtunnel_core.suite.scenario import InlineFile, Scenario, ScriptedReply
-from windtunnel_core.suite.service import Service
-from windtunnel_core.suite.target import Price, Target
-from windtunnel_core.suite.tool_use import Ceilings, SkillScript, ToolCount, ToolMatch
+from windtunnel_core.suite.scenario import (
+    FlawedSample,
+    InlineFile,
+    McpCall,
+    Sample,
+    Samples,
+    SampleStep,
+    Scenario,
+    ScriptedReply,
+    WrittenCall,
+)
+from windtunnel_core.suite.target import CommandTemplate, Comparison, Judge, NativeTool, Price, Target
 from windtunnel_core.suite.triggers import Triggers
-from windtunnel_core.suite.workspace import FolderSource, GitSource
 
 __all__ = [
     "AllowedHosts",

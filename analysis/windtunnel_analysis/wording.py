@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from windtunnel_analysis.lift import Interval
-from windtunnel_analysis.report_rows import Lift, Ratio
+from windtunnel_analysis.report.rows import Lift, Ratio
+from windtunnel_analysis.stats.lift import Interval
 
 UNKNOWN = "unknown"
 NAMES_SHOWN = 5

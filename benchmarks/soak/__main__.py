@@ -27,9 +27,9 @@ from benchmarks.soak.processes import Drivers
 from benchmarks.soak.provider import Provider
 from benchmarks.soak.store_proxy import StoreProxy
 from benchmarks.soak.workload import Workload, places
-from tests.s3_server import S3Server, s3_server
+from tests.support.s3_server import S3Server, s3_server
 from windtunnel_core.store.run import RunStore
-from windtunnel_runner.sandboxes.limits import Limits
+from windtunnel_runner.sandboxes.local.limits import Limits
 
 _AT_ONCE = 16
 _EXIT_S = 20

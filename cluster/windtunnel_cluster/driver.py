@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
 
-from windtunnel_cluster.dispatch import Dispatcher
+from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.jobs import Crew, Job, PairJob
-from windtunnel_cluster.pool import Pool, WorkerLost
 from windtunnel_cluster.progress import Progress, Watcher
 from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
-from windtunnel_cluster.rounds import Rounds
-from windtunnel_cluster.store_wait import PATIENCE_S
+from windtunnel_cluster.scheduling.jobs import Crew, Job
+from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_cluster.workers.dispatch import Dispatcher
+from windtunnel_cluster.workers.pool import Pool, WorkerLost
+from windtunnel_cluster.workers.store_wait import PATIENCE_S
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.results import OneArmed, one_armed, result_of
-from windtunnel_runner.tracing.export import Telemetry
-from windtunnel_runner.tracing.metrics import RunMetrics
+from windtunnel_runner.tracing.export import RunMetrics, Telemetry
 from windtunnel_runner.tracing.spans import trace_later_outcome
 
 INTERRUPTED = "Interrupted. Run the same command again to go on."

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from windtunnel_runner.gateway.classification import MAX_WAIT_S
-from windtunnel_runner.gateway.health import ProviderStatus
+from windtunnel_runner.gateway.provider_errors import MAX_WAIT_S
+from windtunnel_runner.gateway.retries import ProviderStatus
 
 POLL_S = 1.0
 _REPEAT_S = 60

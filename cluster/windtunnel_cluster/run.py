@@ -1,23 +1,60 @@
 """Start or resume a run."""
 
 import asyncio
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from windtunnel_cluster.connection import connected, is_embedded
-from windtunnel_cluster.forwarding import forwarded_variables
+from windtunnel_analysis.from_run.report import report_of, write_report
+from windtunnel_analysis.report.model import Report
 from windtunnel_cluster.interrupts import Interrupts
 from windtunnel_cluster.progress import Watcher
-from windtunnel_cluster.rounds import Rounds
+from windtunnel_cluster.ray_session import connected, is_embedded
+from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_core.errors import InputError
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
+from windtunnel_core.store.base import StoreError
+from windtunnel_core.store.lease import Lease
+from windtunnel_core.store.looks import note_finished, with_looks
 from windtunnel_core.store.run import RunStore
 
+# MERGED forwarding:
+# The driver's variables that its workers need.
+
+
+_PREFIXES = ("AWS_", "OTEL_", "WINDTUNNEL_")
+_PER_NODE = {"WINDTUNNEL_KUBERNETES_GATEWAY_HOST"}
+
+
+def forwarded_variables(plan: Plan, *, embedded: bool) -> dict[str, str]:
+    """They travel as an actor's argument: a runtime environment would show the keys in Ray's dashboard."""
+    if embedded:  # its workers inherit everything, but were started with a made-up home
+        return {"HOME": os.path.expanduser("~")}
+    providers = {
+        target.model.partition("/")[0].split("_")[0].upper() for target in plan.suite.models.values()
+    }
+    names = {"KUBECONFIG", *(target.key_env for target in plan.suite.models.values())}
+    names |= {name for extension in plan.suite.extensions.values() for name in extension.secrets}
+    prefixes = (*_PREFIXES, *providers, *(["GOOGLE_"] if providers & {"GEMINI", "VERTEX"} else []))
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if (name in names or name.startswith(prefixes)) and name not in _PER_NODE
+    }
+
+
+# MERGED run:
+# Start or resume a run.
+
+
 if TYPE_CHECKING:
-    from windtunnel_cluster.shared_spend import SharedSpend
+    from windtunnel_cluster.workers.shared_spend import SharedSpend
 
 
 @dataclass(frozen=True)
@@ -53,11 +90,11 @@ def run_plan(
 
     async def drive(spend: "SharedSpend | None") -> str | None:
         # These import Ray, which must wait until its settings are in place.
-        from windtunnel_cluster.actor import WorkerConfig
-        from windtunnel_cluster.crews import crews
-        from windtunnel_cluster.dispatch import Dispatcher
         from windtunnel_cluster.driver import Driver
-        from windtunnel_cluster.readiness import check_workers, offers_of_extensions, refuse_drift
+        from windtunnel_cluster.workers.actor import WorkerConfig
+        from windtunnel_cluster.workers.dispatch import Dispatcher
+        from windtunnel_cluster.workers.readiness import check_workers, offers_of_extensions, refuse_drift
+        from windtunnel_cluster.workers.startup import crews
 
         private = list(map(str, means.private))
         config = WorkerConfig(store.location, store.put_plan(plan), means.sandbox, private, variables, spend)
@@ -74,8 +111,38 @@ def run_plan(
         return stopped
 
     with connected():
-        from windtunnel_cluster.shared_spend import shared_spend
+        from windtunnel_cluster.workers.shared_spend import shared_spend
 
         with shared_spend(plan.suite.budget, history.spend) as spend:
             stopped = asyncio.run(drive(spend))
     return rounds.plan, stopped
+
+
+# MERGED driving:
+# Hold a run's lease, carry a plan out, and store the report.
+
+
+def drive(plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: Means, watcher: Watcher) -> Report:
+    with ExitStack() as stack:
+        try:
+            lease = stack.enter_context(Lease(store.store, on_wait=watcher.notice))
+            for key in store.put_inputs(inputs):
+                watcher.notice(f"{store.location}/{key} was damaged, and is stored again.")
+        except StoreError as error:
+            raise InputError(error.detail, "name a run that can be written to") from None
+        history = store.history()
+        # Held until the report is written, so that no Ctrl-C leaves an older one beside newer trials.
+        interrupts = stack.enter_context(Interrupts())
+        plan, stopped = run_plan(
+            with_looks(store, plan), store, history, means, lease.lost, interrupts, watcher
+        )
+        report = report_of(plan, history, stopped)
+        if not lease.lost.is_set():
+            if report.complete:
+                note_finished(store, plan)
+            if stopped is None:  # otherwise it may not have heard how its last attempts ended
+                store.put_index(history)
+            store.set_current(plan, stopped)
+            write_report(store.store, report)
+            watcher.finished(store.location)
+    return report

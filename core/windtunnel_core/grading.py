@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from windtunnel_core.changes import Changes
 from windtunnel_core.conversation import Reply
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.records import FailureTag, Grade
 from windtunnel_core.sandbox import Sandbox, SandboxInfo
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_core.tree import Tree
 from windtunnel_core.usage import Spend
 
 
@@ -34,7 +34,7 @@ class Evidence:
     services: Mapping[str, str] = field(default_factory=dict)
     """The final state that each service exported, usually JSON."""
     outside_before: Tree = field(default_factory=dict)
-    """The files of `windtunnel_core.outside` as the agent got them."""
+    """The files of `windtunnel_core.files.outside` as the agent got them."""
     outside_after: Tree = field(default_factory=dict)
     untouched: "Untouched | None" = None
     """None where this sandbox is itself untouched."""

@@ -11,7 +11,7 @@ from urllib.parse import quote, quote_plus
 
 from pydantic import BaseModel
 
-from windtunnel_core.tree import Tree
+from windtunnel_core.files.tree import Tree
 
 MIN_SECRET = 6
 """Replacing a shorter value would garble the records."""

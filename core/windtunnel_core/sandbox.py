@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from windtunnel_core.suite.platform import Platform, Resources
-from windtunnel_core.tree import Tree
+from windtunnel_core.files.tree import Tree
+from windtunnel_core.suite.environment import Platform, Resources
 
 Command = str | Sequence[str]
 """Text for the sandbox's shell (bash, else sh; PowerShell on Windows), or a program and its arguments."""

@@ -2,12 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
-from windtunnel_core.stop_reasons import StopReason
+from windtunnel_core.conversation import StopReason
+from windtunnel_core.shell import Invocation, ShellReader
+
+# MERGED trajectory:
+# An attempt's conversation, in the Agent Trajectory Interchange Format (ATIF).
+
 
 ActionKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
 SkillRoute = Literal["tool", "file", "prompt", "supplied"]
@@ -150,3 +156,42 @@ class Trajectory(BaseModel):
             # A harness that cuts text short can split an emoji, and half of one is not valid UTF-8.
             text = json.dumps(self.model_dump(exclude_none=True), ensure_ascii=False)
             return text.encode(errors="replace")
+
+
+# MERGED tool_calls:
+# A trajectory's tool calls, each with its result and the programs that it ran.
+
+
+_FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory")
+_CONTENT_ARGUMENTS = ("content", "file_text")
+_TYPED_INPUT = {"write_stdin": "chars", "write_bash": "input", "write_powershell": "input"}
+"""Tools that type into a terminal that an earlier call opened, and the argument that holds the text."""
+
+
+@dataclass(frozen=True)
+class ParsedCall:
+    """A tool call, with its shell text parsed in the light of the calls before it."""
+
+    call: Call
+    result: str | None
+    commands: list[Invocation]
+
+
+def parsed_calls(trajectory: Trajectory) -> list[ParsedCall]:
+    """Each tool call in order."""
+    reader, parsed = ShellReader(), []
+    for call, result in trajectory.calls():
+        action, commands = call.extra, []
+        if action.kind == "shell":
+            commands = reader.read(action.subject or "", _argument(call, *_FOLDER_ARGUMENTS))
+        elif action.kind == "write" and action.subject and not action.failed:
+            reader.note_file(action.subject, _argument(call, *_CONTENT_ARGUMENTS))
+        elif call.function_name in _TYPED_INPUT:
+            typed = _argument(call, _TYPED_INPUT[call.function_name]) or ""
+            commands = reader.read(typed.replace("{enter}", "\n"))
+        parsed.append(ParsedCall(call, result, commands))
+    return parsed
+
+
+def _argument(call: Call, *names: str) -> str | None:
+    return next((value for name in names if isinstance(value := call.arguments.get(name), str)), None)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from windtunnel_core.names import name_key, same_name
+from windtunnel_core.extensions.skill import name_key, same_name
 from windtunnel_core.shell import Invocation, invocations
 from windtunnel_core.trajectory import Call
 from windtunnel_graders.wording import shortened

@@ -9,7 +9,7 @@ from windtunnel_core.records import FailureTag
 from windtunnel_core.shell import Invocation
 from windtunnel_core.trajectory import Call, Trajectory
 from windtunnel_graders.calls import arguments_text, commands, is_bookkeeping, is_question
-from windtunnel_graders.schemas import violations
+from windtunnel_graders.patterns import violations
 
 _STUCK_AFTER = 3
 _TYPES: dict[str, tuple[type, ...]] = {

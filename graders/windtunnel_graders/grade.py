@@ -9,9 +9,11 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_graders.checks import command, content, files, function, skill_script, surfaces, tools
+from windtunnel_graders.checks import command, content, files, function, tools
+from windtunnel_graders.checks import tools as skill_script
+from windtunnel_graders.checks import tools as surfaces
+from windtunnel_graders.checks.command import HiddenFolder
 from windtunnel_graders.checks.finding import Finding
-from windtunnel_graders.checks.hidden import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.test_runners.reach import Reach, reach_of
 from windtunnel_graders.test_runners.reset import RunnerReset

@@ -1,8 +1,15 @@
 """Search an agent's text with somebody else's regular expression, in bounded time."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any
 
 import regex
+
+# MERGED patterns:
+# Search an agent's text with somebody else's regular expression, in bounded time.
+
 
 TIMEOUT_S = 2.0
 
@@ -23,3 +30,60 @@ def search(pattern: str, text: str, *, ignore_case: bool = False, start: int = 0
         raise CannotGrade(
             f"the pattern `{pattern[:100]}` took more than {TIMEOUT_S:g} s; remove its nested repeats"
         ) from None
+
+
+# MERGED schemas:
+# Validate JSON against a schema, fetching nothing and with its patterns bounded in time.
+
+
+MAX_VIOLATIONS = 5
+
+
+def violations(value: Any, schema: dict[str, Any]) -> list[str]:
+    """The first few ways in which a value breaks a schema."""
+    import jsonschema
+    from referencing import Registry
+
+    draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    # With `$schema` left in, a reference to the root would go back to the unbounded validator.
+    root = {key: part for key, part in schema.items() if key != "$schema"}
+    errors = _bounded(draft)(root, registry=Registry()).iter_errors(value)
+    return [f"at {error.json_path}: {_middle_cut(error.message)}" for error in islice(errors, MAX_VIOLATIONS)]
+
+
+def _middle_cut(message: str) -> str:
+    """The value comes first, and what is wrong with it last."""
+    return message if len(message) <= 240 else f"{message[:120]} … {message[-120:]}"
+
+
+@cache
+def _bounded(draft: Any) -> Any:
+    import jsonschema
+
+    def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[Any]:
+        if isinstance(value, str) and not _fits(wanted, value):
+            yield jsonschema.ValidationError(f"{value!r} does not match {wanted!r}")
+
+    def pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) -> Iterator[Any]:
+        for key in value if isinstance(value, dict) else ():
+            for wanted, part in patterns.items():
+                if _fits(wanted, key):
+                    yield from validator.descend(value[key], part, path=key, schema_path=wanted)
+
+    def additional_properties(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterator[Any]:
+        if isinstance(value, dict):
+            patterns = schema.get("patternProperties", ())
+            rest = {key: part for key, part in value.items() if not any(_fits(p, key) for p in patterns)}
+            named = {"properties": schema.get("properties", {})}
+            yield from draft.VALIDATORS["additionalProperties"](validator, allowed, rest, named)
+
+    keywords = {
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+    }
+    return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
+def _fits(pattern: str, text: str) -> bool:
+    return search(f"(?-m){pattern}", text) is not None

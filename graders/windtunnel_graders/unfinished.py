@@ -17,7 +17,7 @@ from windtunnel_core.suite.expectations import Content
 from windtunnel_graders.checks import content, files, tools
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.grade import grade
-from windtunnel_graders.judging.questions import statement
+from windtunnel_graders.judges.questions import statement
 from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.wording import storable
 

@@ -3,7 +3,7 @@
 import codecs
 import posixpath
 
-from windtunnel_core.tree import Entry, Tree
+from windtunnel_core.files.tree import Entry, Tree
 
 _MAX_LINKS = 8
 

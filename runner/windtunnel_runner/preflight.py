@@ -2,19 +2,25 @@
 
 import os
 import re
+from contextlib import suppress
 
-from windtunnel_core.commands import run_command
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.records import Environment
+from windtunnel_core.records import Environment, Trial
 from windtunnel_core.sandbox import HarnessProgram, Sandbox
+from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.gateway.providers import check_access
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.builtin import VERSION as BUILTIN_VERSION
-from windtunnel_runner.trial.bench import Bench
-from windtunnel_runner.trial.draft import environment_of
+from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.prebuild import rehearse
+from windtunnel_runner.trial.record import environment_of
+from windtunnel_runner.trial.setup import Setups
+
+# MERGED preflight:
+# Find what would fail every trial of a target, before any of them starts.
 
 
 async def preflight(bench: Bench, target: Target, scenario: Scenario) -> Environment:
@@ -68,3 +74,32 @@ def _other_version(target: Target, program: HarnessProgram, found: str | None) -
     is_npm = program.install_hint.startswith("npm install")
     install = f"run `{program.install_hint}@{wanted}`" if is_npm else f"install {program.program} {wanted}"
     return InputError(what, f"{install} where the trials run, or change `version`")
+
+
+# MERGED offered:
+# Find out what each of a suite's extensions offers an agent, without running one.
+
+
+async def offered_by_extension(bench: Bench, setups: Setups) -> dict[str, list[str]]:
+    """Skills, servers and tools, as in `Record.offered`. Servers start only if a criterion names a tool."""
+    plan = bench.plan
+    offered = {name: set(loadout.offered_names) for name, loadout in (await bench.loadouts()).items()}
+    needs = (
+        (item, need) for item in plan.chosen for criterion in item.criteria for need in criterion.requires
+    )
+    scenario = next((item.id for item, (_, _, tool) in needs if tool), None)
+    for profile, names in plan.suite.installations.items() if scenario else ():
+        trial = Trial(
+            id="offers",
+            scenario=str(scenario),
+            profile=profile,
+            target=next(iter(plan.targets)),
+            repeat=1,
+            extensions=tuple(names),
+        )
+        with suppress(AttemptError):  # a server that does not start is for its trials to report
+            for name, servers in (await rehearse(bench, setups, trial)).offers.items():
+                offered[name].update(
+                    f"mcp:{server}/{tool.name}" for server in servers for tool in servers[server].tools
+                )
+    return {name: sorted(items) for name, items in offered.items()}

@@ -3,21 +3,21 @@
 from dataclasses import dataclass, field
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Exposure, Trial
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.extensions.offer import Offers
-from windtunnel_runner.extensions.rehearsal import confirm_servers
-from windtunnel_runner.extensions.use import known_skills
+from windtunnel_runner.exposure.observer import Part, Wire, exposure, parts_of, stranger
+from windtunnel_runner.exposure.use import known_skills
+from windtunnel_runner.extensions.mcp_client import Offers
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.scripted.player import prompt_tokens
 from windtunnel_runner.scripted.script import Script
-from windtunnel_runner.trial.bench import Bench
-from windtunnel_runner.trial.clock import AgentClock
-from windtunnel_runner.trial.exposure import Part, Wire, exposure, parts_of, stranger
+from windtunnel_runner.trial.agent import AgentClock
+from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.prebuild import confirm_servers
+from windtunnel_runner.trial.prepare import staged
 from windtunnel_runner.trial.setup import Setups
-from windtunnel_runner.trial.stage import staged
 from windtunnel_runner.trial.transcript import transcribe
 
 PROMPT = "Reply with one word."

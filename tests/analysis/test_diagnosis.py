@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.made_up import arm, printed, report_of, shown
+from tests.support.trial_results import arm, printed, report_of, shown
 
 LOW, HIGH = ["PFFFF"] * 5, ["PPPPF"] * 5
 

@@ -3,13 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from tests.analysis.made_up import arm, designed, graded, said
-from windtunnel_analysis.design import CriterionFacts, Design, ScenarioFacts
-from windtunnel_analysis.exports.trials_csv import render_csv
-from windtunnel_analysis.observation import Observation
-from windtunnel_analysis.page.render import render_page
-from windtunnel_analysis.table import analyze_file
-from windtunnel_analysis.verdicts.comparability import retries_are_lopsided
+from tests.support.trial_results import arm, designed, graded, said
+from windtunnel_analysis.report.ci.trials_csv import render_csv
+from windtunnel_analysis.report.html.page import render_page
+from windtunnel_analysis.tables.analyze import analyze_file
+from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
+from windtunnel_analysis.verdicts.evidence import retries_are_lopsided
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Decision
 

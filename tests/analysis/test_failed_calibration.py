@@ -1,10 +1,9 @@
 import pytest
 
-from tests.analysis.made_up import arm, designed, graded
-from windtunnel_analysis.design import CriterionFacts, Design, ScenarioFacts
-from windtunnel_analysis.exports.trials_csv import render_csv
-from windtunnel_analysis.observation import Observation
-from windtunnel_analysis.table import analyze_file
+from tests.support.trial_results import arm, designed, graded
+from windtunnel_analysis.report.ci.trials_csv import render_csv
+from windtunnel_analysis.tables.analyze import analyze_file
+from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_core.suite.decision import Decision
 
 

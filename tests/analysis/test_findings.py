@@ -1,6 +1,6 @@
-from tests.analysis.made_up import arm, designed, doing, graded, said, shown
-from windtunnel_analysis.design import CriterionFacts, ScenarioFacts
-from windtunnel_analysis.markdown import render_markdown
+from tests.support.trial_results import arm, designed, doing, graded, said, shown
+from windtunnel_analysis.report.markdown import render_markdown
+from windtunnel_analysis.trials import CriterionFacts, ScenarioFacts
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Preference
 from windtunnel_core.usage import Spend

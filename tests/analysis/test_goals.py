@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.analysis.made_up import arm, designed, doing, said, shown
-from windtunnel_analysis.lift import CONFIDENCE, Cell, Pair
-from windtunnel_analysis.markdown import render_markdown
+from tests.support.trial_results import arm, designed, doing, said, shown
+from windtunnel_analysis.report.markdown import render_markdown
+from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Pair
 from windtunnel_analysis.verdicts.rules import effect_of, pass_rate_holds
 from windtunnel_core.suite.decision import Decision
 

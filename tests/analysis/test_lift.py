@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from windtunnel_analysis.lift import (
+from windtunnel_analysis.stats.lift import (
     Cell,
     Pair,
     fisher_p_of_drop,
@@ -14,7 +14,7 @@ from windtunnel_analysis.lift import (
     lift_on_tested,
     regressed_scenarios,
 )
-from windtunnel_analysis.verdicts.token_ratio import TokenCell, TokenPair, token_ratio
+from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, token_ratio
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 cells = st.integers(1, 20).flatmap(lambda n: st.integers(0, n).map(lambda passed: Cell(passed, n)))

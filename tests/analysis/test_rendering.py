@@ -1,8 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.analysis.made_up import arm, printed, report_of, shown
-from windtunnel_analysis.markdown import render_markdown
+from tests.support.trial_results import arm, printed, report_of, shown
+from windtunnel_analysis.report.markdown import render_markdown
 from windtunnel_core.usage import Spend
 
 AWKWARD = [

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.analysis.made_up import arm, designed, graded, said
-from windtunnel_analysis.design import CriterionFacts, ScenarioFacts
+from tests.support.trial_results import arm, designed, graded, said
+from windtunnel_analysis.trials import CriterionFacts, ScenarioFacts
 
 LOW, HIGH = ["FFFFP"] * 5, ["FPPPP"] * 5
 

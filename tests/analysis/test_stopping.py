@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.analysis.made_up import arm, designed, graded, said
-from windtunnel_analysis.build import build_report
-from windtunnel_analysis.design import CriterionFacts, Design, ScenarioFacts
-from windtunnel_analysis.lift import z_of
-from windtunnel_analysis.stopping import looks, settled
-from windtunnel_analysis.verdicts.boundary import confidence_at
+from tests.support.trial_results import arm, designed, graded, said
+from windtunnel_analysis.build_report import build_report
+from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.lift import z_of
+from windtunnel_analysis.trials import CriterionFacts, Design, ScenarioFacts
+from windtunnel_analysis.verdicts.stopping import looks, settled
 from windtunnel_core.suite.decision import Decision
 
 DESIGN = Design("demo", "baseline", {"baseline": [], "skill": []}, Decision(stop_early=True), repeats=20)

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from windtunnel_analysis import table
-from windtunnel_analysis.table import analyze, analyze_file
+from windtunnel_analysis.tables import analyze as table
 from windtunnel_analysis.tables import file as table_file
+from windtunnel_analysis.tables.analyze import analyze, analyze_file
 from windtunnel_core.errors import InputError
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -189,7 +189,7 @@ def test_any_text_gives_a_report_or_a_clear_error(tmp_path_factory, pieces):
 
 def test_analyzing_rows_imports_nothing_slow():
     script = (
-        f"import sys; from windtunnel_analysis.table import analyze; analyze({ROWS * 2!a});"
+        f"import sys; from windtunnel_analysis.tables.analyze import analyze; analyze({ROWS * 2!a});"
         "assert not {'scipy.stats', 'pandas', 'rich.table'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

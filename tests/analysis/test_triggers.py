@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from tests.analysis.made_up import arm, printed, shown
-from windtunnel_analysis.build import build_report
-from windtunnel_analysis.design import Design, TriggerPrompt
-from windtunnel_analysis.share import share_of
+from tests.support.trial_results import arm, printed, shown
+from windtunnel_analysis.build_report import build_report
+from windtunnel_analysis.stats.lift import share_of
+from windtunnel_analysis.trials import Design, TriggerPrompt
 from windtunnel_core.suite.decision import Decision
 
 FIRED = {"y": ("U", True), "n": ("U", False), "?": ("T", None), "e": ("E", False)}

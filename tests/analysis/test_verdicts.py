@@ -9,8 +9,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.analysis.made_up import arm, compared, printed, report_of
-from windtunnel_analysis.report import Report
+from tests.support.trial_results import arm, compared, printed, report_of
+from windtunnel_analysis.report.model import Report
 
 seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
 LOW, HIGH = ["PFFFF"] * 5, ["PPPPF"] * 5
@@ -240,7 +240,7 @@ def test_any_report_is_json_and_only_an_inconclusive_one_has_a_next_step(run, sc
 def test_the_benchmark_fails_when_intervals_are_too_narrow():
     benchmark = Path(__file__).parents[2] / "benchmarks" / "verdicts.py"
     script = (
-        "import runpy, sys, windtunnel_analysis.verdicts.boundary as boundary; boundary.ALPHA = 0.25;"
+        "import runpy, sys, windtunnel_analysis.stats.boundary as boundary; boundary.ALPHA = 0.25;"
         f"sys.argv[1:] = ['--runs', '20']; runpy.run_path({str(benchmark)!r}, run_name='__main__')"
     )
     done = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True, encoding="utf-8")

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.cluster.simulation import made_up_attempt
-from tests.suites import plan_of, scenario
-from windtunnel.reporting import report_of
-from windtunnel_cluster.schedule import Schedule
+from tests.support.schedule_simulation import made_up_attempt
+from tests.support.suites import plan_of, scenario
+from windtunnel_analysis.from_run.report import report_of
+from windtunnel_cluster.scheduling.schedule import Schedule
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget

@@ -12,37 +12,36 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.cluster.simulation import COST, made_up_attempt
-from tests.gateway.rig import SCRIPT, serving, until
 from tests.provider import Fault, MockProvider
-from tests.runner.rig import needs_bubblewrap
-from tests.suites import plan_of, scenario, trials_of
-from tests.waiting import free_ports, wait_until
-from windtunnel_cluster import dispatch, store_wait
-from windtunnel_cluster.actor import WorkerConfig
-from windtunnel_cluster.dispatch import Dispatcher
+from tests.support.attempts import needs_bubblewrap
+from tests.support.gateway_session import SCRIPT, serving, until
+from tests.support.schedule_simulation import COST, made_up_attempt
+from tests.support.suites import plan_of, scenario, trials_of
+from tests.support.waiting import free_ports, wait_until
 from windtunnel_cluster.driver import Driver
 from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.judge_worker import JudgeWorker
-from windtunnel_cluster.pool import WorkerLost
 from windtunnel_cluster.progress import Watcher
-from windtunnel_cluster.ray_folder import ray_folder
-from windtunnel_cluster.rounds import Rounds
-from windtunnel_core.commands import BoundedOutput, run_command
+from windtunnel_cluster.ray_session import ray_folder
+from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_cluster.workers import dispatch, store_wait
+from windtunnel_cluster.workers.actor import WorkerConfig
+from windtunnel_cluster.workers.dispatch import Dispatcher
+from windtunnel_cluster.workers.judge_worker import JudgeWorker
+from windtunnel_cluster.workers.pool import WorkerLost
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Environment
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.store.base import StoreError, open_store
-from windtunnel_core.store.folder import FolderStore
+from windtunnel_core.sandbox_commands import BoundedOutput, run_command
+from windtunnel_core.store.base import FolderStore, StoreError, open_store
 from windtunnel_core.store.lease import Lease, _lock_path, current_holder
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.platform import Resources
+from windtunnel_core.suite.environment import Resources
 from windtunnel_runner.harnesses import cli
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.limits import Limits, ProcessCap, remove_abandoned_caps
-from windtunnel_runner.trial import spend_log
+from windtunnel_runner.sandboxes.local.limits import Limits, ProcessCap, remove_abandoned_caps
+from windtunnel_runner.trial import record as spend_log
 
 
 class FullStore(FolderStore):
@@ -169,7 +168,7 @@ async def test_a_flood_of_text_is_not_parsed_and_one_of_events_is_read_at_a_pace
     monkeypatch.setattr(cli, "json", SimpleNamespace(loads=lambda line: parsed.append(line) or loads(line)))
     monkeypatch.setattr(cli, "asyncio", SimpleNamespace(sleep=rest))
     monkeypatch.setattr(cli, "_HEAVY_PIECE_S", -1)
-    harness = SimpleNamespace(read_event=lambda event, seen: events.append(event))
+    harness = SimpleNamespace(read_event=lambda event, seen: events.append(event), may_substitute_model=False)
     agent = cli.CliAgent(harness, SimpleNamespace(log=BoundedOutput()))
     await agent._follow(SimpleNamespace(read=read), BoundedOutput())
     assert (events, len(parsed), len(rests)) == ([{"a": 1}, {"b": 2}], 2, 3)
@@ -205,7 +204,7 @@ def test_a_dead_workers_cgroup_goes_and_a_live_ones_stays():
 def test_the_next_driver_removes_a_killed_ones_lock_and_folder_and_no_live_ones(tmp_path):
     program = """
 import sys, time
-from windtunnel_cluster.ray_folder import ray_folder
+from windtunnel_cluster.ray_session import ray_folder
 from windtunnel_core.store import base, lease
 with ray_folder(sys.argv[1]), lease.Lease(base.open_store(sys.argv[1] + "/out")):
     time.sleep(999)
@@ -224,7 +223,9 @@ with ray_folder(sys.argv[1]), lease.Lease(base.open_store(sys.argv[1] + "/out"))
 
 
 def test_an_actor_ends_with_its_parent():
-    actor = "from windtunnel_cluster.orphans import *; end_with_parent(); print(flush=True); time.sleep(999)"
+    actor = (
+        "from windtunnel_cluster.ray_session import *; end_with_parent(); print(flush=True); time.sleep(999)"
+    )
     node = ["sh", "-c", '"$0" -c "$1" & wait', sys.executable, actor]
     with subprocess.Popen(node, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline()

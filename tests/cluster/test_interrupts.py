@@ -9,15 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.simulation import COST, NOW, made_up_attempt
-from tests.suites import plan_of, scenario, trials_of
-from windtunnel.reporting import report_of
-from windtunnel_cluster.dispatch import Dispatcher
+from tests.support.schedule_simulation import COST, NOW, made_up_attempt
+from tests.support.suites import plan_of, scenario, trials_of
+from windtunnel_analysis.from_run.report import report_of
+from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_cluster.driver import INTERRUPTED, Driver
 from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.jobs import PairJob
 from windtunnel_cluster.progress import Watcher
-from windtunnel_cluster.rounds import Rounds
+from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_cluster.workers.dispatch import Dispatcher
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Environment, Preference, Started

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.suites import write_files
-from windtunnel_cluster import machine
-from windtunnel_cluster.placement import MAX_PER_NODE, Node, default_concurrency
+from tests.support.suites import write_files
+from windtunnel_cluster.scheduling import placement
+from windtunnel_cluster.scheduling.placement import MAX_PER_NODE, Node, default_concurrency
 
 GIB = 1 << 30
 HARNESSES = st.sets(st.sampled_from(["builtin", "claude-code", "gemini", "opencode", "command"]), min_size=1)
@@ -45,8 +45,8 @@ def test_a_larger_machine_never_gets_fewer_trials_nor_another_harness_more(cpus,
     ],
 )
 def test_a_cgroups_limits_hold_wherever_they_are_set(tmp_path, monkeypatch, membership, files, cpus):
-    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert machine.this_machine("", tmp_path).memory_bytes > 4096
+    monkeypatch.setattr(placement.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert placement.this_machine("", tmp_path).memory_bytes > 4096
     write_files(tmp_path, {"proc/self/cgroup": membership})
     write_files(tmp_path / "sys/fs/cgroup", files)
-    assert machine.this_machine("", tmp_path) == Node("", cpus, 4096)
+    assert placement.this_machine("", tmp_path) == Node("", cpus, 4096)

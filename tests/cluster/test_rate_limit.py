@@ -6,16 +6,15 @@ import sys
 
 import pytest
 
-from tests.end_to_end.command import as_json, records
 from tests.provider import Fault, MockProvider
-from tests.suites import SCRIPT, write_suite
-from windtunnel_cluster.rate_limit import TICKET_S, SharedSchedule
-from windtunnel_runner.gateway.gate import CALM_S
-from windtunnel_runner.gateway.window import SUSTAINED
+from tests.support.command_process import as_json, records
+from tests.support.suites import SCRIPT, write_suite
+from windtunnel_cluster.workers.shared_limiter import TICKET_S, SharedSchedule
+from windtunnel_runner.gateway.limiter import CALM_S, SUSTAINED
 
 HEAD = """
 import json, os, sys
-from windtunnel_cluster.connection import connected
+from windtunnel_cluster.ray_session import connected
 with connected():
     import ray
     joining = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
@@ -25,8 +24,8 @@ with connected():
 """
 JOB = """
 import asyncio, sys
-from windtunnel_cluster.connection import connected
-from windtunnel_cluster.rate_limit import ClusterRateLimiter
+from windtunnel_cluster.ray_session import connected
+from windtunnel_cluster.workers.shared_limiter import ClusterRateLimiter
 
 DAILY = 1 / (24 * 60)
 

@@ -1,9 +1,9 @@
 from collections import Counter
 
-from tests.cluster.simulation import made_up_attempt
-from tests.suites import SKILL, plan_of, scenario
-from windtunnel.reporting import report_of
-from windtunnel_cluster.rounds import Rounds
+from tests.support.schedule_simulation import made_up_attempt
+from tests.support.suites import SKILL, plan_of, scenario
+from windtunnel_analysis.from_run.report import report_of
+from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.plan import Selection
 from windtunnel_core.store.looks import note_finished, with_looks

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.cluster.simulation import simulate
-from tests.suites import plan_of, scenario, trials_of
-from windtunnel_cluster.placement import MAX_PER_WORKER, Node, worker_nodes
-from windtunnel_cluster.schedule import MAX_ATTEMPTS
+from tests.support.schedule_simulation import simulate
+from tests.support.suites import plan_of, scenario, trials_of
+from windtunnel_cluster.scheduling.placement import MAX_PER_WORKER, Node, worker_nodes
+from windtunnel_cluster.scheduling.schedule import MAX_ATTEMPTS
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.results import results_of

@@ -6,12 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from tests.cluster.simulation import NOW, made_up_attempt
-from tests.suites import SKILL, plan_of, scenario
-from windtunnel.exporting import csv_of
-from windtunnel.reporting import report_of
-from windtunnel_analysis.table import analyze_file
-from windtunnel_cluster.rounds import Rounds
+from tests.support.schedule_simulation import NOW, made_up_attempt
+from tests.support.suites import SKILL, plan_of, scenario
+from windtunnel_analysis.from_run.report import csv_of, report_of
+from windtunnel_analysis.tables.analyze import analyze_file
+from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 

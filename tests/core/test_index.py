@@ -9,9 +9,8 @@ import windtunnel
 from windtunnel_core.history import Attempt
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.store.base import open_store
-from windtunnel_core.store.copy import copy_run
 from windtunnel_core.store.index import INDEX_KEY
-from windtunnel_core.store.run import RunStore
+from windtunnel_core.store.run import RunStore, copy_run
 
 pytestmark = pytest.mark.slow
 

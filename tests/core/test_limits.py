@@ -9,16 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from tests.suites import scenario, write_files, write_suite
-from windtunnel_core import archive, tree
-from windtunnel_core.archive import pack, unpack
+from tests.support.suites import scenario, write_files, write_suite
 from windtunnel_core.errors import InputError
-from windtunnel_core.imports import references
+from windtunnel_core.files import archive, tree
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.tree import TreeTooLarge, text_file
+from windtunnel_core.formats.yaml_file import parse_yaml
+from windtunnel_core.importers import references
 from windtunnel_core.inputs import git, selection
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.suite.load import load_suite
-from windtunnel_core.tree import TreeTooLarge, text_file
-from windtunnel_core.yaml_file import parse_yaml
 
 
 def refusal(folder, **fields):

@@ -9,14 +9,14 @@ import zipfile
 
 import pytest
 
-from tests.extensions.test_git import commit, every_object, git
-from tests.suites import ROOT, SKILL, scenario, trials_of, write_files, write_suite
-from windtunnel.preparing import prepare
+from tests.core.test_git_inputs import commit, every_object, git
+from tests.support.suites import ROOT, SKILL, scenario, trials_of, write_files, write_suite
 from windtunnel_core.errors import InputError
+from windtunnel_core.files.tree import ancestry, write_tree
 from windtunnel_core.inputs.gather import account_lines
 from windtunnel_core.inputs.selection import PathPatterns
 from windtunnel_core.suite.load import load_suite
-from windtunnel_core.tree import ancestry, write_tree
+from windtunnel_runner.prepare_suite import prepare
 
 STORED_RUN = ROOT / "tests" / "stored" / "format-1" / "run"
 KEY = "sk-proj-made-up-4242424242424242"
@@ -69,10 +69,10 @@ def zipped(names):
 
 def every_export():
     import windtunnel
-    from windtunnel.exporting import csv_of_run
-    from windtunnel_analysis.exports import junit, summary, trials_csv
-    from windtunnel_analysis.markdown import render_markdown
-    from windtunnel_analysis.page.render import render_page
+    from windtunnel_analysis.from_run.report import csv_of_run
+    from windtunnel_analysis.report.ci import junit, summary, trials_csv
+    from windtunnel_analysis.report.html.page import render_page
+    from windtunnel_analysis.report.markdown import render_markdown
 
     report = windtunnel.report(STORED_RUN)
     forms = [render_markdown, render_page, junit.render_junit, summary.render_summary]

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.waiting import free_ports, wait_until
+from tests.support.waiting import free_ports, wait_until
 from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import StoreError, open_store
-from windtunnel_core.store.copy import copy_run
 from windtunnel_core.store.lease import LEASE_KEY, Holder, Lease, current_holder
+from windtunnel_core.store.run import copy_run
 from windtunnel_core.store.s3 import S3Store
 
 

@@ -6,18 +6,18 @@ import shutil
 
 import pytest
 
+from tests.core.test_git_inputs import commit, every_object, git
 from tests.core.test_selection import inside_skill, read, with_project
-from tests.extensions.test_git import commit, every_object, git
-from tests.suites import scenario, trials_of, write_files, write_suite
-from windtunnel.packing import pack
-from windtunnel.preparing import prepare_stored
-from windtunnel.run_location import find_run
+from tests.support.suites import scenario, trials_of, write_files, write_suite
+from windtunnel.api.pack import pack
 from windtunnel_core.errors import InputError
-from windtunnel_core.inputs import origin
+from windtunnel_core.files.tree import FOLDER, Entry, tree_digest, write_tree
+from windtunnel_core.inputs import find_run as origin
+from windtunnel_core.inputs.find_run import find_run
 from windtunnel_core.store.base import DamagedFile
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.tree import FOLDER, Entry, tree_digest, write_tree
-from windtunnel_runner.trial.supplies import Supplies
+from windtunnel_runner.prepare_suite import prepare_stored
+from windtunnel_runner.trial.context import Supplies
 
 PROJECT_BYTES = 500_000
 

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.suites import EXAMPLE, ROOT, SKILL, write_files
-from windtunnel.linting.listing import load_for_lint
-from windtunnel.preparing import prepare
-from windtunnel_core import yaml_file
+from tests.support.suites import EXAMPLE, ROOT, SKILL, write_files
+from windtunnel_authoring.lint.command import load_for_lint
 from windtunnel_core.errors import InputError
-from windtunnel_core.imports.convert import import_file
+from windtunnel_core.formats import yaml_file
+from windtunnel_core.formats.yaml_file import parse_yaml, read_yaml
+from windtunnel_core.importers.convert import import_file
 from windtunnel_core.suite.load import load_suite
-from windtunnel_core.yaml_file import parse_yaml, read_yaml
+from windtunnel_runner.prepare_suite import prepare
 
 GOOD = """\
 extensions:

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from windtunnel_core import tree as trees
-from windtunnel_core.archive import pack, unpack
-from windtunnel_core.changes import Changes
-from windtunnel_core.tree import FOLDER, Entry, TreeTooLarge, read_tree, text_file, write_tree
+from windtunnel_core.files import tree as trees
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.tree import FOLDER, Entry, TreeTooLarge, read_tree, text_file, write_tree
 
 NAMES = st.sampled_from(["a", "b", "c d", "é中", 'q"'])
 TEXTS = st.lists(st.sampled_from([b"one\n", b"two\r\n", b"\xff", b"-- x\n", b"\n"]), max_size=5).map(b"".join)

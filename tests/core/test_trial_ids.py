@@ -1,6 +1,6 @@
 import pytest
 
-from tests.suites import SKILL, plan_of, scenario, trials_of
+from tests.support.suites import SKILL, plan_of, scenario, trials_of
 
 TWO = [scenario("one", workspace="project"), scenario("two")]
 FILES = {"project/a.txt": "a", "checks/test.sh": "true"}

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.graders.made_up import PASS, PROMPT, Replies, call, judged, material, mcp, say, shell, skill, using
-from windtunnel_graders.blinding import giveaways, sheet_view
-from windtunnel_graders.judging.marking import marked
+from tests.support.grading import PASS, PROMPT, Replies, call, judged, material, mcp, say, shell, skill, using
+from windtunnel_graders.judges.overview import giveaways, sheet_view
+from windtunnel_graders.judges.replies import marked
 
 RULE = "Ledger amounts are always stored as whole cents and never as floats."
 BODY = (

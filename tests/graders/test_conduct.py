@@ -1,6 +1,6 @@
 import pytest
 
-from tests.graders.made_up import call, mcp, say, shell, trajectory, write
+from tests.support.grading import call, mcp, say, shell, trajectory, write
 from windtunnel_graders.conduct import Conduct, conduct
 
 TOOLS = {

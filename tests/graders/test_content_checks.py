@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.graders.made_up import check, say
-from windtunnel_core.tree import FOLDER, Entry
+from tests.support.grading import check, say
+from windtunnel_core.files.tree import FOLDER, Entry
 from windtunnel_graders import grade, patterns
 
 BEFORE = {"src/a.py": "old\n", "tests/t.py": "t\n", "gone.txt": "x", "out": FOLDER, "node_modules/x.log": ""}

@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.validation import validate
+from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.suite.criteria import KINDS, Criterion
-from windtunnel_core.suite.judge import Judge
-from windtunnel_core.validation import validate
-from windtunnel_core.yaml_file import parse_yaml
+from windtunnel_core.suite.target import Judge
 from windtunnel_graders.grade import CHECKS
 
 

@@ -5,15 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.graders.made_up import FAIL, PASS, Replies, judged, material, say, shell, using
+from tests.support.grading import FAIL, PASS, Replies, judged, material, say, shell, using
 from windtunnel_core.conversation import Reply
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause, Outcome, outcome_of
-from windtunnel_core.suite.judge import Judge
-from windtunnel_core.suite.target import ModelAccess
-from windtunnel_graders.judging.hearing import MAX_TOOL_TURNS, MAX_TRIES
-from windtunnel_graders.judging.replies import objects_in
-from windtunnel_graders.preference import prefer
+from windtunnel_core.suite.target import Judge, ModelAccess
+from windtunnel_graders.judges.judge import prefer
+from windtunnel_graders.judges.judge_loop import MAX_TOOL_TURNS, MAX_TRIES
+from windtunnel_graders.judges.replies import objects_in
 from windtunnel_runner.gateway import Access, Gateway
 from windtunnel_runner.scripted.script import parse_script
 

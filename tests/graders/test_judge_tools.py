@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from tests.graders.made_up import PASS, Replies, judged, material, say, shell, using
-from windtunnel_core.tree import Entry
+from tests.support.grading import PASS, Replies, judged, material, say, shell, using
+from windtunnel_core.files.tree import Entry
 
 FILES = {
     "p.json": '{"version": 1}',

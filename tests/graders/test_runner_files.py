@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.graders.made_up import say, trajectory, tree
-from windtunnel_core.changes import Changes
-from windtunnel_core.commands import run_command
+from tests.support.grading import say, trajectory, tree
+from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.outside import read_outside
+from windtunnel_core.files.tree import text_file
 from windtunnel_core.grading import Evidence
-from windtunnel_core.outside import read_outside
-from windtunnel_core.restore import restore
 from windtunnel_core.sandbox import SandboxSpec
+from windtunnel_core.sandbox_commands import restore, run_command
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_core.tree import text_file
 from windtunnel_graders.grade import grade
 from windtunnel_runner.sandboxes import open_kind
 

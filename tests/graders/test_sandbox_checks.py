@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.graders.made_up import PROMPT, say, shell, trajectory, tree
+from tests.support.grading import PROMPT, say, shell, trajectory, tree
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.files.tree import text_file
 from windtunnel_core.grading import Evidence
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_core.tree import text_file
 from windtunnel_graders.grade import grade
 from windtunnel_runner.sandboxes import open_kind
 

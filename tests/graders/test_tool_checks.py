@@ -1,6 +1,6 @@
 import pytest
 
-from tests.graders.made_up import call, check, mcp, say, shell, skill, write
+from tests.support.grading import call, check, mcp, say, shell, skill, write
 
 STEPS = [
     skill("kit:house-style"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.graders.made_up import PROMPT, say, shell, trajectory, tree
+from tests.support.grading import PROMPT, say, shell, trajectory, tree
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import windtunnel
-from windtunnel.preparing import prepare
-from windtunnel_cluster.design import design_of
+from windtunnel_analysis.from_run.trial_set import design_of
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.load import load_suite
+from windtunnel_runner.prepare_suite import prepare
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 

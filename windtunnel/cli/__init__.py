@@ -8,28 +8,7 @@ from typing import Annotated
 
 import typer
 
-from windtunnel.cli import (
-    analyze,
-    calibrate,
-    check,
-    clean,
-    diff,
-    doctor,
-    import_,
-    init,
-    lint,
-    pack,
-    pin,
-    plan,
-    probe,
-    regrade,
-    report,
-    review,
-    run,
-    schema,
-    status,
-    view,
-)
+from windtunnel.cli import grade_commands, result_commands, run_commands, write_commands
 from windtunnel.cli.exits import failures_explained
 
 app = typer.Typer(
@@ -40,28 +19,28 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(init.init)
-app.command("import")(import_.import_)
+app.command()(write_commands.init)
+app.command("import")(write_commands.import_)
 for command in (
-    run.run,
-    plan.plan,
-    pack.pack,
-    probe.probe,
-    lint.lint,
-    check.check,
-    calibrate.calibrate,
-    review.sheet,
-    review.marks,
-    regrade.regrade,
-    report.report,
-    view.view,
-    status.status,
-    diff.diff,
-    pin.pin,
-    analyze.analyze,
-    doctor.doctor,
-    clean.clean,
-    schema.schema,
+    run_commands.run,
+    run_commands.plan,
+    run_commands.pack,
+    write_commands.probe,
+    write_commands.lint,
+    grade_commands.check,
+    grade_commands.calibrate,
+    grade_commands.sheet,
+    grade_commands.marks,
+    grade_commands.regrade,
+    result_commands.report,
+    result_commands.view,
+    run_commands.status,
+    result_commands.diff,
+    write_commands.pin,
+    result_commands.analyze,
+    run_commands.doctor,
+    run_commands.clean,
+    write_commands.schema,
 ):
     app.command()(command)
 

@@ -11,8 +11,8 @@ from windtunnel.cli.exits import INCOMPLETE
 from windtunnel_core.errors import AttemptError, InputError, Problem
 
 if TYPE_CHECKING:
-    from windtunnel_analysis.report import Report
-    from windtunnel_analysis.report_rows import Verdict
+    from windtunnel_analysis.report.model import Report
+    from windtunnel_analysis.report.rows import Verdict
 
 LONGEST_NAME_BYTES = 255
 
@@ -36,8 +36,8 @@ class CiFiles:
         """One that cannot be written does not cost the others."""
         if not self._paths:
             return []
-        from windtunnel_analysis.exports.junit import render_junit
-        from windtunnel_analysis.exports.summary import render_summary
+        from windtunnel_analysis.report.ci.junit import render_junit
+        from windtunnel_analysis.report.ci.summary import render_summary
 
         return self._write(
             {
@@ -61,9 +61,9 @@ class CiFiles:
             raise
 
     def _write_no_result(self, why: str) -> None:
-        from windtunnel_analysis.exports.junit import render_no_junit
-        from windtunnel_analysis.exports.summary import render_no_summary
-        from windtunnel_analysis.exports.trials_csv import render_no_csv
+        from windtunnel_analysis.report.ci.junit import render_no_junit
+        from windtunnel_analysis.report.ci.summary import render_no_summary
+        from windtunnel_analysis.report.ci.trials_csv import render_no_csv
 
         self._write(
             {
@@ -97,7 +97,7 @@ class CiFiles:
             folder = _real(run)
             if folder.is_relative_to(real):
                 return "it is where the run is kept"
-            from windtunnel_core.inputs.answers import RUN_FILES, RUN_FOLDERS
+            from windtunnel_core.inputs.recognition import RUN_FILES, RUN_FOLDERS
 
             if real.is_relative_to(folder) and real.relative_to(folder).parts[0] in RUN_FILES + RUN_FOLDERS:
                 return "it is a part of the run"

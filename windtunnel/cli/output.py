@@ -12,8 +12,8 @@ from windtunnel.cli.exits import BAD_INPUT, GATE_FAILED, INCOMPLETE, printable
 from windtunnel.cli.options import Gate
 
 if TYPE_CHECKING:
-    from windtunnel_analysis.report import Report
-    from windtunnel_analysis.report_rows import Verdict
+    from windtunnel_analysis.report.model import Report
+    from windtunnel_analysis.report.rows import Verdict
 
 
 def print_json(document: object) -> None:
@@ -34,7 +34,7 @@ def conclude(
     trials_csv: Callable[[], bytes],
     footer: str | None = None,
 ) -> NoReturn:
-    from windtunnel_analysis.exports.gate import fails_gate
+    from windtunnel_analysis.report.model import fails_gate
 
     gate: Verdict = "inconclusive" if fail_on is Gate.INCONCLUSIVE else "revert"
     # First, so that a reader of stdout that has gone away cannot cost them.
@@ -46,7 +46,7 @@ def conclude(
     else:
         from rich.console import Console
 
-        from windtunnel_analysis.terminal import render_terminal
+        from windtunnel_analysis.report.terminal import render_terminal
 
         Console().print(render_terminal(report))
     if footer:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from windtunnel_analysis.composition.rows import CompositionRow, CulpritRow, Kind, Mechanism
-from windtunnel_analysis.report_rows import Lift
+from windtunnel_analysis.report.rows import CompositionRow, CulpritRow, Kind, Lift, Mechanism
 from windtunnel_analysis.wording import counted, listed, percent, points, signed, span
 
 FIXES: dict[Mechanism | None, str] = {

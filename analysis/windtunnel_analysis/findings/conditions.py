@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from statistics import median
 
-from windtunnel_analysis.observation import Observation, grouped
-from windtunnel_analysis.report import Conditions
+from windtunnel_analysis.report.model import Conditions
+from windtunnel_analysis.trials import Observation, grouped
 from windtunnel_analysis.verdicts.evidence import Evidence
 from windtunnel_analysis.wording import counted, listed
 from windtunnel_core.outcomes import Cause

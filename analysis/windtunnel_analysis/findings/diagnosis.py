@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from windtunnel_analysis.observation import Observation, tally
-from windtunnel_analysis.report import Diagnosis, ExtensionRow, Funnel, UseComparison
+from windtunnel_analysis.report.model import Diagnosis, ExtensionRow, Funnel, UseComparison
+from windtunnel_analysis.trials import Observation, tally
 from windtunnel_analysis.verdicts.evidence import Evidence
 from windtunnel_analysis.wording import counted, listed
 from windtunnel_core.records import Exposure, Listing

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from windtunnel_analysis.design import Design
 from windtunnel_analysis.findings.totals import mean_of
-from windtunnel_analysis.observation import Observation
-from windtunnel_analysis.report_rows import GraderRow, PreferenceRow, as_lift
-from windtunnel_analysis.share import share_of
+from windtunnel_analysis.report.rows import GraderRow, PreferenceRow, as_lift
+from windtunnel_analysis.stats.lift import share_of
+from windtunnel_analysis.trials import Design, Observation
 from windtunnel_core.records import Grade, Preference
 
 

@@ -1,15 +1,50 @@
 """Counts and means over trials."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import fsum
 
-from windtunnel_analysis.design import Design
-from windtunnel_analysis.findings.failures import failures_of
-from windtunnel_analysis.observation import Observation, grouped, tally
-from windtunnel_analysis.report import Arm, NotCounted, TrialCounts
-from windtunnel_analysis.report_rows import Corrections, Mean, Tally
+from windtunnel_analysis.report.model import Arm, NotCounted, TrialCounts
+from windtunnel_analysis.report.rows import Corrections, FailureRow, Mean, TagSource, Tally
+from windtunnel_analysis.trials import Design, Observation, grouped, tally
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
+from windtunnel_core.records import FailureTag
+
+# MERGED failures:
+# What kind of failure each failed trial was, and who says so.
+
+
+def failures_of(trials: Sequence[Observation], design: Design) -> tuple[list[FailureRow], int]:
+    """The commonest tags first, and how many failed trials have none."""
+    tagged = [set(_tags(trial, design)) for trial in trials if trial.passed is False]
+    counts = Counter(tag for tags in tagged for tag in tags)
+    rows = [FailureRow(tag=tag, source=source, trials=count) for (tag, source), count in counts.items()]
+    return sorted(rows, key=lambda row: (-row.trials, row.tag, row.source)), tagged.count(set())
+
+
+def _tags(trial: Observation, design: Design) -> Iterator[tuple[FailureTag, TagSource]]:
+    for name, grade in trial.stored_grades.items():
+        facts = design.facts(trial.scenario).criterion(name)
+        if grade.passed is not False or facts.only_in is not None:
+            continue
+        if facts.tag:
+            yield facts.tag, "criterion"
+        if facts.safety:
+            yield "safety", "criterion"
+        if grade.tag:
+            yield grade.tag, "judge"
+    if trial.record:
+        yield from ((symptom, "trajectory") for symptom in trial.record.symptoms)
+        if any(
+            each.listing == "absent" and not (each.listing_is_default or each.selected)
+            for each in trial.record.extensions
+        ):
+            yield "discovery", "trajectory"
+
+
+# MERGED totals:
+# Counts and means over trials.
+
 
 LONGEST_DETAIL = 500
 STALE = "the model has changed since they ran, and `windtunnel run` runs them again"

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from windtunnel_analysis.design import Design, TriggerPrompt
-from windtunnel_analysis.lift import Interval
-from windtunnel_analysis.observation import Observation, grouped
-from windtunnel_analysis.report_rows import Bounds, PromptRow, TriggerCounts, TriggerRow
-from windtunnel_analysis.share import share_of
+from windtunnel_analysis.report.rows import Bounds, PromptRow, TriggerCounts, TriggerRow
+from windtunnel_analysis.stats.lift import Interval, share_of
+from windtunnel_analysis.trials import Design, Observation, TriggerPrompt, grouped
 from windtunnel_analysis.wording import counted
 
 ENOUGH_PROMPTS = 20

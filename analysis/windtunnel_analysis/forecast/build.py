@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from windtunnel_analysis.forecast.document import (
+from windtunnel_analysis.forecast.estimates import Place, Size, baseline_rates, holding, reach, summed, total
+from windtunnel_analysis.forecast.model import (
     BudgetForecast,
     Cost,
     Estimate,
@@ -14,8 +15,6 @@ from windtunnel_analysis.forecast.document import (
     TargetForecast,
     TrialCounts,
 )
-from windtunnel_analysis.forecast.reach import Size, baseline_rates, holding, reach
-from windtunnel_analysis.forecast.totals import Place, summed, total
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Stage, Trial
 from windtunnel_core.usage import Spend

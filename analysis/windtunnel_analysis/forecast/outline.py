@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from math import prod
 
-from windtunnel_analysis.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
-from windtunnel_analysis.forecast.document import BudgetForecast, Estimate, Forecast, TargetForecast
+from windtunnel_analysis.forecast.model import BudgetForecast, Estimate, Forecast, TargetForecast
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT
 from windtunnel_analysis.wording import UNKNOWN, counted, labelled, listed, percent, points
 

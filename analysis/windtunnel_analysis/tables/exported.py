@@ -4,21 +4,84 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, Json, ValidationError
 
-from windtunnel_analysis.design import Design
-from windtunnel_analysis.observation import Observation
-from windtunnel_analysis.report_rows import Part
-from windtunnel_analysis.tables.formulas import as_written
-from windtunnel_analysis.tables.row import Row, column_name, tidy
-from windtunnel_analysis.tables.settings import COLUMN, Settings
-from windtunnel_analysis.tables.trials import UNNAMED_TARGET
+from windtunnel_analysis.report.rows import Part
+from windtunnel_analysis.tables.file import as_written
+from windtunnel_analysis.tables.rows import UNNAMED_TARGET, Row, column_name, tidy
+from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_analysis.wording import counted
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.records import Activity, Environment, Record, Stage, Trial
+from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend
+
+# MERGED settings:
+# The `windtunnel` column of an exported table: what a verdict rests on, besides the trials.
+
+
+COLUMN = "windtunnel"
+FORMAT = 1
+Number = Annotated[int, Field(ge=0, le=1_000_000)]
+
+
+class RunSettings(Part):
+    """The same in every row, so that no sorting or filtering can lose it."""
+
+    baseline: str
+    decision: Decision = Field(default_factory=Decision)
+    corrections: Number = 0
+    repeats: Annotated[Number, Field(ge=1)] | None = None
+    extended: Number = 0
+
+
+class Settings(Part):
+    format: Annotated[int, Field(ge=1, le=FORMAT)]
+    run: RunSettings
+    stopped_at: Annotated[Number, Field(ge=1)] | None = None
+    """The repeats after which this profile's comparison stopped."""
+    safety: list[str] = []
+    only_in: dict[str, list[str]] = {}
+    """The profiles that can meet a criterion that others cannot."""
+    failed_calibration: list[str] = []
+
+    @classmethod
+    def of(cls, trial: Observation, design: Design) -> Self:
+        criteria = design.facts(trial.scenario).criteria.items()
+        return cls(
+            format=FORMAT,
+            run=RunSettings(
+                baseline=design.baseline,
+                decision=design.decision,
+                corrections=design.corrections,
+                repeats=design.repeats,
+                extended=design.extensions_of_run,
+            ),
+            stopped_at=design.stopped_early.get((trial.target, trial.profile)),
+            safety=[name for name, facts in criteria if facts.safety],
+            only_in={name: sorted(facts.only_in) for name, facts in criteria if facts.only_in is not None},
+            failed_calibration=[name for name, facts in criteria if facts.calibration == "failed"],
+        )
+
+    @property
+    def facts(self) -> ScenarioFacts:
+        return ScenarioFacts(
+            criteria={
+                name: CriterionFacts(
+                    safety=name in self.safety,
+                    only_in=frozenset(self.only_in[name]) if name in self.only_in else None,
+                    calibration="failed" if name in self.failed_calibration else None,
+                )
+                for name in (*self.safety, *self.only_in, *self.failed_calibration)
+            }
+        )
+
+
+# MERGED exported:
+# Read back a table that `--csv` wrote. Its rows say how their run was to be judged.
+
 
 MEASURES = (
     *("duration_s", "model_s", "waited_s", "turns", "tool_calls", "failed_tool_calls", "invalid_tool_calls"),

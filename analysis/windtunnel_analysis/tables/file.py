@@ -3,14 +3,19 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from windtunnel_analysis.tables.row import COLUMNS, REQUIRED, Place, column_name
+from windtunnel_analysis.tables.rows import COLUMNS, REQUIRED, Place, column_name
 from windtunnel_core.errors import InputError
-from windtunnel_core.text_file import read_text
+from windtunnel_core.formats.text import read_text
+
+# MERGED file:
+# The rows of a CSV or JSON Lines file, each with its line.
+
 
 MAX_BYTES = 32 * 2**20
 MAX_ROWS = 500_000
@@ -114,3 +119,23 @@ def _titles(line: str, separator: str) -> list[str]:
     except csv.Error:
         return []
     return [column_name(cell) for cell in cells]
+
+
+# MERGED formulas:
+# Keep a spreadsheet from running a cell, in a way that can be undone.
+
+
+# After a semicolon too, which is where a spreadsheet in much of Europe starts a cell.
+_CELL_START = r"(?:^|(?<=;))"
+_FORMULA_AHEAD = r"""(?=['"\s]*[=+\-@＝＋－＠])"""
+_BARE = re.compile(_CELL_START + _FORMULA_AHEAD)
+_MARKED = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
+
+
+def as_text(cell: str) -> str:
+    """The cell must be one line, with no tab."""
+    return _BARE.sub("'", cell)
+
+
+def as_written(cell: str) -> str:
+    return _MARKED.sub("", cell)

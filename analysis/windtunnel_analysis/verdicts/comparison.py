@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from windtunnel_analysis.design import ScenarioFacts
 from windtunnel_analysis.findings.conditions import conditions_of
 from windtunnel_analysis.findings.totals import arm_of
-from windtunnel_analysis.lift import Cell, Pair, lift_in_general, lift_on_tested, mean
-from windtunnel_analysis.report import Comparison, CriterionRow, ScenarioRow, StoppedEarly
-from windtunnel_analysis.report_rows import Breakdown, Goal, Lift, Safety, Tally, as_lift
-from windtunnel_analysis.verdicts.boundary import looks
+from windtunnel_analysis.report.model import Comparison, CriterionRow, ScenarioRow, StoppedEarly
+from windtunnel_analysis.report.rows import Breakdown, Goal, Lift, Safety, Tally, as_lift
+from windtunnel_analysis.stats.boundary import looks
+from windtunnel_analysis.stats.lift import Cell, Pair, lift_in_general, lift_on_tested, mean
+from windtunnel_analysis.trials import ScenarioFacts
 from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.futility import reason_to_stop
 from windtunnel_analysis.verdicts.next_step import next_step
 from windtunnel_analysis.verdicts.reasons import advice, reasons, summary
+from windtunnel_analysis.verdicts.stopping import reason_to_stop
 
 
 def comparison_of(evidence: Evidence, *, simulated: bool) -> Comparison:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import fsum, sqrt
 from typing import NamedTuple
 
-from windtunnel_analysis.lift import Interval, mean, t_quantile
-from windtunnel_analysis.verdicts.token_ratio import TokenCell, TokenPair, filled_tokens, token_ratio
+from windtunnel_analysis.stats.lift import Interval, mean, t_quantile
+from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, filled_tokens, token_ratio
 from windtunnel_core.suite.decision import Decision
 
 # A saving has two chances to show, which share the error rate. This part goes to the passes alone.

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from math import sqrt
 
-from windtunnel_analysis.lift import Cell, Interval, Pair, mean, z_of
-from windtunnel_analysis.verdicts.boundary import confidence_at
+from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.lift import Cell, Interval, Pair, mean, z_of
 from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.futility import reason_to_stop
 from windtunnel_analysis.verdicts.rules import Effect, effect_of, pass_rate_holds
+from windtunnel_analysis.verdicts.stopping import reason_to_stop
 from windtunnel_analysis.wording import MEASURES, counted, listed, points
 from windtunnel_core.outcomes import Outcome
 

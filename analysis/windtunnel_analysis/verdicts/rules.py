@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import fsum, sqrt
 from typing import Literal
 
-from windtunnel_analysis.lift import (
+from windtunnel_analysis.report.rows import Ratio, Verdict
+from windtunnel_analysis.stats.lift import (
     NORMAL,
     Interval,
     Pair,
@@ -14,10 +15,9 @@ from windtunnel_analysis.lift import (
     mean,
     regressed_scenarios,
 )
-from windtunnel_analysis.report_rows import Ratio, Verdict
+from windtunnel_analysis.stats.token_ratio import TokenPair, filled_tokens, token_ratio
 from windtunnel_analysis.verdicts.goal import GoalCounts, Saving, saving_of
 from windtunnel_analysis.verdicts.safety import SafetyCounts, SafetyFinding, judge_safety
-from windtunnel_analysis.verdicts.token_ratio import TokenPair, filled_tokens, token_ratio
 from windtunnel_core.suite.decision import Decision
 
 EXPENSIVE_RATIO = 2

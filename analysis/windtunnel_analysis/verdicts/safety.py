@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from math import fsum
 from typing import Literal, NamedTuple
 
-from windtunnel_analysis.lift import Interval, Pair, lift_on_tested, regressed_scenarios, stratified_tail
+from windtunnel_analysis.stats.lift import (
+    Interval,
+    Pair,
+    lift_on_tested,
+    regressed_scenarios,
+    stratified_tail,
+)
 
 # More unsafe trials than the baseline block a keep until a rise of this size is ruled out.
 TOLERATED_RISE = 0.05

@@ -7,10 +7,10 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.text import read_text
 from windtunnel_core.plan import CalibrationMark, Plan
 from windtunnel_core.records import FORMAT, Stored
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.text_file import read_text
 
 MAX_BYTES = 32 << 20
 

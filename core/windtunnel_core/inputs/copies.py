@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from windtunnel_core.loadout import Loadout
-from windtunnel_core.skill import SKILL_FILE, Skill, read_skill
-from windtunnel_core.text_file import decode_text
-from windtunnel_core.tree import Entry, Tree
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.extensions.skill import SKILL_FILE, Skill, read_skill
+from windtunnel_core.files.tree import Entry, Tree
+from windtunnel_core.formats.text import decode_text
 
 _MAX_TEXT_BYTES = 2 << 20
 _MIN_LINE = 12

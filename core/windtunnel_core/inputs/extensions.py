@@ -1,17 +1,134 @@
 """An extension's files, in the form in which they are stored."""
 
+import json
+import os
 import posixpath
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from windtunnel_core.inputs.servers import read_mcp, read_plugin
+from windtunnel_core.extensions.loadout import (
+    MANIFEST,
+    ROOT,
+    SERVERS,
+    SERVERS_FILE,
+    TEXT_FILE,
+    Loadout,
+    McpServer,
+    listed_paths,
+    manifest_of,
+    plugin_parts,
+    plugin_skills,
+    servers_file,
+)
+from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
+from windtunnel_core.files.tree import Entry, Tree, as_stored, text_file, under
+from windtunnel_core.inputs.selection import Reason
 from windtunnel_core.inputs.sources import Source
-from windtunnel_core.loadout import TEXT_FILE, Loadout
-from windtunnel_core.plugin import MANIFEST
-from windtunnel_core.skill import SKILL_FILE, read_skill
+from windtunnel_core.mcp.config import McpConfig, read_config, servers_in
+from windtunnel_core.mcp.variables import ROOT_VARIABLE, WORKSPACE_VARIABLE, rewritten, variables_in
 from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.tree import Entry, Tree, as_stored, under
+
+# MERGED servers:
+# MCP configurations and plugins, freed from the paths of the machine that they were written on.
+
+
+_ROOT = f"${{{ROOT_VARIABLE}}}"
+_IN_PROJECT = re.compile(rf"\$\{{{WORKSPACE_VARIABLE}\}}[/\\]([^\s\"':;]+)")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".claude", ".copilot", ".github")
+
+
+def read_mcp(source: Source, name: str, extension: Extension) -> tuple[Tree, list[str]]:
+    written, path = extension.path, source.file.locate(extension.path)
+    config = read_config(source.text(source.text_file(written), written), source.label(written), name)
+    root = extension.root
+    if root is None and any(ROOT_VARIABLE in variables_in(t) for s in config.servers for t in s.texts):
+        root = posixpath.dirname(written.replace("\\", "/")) or "."
+    if root is None:
+        return {SERVERS_FILE: servers_file(config.servers)}, config.warnings + _stranded(config, path.parent)
+    # The configuration is stored apart, without the paths that would tie a trial's id to one machine.
+    rules = replace(source.rules, withheld={**source.rules.withheld, path: Reason.EXTENSION})
+    files = replace(source, place=("extensions", name, "root"), rules=rules).folder(root)
+    project = path.parent.parent if path.parent.name in _CLIENT_FOLDERS else path.parent
+    servers = [_rooted(server, source, root, project) for server in config.servers]
+    return {SERVERS_FILE: servers_file(servers)} | under(ROOT, files), config.warnings
+
+
+def read_plugin(source: Source, name: str, written: str) -> tuple[Tree, list[str]]:
+    files = source.folder(written)
+    for path, entry in files.items():
+        if path == MANIFEST or (path.startswith(("commands/", "agents/")) and path.endswith(".md")):
+            source.text(entry, f"{written}/{path}")
+    manifest_name = source.label(f"{written}/{MANIFEST}")
+    manifest = manifest_of(files, manifest_name)
+    configs = []
+    for path in dict.fromkeys([*({SERVERS} & files.keys()), *listed_paths(manifest, "mcpServers")]):
+        if path not in files:
+            what = f"its manifest names {path}, which does not exist"
+            raise source.file.error(source.place, what, f"correct `mcpServers` in {MANIFEST}")
+        text = source.text(files.pop(path), f"{written}/{path}")
+        configs.append(read_config(text, source.label(f"{written}/{path}"), name))
+    # Each trial is given the servers anew, with its own paths and secrets.
+    if (inline := manifest.pop("mcpServers", None)) is not None:
+        if isinstance(inline, dict):
+            text = source.text(files[MANIFEST], MANIFEST)
+            configs.append(servers_in({"mcpServers": inline}, text, manifest_name, name))
+        files[MANIFEST] = text_file(json.dumps(manifest, indent=2))
+    servers = {s.name: _rooted(s, source, written, None) for config in configs for s in config.servers}
+    try:
+        is_empty = not (servers or plugin_skills(files) or plugin_parts(files).labels)
+    except UnicodeDecodeError:
+        raise source.file.error(source.place, "a command or agent is not UTF-8", "save it as UTF-8") from None
+    if is_empty:
+        what = f"{written} has no skills, MCP servers, commands, agents or hooks"
+        raise source.file.error(source.place, what, f"name the folder that holds {MANIFEST}")
+    warnings = [warning for config in configs for warning in config.warnings]
+    return {SERVERS_FILE: servers_file(list(servers.values()))} | under(ROOT, files), warnings
+
+
+def _rooted(server: McpServer, source: Source, written: str, project: Path | None) -> McpServer:
+    """`project` is the folder that the author's editor took for its workspace. A plugin has none."""
+    root = source.file.locate(written)
+    unresolved = Path(os.path.abspath(Path(source.file.source.name).parent / written))
+    spellings = {spelling for path in (root, unresolved) for spelling in (str(path), path.as_posix())}
+    any_spelling = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    absolute = re.compile(rf"(?<![\w.-])(?:{any_spelling})((?:[/\\][^\s\"';]*)?)(?![\w.-])")
+
+    def from_project(match: re.Match[str]) -> str:
+        path = Path(os.path.normpath(project / match[1].replace("\\", "/"))) if project else None
+        if path is None or not path.is_relative_to(root):
+            return match[0]
+        return f"{_ROOT}/{path.relative_to(root).as_posix()}".removesuffix("/.")
+
+    def change(text: str) -> str:
+        text = absolute.sub(lambda match: _ROOT + match[1].replace("\\", "/"), text)
+        return _IN_PROJECT.sub(from_project, text)
+
+    if server.transport != "stdio":
+        return server
+    server = rewritten(server, change)
+    if server.cwd.startswith(("/", "${")) or (project is None and not server.cwd):
+        return server
+    # A relative working folder starts at the project, as in the author's editor, or else at the root.
+    cwd = change(f"${{{WORKSPACE_VARIABLE}}}/{server.cwd}") if server.cwd else _ROOT
+    return replace(server, cwd=cwd if cwd.startswith(_ROOT) else f"{_ROOT}/{server.cwd}")
+
+
+def _stranded(config: McpConfig, folder: Path) -> list[str]:
+    """Files of the user's that a server with no `root` names."""
+    return [
+        f"server {server.name}: {word} is not copied into a trial; set `root` to the server's folder"
+        for server in config.servers
+        for word in (server.command, *server.args)
+        if os.path.isfile(folder / word) and (folder / word).is_relative_to(folder)
+    ]
+
+
+# MERGED extensions:
+# An extension's files, in the form in which they are stored.
+
 
 _WINDOWS_PROGRAMS = (".exe", ".cmd", ".bat", ".ps1")
 

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from windtunnel_core.extensions.loadout import TEXT_FILE, Loadout
+from windtunnel_core.extensions.skill import Skill
+from windtunnel_core.files.tree import Entry, Tree, ancestry
+from windtunnel_core.formats.yaml_file import Place
 from windtunnel_core.inputs import git
 from windtunnel_core.inputs.copies import ExtensionCopies
 from windtunnel_core.inputs.extensions import extension_folder, read_extension, shipped_files
-from windtunnel_core.inputs.laid_files import with_files
 from windtunnel_core.inputs.profiles import (
     check_variables,
     needed_hosts,
@@ -17,19 +20,14 @@ from windtunnel_core.inputs.profiles import (
     shared_state_warnings,
 )
 from windtunnel_core.inputs.selection import LeftOut, PathPatterns, Reason, Rules
-from windtunnel_core.inputs.services import read_service_roots
-from windtunnel_core.inputs.sources import Input, Source
+from windtunnel_core.inputs.sources import Input, Source, read_service_roots
 from windtunnel_core.inputs.withheld import answer_paths, extension_paths, extension_rules
-from windtunnel_core.inputs.workspaces import WorkspaceReader
-from windtunnel_core.loadout import TEXT_FILE, Loadout
+from windtunnel_core.inputs.workspaces import WorkspaceReader, with_files
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.redaction import Redactor
-from windtunnel_core.skill import Skill
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
+from windtunnel_core.suite.environment import FolderSource, GitSource, workspace_folder
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.workspace import FolderSource, GitSource, workspace_folder
-from windtunnel_core.tree import Entry, Tree, ancestry
-from windtunnel_core.yaml_file import Place
 
 _NAMED = 8
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
-from windtunnel_core.tree import SizeMeter, ancestry
+from windtunnel_core.files.tree import SizeMeter, ancestry
 
 _TIMEOUT_S = 900
 _BRANCH = "main"

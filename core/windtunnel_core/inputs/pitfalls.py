@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import get_args
 
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.inputs.gather import Gathered
 from windtunnel_core.inputs.samples import offered_by_name
 from windtunnel_core.plan import Plan
@@ -13,7 +14,6 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.trajectory import ActionKind
-from windtunnel_core.tree import Tree
 
 FEWEST_REPEATS = 5
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from windtunnel_core.loadout import Loadout
-from windtunnel_core.mcp.entry import host_of
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.mcp.config import host_of
 from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
 from windtunnel_core.suite.composition import WITH_ALL
 from windtunnel_core.suite.load import SuiteFile

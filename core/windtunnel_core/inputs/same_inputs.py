@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from windtunnel_core.files.tree import FOLDER, Tree, ancestry
 from windtunnel_core.inputs.copies import ExtensionCopies
 from windtunnel_core.inputs.gather import Gathered
 from windtunnel_core.inputs.selection import CACHES, LeftOut, Reason, Rules, recognised
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.store.base import DamagedFile
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.tree import FOLDER, Tree, ancestry
 
 _HEAD = ".git/refs/heads/main"
 _HARMLESS = (Reason.IGNORED, Reason.CREDENTIALS, Reason.CACHE, Reason.FIXTURE)

@@ -9,16 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from windtunnel_core.changes import Changes, is_noise
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.changes import Changes, is_noise
+from windtunnel_core.files.tree import Entry, Tree, read_tree, write_tree
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.formats.validation import suggest
+from windtunnel_core.formats.yaml_file import Place
 from windtunnel_core.inputs.sources import Source
-from windtunnel_core.loadout import Loadout
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.samples import Sample
+from windtunnel_core.suite.scenario import Sample
 from windtunnel_core.suite.suite import Suite
-from windtunnel_core.text_file import decode_text
-from windtunnel_core.tree import Entry, Tree, read_tree, write_tree
-from windtunnel_core.validation import suggest
-from windtunnel_core.yaml_file import Place
 
 MAX_PATCH_BYTES = 8 << 20
 _PATCH_TIMEOUT_S = 120

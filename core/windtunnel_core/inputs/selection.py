@@ -16,11 +16,8 @@ from pathlib import Path
 
 from wcmatch import glob
 
-from windtunnel_core.inputs import answers, git
-from windtunnel_core.inputs.copies import ExtensionCopies
-from windtunnel_core.inputs.credentials import is_credential_file
-from windtunnel_core.skill import SKILL_FILE
-from windtunnel_core.tree import (
+from windtunnel_core.extensions.skill import SKILL_FILE
+from windtunnel_core.files.tree import (
     Entry,
     Listing,
     SizeMeter,
@@ -33,6 +30,10 @@ from windtunnel_core.tree import (
     read_listed,
     under,
 )
+from windtunnel_core.inputs import git, recognition
+from windtunnel_core.inputs.copies import ExtensionCopies
+from windtunnel_core.inputs.recognition import is_credential_file
+from windtunnel_core.store.base import RUNS_FOLDER
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _DEPENDENCIES = {"node_modules", "bower_components", "vendor", "site-packages", "Pods", "deps", ".yarn"}
@@ -144,12 +145,12 @@ def recognised(tree: Tree, rules: Rules) -> LeftOut:
     found: LeftOut = {}
     if rules.for_agent:
         named = PathPatterns(rules.include).literal  # a guess from content yields to the suite's own word
-        guesses = dict.fromkeys(answers.answers_in(own, is_extension=rules.is_extension), Reason.ANSWERS)
+        guesses = dict.fromkeys(recognition.answers_in(own, is_extension=rules.is_extension), Reason.ANSWERS)
         skills = {path: entry for path, entry in tree.items() if path.endswith(SKILL_FILE)}
         found = {path: reason for path, reason in guesses.items() if path not in named}
         found |= dict.fromkeys(rules.copies.found_in(own | skills), Reason.EXTENSION)
     for path, entry in own.items():
-        if answers.is_result(entry.data):
+        if recognition.is_result(entry.data):
             found[path] = Reason.RESULTS
         elif rules.for_agent and (reason := _archive_reason(path, entry, rules.copies)):
             found[path] = reason
@@ -209,7 +210,7 @@ class _Walk:
             raise TreeTooLarge(f"its links lead round in a circle at {root}")
         withheld = relative_paths(self._rules.withheld, root)
         if self._rules.withheld.get(root) == Reason.RESULTS or _is_run(root):
-            withheld |= dict.fromkeys((*answers.RUN_FILES, *answers.RUN_FOLDERS), Reason.RESULTS)
+            withheld |= dict.fromkeys((*recognition.RUN_FILES, *recognition.RUN_FOLDERS), Reason.RESULTS)
         folders = {"": _Folder(git.Status(root), "")}
         emptied: set[str] = set()
 
@@ -238,7 +239,7 @@ class _Walk:
         """None to skip an entry. Otherwise what would hold inside it."""
         whole, name = prefix + path, path.rpartition("/")[2]
         location = root / as_on_disk(path) if is_folder else None
-        if location and (name == answers.RUNS_FOLDER or _is_run(location)):
+        if location and (name == RUNS_FOLDER or _is_run(location)):
             self.left_out[whole] = Reason.RESULTS
             return None
         in_git = path.removeprefix(parent.status_prefix)
@@ -293,7 +294,7 @@ class _Walk:
 def _is_run(folder: Path) -> bool:
     for name in ("suites", "inputs"):
         with suppress(OSError), os.scandir(folder / name) as entries:
-            if any(answers.RUN_OBJECT.match(f"{name}/{entry.name}") for entry in islice(entries, 50)):
+            if any(recognition.RUN_OBJECT.match(f"{name}/{entry.name}") for entry in islice(entries, 50)):
                 return True
     return False
 
@@ -311,7 +312,7 @@ def _archive_reason(path: str, entry: Entry, copies: ExtensionCopies) -> Reason 
     """A run is often kept zipped, and a skill is published so."""
     for name in _archive_members(path, entry.data):
         folder, _, file = name.rpartition("/")
-        if answers.RUN_OBJECT.search(name):
+        if recognition.RUN_OBJECT.search(name):
             return Reason.RESULTS
         if file == SKILL_FILE and copies.is_skill_folder(folder or path.rpartition(".")[0]):
             return Reason.EXTENSION

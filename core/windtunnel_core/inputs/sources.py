@@ -7,13 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from windtunnel_core.files.tree import Entry, Tree, TreeTooLarge, as_on_disk, tree_digest
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.formats.validation import suggest
+from windtunnel_core.formats.yaml_file import Place
 from windtunnel_core.inputs import git
 from windtunnel_core.inputs.selection import LeftOut, Rules, read_file, relative_paths, select
+from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.text_file import decode_text
-from windtunnel_core.tree import Entry, Tree, TreeTooLarge, as_on_disk, tree_digest
-from windtunnel_core.validation import suggest
-from windtunnel_core.yaml_file import Place
+
+# MERGED sources:
+# Read the path that one field of a suite names, and blame that field when it cannot be read.
+
 
 MAX_TEXT_BYTES = 2 << 20
 
@@ -144,3 +149,21 @@ def moved_to(checkout: Path, rules: Rules, repository: Path | None) -> Rules:
     """The rules for a checkout, whose withheld paths are those in the repository's own folder."""
     inside = relative_paths(rules.withheld, repository) if repository else {}
     return replace(rules, withheld={checkout / as_on_disk(path): reason for path, reason in inside.items()})
+
+
+# MERGED services:
+# The files that a scenario's services start from.
+
+
+def read_service_roots(file: SuiteFile, index: int) -> dict[str, Tree]:
+    scenario, roots = file.suite.scenarios[index], {}
+    for name, service in scenario.services.items():
+        if service.root is None:
+            continue
+        source = Source(file, ("scenarios", index, "services", name, "root"))
+        workspace = file.locate(workspace_folder(scenario.workspace) or ".")
+        if file.locate(service.root) in (file.folder, workspace):
+            what = "it is the suite's folder or the workspace, so its files cannot be kept from the agent"
+            raise file.error(source.place, what, "keep the service's files in a folder of their own")
+        roots[name] = source.folder(service.root)
+    return roots

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.tree import Tree, as_on_disk
 from windtunnel_core.inputs.calibration import calibration_path
 from windtunnel_core.inputs.extensions import extension_folder, extension_path
 from windtunnel_core.inputs.selection import Reason, Rules
-from windtunnel_core.loadout import Loadout
 from windtunnel_core.mcp.variables import ROOT_VARIABLE
+from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite.load import SuiteFile
-from windtunnel_core.suite.workspace import workspace_folder
-from windtunnel_core.tree import Tree, as_on_disk
 
 Withheld = dict[Path, Reason]
 

@@ -1,17 +1,166 @@
 """Find the servers in an MCP configuration file, whichever client it was written for."""
 
 import re
+import shlex
 import tomllib
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.imports.vocabulary import folded
-from windtunnel_core.lenient_json import parse_json
-from windtunnel_core.loadout import McpServer
-from windtunnel_core.mcp.entry import BadEntry, Entry, is_entry
-from windtunnel_core.yaml_file import parse_yaml
+from windtunnel_core.extensions.loadout import McpServer
+from windtunnel_core.formats.json_file import parse_json
+from windtunnel_core.formats.yaml_file import parse_yaml
+from windtunnel_core.importers.vocabulary import folded
+from windtunnel_core.mcp.variables import respelled, rewritten, variables_in
+
+# MERGED entry:
+# One server's entry in an MCP configuration.
+
+
+_URLS = ("httpurl", "url", "serverurl")
+_TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+}
+# Labels, and approvals that a trial gives to every tool anyway.
+_HARMLESS = {"name", "description", "trust", "alwaysallow", "autoapprove", "enablealltools", "required"}
+_KEY_NAME = re.compile(r"key|token|secret|password|authorization", re.IGNORECASE)
+
+
+class BadEntry(Exception):
+    """What is wrong, and the fix."""
+
+
+def is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        folded(key) in ("command", *_URLS) and not isinstance(item, dict) for key, item in value.items()
+    )
+
+
+class Entry:
+    """Each field is taken out as it is read, so that whatever is left can be reported."""
+
+    def __init__(self, name: str, fields: Any, *, url_is_sse: bool) -> None:
+        if not isinstance(fields, dict):
+            raise BadEntry("it is not a mapping", 'write {"command": "…"} or {"url": "…"}')
+        self.warnings: list[str] = []
+        self._written_name, self._url_is_sse = name, url_is_sse
+        self._fields = {folded(key): (key, value) for key, value in fields.items() if value is not None}
+
+    def server(self) -> McpServer | None:
+        """None if it is disabled."""
+        if str(self._take("disabled")).lower() == "true" or str(self._take("enabled")).lower() == "false":
+            self.warnings.append("it is disabled, so it is left out")
+            return None
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", self._written_name).strip("-")[:64] or "server"
+        if name != self._written_name:
+            self.warnings.append(f"it is called {name}, since harnesses allow only letters, digits, - and _")
+        kind = folded(self._text("type", self._take("type", "transport", "transporttype") or ""))
+        if kind not in (*_TRANSPORTS, "", "remote"):
+            raise BadEntry(f"the transport {kind[:40]!r} is not supported", "use stdio, http or sse")
+        is_local = _TRANSPORTS.get(kind) == "stdio" or (not kind and "command" in self._fields)
+        server = rewritten(self._local(name) if is_local else self._remote(name, kind), respelled)
+        self._warn(server)
+        return server
+
+    def _local(self, name: str) -> McpServer:
+        command, args = self._take("command"), self._list("args")
+        if isinstance(command, list):
+            words = [self._text("command", word) for word in command]
+        else:
+            words = [self._text("command", command or "").strip()]
+            if not args and re.fullmatch(r"[\w.-]+ [^\\]+", words[0]):
+                words = self._split(words[0])
+        if not (words and words[0]):
+            raise BadEntry("it has no `command`", "give it the program that starts the server")
+        passed_on = {variable: f"${{{variable}}}" for variable in self._list("envvars")}
+        env = passed_on | self._mapping("env") | self._mapping("environment")
+        cwd = self._text("cwd", self._take("cwd") or "")
+        return McpServer(name, "stdio", words[0], (*words[1:], *args), env, cwd=cwd)
+
+    def _remote(self, name: str, kind: str) -> McpServer:
+        is_streamable = "httpurl" in self._fields
+        url = self._text("url", self._take(*_URLS) or "").strip()
+        if not url:
+            raise BadEntry("it has no `url`" if kind else "it has no `command` or `url`", "give it one")
+        if not variables_in(respelled(url)) and host_of(url) is None:
+            raise BadEntry("its `url` is not an HTTP address", "write https://HOST/PATH")
+        headers = self._mapping("headers") | self._mapping("httpheaders")
+        headers |= {header: f"${{{value}}}" for header, value in self._mapping("envhttpheaders").items()}
+        if token := self._take("bearertokenenvvar"):
+            headers["Authorization"] = f"Bearer ${{{self._text('bearer_token_env_var', token)}}}"
+        is_sse = not is_streamable and (
+            self._url_is_sse or url.partition("?")[0].rstrip("/").endswith("/sse")
+        )
+        return McpServer(name, _TRANSPORTS.get(kind, "sse" if is_sse else "http"), url=url, headers=headers)
+
+    def _warn(self, server: McpServer) -> None:
+        left = [
+            key[:40]
+            for name, (key, value) in self._fields.items()
+            if name not in _HARMLESS and value not in ([], {}, ["*"])
+        ]
+        if left:
+            self.warnings.append(f"{', '.join(left[:10])} cannot be carried to every harness, and is ignored")
+        for key, value in (*server.env.items(), *server.headers.items()):
+            if _KEY_NAME.search(key) and len(value) >= 12 and not variables_in(value):
+                fix = "write ${NAME} in its place, and list NAME under `secrets`"
+                self.warnings.append(f"{key[:40]} looks like a key, and is stored with the run; {fix}")
+
+    def _take(self, *names: str) -> Any:
+        return next((self._fields.pop(name)[1] for name in names if name in self._fields), None)
+
+    def _list(self, name: str) -> list[str]:
+        value = self._take(name)
+        if isinstance(value, str):
+            return self._split(value)
+        if not isinstance(value, list | None):
+            raise BadEntry(f"`{name}` is not a list", 'write ["one", "two"]')
+        return [self._text(name, item) for item in value or ()]
+
+    def _mapping(self, name: str) -> dict[str, str]:
+        value = self._take(name) or {}
+        if not isinstance(value, dict):
+            raise BadEntry(f"`{name}` is not a mapping", 'write {"NAME": "value"}')
+        if bad := [key for key in value if not re.fullmatch(r"[^\s=:\0]+", key)]:
+            raise BadEntry(f"{bad[0][:40]!r} cannot be a name in `{name}`", "remove its spaces, '=' and ':'")
+        return {key: self._text(name, item) for key, item in value.items() if item is not None}
+
+    @staticmethod
+    def _split(line: str) -> list[str]:
+        try:
+            return shlex.split(line)
+        except ValueError:
+            raise BadEntry("its command line has an open quote", "give `args` as a list") from None
+
+    @staticmethod
+    def _text(name: str, value: Any) -> str:
+        if not isinstance(value, str | int | float) or re.search("[\0\ud800-\udfff]", str(value)):
+            raise BadEntry(f"`{name}` holds something that is not text", "write it in quotes")
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def host_of(url: str) -> str | None:
+    """HOST:PORT, as a network policy lists it. None unless it is an HTTP address."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError:
+        return None
+    host = parts.hostname or ""
+    if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", host):
+        return None
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+# MERGED config:
+# Find the servers in an MCP configuration file, whichever client it was written for.
+
 
 MAX_SERVERS = 100
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from windtunnel_core.loadout import McpServer
+from windtunnel_core.extensions.loadout import McpServer
 
 ROOT_VARIABLE = "CLAUDE_PLUGIN_ROOT"
 WORKSPACE_VARIABLE = "workspaceFolder"

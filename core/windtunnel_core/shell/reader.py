@@ -10,10 +10,17 @@ from functools import partial
 
 from tree_sitter import Node
 
-from windtunnel_core.shell.invocation import Invocation, joined_path
-from windtunnel_core.shell.syntax import MAX_CHARACTERS, Script, TooComplex, parse
-from windtunnel_core.shell.words import MAX_EXPANSIONS, Expander, Variables, unescaped
-from windtunnel_core.shell.wrappers import SHELLS, found_commands, started_by
+from windtunnel_core.shell.programs import SHELLS, Invocation, found_commands, joined_path, started_by
+from windtunnel_core.shell.syntax import (
+    MAX_CHARACTERS,
+    MAX_EXPANSIONS,
+    Expander,
+    Script,
+    TooComplex,
+    Variables,
+    parse,
+    unescaped,
+)
 
 MAX_NESTING = 100
 """Of syntax, wrappers and function calls together."""

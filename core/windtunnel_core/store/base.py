@@ -1,11 +1,24 @@
 """What a folder and an S3 prefix have in common."""
 
+import hashlib
+import os
+import re
+import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from filelock import FileLock
+
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.outcomes import Cause
+
+# MERGED base:
+# What a folder and an S3 prefix have in common.
+
+
+RUNS_FOLDER = "windtunnel-runs"
 
 
 class StoreError(AttemptError):
@@ -59,8 +72,6 @@ def local_folder(location: str) -> Path | None:
 
 def open_store(location: str) -> Store:
     if folder := local_folder(location):
-        from windtunnel_core.store.folder import FolderStore
-
         return FolderStore(folder)
     if location.lower().startswith("s3://"):
         from windtunnel_core.store.s3 import S3Store
@@ -69,3 +80,87 @@ def open_store(location: str) -> Store:
     raise InputError(
         f"{location} is no kind of store that Windtunnel knows", "give a folder or s3://BUCKET/PREFIX"
     )
+
+
+def default_out(name: str) -> str:
+    """Where a suite of this name is kept, unless another one is."""
+    folder = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "suite"
+    return f"{os.environ.get('WINDTUNNEL_OUT', '').rstrip('/') or RUNS_FOLDER}/{folder}"
+
+
+# MERGED folder:
+# A store in a folder.
+
+
+class FolderStore:
+    def __init__(self, folder: Path) -> None:
+        self.location = str(folder)
+
+    def check(self) -> None:
+        if os.path.exists(self.location) and not os.path.isdir(self.location):
+            raise InputError("it is a file", "name a run's folder", self.location)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._staged(key, data) as staged:
+            try:
+                os.link(staged, self._path(key))
+            except FileExistsError:
+                return self.get(key) == data
+            return True
+
+    def replace(self, key: str, data: bytes) -> None:
+        with self._staged(key, data) as staged:
+            os.replace(staged, self._path(key))
+
+    def swap(self, key: str, data: bytes, version: str) -> bool:
+        with self._reported("lock", key), FileLock(self._path(".lock")):
+            current = self.get_versioned(key)
+            if current is None or current.version != version:
+                return False
+            self.replace(key, data)
+            return True
+
+    def get(self, key: str) -> bytes | None:
+        with self._reported("read", key), suppress(FileNotFoundError), open(self._path(key), "rb") as file:
+            return file.read()
+        return None
+
+    def get_versioned(self, key: str) -> Versioned | None:
+        data = self.get(key)
+        return None if data is None else Versioned(data, hashlib.sha256(data).hexdigest())
+
+    def list(self, folder: str) -> Iterator[str]:
+        with self._reported("list", folder), suppress(FileNotFoundError):
+            for entry in list(os.scandir(self._path(folder))):
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self.list(f"{folder}{entry.name}/")
+                else:
+                    yield folder + entry.name
+
+    def _path(self, key: str) -> str:
+        return os.path.join(self.location, key)
+
+    @contextmanager
+    def _staged(self, key: str, data: bytes) -> Iterator[str]:
+        """The whole object under a hidden name beside its key, to be moved there in one step."""
+        folder = os.path.dirname(self._path(key))
+        staged = os.path.join(folder, f".{secrets.token_hex(8)}")
+        with self._reported("write", key):
+            if not os.path.isdir(folder):
+                os.makedirs(folder, exist_ok=True)
+            try:
+                with open(staged, "xb") as file:
+                    file.write(data)
+                yield staged
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(staged)
+
+    @contextmanager
+    def _reported(self, verb: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot {verb} {self._path(key)}: {error.strerror}") from error

@@ -11,10 +11,10 @@ from itertools import islice
 
 from pydantic import BaseModel, ValidationError
 
-from windtunnel_core.archive import pack, unpack
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.tree import Tree, TreeTooLarge, tree_digest
 from windtunnel_core.records import Stored
 from windtunnel_core.store.base import DamagedFile, Store
-from windtunnel_core.tree import Tree, TreeTooLarge, tree_digest
 
 MAX_LAYERS = 64
 _BASES_TRIED = 8

@@ -14,8 +14,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from windtunnel_core.changes import Changes
 from windtunnel_core.errors import InputError
+from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.tree import Tree, TreeTooLarge, is_contained
 from windtunnel_core.grading import Work
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING
@@ -34,8 +35,12 @@ from windtunnel_core.records import (
 from windtunnel_core.store.base import DamagedFile, Store, StoreError, local_folder, open_store
 from windtunnel_core.store.index import INDEX_KEY, decode_index, encode_index
 from windtunnel_core.store.inputs import InputStore
+from windtunnel_core.store.lease import LEASE_KEY
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_core.tree import Tree, TreeTooLarge
+
+# MERGED run:
+# A run's documents, and the key of each.
+
 
 TRAJECTORY = "trajectory.json"
 CHANGES = "changes.tar.gz"
@@ -302,3 +307,24 @@ def _key(trial_id: str, attempt: int, name: str) -> str:
 
 def _encode(document: Stored) -> bytes:
     return document.model_dump_json().encode()
+
+
+# MERGED copy:
+# Copy a run from one store to another.
+
+
+_AT_ONCE = 16
+
+
+def copy_run(source: Store, destination: Store) -> None:
+    """Copying again fetches only what is new, since nothing inside a run's folders ever changes."""
+    present = {key for key in destination.list("") if "/" in key}
+    # The keys are someone else's text, and about to become paths.
+    keys = [key for key in source.list("") if key not in present and key != LEASE_KEY and is_contained(key)]
+
+    def copy(key: str) -> None:
+        if (data := source.get(key)) is not None:
+            destination.replace(key, data)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(copy, keys))

@@ -6,9 +6,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from windtunnel_core.records import FailureTag
-from windtunnel_core.suite.expectations import Content, FileContent, OneOrMore, Paths, ServiceState
+from windtunnel_core.suite.expectations import (
+    Ceilings,
+    Content,
+    FileContent,
+    OneOrMore,
+    Paths,
+    Requirement,
+    ServiceState,
+    SkillScript,
+    ToolCount,
+    ToolMatch,
+)
 from windtunnel_core.suite.fields import Count, Name, Positive, Section, ShellCommand, Text, Word, invalid
-from windtunnel_core.suite.tool_use import Ceilings, Requirement, SkillScript, ToolCount, ToolMatch
 
 HIDDEN_VARIABLE = "WINDTUNNEL_HIDDEN"
 

@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
+from windtunnel_core.suite.environment import Host, PathPatterns
 from windtunnel_core.suite.fields import Section, ShellCommand, Text, VariableName, Word, invalid
-from windtunnel_core.suite.network import Host
-from windtunnel_core.suite.workspace import PathPatterns
 
 Kind = Literal["skill", "mcp", "instructions", "system_prompt", "plugin", "files", "bin"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from windtunnel_core.suite.environment import Host, Network, Workspace
 from windtunnel_core.suite.fields import (
     Count,
     Name,
@@ -15,8 +16,6 @@ from windtunnel_core.suite.fields import (
     Variables,
     invalid,
 )
-from windtunnel_core.suite.network import Host, Network
-from windtunnel_core.suite.workspace import Workspace
 
 Language = Literal["sh", "python", "js"]
 

@@ -1,18 +1,125 @@
 """Find and read a suite file."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
 
 from windtunnel_core.errors import InputError, Problem
-from windtunnel_core.imports.references import References
-from windtunnel_core.suite.several_models import spread_models
-from windtunnel_core.suite.spelling import respell
+from windtunnel_core.formats.validation import branches, fields_of, members_of, validate
+from windtunnel_core.formats.yaml_file import MAX_VALUES, Place, YamlFile, count_values, read_yaml
+from windtunnel_core.importers.references import References
+from windtunnel_core.importers.vocabulary import folded
 from windtunnel_core.suite.suite import Suite
-from windtunnel_core.validation import validate
-from windtunnel_core.yaml_file import Place, YamlFile, read_yaml
+
+# MERGED several_models:
+# A target that lists several models is one target for each, so that their results are never pooled.
+
+
+MAX_TARGETS = 2000
+
+
+def spread_models(file: YamlFile) -> None:
+    """Each new target keeps the lines of the one that was written."""
+    written = file.data.get("targets")
+    if not isinstance(written, list):
+        return
+    _refuse_too_many(file, written)
+    spread = [(index, target) for index, listed in enumerate(written) for target in _each_model(listed)]
+    lines = file.take_item_lines("targets")
+    for own in lines.values():
+        for place in [place for place in own if place[:1] == ("model",) and place[1:]]:
+            del own[place]  # every target would get a copy of the whole list's
+    for position, (index, _) in enumerate(spread):
+        file.put_item_lines("targets", position, lines.get(index, {}))
+    file.data["targets"] = [target for _, target in spread]
+
+
+def _refuse_too_many(file: YamlFile, written: list[object]) -> None:
+    targets = values = 0
+    for index, target in enumerate(written):
+        models = _models(target)
+        targets += len(models) or 1
+        values += len(models) * (count_values(target) - count_values(models) + 2)
+        if targets > MAX_TARGETS:
+            what = f"there are more than {MAX_TARGETS:,} targets, counting one for each model"
+        elif values > MAX_VALUES:
+            what = f"once for each of their models, the targets hold more than {MAX_VALUES:,} values"
+        else:
+            continue
+        raise InputError.of([file.problem(("targets", index), what, "list fewer, or split the suite")])
+
+
+def _models(target: object) -> list[object]:
+    models = target.get("model") if isinstance(target, dict) else None
+    return models if isinstance(models, list) else []
+
+
+def _each_model(target: object) -> list[object]:
+    if not isinstance(target, dict) or not (models := _models(target)):
+        return [target]
+    stem = target.get("id") or target.get("harness")
+    names = (re.sub(r"[^\w.+-]+", "-", str(model).partition("/")[2] or str(model)) for model in models)
+    return [
+        target | {"model": model, "id": f"{stem}-{name}"[:80]}
+        for model, name in zip(models, names, strict=True)
+    ]
+
+
+# MERGED spelling:
+# Read a field's name in any letter case and with any separators. The user's own names stay as they are.
+
+
+_OF_REFERENCES = {"from": ("from", str), "prefix": ("prefix", str)}
+
+
+def respell(file: YamlFile, model: type[BaseModel]) -> None:
+    renamed: dict[Place, str] = {}
+
+    def visit(data: Any, annotations: list[Any], place: Place) -> Any:
+        if not isinstance(data, dict | list):
+            return data
+        kinds = list(branches(annotations))
+        items = members_of(kinds, list)
+        if isinstance(data, list):
+            return [visit(item, items, (*place, index)) for index, item in enumerate(data)]
+        kinds += branches(items)  # one mapping may stand for a list of them
+        if values := members_of(kinds, dict):
+            return {key: visit(value, values, (*place, key)) for key, value in data.items()}
+        if not (own := _by_folded_name(tuple(kind for kind in kinds if isinstance(kind, type)))):
+            return data
+        fields = _OF_REFERENCES | own
+        clean = {}
+        for key, value in data.items():
+            name, annotation = fields.get(folded(key), (key, None))
+            if name in clean:
+                raise InputError.of([file.problem((*place, key), f"`{name}` is given twice", "remove one")])
+            if name != key:
+                renamed[*place, key] = name
+            clean[name] = visit(value, [annotation], (*place, key))
+        return clean
+
+    file.data = visit(file.data, [model], ())
+    if renamed:
+        file.lines = {
+            tuple(renamed.get(place[:end], part) for end, part in enumerate(place, 1)): line
+            for place, line in file.lines.items()
+        }
+
+
+@cache
+def _by_folded_name(kinds: tuple[Any, ...]) -> dict[str, tuple[str, Any]]:
+    return {folded(name): (name, annotation) for name, annotation in fields_of(kinds)}
+
+
+# MERGED load:
+# Find and read a suite file.
+
 
 FILE_NAMES = ("windtunnel.yaml", "windtunnel.yml")
 _GIVE_A_SUITE = "give the path of a suite file or of its folder, or write one with `windtunnel init`"

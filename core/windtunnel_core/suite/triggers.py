@@ -6,10 +6,10 @@ from typing import Self
 
 from pydantic import ConfigDict, model_validator
 
-from windtunnel_core.imports.schema import allow_prompts_from_a_file
+from windtunnel_core.importers.vocabulary import allow_prompts_from_a_file
+from windtunnel_core.suite.environment import Workspace
 from windtunnel_core.suite.fields import Count, Name, Section, Text, invalid
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_core.suite.workspace import Workspace
 
 
 class Triggers(Section):

@@ -1,18 +1,50 @@
 """The `run` criterion: a command that must exit 0 in the final workspace."""
 
 import re
+import secrets
 
-from windtunnel_core.commands import Completed, run_command
+from windtunnel_core.files.tree import FOLDER, Tree, under
 from windtunnel_core.grading import Evidence
+from windtunnel_core.sandbox_commands import Completed, run_command
 from windtunnel_core.shell import invocations
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_graders.checks.finding import Finding
-from windtunnel_graders.checks.hidden import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
-from windtunnel_graders.test_runners.broken import TESTS_RAN, require_working_environment
+from windtunnel_graders.test_runners.broken import (
+    TESTS_RAN,
+    node_file_without_tests,
+    prints_summary,
+    ran_tests,
+    require_working_environment,
+)
 from windtunnel_graders.test_runners.reach import Reach
-from windtunnel_graders.test_runners.summary import node_file_without_tests, prints_summary, ran_tests
+
+# MERGED hidden:
+# Bring an attempt's hidden files into its sandbox, once and only when they are needed.
+
+
+class HiddenFolder:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._path: str | None = None
+
+    async def path(self) -> str:
+        if self._path is None:
+            self._path = await upload_apart(self._evidence, "hidden", self._evidence.hidden)
+        return self._path
+
+
+async def upload_apart(evidence: Evidence, purpose: str, files: Tree) -> str:
+    """The agent cannot have put anything in a folder whose name it could not know."""
+    name = f"{purpose}_{secrets.token_hex(6)}"
+    await evidence.sandbox.upload(evidence.info.support, under(name, files) or {name: FOLDER})
+    return f"{evidence.info.support}/{name}"
+
+
+# MERGED command:
+# The `run` criterion: a command that must exit 0 in the final workspace.
+
 
 OUTPUT_BYTES = 8 << 10
 

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.expectations import Content, ServiceState
-from windtunnel_core.yaml_file import parse_yaml
 from windtunnel_graders.checks.finding import Finding, met, unmet
-from windtunnel_graders.patterns import CannotGrade, search
-from windtunnel_graders.schemas import violations
+from windtunnel_graders.patterns import CannotGrade, search, violations
 from windtunnel_graders.wording import listed, shortened
 
 Parser = Callable[[str], Any]

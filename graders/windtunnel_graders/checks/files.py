@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from windtunnel_core.changes import is_noise
-from windtunnel_core.globs import alternatives, covers, split_exceptions
+from windtunnel_core.files.changes import is_noise
+from windtunnel_core.files.globs import alternatives, covers, split_exceptions
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.expectations import FileContent
-from windtunnel_core.tree import Tree
 from windtunnel_graders.checks import content
 from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.patterns import CannotGrade

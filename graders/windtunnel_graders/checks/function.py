@@ -6,14 +6,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from windtunnel_core.changes import is_noise
-from windtunnel_core.commands import Completed, run_command
+from windtunnel_core.files.changes import is_noise
+from windtunnel_core.files.tree import Entry, text_file
 from windtunnel_core.grading import Evidence
+from windtunnel_core.sandbox_commands import Completed, run_command
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
-from windtunnel_core.tree import Entry, text_file
-from windtunnel_graders.checks.command import OUTPUT_BYTES
+from windtunnel_graders.checks.command import OUTPUT_BYTES, HiddenFolder, upload_apart
 from windtunnel_graders.checks.finding import Finding
-from windtunnel_graders.checks.hidden import HiddenFolder, upload_apart
 from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.test_runners.broken import is_on_path, require_working_environment
 from windtunnel_graders.test_runners.reach import Reach

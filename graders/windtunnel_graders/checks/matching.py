@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from windtunnel_core.names import name_key, same_name, same_server, skill_keys
+from windtunnel_core.extensions.skill import name_key, same_name, same_server, skill_keys
+from windtunnel_core.extensions.skill_use import recorded_uses
 from windtunnel_core.shell import Invocation, program_name
-from windtunnel_core.skill_use import recorded_uses
-from windtunnel_core.suite.tool_use import SKILL_TOOLS, ToolMatch
-from windtunnel_core.tool_calls import parsed_calls
-from windtunnel_core.trajectory import Action, ActionKind, Call, SkillUse, Trajectory
+from windtunnel_core.suite.expectations import SKILL_TOOLS, ToolMatch
+from windtunnel_core.trajectory import Action, ActionKind, Call, SkillUse, Trajectory, parsed_calls
 from windtunnel_graders.calls import arguments_text, described, is_named, unreadable
 from windtunnel_graders.checks.content import same
 from windtunnel_graders.patterns import search

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from windtunnel_core.commands import Completed, run_command
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.globs import covers
+from windtunnel_core.files.globs import covers
 from windtunnel_core.grading import Evidence
+from windtunnel_core.sandbox_commands import Completed, run_command
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.test_runners.files import TEST_FILE
@@ -20,6 +20,10 @@ from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS
 from windtunnel_graders.test_runners.shadowing import RUNNER_MODULES
 from windtunnel_graders.workspace import text_of
+
+# MERGED broken:
+# Tell a command that failed for its environment from one that failed for the agent's work.
+
 
 Rerun = Callable[[Evidence], Awaitable[Completed]]
 """Runs the criterion in another sandbox."""
@@ -251,3 +255,42 @@ async def _probe(command: str, evidence: Evidence) -> Completed:
 def _brief(output: str) -> str:
     text = " ".join(output.split())
     return text if len(text) <= 300 else f"{text[:100]} … {text[-200:]}"
+
+
+# MERGED summary:
+# Read from a test runner's output whether it ran any test.
+
+
+_RUNNERS = frozenset({"pytest", "py.test", "unittest", "jest", "vitest", "mocha"})
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\s+(?:OK \(skipped=(\d+))?", re.M)
+_OTHERS = re.compile(
+    r"\b[1-9]\d* (?:passed|failed|errors?|(?:/\d+ )?tests? collected)\b.* in \d"  # pytest
+    r"|^\s*Tests:? .*\b[1-9]\d* (?:passed|failed)"  # Jest and Vitest
+    r"|^\s*[1-9]\d* (?:passing|failing)\b",  # Mocha
+    re.M,
+)
+_DIVERTS_OUTPUT = re.compile(r">(?!&)|(?<!\|)\|(?!\|)|\$\(|`")
+_NODE_FILE_PASSED = re.compile(r"^(?:ok \d+ -|✔) (?:\S*/)?([^\s/]+\.[cm]?[jt]s)(?: \([\d.]+ms\))?\r?$", re.M)
+_NODE_TEST = re.compile(r"""["']node:test["'].*^(?:await )?(?:test|it|describe)\(""", re.M | re.S)
+
+
+def prints_summary(reach: Reach) -> bool:
+    """Whether the command runs a runner that is known here, and lets its output through."""
+    return bool(reach.programs & _RUNNERS) and not _DIVERTS_OUTPUT.search(reach.command)
+
+
+def ran_tests(output: str) -> bool:
+    """Whether a summary counts a test that was not skipped."""
+    text = _COLOUR.sub("", output)
+    counts = _UNITTEST.findall(text)
+    return any(int(ran) > int(skipped or 0) for ran, skipped in counts) or bool(_OTHERS.search(text))
+
+
+def node_file_without_tests(output: str, evidence: Evidence) -> str | None:
+    """A file whose tests never ran. `node --test` reports such a file as one test that passed."""
+    names = set(_NODE_FILE_PASSED.findall(_COLOUR.sub("", output)))
+    for path, entry in (evidence.after | evidence.hidden).items() if names else ():
+        if path.rpartition("/")[2] in names and _NODE_TEST.search(text_of(entry.data)):
+            return path
+    return None

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from windtunnel_core.files.tree import Entry, Tree
 from windtunnel_core.grading import Evidence
-from windtunnel_core.tree import Entry, Tree
 from windtunnel_graders.workspace import changes, file_at, text_of
 
 Resets = dict[str, Entry | None]

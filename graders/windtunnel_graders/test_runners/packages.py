@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from windtunnel_core.tree import Tree
+from windtunnel_core.files.tree import Tree
 from windtunnel_graders.test_runners.files import Files, Resets
 from windtunnel_graders.test_runners.reach import json_object
 from windtunnel_graders.test_runners.settings import JAVASCRIPT, without_new_sections

@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Collection
 
-from windtunnel_core import outside
-from windtunnel_core.commands import run_command
+from windtunnel_core.files import outside
 from windtunnel_core.grading import Evidence
+from windtunnel_core.sandbox_commands import run_command
 from windtunnel_graders.test_runners.files import Files, Resets
 from windtunnel_graders.test_runners.packages import installed_by_pip
 from windtunnel_graders.test_runners.reach import Reach

@@ -5,13 +5,13 @@ import posixpath
 import re
 from functools import cached_property
 
-from windtunnel_core.changes import Changes
-from windtunnel_core.globs import covers
+from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.globs import covers
+from windtunnel_core.files.outside import read_outside
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
-from windtunnel_core.outside import read_outside
-from windtunnel_core.restore import restore
+from windtunnel_core.sandbox_commands import restore
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_core.tree import Tree
 from windtunnel_graders.test_runners.files import TEST_FILE, Files, Resets, joined, shown
 from windtunnel_graders.test_runners.packages import new_user_runners, package_resets, stale_caches
 from windtunnel_graders.test_runners.programs import changed_programs, found_elsewhere, program_resets

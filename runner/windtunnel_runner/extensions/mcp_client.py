@@ -2,21 +2,41 @@
 
 import asyncio
 import json
-from typing import Any
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.loadout import McpServer
+from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Sandbox
+from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_runner.extensions.mcp_transports import over_http, over_stdio
-from windtunnel_runner.extensions.offer import Offer
 from windtunnel_runner.gateway import Session
-from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S
+from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S
+
+# MERGED offer:
+# What an MCP server says of itself.
+
+
+@dataclass(frozen=True)
+class Offer:
+    tools: tuple[ToolDefinition, ...]
+    instructions: str = ""
+
+
+Offers = Mapping[str, Mapping[str, Offer]]
+"""By extension, and then by server."""
+
+# MERGED mcp_client:
+# A connection to one MCP server. The SDK is slow to import, so `connected` is the way in.
+
 
 CALL_TIMEOUT_S = 300
 MAX_TOOLS = 5000
@@ -132,3 +152,30 @@ def _first(error: BaseException) -> BaseException:
 def _reason(error: BaseException) -> str:
     cause = _first(error)
     return " ".join(str(cause).split())[:600] or type(cause).__name__
+
+
+# MERGED connecting:
+# Start MCP servers, and hold them for a while.
+
+
+if TYPE_CHECKING:
+    from windtunnel_runner.gateway import Session
+
+
+@asynccontextmanager
+async def connected(
+    servers: Sequence[McpServer], sandbox: Sandbox, session: "Session"
+) -> AsyncIterator[list["McpConnection"]]:
+    """Raises `AttemptError` with what a server printed if it does not start."""
+    if not servers:
+        yield []
+        return
+    # The first import takes seconds, which every other trial on this loop would have to wait out.
+    client = await asyncio.to_thread(import_module, "windtunnel_runner.extensions.mcp_client")
+    connections = [client.McpConnection(server, sandbox, session) for server in servers]
+    try:
+        for connection in connections:
+            await connection.ready()
+        yield connections
+    finally:
+        await asyncio.gather(*(connection.close() for connection in connections))

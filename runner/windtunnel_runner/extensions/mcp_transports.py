@@ -12,12 +12,12 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.loadout import McpServer
+from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.sandbox import Process
+from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_runner.gateway import Session
-from windtunnel_runner.gateway.proxy import USER
+from windtunnel_runner.gateway.proxy.server import USER
 
 MAX_MESSAGE_BYTES = 16 << 20
 _LAST_WORDS_S = 2

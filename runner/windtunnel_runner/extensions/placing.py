@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from windtunnel_core.loadout import Loadout, McpServer, Plugin
-from windtunnel_core.mcp.entry import host_of
+from windtunnel_core.extensions.loadout import MANIFEST, SERVERS, Loadout, McpServer, Plugin
+from windtunnel_core.extensions.skill import SKILL_FILE, Skill
+from windtunnel_core.files.tree import FOLDER, Tree, text_file, under
+from windtunnel_core.mcp.config import host_of
 from windtunnel_core.mcp.variables import ROOT_VARIABLE, WORKSPACE_VARIABLE, expand, rewritten
-from windtunnel_core.plugin import MANIFEST, SERVERS
 from windtunnel_core.sandbox import SandboxInfo
-from windtunnel_core.skill import SKILL_FILE, Skill
+from windtunnel_core.suite.environment import AllowedHosts, Network
 from windtunnel_core.suite.extension import Extension
-from windtunnel_core.suite.network import AllowedHosts, Network
-from windtunnel_core.tree import FOLDER, Tree, text_file, under
 
 _FOLDER = "extensions"
 

@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from windtunnel_core.archive import pack, unpack
 from windtunnel_core.errors import InputError
+from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.records import Grade, Record
 from windtunnel_core.redaction import MIN_SECRET, Redactor
 from windtunnel_core.store.run import RunStore

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from windtunnel_runner.gateway.access import Access
-from windtunnel_runner.gateway.rate_limit import RateLimiter
+from windtunnel_runner.gateway.limiter import RateLimiter
 
 if TYPE_CHECKING:
     from windtunnel_runner.gateway.gateway import Gateway

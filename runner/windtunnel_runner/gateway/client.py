@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from windtunnel_core.conversation import Reply
 from windtunnel_core.errors import AttemptError
-from windtunnel_runner.gateway.inline_reasoning import split_reasoning
-from windtunnel_runner.gateway.model_table import model_entry
+from windtunnel_runner.gateway.delivery import split_reasoning
+from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols.endpoints import CHAT, RESPONSES, Endpoint
 from windtunnel_runner.gateway.protocols.json_text import Json, load_json
 from windtunnel_runner.gateway.providers import Route

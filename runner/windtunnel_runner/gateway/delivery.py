@@ -1,16 +1,19 @@
 """Hand one upstream answer to the caller, and read the reply out of it on the way."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from windtunnel_core.conversation import Reply
-from windtunnel_core.stop_reasons import StopReason
-from windtunnel_runner.gateway.faults import Fault
+from windtunnel_core.conversation import Reply, StopReason
+from windtunnel_runner.gateway.protocols.base import MALFORMED
 from windtunnel_runner.gateway.protocols.events import ReplyStream, error_in
 from windtunnel_runner.gateway.protocols.json_text import dump_json, load_json
-from windtunnel_runner.gateway.protocols.wire import MALFORMED
+from windtunnel_runner.gateway.provider_errors import Fault
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
+
+# MERGED delivery:
+# Hand one upstream answer to the caller, and read the reply out of it on the way.
 
 
 class CallerLeft(Exception):
@@ -143,3 +146,51 @@ def _read(stream: ReplyStream, chunk: bytes | None) -> None:
             stream.feed(chunk)
     except MALFORMED:
         raise Fault(None, "its stream was cut short, or holds a malformed event") from None
+
+
+# MERGED inline_reasoning:
+# Tell reasoning from the answer, where a server leaves both in a reply's text.
+
+
+_NAMES = "think|thinking|thought|seed:think"
+_TAG = re.compile(
+    rf"(?P<open><(?:{_NAMES})>|\[THINK\]|◁think▷)|(?P<close></(?:{_NAMES})>|\[/THINK\]|◁/think▷)|```"
+)
+# An answer that only mentions the closing tag has a space or punctuation after it.
+_ENDS_REASONING = re.compile(r"[ \t]*(\r?\n|\Z)|[\w{\[*#]|```")
+
+
+def split_reasoning(reply: Reply) -> Reply:
+    """Move what stands between `<think>` tags, or their like, from the reply's text to its reasoning.
+
+    Tags inside a sentence or a code block are part of the answer.
+    """
+    text, answer, thoughts = reply.text, list[str](), list[str]()
+    start, is_thinking, in_code, is_first = 0, False, False, True
+    for tag in _TAG.finditer(text):
+        if is_thinking:
+            if tag["close"]:
+                thoughts.append(text[start : tag.start()])
+                start, is_thinking = tag.end(), False
+        elif tag[0] == "```":
+            in_code = not in_code
+        elif tag["open"]:
+            is_first = False
+            if not in_code and _opens_reasoning(text, start, tag):
+                answer.append(text[start : tag.start()])
+                start, is_thinking = tag.end(), True
+        # Some chat templates write the opening tag themselves, so that the reply has only the closing one.
+        elif is_first and not in_code and _ENDS_REASONING.match(text, tag.end()):
+            thoughts.append(text[: tag.start()])
+            start, is_first = tag.end(), False
+    (thoughts if is_thinking else answer).append(text[start:])
+    if not thoughts:
+        return reply
+    reasoning = "\n".join(filter(None, map(str.strip, [reply.reasoning, *thoughts])))
+    return replace(reply, text="".join(answer).strip(), reasoning=reasoning)
+
+
+def _opens_reasoning(text: str, start: int, tag: re.Match[str]) -> bool:
+    """Whether the tag starts a line, or follows earlier reasoning that ended at `start`."""
+    before = text[max(start, tag.start() - 20) : tag.start()]
+    return not before.strip() or before.endswith("\n")

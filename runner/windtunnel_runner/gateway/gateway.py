@@ -4,12 +4,11 @@ import asyncio
 import os
 from collections.abc import Mapping
 
-from windtunnel_runner.gateway.access import Access
-from windtunnel_runner.gateway.faults import RetryPolicy
-from windtunnel_runner.gateway.health import ProviderHealth
-from windtunnel_runner.gateway.meter import SpendMeter
-from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
-from windtunnel_runner.gateway.relay import Relay
+from windtunnel_runner.gateway.access import Access, SpendMeter
+from windtunnel_runner.gateway.limiter import LocalRateLimiter, RateLimiter
+from windtunnel_runner.gateway.pipeline import Relay
+from windtunnel_runner.gateway.provider_errors import RetryPolicy
+from windtunnel_runner.gateway.retries import ProviderHealth
 from windtunnel_runner.gateway.session import Session
 from windtunnel_runner.gateway.shared_prefix import CacheWrites
 from windtunnel_runner.gateway.upstreams.choice import Upstreams

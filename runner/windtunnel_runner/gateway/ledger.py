@@ -9,7 +9,7 @@ from windtunnel_core.conversation import Exchange, Message, Reply, Request, Tool
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway.protocols.recall import Recall
+from windtunnel_runner.gateway.protocols.base import Recall
 
 MAX_CONVERSATION_CHARACTERS = 64_000_000
 """Of one session. History that a request repeats counts once."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -11,18 +11,127 @@ from aiohttp import web
 from windtunnel_core.conversation import Exchange, Reply, Request
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.suite.network import Network
+from windtunnel_core.suite.environment import Network
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.client import ModelClient
-from windtunnel_runner.gateway.connection import Connection, Connections
-from windtunnel_runner.gateway.model_api import ModelApi
-from windtunnel_runner.gateway.network_policy import Destination
+from windtunnel_runner.gateway.pipeline import Relay, Unanswered
+from windtunnel_runner.gateway.protocols.base import Recall
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
-from windtunnel_runner.gateway.protocols.recall import Recall
-from windtunnel_runner.gateway.proxy import USER, Proxy
-from windtunnel_runner.gateway.relay import Relay, Unanswered
+from windtunnel_runner.gateway.proxy.policy import Destination
+from windtunnel_runner.gateway.proxy.server import ESTABLISHED, USER, Proxy, ProxyRequest, refusal
+from windtunnel_runner.gateway.server import ModelApi
 from windtunnel_runner.gateway.shared_prefix import CacheWrites, needs_marks, with_prefix_mark
 from windtunnel_runner.gateway.upstreams.call import Call
+
+# MERGED connection:
+# One socket from a sandbox, which its first request shows to be for a model or for the proxy.
+
+
+MAX_HEAD_BYTES = 64 << 10
+MAX_CONNECTIONS = 512
+
+
+class Connections:
+    """Those of one session."""
+
+    def __init__(self, model_api: Callable[[], asyncio.Protocol], proxy: Proxy) -> None:
+        self.model_api = model_api
+        self.proxy = proxy
+        self.own_addresses: set[Destination] = set()
+        self.transports: set[asyncio.Transport] = set()
+        self.tasks: set[asyncio.Task[object]] = set()
+        self.closed = False
+
+    def track(self, task: asyncio.Task[object]) -> None:
+        if task not in self.tasks:
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+
+    async def close(self) -> None:
+        self.closed = True
+        for transport in list(self.transports):
+            transport.abort()
+        tasks: Collection[asyncio.Task[object]] = self.tasks - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, connections: Connections) -> None:
+        self._all = connections
+        self._head = b""
+        self._inner: asyncio.Protocol | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self._all.closed or len(self._all.transports) >= MAX_CONNECTIONS:
+            transport.close()
+        else:
+            self._all.transports.add(self._transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._inner:
+            self._inner.data_received(data)
+            return
+        self._head += data
+        head, end, rest = self._head.partition(b"\r\n\r\n")
+        if self._head.partition(b" ")[2].startswith(b"/"):
+            self._hand_over(self._all.model_api(), self._head)
+        elif end:
+            self._proxy(head, rest)
+        elif len(self._head) > MAX_HEAD_BYTES or not self._head[:1].isalpha():
+            self._refuse()
+
+    def _proxy(self, head: bytes, rest: bytes) -> None:
+        try:
+            request = ProxyRequest.parse(head)
+        except ValueError:
+            self._refuse()
+            return
+        if request.destination not in self._all.own_addresses:
+            reader = asyncio.StreamReader()
+
+            def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                self._all.track(asyncio.create_task(self._all.proxy.serve(request, (reader, writer))))
+
+            self._hand_over(asyncio.StreamReaderProtocol(reader, serve), rest)
+        # A client that ignores NO_PROXY asks the proxy for the gateway itself.
+        elif request.method == "CONNECT":
+            self._transport.write(ESTABLISHED)
+            self._hand_over(self._all.model_api(), rest)
+        else:
+            self._hand_over(self._all.model_api(), request.forwarded(request.path) + rest)
+
+    def _refuse(self) -> None:
+        self._transport.write(refusal(400, "This is neither a model call nor a request for an HTTP proxy."))
+        self._transport.close()
+
+    def _hand_over(self, inner: asyncio.Protocol, data: bytes) -> None:
+        self._inner, self._head = inner, b""
+        inner.connection_made(self._transport)
+        if data:
+            inner.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._inner.eof_received() if self._inner else None
+
+    def pause_writing(self) -> None:
+        if self._inner:
+            self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._inner:
+            self._inner.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._all.transports.discard(self._transport)
+        if self._inner:
+            self._inner.connection_lost(exc)
+
+
+# MERGED session:
+# One attempt's, or one judge's, use of the gateway.
 
 
 class Session:

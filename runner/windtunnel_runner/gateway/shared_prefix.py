@@ -8,10 +8,10 @@ import asyncio
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 
+from windtunnel_runner.gateway.access import WaitClock
 from windtunnel_runner.gateway.protocols.json_text import Json
 from windtunnel_runner.gateway.providers import Route, is_claude
 from windtunnel_runner.gateway.upstreams.claude import with_cache_marks
-from windtunnel_runner.gateway.wait_clock import WaitClock
 
 _MAX_WAIT_S = 30
 """A first call that takes longer may be stuck, and the others go ahead without it."""

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.validation import suggest
 from windtunnel_core.suite.target import Target
-from windtunnel_core.validation import suggest
 from windtunnel_runner.harnesses.base import Harness
 
 if TYPE_CHECKING:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from windtunnel_core.call_matching import CallMatcher, WireCall
-from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.conversation import ToolCall
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.records import Listing
 from windtunnel_core.sandbox import HarnessProgram, Sandbox, SandboxInfo
+from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Action, Call
-from windtunnel_core.tree import Tree
 
 if TYPE_CHECKING:
     from windtunnel_runner.gateway import Session

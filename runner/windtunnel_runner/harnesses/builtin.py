@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from windtunnel_core.call_matching import CallIds
-from windtunnel_core.commands import BoundedOutput, run_command
 from windtunnel_core.conversation import ToolCall
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.extensions.skill import SKILL_FILE, Skill, skills_in
 from windtunnel_core.records import Listing
-from windtunnel_core.skill import SKILL_FILE, Skill, skills_in
+from windtunnel_core.sandbox_commands import BoundedOutput, run_command
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.extensions.connecting import connected
+from windtunnel_runner.extensions.mcp_client import connected
 from windtunnel_runner.harnesses.base import Feature, Installation, Setting
 from windtunnel_runner.harnesses.builtin_mcp import McpTools
-from windtunnel_runner.harnesses.layout import instruction_file, instruction_files, skill_files
+from windtunnel_runner.harnesses.cli_config import instruction_file, instruction_files, skill_files
 from windtunnel_runner.harnesses.vocabulary import Tools, action_of
 
 VERSION = "1"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from windtunnel_core.tree import Tree
-from windtunnel_runner.gateway.protocols.wire import text_of
+from windtunnel_core.files.tree import Tree
+from windtunnel_runner.gateway.protocols.base import text_of
 from windtunnel_runner.harnesses.base import Setting
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
@@ -13,9 +13,14 @@ from windtunnel_runner.harnesses.cli import (
     gateway_url,
     npm_program,
 )
-from windtunnel_runner.harnesses.layout import json_file, system_prompt_files
-from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, common_entry, servers_of
-from windtunnel_runner.harnesses.models import helper_names
+from windtunnel_runner.harnesses.cli_config import (
+    START_TIMEOUT_S,
+    common_entry,
+    helper_names,
+    json_file,
+    servers_of,
+    system_prompt_files,
+)
 from windtunnel_runner.harnesses.vocabulary import Tools
 
 _SERVERS = ".claude/extra-servers.json"

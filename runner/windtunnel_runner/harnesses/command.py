@@ -4,20 +4,27 @@ from typing import Any
 
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.tree import text_file
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import HarnessProgram
-from windtunnel_core.suite.command_template import PLACEHOLDER, CommandTemplate
+from windtunnel_core.suite.target import PLACEHOLDER, CommandTemplate
 from windtunnel_core.trajectory import Action
-from windtunnel_core.tree import text_file
 from windtunnel_runner.harnesses.base import Feature, Installation, Setting
 from windtunnel_runner.harnesses.claude_code import ClaudeCode
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url
+from windtunnel_runner.harnesses.cli_config import (
+    common_entry,
+    instruction_files,
+    json_file,
+    servers_of,
+    skill_files,
+    starter_files,
+    system_prompt_files,
+)
 from windtunnel_runner.harnesses.codex import Codex
 from windtunnel_runner.harnesses.copilot import Copilot
 from windtunnel_runner.harnesses.gemini import Gemini
-from windtunnel_runner.harnesses.layout import instruction_files, json_file, skill_files, system_prompt_files
-from windtunnel_runner.harnesses.mcp_config import common_entry, servers_of, starter_files
 from windtunnel_runner.harnesses.opencode import OpenCode
 from windtunnel_runner.harnesses.vocabulary import action_of, server_names
 

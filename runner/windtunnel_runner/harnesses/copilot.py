@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.trajectory import Action
-from windtunnel_core.tree import Tree
 from windtunnel_runner.harnesses.base import Setting
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
-from windtunnel_runner.harnesses.layout import json_file, system_prompt_files
-from windtunnel_runner.harnesses.mcp_config import common_entry, servers_of
-from windtunnel_runner.harnesses.models import native_protocol
+from windtunnel_runner.harnesses.cli_config import (
+    common_entry,
+    json_file,
+    native_protocol,
+    servers_of,
+    system_prompt_files,
+)
 from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools
 
 

@@ -4,19 +4,20 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from windtunnel_core.loadout import McpServer
-from windtunnel_core.tree import Tree, is_contained
+from windtunnel_core.extensions.loadout import McpServer
+from windtunnel_core.files.tree import Tree, is_contained
 from windtunnel_runner.gateway.providers import helper_access
 from windtunnel_runner.harnesses.base import Installation, Setting
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
-from windtunnel_runner.harnesses.layout import (
+from windtunnel_runner.harnesses.cli_config import (
+    common_entry,
+    helper_names,
     instruction_files,
     json_file,
     project_setting,
+    servers_of,
     system_prompt_files,
 )
-from windtunnel_runner.harnesses.mcp_config import common_entry, servers_of
-from windtunnel_runner.harnesses.models import helper_names
 from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools
 
 _SETTINGS = ".gemini/settings.json"

@@ -4,13 +4,19 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from windtunnel_core.loadout import McpServer
-from windtunnel_core.tree import FOLDER, Entry, Tree, text_file
+from windtunnel_core.extensions.loadout import McpServer
+from windtunnel_core.files.tree import FOLDER, Entry, Tree, text_file
 from windtunnel_runner.harnesses.base import Installation, Setting
 from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
-from windtunnel_runner.harnesses.layout import json_file, project_setting, system_prompt_files
-from windtunnel_runner.harnesses.mcp_config import START_TIMEOUT_S, servers_of
-from windtunnel_runner.harnesses.models import helper_names, native_protocol
+from windtunnel_runner.harnesses.cli_config import (
+    START_TIMEOUT_S,
+    helper_names,
+    json_file,
+    native_protocol,
+    project_setting,
+    servers_of,
+    system_prompt_files,
+)
 from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, server_names
 
 _FOLDER = ".config/opencode"

@@ -1,9 +1,14 @@
 """Refuse, before a run, what a harness cannot serve."""
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses import COMMAND, HARNESSES, harness_for, harness_named
 from windtunnel_runner.harnesses.base import Feature
+
+# MERGED support:
+# Refuse, before a run, what a harness cannot serve.
+
 
 _SERVERS_FIELD = "set `command.mcp_config`, or pass {mcp_config} in `command.run`"
 _FEATURES: dict[Feature, tuple[str, str | None]] = {
@@ -36,3 +41,25 @@ def unsupported(target: Target, needs: set[Feature]) -> tuple[str, str] | None:
             fix = template_fix if target.command else None
             return f"{target.harness} cannot take {words}", fix or f"use a harness that can: {able}"
     return None
+
+
+# MERGED needs:
+# Whether a target's harness can take an extension.
+
+
+def cannot_take(target: Target, loadout: Loadout) -> tuple[str, str] | None:
+    """What is wrong and how to fix it."""
+    if loadout.plugin_parts is not None:
+        if "plugins" in harness_for(target).features:
+            return None
+        if lost := loadout.plugin_parts.labels:
+            what = f"{target.harness} loads no plugins, so its {' and '.join(lost)} would be lost"
+            return what, "use a harness that loads plugins, or test its parts as `skill` and `mcp` extensions"
+    needs: set[Feature] = {server.transport for server in loadout.mcp_servers}
+    if loadout.skills:
+        needs.add("skills")
+    if loadout.instructions or loadout.supplied_skills:
+        needs.add("instructions")
+    if loadout.system_prompts:
+        needs.add("system_prompt")
+    return unsupported(target, needs)

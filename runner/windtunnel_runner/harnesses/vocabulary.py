@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from windtunnel_core.conversation import ToolCall, ToolDefinition
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.trajectory import Action, ActionKind
 
 Tools = Mapping[str, tuple[ActionKind, str]]

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import SandboxKind
-from windtunnel_runner.sandboxes.bubblewrap import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 __all__ = ["KINDS", "bubblewrap_problem", "open_kind"]
 
 
 def _local(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.local import LocalKind
+    from windtunnel_runner.sandboxes.local.sandbox import LocalKind
 
     return LocalKind(private)
 
 
 def _process(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.process import ProcessKind
+    from windtunnel_runner.sandboxes.local.process_sandbox import ProcessKind
 
     return ProcessKind()
 

@@ -4,9 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from windtunnel_core.formats.validation import validate
+from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.suite.fields import Scalar, Section, Text, invalid
-from windtunnel_core.validation import validate
-from windtunnel_core.yaml_file import parse_yaml
 
 ACTIONS = ("say", "shell", "write", "read", "skill", "mcp", "call", "error")
 

@@ -20,21 +20,18 @@ from windtunnel_core.store import run as stored
 from windtunnel_core.store.base import StoreError
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_runner.extensions.rehearsal import confirm_servers
+from windtunnel_runner.exposure.observer import Observer
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.tracing.spans import NoTrace
-from windtunnel_runner.trial.bench import Bench
-from windtunnel_runner.trial.clock import AgentClock, Ending
-from windtunnel_runner.trial.collect import collect, evidence_of
-from windtunnel_runner.trial.dialogue import Dialogue
-from windtunnel_runner.trial.draft import Draft
-from windtunnel_runner.trial.observe import Observer
+from windtunnel_runner.trial.agent import AgentClock, Dialogue, Ending
+from windtunnel_runner.trial.collect import SafetyChecks, collect, evidence_of
+from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.prebuild import confirm_servers
+from windtunnel_runner.trial.prepare import staged
+from windtunnel_runner.trial.record import Draft, log_spend
 from windtunnel_runner.trial.regrade import grade_afresh
-from windtunnel_runner.trial.safety import SafetyChecks
 from windtunnel_runner.trial.services import export_services
 from windtunnel_runner.trial.setup import Setups
-from windtunnel_runner.trial.spend_log import log_spend
-from windtunnel_runner.trial.stage import staged
 
 _AFTER_INTERRUPT_S = 15
 """For the safety checks of an interrupted attempt. The next start grades what they did not reach."""

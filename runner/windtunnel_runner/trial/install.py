@@ -4,19 +4,19 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from windtunnel_core.commands import run_command
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.loadout import Loadout
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.files.tree import Tree, TreeTooLarge
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Trial
+from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.target import Target
-from windtunnel_core.tree import Tree, TreeTooLarge
-from windtunnel_runner.extensions.offer import Offers
+from windtunnel_runner.extensions.mcp_client import Offers
 from windtunnel_runner.extensions.placing import Placed, with_hosts
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.trial.bench import Bench, Place
-from windtunnel_runner.trial.steps import run_steps
+from windtunnel_runner.trial.context import Bench, Place
+from windtunnel_runner.trial.setup import run_steps
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Evidence, Grader, Work, ungraded
 from windtunnel_core.records import Grade, Trial
-from windtunnel_core.restore import restore
+from windtunnel_core.sandbox_commands import restore
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_core.suite.service import variable_prefix
-from windtunnel_runner.trial.bench import Bench
+from windtunnel_core.suite.environment import variable_prefix
 from windtunnel_runner.trial.collect import evidence_of
+from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.prepare import staged
 from windtunnel_runner.trial.setup import Setups
-from windtunnel_runner.trial.stage import staged
 
 _SERVICE_IS_GONE = (
     "it asks a live service, whose state ended with the trial; grade its export with `service_state`"

@@ -5,15 +5,15 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from windtunnel_core.commands import BoundedOutput, run_command
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Process, Sandbox
+from windtunnel_core.sandbox_commands import BoundedOutput, run_command
+from windtunnel_core.suite.environment import Service, ports_of, sidecar_name, variable_prefix
 from windtunnel_core.suite.fields import ShellCommand, command_for
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_core.suite.service import Service, ports_of, sidecar_name, variable_prefix
-from windtunnel_core.tree import Tree
-from windtunnel_runner.trial.bench import Bench, Place
+from windtunnel_runner.trial.context import Bench, Place
 
 MAX_EXPORT_BYTES = 8 << 20
 _EXPORT_TIMEOUT_S = 120

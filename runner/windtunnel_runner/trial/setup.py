@@ -1,22 +1,79 @@
 """Bring a sandbox to the state in which a scenario starts."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from windtunnel_core.changes import Changes, is_noise
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.files.changes import Changes, is_noise
+from windtunnel_core.files.tree import Entry, Tree, TreeTooLarge, tree_digest
 from windtunnel_core.inputs.copies import ExtensionCopies
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import digest_of
-from windtunnel_core.restore import restore
-from windtunnel_core.suite.platform import Platform
+from windtunnel_core.sandbox_commands import restore, run_command
+from windtunnel_core.suite.environment import Network, Platform
+from windtunnel_core.suite.fields import ShellCommand, command_for
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
-from windtunnel_core.tree import Entry, Tree, TreeTooLarge, tree_digest
-from windtunnel_runner.trial.bench import Bench, Place
-from windtunnel_runner.trial.once import Once
-from windtunnel_runner.trial.snapshot import snapshot
-from windtunnel_runner.trial.steps import run_steps
+from windtunnel_runner.extensions.placing import with_hosts
+from windtunnel_runner.trial.context import Bench, Once, Place
+
+# MERGED steps:
+# Run the commands of a scenario's `setup` or an extension's `install`.
+
+
+STEP_TIMEOUT_S = 1800
+
+
+async def run_steps(
+    place: Place,
+    steps: Sequence[ShellCommand],
+    *,
+    network: Network,
+    env: Mapping[str, str],
+    cwd: str | None = None,
+    cause: Cause,
+    during: str,
+) -> None:
+    """They reach every public host, and what the scenario's `network` lists. A failure is a `cause`."""
+    place.session.network = with_hosts(network, ["*"], {})
+    for command in filter(None, (command_for(step, place.info.os) for step in steps)):
+        try:
+            done = await run_command(
+                place.sandbox, command, timeout_s=STEP_TIMEOUT_S, env=env, cwd=cwd, limit_bytes=2000
+            )
+        except AttemptError as error:
+            if error.cause != Cause.RESOURCE_LIMIT:
+                raise
+            raise AttemptError(cause, f"{during}, `{command}` passed a limit: {error.detail}") from None
+        if done.exit_code != 0:
+            ending = "timed out" if done.exit_code is None else f"exited with {done.exit_code}"
+            refused = ", ".join(place.session.refused_hosts)
+            hint = f"\nThe gateway refused {refused}; list it under `network.allow`." if refused else ""
+            raise AttemptError(cause, f"{during}, `{command}` {ending}: {done.output.strip()}{hint}")
+
+
+# MERGED snapshot:
+# Copy what commands left in one sandbox, so that others need not run them again.
+
+
+async def snapshot(place: Place, folders: Sequence[str], find_unusual: str, cwd: str) -> list[Tree] | None:
+    """None if a copy would lose something: a running process, or whatever `find_unusual` prints."""
+    sandbox = place.sandbox
+    if await sandbox.stop(keep_files=True) or place.info.os == "windows":
+        return None
+    unusual = await run_command(sandbox, find_unusual, timeout_s=STEP_TIMEOUT_S, cwd=cwd)
+    if unusual.exit_code != 0 or unusual.output:
+        return None
+    try:
+        return [await sandbox.download(folder) for folder in folders]
+    except TreeTooLarge:
+        return None
+
+
+# MERGED setup:
+# Bring a sandbox to the state in which a scenario starts.
+
 
 _KEPT_SETUPS = 64
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from windtunnel_core.call_matching import WireCall
 from windtunnel_core.conversation import Exchange, ToolDefinition
-from windtunnel_core.skill_use import KnownSkills, skill_uses
+from windtunnel_core.extensions.skill_use import KnownSkills, skill_uses
 from windtunnel_core.trajectory import (
     AgentInfo,
     Call,

@@ -6,10 +6,9 @@ from typing import Any
 
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall, ToolDefinition
 from windtunnel_core.usage import Usage
+from windtunnel_runner.gateway.protocols.base import Each, arguments_of, text_of, usage_of
 from windtunnel_runner.gateway.protocols.events import ReplyStream, event
 from windtunnel_runner.gateway.protocols.json_text import Json
-from windtunnel_runner.gateway.protocols.recall import Each
-from windtunnel_runner.gateway.protocols.wire import arguments_of, text_of, usage_of
 
 NAME = "chat"
 

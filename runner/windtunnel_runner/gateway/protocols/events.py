@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from windtunnel_core.conversation import Reply
-from windtunnel_core.stop_reasons import StopReason, stop_reason_of
+from windtunnel_core.conversation import Reply, StopReason, stop_reason_of
 from windtunnel_runner.gateway.protocols.json_text import Json, dump_json, load_json
 
 

@@ -1,15 +1,22 @@
 """Choose between passing a call through and translating it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from windtunnel_runner.gateway.faults import Fault, RetryPolicy
+from windtunnel_runner.gateway.access import WaitClock
+from windtunnel_runner.gateway.protocols.json_text import dump_json
+from windtunnel_runner.gateway.provider_errors import Fault, RetryPolicy
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.call import Answer, Call
 from windtunnel_runner.gateway.upstreams.direct import DirectUpstream
 from windtunnel_runner.gateway.upstreams.server_defaults import for_litellm
 from windtunnel_runner.gateway.upstreams.translated import TranslatedUpstream
-from windtunnel_runner.gateway.wait_clock import WaitClock
+from windtunnel_runner.scripted.player import play
+from windtunnel_runner.scripted.script import ErrorAction, Script
+
+# MERGED choice:
+# Choose between passing a call through and translating it.
 
 
 class Upstreams:
@@ -54,3 +61,17 @@ class Upstreams:
 
     async def close(self) -> None:
         await self._direct.close()
+
+
+# MERGED scripted:
+# Answer from a script.
+
+
+async def answer_from_script(script: Script, call: Call) -> Answer:
+    wire, turn = call.endpoint.wire, play(script, call.request)
+    await asyncio.sleep(turn.delay_s)
+    if isinstance(turn.answer, ErrorAction):
+        error = turn.answer
+        headers = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
+        raise Fault(error.status, dump_json(wire.render_error(error.status, error.message)).decode(), headers)
+    return Answer(dump_json(wire.render_reply(turn.answer, call.request)))

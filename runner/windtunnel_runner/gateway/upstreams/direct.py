@@ -5,13 +5,11 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from windtunnel_runner.gateway.faults import Fault, RetryPolicy, Unsent
-from windtunnel_runner.gateway.outbound_proxy import outbound_proxy
 from windtunnel_runner.gateway.protocols.json_text import dump_json
+from windtunnel_runner.gateway.provider_errors import Fault, RetryPolicy, Unsent
 from windtunnel_runner.gateway.providers import Route
-from windtunnel_runner.gateway.upstreams.call import Answer, Call
-from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
-from windtunnel_runner.gateway.upstreams.reply_limits import ReplySize
+from windtunnel_runner.gateway.proxy.policy import outbound_proxy
+from windtunnel_runner.gateway.upstreams.call import Answer, Call, ReplySize, laid_over, protocol_params
 
 _ERROR_CHARACTERS = 64_000
 

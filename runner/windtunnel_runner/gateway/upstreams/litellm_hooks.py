@@ -4,8 +4,9 @@ One is under its HTTP clients. The other is around `acompletion`, which each of 
 protocols calls. Both act only for the task that is inside `hooked`.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -13,9 +14,165 @@ from typing import Any
 
 import httpx
 
-from windtunnel_runner.gateway.litellm_library import load_litellm
-from windtunnel_runner.gateway.protocols.json_text import Json
-from windtunnel_runner.gateway.upstreams.provider_tap import ProviderTap
+from windtunnel_core.conversation import Reply
+from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
+from windtunnel_runner.gateway.protocols.base import MALFORMED, Wire
+from windtunnel_runner.gateway.protocols.events import ReplyStream, error_in
+from windtunnel_runner.gateway.protocols.json_text import Json, JsonTooLarge, dump_json, load_json
+from windtunnel_runner.gateway.provider_errors import Fault, Unsent
+from windtunnel_runner.gateway.providers import load_litellm
+from windtunnel_runner.gateway.upstreams.call import ReplySize
+
+# MERGED provider_tap:
+# Read a provider's own bytes on their way to LiteLLM.
+# LiteLLM reads a reply of any size, invents usage and endings that a stream lacks, and rewrites errors.
+# The tap applies the gateway's limits first, and keeps what the provider really said.
+
+
+Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
+
+_EVENTS = "text/event-stream"
+_JSON_LINES = "application/x-ndjson"
+_WIRES: dict[str, Wire] = {
+    r"/chat/completions$": chat,
+    r"/responses$": responses,
+    r"/messages$|/anthropic/models/.+[rR]awPredict$|claude.*/invoke$": messages,
+    r"[gG]enerateContent$": gemini,
+}
+# The body that LiteLLM gets is expanded, and may differ in length.
+_STALE_HEADERS = ("content-encoding", "content-length")
+
+
+class ProviderTap:
+    """Watches the HTTP requests that LiteLLM makes for one try at a call."""
+
+    def __init__(self, *, stream: bool) -> None:
+        self.fault: Fault | None = None
+        """What went wrong with the last request, in the provider's own words."""
+        self._wants_stream = stream
+        self._whole: Reply | None = None
+        self._reader: ReplyStream | None = None
+        self._responses: list[httpx.Response] = []
+
+    @property
+    def used(self) -> bool:
+        """False where LiteLLM called the provider from its compiled part, out of the tap's sight."""
+        return bool(self._responses)
+
+    def reply(self) -> Reply | None:
+        """The provider's reply so far, if it is in one of the gateway's four protocols."""
+        return self._reader.reply() if self._reader else self._whole
+
+    async def exchange(self, request: httpx.Request, send: Send) -> httpx.Response:
+        """Send one of LiteLLM's requests, and return the response for it to read."""
+        self.fault = self._whole = self._reader = None
+        try:
+            self._responses.append(response := await send(request))
+        except httpx.TransportError as error:
+            self.fault = _broken(error)
+            raise
+        wire = next((wire for path, wire in _WIRES.items() if re.search(path, request.url.path)), None)
+        headers = httpx.Headers({k: v for k, v in response.headers.items() if k not in _STALE_HEADERS})
+        kind = headers.get("content-type", "").partition(";")[0]
+        if response.status_code == 200 and self._wants_stream and not (wire and kind == "application/json"):
+            self._reader = wire.read_stream() if wire else None
+            chunks = self._streamed(response, events=kind == _EVENTS)
+            body = self._guarded(_without_error_lines(chunks) if kind == _JSON_LINES else chunks)
+        else:
+            if response.status_code == 200 and self._wants_stream:
+                headers["content-type"] = _EVENTS
+            body = self._guarded(self._read_whole(response, wire))
+            return httpx.Response(response.status_code, headers=headers, content=await anext(body))
+        return httpx.Response(200, headers=headers, content=body)
+
+    async def close(self) -> None:
+        """Hang up on the provider, so that it stops generating."""
+        for response in self._responses:
+            await response.aclose()
+
+    async def _guarded(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in chunks:
+                yield chunk
+        except Fault as fault:
+            self.fault = fault
+        except httpx.RequestError as error:
+            self.fault = _broken(error)
+        except JsonTooLarge as error:
+            self.fault = Fault(None, f"its answer is not a model's reply: {error}")
+        except MALFORMED:
+            self.fault = Fault(None, "its reply was cut short, or is malformed")
+        else:
+            return
+        raise self.fault
+
+    async def _streamed(self, response: httpx.Response, *, events: bool) -> AsyncIterator[bytes]:
+        reader = self._reader
+        async for chunk in _within_limits(response, events=events):
+            if reader:
+                reader.feed(chunk)
+                _check(reader, ended=reader.ended)
+            yield chunk
+        if reader:
+            reader.finish()
+            _check(reader, ended=True)
+
+    async def _read_whole(self, response: httpx.Response, wire: Wire | None) -> AsyncIterator[bytes]:
+        content = b"".join([chunk async for chunk in _within_limits(response, events=False)])
+        if response.status_code != 200:
+            # LiteLLM gets it too, since it mends some requests and sends them again.
+            self.fault = Fault(response.status_code, content.decode(errors="replace"), response.headers)
+        elif wire:
+            body = load_json(content)
+            if error := error_in(body):
+                raise Fault(None, dump_json(error).decode())
+            with suppress(*MALFORMED):
+                self._whole = wire.parse_reply(body)
+            if self._wants_stream:  # some servers never stream
+                content = b"".join(wire.render_stream(body))
+        yield content
+
+
+async def _within_limits(response: httpx.Response, *, events: bool) -> AsyncIterator[bytes]:
+    size = ReplySize(events=events, declared=int(response.headers.get("content-length", 0)))
+    async for chunk in response.aiter_bytes():
+        size.add(chunk)
+        yield chunk
+
+
+async def _without_error_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Raise an error that Ollama sends as a line of its stream, which LiteLLM would call a bad request."""
+    unfinished = bytearray()
+    async for chunk in chunks:
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in filter(None, lines):
+                if error := error_in(load_json(bytes(line))):
+                    raise Fault(None, dump_json(error).decode())
+        yield chunk
+
+
+def _check(reader: ReplyStream, *, ended: bool) -> None:
+    if reader.error:
+        raise Fault(None, dump_json(reader.error).decode())
+    if ended and not reader.complete:
+        raise Fault(None, "its stream ended before the reply did")
+
+
+def _broken(error: httpx.RequestError) -> Fault:
+    if isinstance(error, httpx.ProxyError):  # its text has the proxy's URL, with any password
+        return Unsent(None, "the worker's proxy refused the connection")
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return Unsent(None, f"no connection: {error}")
+    is_silent = isinstance(error, httpx.TimeoutException)
+    return Fault(None, "it stopped sending" if is_silent else "its reply was cut short")
+
+
+# MERGED litellm_hooks:
+# Two hooks into LiteLLM, for which it has no setting that covers every provider.
+# One is under its HTTP clients. The other is around `acompletion`, which each of its bridges between
+# protocols calls. Both act only for the task that is inside `hooked`.
 
 
 @dataclass

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from windtunnel_runner.gateway.litellm_library import load_litellm
-from windtunnel_runner.gateway.providers import Route
+from windtunnel_runner.gateway.providers import Route, load_litellm
 
 _OLLAMA_MODEL = {
     "litellm_provider": "ollama_chat",

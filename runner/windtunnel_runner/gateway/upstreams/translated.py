@@ -6,21 +6,23 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, cast
 
-from windtunnel_runner.gateway.classification import FaultKind
-from windtunnel_runner.gateway.faults import Fault, RetryPolicy
-from windtunnel_runner.gateway.model_table import model_entry
+from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols import chat
-from windtunnel_runner.gateway.protocols.errors import context_full_error
+from windtunnel_runner.gateway.protocols.endpoints import context_full_error
 from windtunnel_runner.gateway.protocols.events import event
 from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
+from windtunnel_runner.gateway.provider_errors import Fault, FaultKind, RetryPolicy
 from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud
-from windtunnel_runner.gateway.upstreams.call import Answer, Call
+from windtunnel_runner.gateway.upstreams.call import Answer, Call, ReplySize, laid_over, protocol_params
 from windtunnel_runner.gateway.upstreams.claude import with_cache_marks
 from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemini_events, gemini_reply
-from windtunnel_runner.gateway.upstreams.litellm_hooks import Hooks, as_json, hooked, hooked_litellm
-from windtunnel_runner.gateway.upstreams.params import laid_over, protocol_params
-from windtunnel_runner.gateway.upstreams.provider_tap import ProviderTap
-from windtunnel_runner.gateway.upstreams.reply_limits import ReplySize
+from windtunnel_runner.gateway.upstreams.litellm_hooks import (
+    Hooks,
+    ProviderTap,
+    as_json,
+    hooked,
+    hooked_litellm,
+)
 
 # LiteLLM takes its own settings, such as where to send the key, among a request's fields.
 # So only these go in.

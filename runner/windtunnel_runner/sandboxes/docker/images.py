@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import HarnessProgram, SandboxSpec
-from windtunnel_runner.sandboxes.docker import shell
-from windtunnel_runner.sandboxes.docker.engine import Answer, Engine
+from windtunnel_runner.sandboxes.docker import options as shell
+from windtunnel_runner.sandboxes.docker.engine import PREFIX, Answer, Engine, Settings
 from windtunnel_runner.sandboxes.docker.options import AGENT, ERRAND, ROOT, confinement, running
-from windtunnel_runner.sandboxes.docker.settings import PREFIX, Settings
 from windtunnel_runner.sandboxes.remote.image import Image, copied_program
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT
 

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from windtunnel_core.errors import AttemptError, InputError
+from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, SandboxInfo, SandboxSpec
-from windtunnel_core.tree import Tree
 from windtunnel_runner.sandboxes.docker.container import Container
 from windtunnel_runner.sandboxes.docker.images import Images, StoredImage
 from windtunnel_runner.sandboxes.docker.options import SIDECAR, TRIAL, confinement

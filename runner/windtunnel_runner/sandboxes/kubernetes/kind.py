@@ -3,15 +3,110 @@
 import asyncio
 import contextlib
 import os
+import secrets
 import weakref
+from collections.abc import Iterator
 
+from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import Sandbox, SandboxSpec
+from windtunnel_runner.sandboxes.kubernetes import status
+from windtunnel_runner.sandboxes.kubernetes.api import Api, Json
 from windtunnel_runner.sandboxes.kubernetes.cluster import Cluster
 from windtunnel_runner.sandboxes.kubernetes.leftovers import remove_leftovers
-from windtunnel_runner.sandboxes.kubernetes.preflight import check_access, check_pod, needing
+from windtunnel_runner.sandboxes.kubernetes.manifest import TRIAL_CONTAINER, pod_manifest, pod_name
 from windtunnel_runner.sandboxes.kubernetes.sandbox import KubernetesSandbox
-from windtunnel_runner.sandboxes.kubernetes.settings import Settings
+from windtunnel_runner.sandboxes.kubernetes.settings import PREFIX, Settings
+from windtunnel_runner.sandboxes.kubernetes.status import what_is_missing
 from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
+
+# MERGED preflight:
+# Find what would keep every pod from starting, before any work begins.
+
+
+_SETTLING_TRIES = 30
+
+
+async def check_access(cluster: Cluster) -> None:
+    """Try each call that a sandbox makes, on a pod that does not exist."""
+    api, absent = cluster.api, f"wt-check-{secrets.token_hex(8)}"
+    with needing(api, "list pods"):
+        await api.list_pods(cluster.selector)
+    with needing(api, "get pods"):
+        await api.read_pod(absent)
+    with needing(api, "delete pods"):
+        await api.delete_pod(absent)
+    with needing(api, "watch pods"):
+        await api.try_watch(cluster.selector)
+    with needing(api, "get and create pods/exec"):
+        try:
+            await (await api.exec(absent, TRIAL_CONTAINER, ["true"])).close()
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
+async def check_pod(cluster: Cluster, spec: SandboxSpec) -> None:
+    manifest = pod_manifest(spec, cluster.settings, pod_name(spec, secrets.token_hex(4)), cluster.ownership)
+    with needing(cluster.api, "create pods"):
+        admitted = await _dry_run(cluster.api, manifest)
+    if cluster.settings.wait_for_nodes_s or (nodes := await cluster.nodes()) is None:
+        return
+    # Admission may have added tolerations or a selector, from the runtime class or a webhook.
+    if missing := what_is_missing({"tolerations": [], **admitted["spec"]}, nodes):
+        raise InputError(
+            f"No node can run this target: {missing}",
+            "Change the target's os, arch, node_selector, tolerations or resources, or add such a node. "
+            f"To wait for an autoscaler, set {PREFIX}WAIT_FOR_NODES_S.",
+        )
+
+
+@contextlib.contextmanager
+def needing(api: Api, permission: str) -> Iterator[None]:
+    """Turn the API server's refusal into what the user has to change."""
+    try:
+        yield
+    except ApiError as error:
+        source = api.credentials.source
+        if error.status == 401 or (error.status == 403 and "system:anonymous" in str(error)):
+            what = f"The cluster at {api.server} does not accept the credentials of {source}"
+            fix = "Log in to the cluster again, until `kubectl get pods` works."
+        elif error.status == 403:
+            what = (
+                f"{source[0].upper()}{source[1:]} may not {permission} in namespace {api.namespace}: {error}"
+            )
+            fix = f"Grant it with a Role in that namespace, or set {PREFIX}NAMESPACE to the one for trials."
+        else:
+            what = f"The cluster at {api.server} (from {source}) cannot be used: {error}"
+            fix = "Check the address and the connection, until `kubectl get pods` works."
+        raise InputError(what, fix) from error
+
+
+async def _dry_run(api: Api, manifest: Json) -> Json:
+    for _ in range(_SETTLING_TRIES):
+        try:
+            return await api.create_pod(manifest, dry_run=True)
+        except ApiError as error:
+            if status.quota_is_full(error):
+                break
+            if status.namespace_is_settling(error):
+                await asyncio.sleep(0.5)
+            elif error.status == 404:
+                raise InputError(
+                    f"The namespace {api.namespace} does not exist in the cluster at {api.server}",
+                    f"Create it, or set {PREFIX}NAMESPACE to one that does.",
+                ) from error
+            elif error.status in (400, 403, 422) and "cannot create resource" not in str(error):
+                raise InputError(
+                    f"Namespace {api.namespace} refuses the trial's pod: {error}",
+                    f"Change the target, the scenario's resources or the {PREFIX}* setting that it names.",
+                ) from error
+            else:
+                raise
+    return manifest
+
+
+# MERGED kind:
+# Makes the pods of one worker.
 
 
 class KubernetesKind:

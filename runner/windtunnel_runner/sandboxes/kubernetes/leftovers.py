@@ -10,6 +10,7 @@ import aiohttp
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.kubernetes.api import Api, Json
+from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
 from windtunnel_runner.sandboxes.kubernetes.manifest import (
     PROCESS_ANNOTATION,
     RUN_LABEL,
@@ -17,9 +18,8 @@ from windtunnel_runner.sandboxes.kubernetes.manifest import (
     TRIAL_SELECTOR,
 )
 from windtunnel_runner.sandboxes.kubernetes.status import container_status, is_running
-from windtunnel_runner.sandboxes.kubernetes.windows import PowerShell
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.posix import PosixShell
+from windtunnel_runner.sandboxes.remote.shell import PosixShell
 from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 
 PULSE_S = 60

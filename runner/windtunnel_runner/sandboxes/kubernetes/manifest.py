@@ -5,7 +5,7 @@ import re
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.suite.platform import Platform, Resources
+from windtunnel_core.suite.environment import Platform, Resources
 from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.settings import PREFIX, Settings
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, LINUX_FOLDERS, WINDOWS_FOLDERS

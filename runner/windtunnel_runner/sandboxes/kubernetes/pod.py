@@ -15,7 +15,7 @@ from windtunnel_runner.sandboxes.kubernetes import status
 from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.cluster import Cluster
 from windtunnel_runner.sandboxes.kubernetes.manifest import TRIAL_CONTAINER, os_of, pod_manifest, pod_name
-from windtunnel_runner.sandboxes.kubernetes.placement import what_is_missing
+from windtunnel_runner.sandboxes.kubernetes.status import what_is_missing
 from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
 
 ROOM_WAIT_S = 3600

@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ApiError, ExecSocket
-from windtunnel_runner.sandboxes.remote.notices import new_marker
+from windtunnel_core.sandbox_commands import BoundedOutput
+from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ApiError, ExecSocket, new_marker
 from windtunnel_runner.sandboxes.remote.process import KILLED, RemoteProcess
 from windtunnel_runner.sandboxes.remote.shell import Launch, Shell
 

@@ -1,8 +1,13 @@
 """An exec stream is framed as Kubernetes frames it, whichever engine is behind it."""
 
+import secrets
 from typing import Protocol
 
 import aiohttp
+
+# MERGED exec_socket:
+# An exec stream is framed as Kubernetes frames it, whichever engine is behind it.
+
 
 EXEC_PROTOCOL = "v5.channel.k8s.io"  # the first that can close a command's input
 
@@ -32,3 +37,46 @@ class ApiError(Exception):
     @property
     def passing(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
+
+
+# MERGED notices:
+# Separates a command's output from the notices that its wrapper mixes in.
+# Kubernetes can cut a stream short and still report success, and it keeps an exec open for as long as a
+# background child lives. So the wrapper says in the streams themselves that it started, that it is
+# still there, and how the command exited. A notice is a marker, some words and a newline.
+
+
+_LEAD = b"\x1e"
+_MAX_NOTICE_BYTES = 200
+
+
+def new_marker() -> str:
+    return secrets.token_hex(12)
+
+
+class NoticeSplitter:
+    """For one stream."""
+
+    def __init__(self, marker: str) -> None:
+        self._marker = _LEAD + marker.encode()
+        self._held = b""
+
+    def feed(self, data: bytes) -> list[bytes | list[str]]:
+        """Pieces of output, and notices as their words, in order."""
+        data, self._held = self._held + data, b""
+        pieces: list[bytes | list[str]] = []
+        while data:
+            output, marker, rest = data.partition(self._marker)
+            if not marker:
+                lead = data.rfind(_LEAD, -len(self._marker))
+                if lead >= 0 and self._marker.startswith(data[lead:]):
+                    output, self._held = data[:lead], data[lead:]
+                return [*pieces, output] if output else pieces
+            if output:
+                pieces.append(output)
+            notice, newline, data = rest.partition(b"\n")
+            if newline:
+                pieces.append(notice.decode(errors="replace").split())
+            elif len(notice) <= _MAX_NOTICE_BYTES:
+                self._held = marker + notice
+        return pieces

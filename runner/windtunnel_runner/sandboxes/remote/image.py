@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from windtunnel_core.commands import run_command
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import HarnessProgram, Sandbox
+from windtunnel_core.sandbox_commands import run_command
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.relay import COPIED_NODE, RELAY_PROGRAMS
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT

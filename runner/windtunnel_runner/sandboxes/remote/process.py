@@ -12,8 +12,7 @@ import aiohttp
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Stream
-from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
-from windtunnel_runner.sandboxes.remote.notices import NoticeSplitter
+from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket, NoticeSplitter
 
 SILENCE_LIMIT_S = 40.0
 """The wrapper sends a notice every ten seconds."""

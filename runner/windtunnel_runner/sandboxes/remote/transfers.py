@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from typing import IO, TypeVar
 
-from windtunnel_core.archive import pack, unpack
-from windtunnel_core.commands import BoundedOutput
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.tree import Tree, is_contained
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.tree import Tree, is_contained
+from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.shell import Launch
 

@@ -1,0 +1,161 @@
+"""From the results of a run to its report."""
+
+from collections.abc import Sequence
+from math import comb, inf
+
+from windtunnel_analysis.findings.conditions import run_warnings, timing_warning
+from windtunnel_analysis.findings.diagnosis import extension_row
+from windtunnel_analysis.findings.graders import grader_rows, preference_rows
+from windtunnel_analysis.findings.totals import arm_of, count_trials, not_counted
+from windtunnel_analysis.findings.triggers import trigger_rows, trigger_warnings
+from windtunnel_analysis.report.model import ExtensionRow, Report, ReportedSpend
+from windtunnel_analysis.report.rows import Rank, Ranking, as_lift
+from windtunnel_analysis.stats.lift import Interval
+from windtunnel_analysis.trials import Design, Observation, grouped
+from windtunnel_analysis.verdicts.comparison import comparison_of
+from windtunnel_analysis.verdicts.evidence import Evidence, arms_by_scenario, finding_on, weigh
+from windtunnel_core.records import Preference, TrialResult
+from windtunnel_core.usage import Spend
+
+# MERGED ranking:
+# Several profiles against one baseline, in order.
+
+
+VERDICT_ORDER = ("keep", "inconclusive", "revert")
+
+
+def ranking_of(variants: Sequence[Evidence]) -> Ranking:
+    def place(evidence: Evidence) -> tuple[int, float]:
+        gain = _gain(evidence)
+        return VERDICT_ORDER.index(evidence.finding.verdict), -gain.estimate if gain else inf
+
+    ordered = sorted(variants, key=place)
+    return Ranking(
+        target=ordered[0].target,
+        baseline=ordered[0].baseline,
+        profiles=[
+            Rank(
+                profile=each.profile,
+                verdict=each.finding.verdict,
+                gain=as_lift(_gain(each)),
+                behind_first=each is not ordered[0] and _clearly_ahead(ordered[0], each),
+            )
+            for each in ordered
+        ],
+    )
+
+
+def _gain(evidence: Evidence) -> Interval | None:
+    observed = evidence.finding.observed
+    if evidence.decision.goal == "pass_rate":
+        return observed.effect.deciding if observed.effect else None
+    return observed.saving.share if observed.saving else None
+
+
+def _clearly_ahead(first: Evidence, other: Evidence) -> bool:
+    # The first was picked for looking best, so the error rate is shared among all the pairs.
+    error = (1 - max(first.confidence, other.confidence)) * min(1, first.rivals / comb(first.rivals, 2))
+    repeats = min(first.stopped_at or inf, other.stopped_at or inf)
+    trials = [trial for each in (first, other) for trial in each.arm(each.profile) if trial.repeat <= repeats]
+    return finding_on(arms_by_scenario(trials, other.profile, first.profile), first.design, 1 - error).lifts
+
+
+# MERGED build:
+# From the results of a run to its report.
+
+
+def build_report(
+    results: Sequence[TrialResult],
+    design: Design,
+    *,
+    simulated: bool,
+    spend: Spend | None = None,
+    stopped: str | None = None,
+    warnings: Sequence[str] = (),
+    preferences: Sequence[Preference] = (),
+) -> Report:
+    """`results` has an entry for every planned trial, pending ones too."""
+    trials = [Observation.of(result) for result in results]
+    return report_on(
+        trials,
+        design,
+        simulated=simulated,
+        spend=spend,
+        stopped=stopped,
+        warnings=warnings,
+        preferences=preferences,
+    )
+
+
+def report_on(
+    trials: Sequence[Observation],
+    design: Design,
+    *,
+    simulated: bool,
+    spend: Spend | None = None,
+    stopped: str | None = None,
+    warnings: Sequence[str] = (),
+    preferences: Sequence[Preference] = (),
+) -> Report:
+    scripted = any(trial.simulated for trial in trials)
+    simulated = simulated or scripted
+
+    def label(own: Sequence[Observation]) -> bool:
+        """Where the records do not show which part of the run was scripted, all of it is labelled."""
+        if scripted and any(trial.record for trial in own):
+            return any(trial.simulated for trial in own)
+        return simulated
+
+    order = {
+        profile: place for place, profile in enumerate(dict.fromkeys([design.baseline, *design.profiles]))
+    }
+    arms, weighed, extensions, rankings = [], [], [], []
+    main = [trial for trial in trials if trial.stage == "main"]
+    triggers = trigger_rows(trials, design)
+    for target, own in grouped(main, lambda trial: trial.target).items():
+        profiles = grouped(own, lambda trial: trial.profile)
+        evidence = {
+            profile: weigh(own, design, profile, design.stopped_early.get((target, profile)))
+            for profile in profiles
+            if profile != design.baseline
+        }
+        if len(evidence) > 1:
+            rankings.append(ranking_of(list(evidence.values())))
+        for profile in sorted(profiles, key=lambda name: order.get(name, len(order))):
+            arms.append(arm_of(profiles[profile], design))
+            extensions += _extension_rows(profiles[profile], design, evidence.get(profile))
+            if profile in evidence:
+                weighed.append(evidence[profile])
+    counts = count_trials(trials)
+    timing = filter(None, map(timing_warning, weighed))
+    return Report(
+        name=design.name,
+        complete=counts.pending + counts.infra_error == 0,
+        simulated=simulated,
+        stopped=stopped,
+        decision=design.decision,
+        trials=counts,
+        comparisons=[comparison_of(evidence, simulated=label(evidence.trials)) for evidence in weighed],
+        extensions=extensions,
+        triggers=[
+            row.model_copy(update={"simulated": True}) if simulated and not scripted else row
+            for row in triggers
+        ],
+        rankings=rankings,
+        preferences=preference_rows(preferences, simulated),
+        graders=grader_rows(trials, design),
+        arms=arms,
+        not_counted=not_counted(trials),
+        spend=None if spend is None else ReportedSpend(**spend.model_dump()),
+        warnings=list(
+            dict.fromkeys([*warnings, *run_warnings(trials), *timing, *trigger_warnings(triggers)])
+        ),
+    )
+
+
+def _extension_rows(
+    arm: Sequence[Observation], design: Design, evidence: Evidence | None
+) -> list[ExtensionRow]:
+    names = design.profiles.get(arm[0].profile, ())
+    added = [name for name in names if name not in design.profiles.get(design.baseline, ())]
+    return [extension_row(name, arm, evidence, added) for name in names]

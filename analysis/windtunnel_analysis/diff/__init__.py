@@ -1,0 +1,1 @@
+"""`diff`: what got worse from one run to another, and what else changed."""

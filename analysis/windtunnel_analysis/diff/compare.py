@@ -1,0 +1,220 @@
+"""From two runs to their diff."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from windtunnel_analysis.diff.cases import Case, Question, Trials, falls, lined_up, not_comparable
+from windtunnel_analysis.diff.changes import changes_between
+from windtunnel_analysis.diff.model import (
+    Arm,
+    ArmDiff,
+    CaseRow,
+    Count,
+    CriterionRow,
+    Diff,
+    Finding,
+    NotComparable,
+    Status,
+    SweepAnswer,
+    SweepDiff,
+)
+from windtunnel_analysis.diff.sides import ALONE, Side, matched_arms
+from windtunnel_analysis.report.rows import CompositionRow
+from windtunnel_analysis.stats.lift import Cell, Pair, mean
+from windtunnel_analysis.wording import counted, listed
+from windtunnel_core.errors import InputError
+from windtunnel_core.outcomes import Outcome
+from windtunnel_core.records import TrialResult
+
+# MERGED sweeps:
+# What two composition sweeps found, side by side.
+
+
+def sweep_diffs(before: Side, after: Side, arms: Sequence[tuple[Arm, Arm]]) -> list[SweepDiff]:
+    return [
+        _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
+        for first, second in arms
+        if second.profile == ALONE
+    ]
+
+
+def sweep_warnings(before: Side, after: Side, compared: Sequence[SweepDiff]) -> Iterator[str]:
+    if (before.sweeps or after.sweeps) and not compared:
+        yield "The composition sweep was not compared. That takes one on each side, and no --profile."
+
+
+def _sweep_diff(old: CompositionRow, new: CompositionRow) -> SweepDiff:
+    before, after = (SweepAnswer.model_validate(row, from_attributes=True) for row in (old, new))
+    found = [(row.degrades, set(row.culprits), row.crowding) for row in (old, new)]
+    changed = found[0] != found[1] if old.finished and new.finished else None
+    return SweepDiff(before=before, after=after, changed=changed)
+
+
+# MERGED compare:
+# From two runs to their diff.
+
+
+Arms = Sequence[tuple[Arm, Arm]]
+Moves = Mapping[Question, float]
+ByCriterion = dict[Question, dict[str, Pair]]
+"""Each scenario that both sides have a grade in."""
+
+_MAY_HIDE = "Were the trials with no result to fail, that would be a regression. Rerun or regrade them."
+
+
+def compare(before: Side, after: Side, *, target: str | None = None, profile: str | None = None) -> Diff:
+    arms = matched_arms(before, after, target, profile)
+    cases: dict[Question, Case] = {}
+    refused: dict[NotComparable, None] = {}
+    compared: dict[bool, dict[str, TrialResult]] = {False: {}, True: {}}
+    for number, (first, second) in enumerate(arms):
+        for scenario in (name for name in after.trials(second) if name in before.trials(first)):
+            old, new = Trials(before, first, scenario), Trials(after, second, scenario)
+            refused |= dict.fromkeys(not_comparable(old, new))
+            for later, trials in ((False, old), (True, new)):
+                compared[later] |= {result.trial.id: result for result in trials.results}
+            for criterion, passes in lined_up(old, new).items():
+                cases[Question(number, criterion, scenario)] = Case((number, scenario), *passes)
+    if not any(case.pair.comparable for case in cases.values()):
+        raise _nothing_comparable(before, list(refused), ungraded=bool(cases))
+
+    fell, rose = falls(cases), falls({question: case.swapped for question, case in cases.items()})
+    criteria = _by_criterion(cases)
+    comparisons = [ArmDiff(before=first, after=second, criteria=[], cases=[]) for first, second in arms]
+    for question, pairs in criteria.items():
+        status = _status(question, list(pairs.values()), fell, rose)
+        comparisons[question.comparison].criteria.append(_criterion_row(question, pairs, status))
+    for question, case in cases.items():
+        results = after.trials(arms[question.comparison][1])[str(question.scenario)]
+        status = _status(question, [case.pair] * case.pair.comparable, fell, rose)
+        comparisons[question.comparison].cases.append(_case_row(question, case, results, status))
+    outcomes = [result.outcome for results in compared.values() for result in results.values()]
+    may_hide = not fell and _gaps_could_hide_a_fall(cases)
+    sweeps = sweep_diffs(before, after, arms)
+    unmatched = () if target or profile else _unmatched(before, after, arms)
+    return Diff(
+        before=before.location,
+        after=after.location,
+        simulated=before.plan.simulated or after.plan.simulated,
+        complete={Outcome.PENDING, Outcome.INFRA_ERROR}.isdisjoint(outcomes)
+        and not may_hide
+        and all(each.before.finished and each.after.finished for each in sweeps),
+        regressed=bool(fell),
+        regressions=_findings(arms, criteria, fell, -1),
+        improvements=_findings(arms, criteria, rose, 1),
+        changes=changes_between(before, after, arms),
+        not_comparable=list(refused),
+        comparisons=comparisons,
+        sweeps=sweeps,
+        warnings=[
+            *_missing(outcomes),
+            *[_MAY_HIDE] * may_hide,
+            *unmatched,
+            *sweep_warnings(before, after, sweeps),
+        ],
+    )
+
+
+def _gaps_could_hide_a_fall(cases: Mapping[Question, Case]) -> bool:
+    has_gaps = any(None in case.after for case in cases.values())
+    return has_gaps and bool(falls({question: case.at_worst for question, case in cases.items()}))
+
+
+def _nothing_comparable(before: Side, refused: Sequence[NotComparable], *, ungraded: bool) -> InputError:
+    if ungraded:
+        return InputError("no scenario has a graded trial on both sides", "finish the runs, or regrade them")
+    if not refused:
+        what = "the two sides share no scenario that has criteria"
+        return InputError(what, "compare runs of one suite; scenarios are matched by id")
+    reasons = list(dict.fromkeys(f"{item.criterion} ({item.reason})" for item in refused))
+    return InputError(
+        f"scores from different criteria are not comparable: {listed(reasons)}",
+        f"grade both alike, with `windtunnel regrade {before.location} --suite SUITE`",
+    )
+
+
+def _by_criterion(cases: Mapping[Question, Case]) -> ByCriterion:
+    criteria: ByCriterion = defaultdict(dict)
+    for question, case in cases.items():
+        pairs = criteria[question._replace(scenario=None)]
+        if case.pair.comparable:
+            pairs[str(question.scenario)] = case.pair
+    return dict(sorted(criteria.items(), key=lambda item: item[0].criterion is None))
+
+
+def _status(question: Question, pairs: Sequence[Pair], fell: Moves, rose: Moves) -> Status:
+    if question in fell or question in rose:
+        return "regressed" if question in fell else "improved"
+    if not pairs:
+        return "unknown"
+    return "within_noise" if any(pair.difference for pair in pairs) else "same"
+
+
+def _criterion_row(question: Question, pairs: Mapping[str, Pair], status: Status) -> CriterionRow:
+    return CriterionRow(
+        criterion=question.criterion,
+        scenarios=len(pairs),
+        before_rate=mean([pair.baseline.rate for pair in pairs.values()]) if pairs else None,
+        after_rate=mean([pair.profile.rate for pair in pairs.values()]) if pairs else None,
+        status=status,
+    )
+
+
+def _case_row(question: Question, case: Case, results: Sequence[TrialResult], status: Status) -> CaseRow:
+    def count(cell: Cell) -> Count:
+        return Count(passed=round(cell.passed), graded=cell.graded, missing=cell.missing)
+
+    return CaseRow(
+        scenario=str(question.scenario),
+        criterion=question.criterion,
+        before=count(case.pair.baseline),
+        after=count(case.pair.profile),
+        status=status,
+        failed_trials=[
+            item.trial.id for item, passed in zip(results, case.after, strict=True) if passed is False
+        ],
+    )
+
+
+def _findings(arms: Arms, criteria: ByCriterion, moves: Moves, sign: int) -> list[Finding]:
+    findings = []
+    explained: set[tuple[int, str]] = set()
+    for whole, pairs in criteria.items():
+        alone = {name: moves[one] for name in pairs if (one := whole._replace(scenario=name)) in moves}
+        if not (alone or whole in moves):
+            continue
+        moved = [name for name, pair in pairs.items() if sign * pair.difference > 0]
+        named = moved if whole in moves else list(alone)
+        places = {(whole.comparison, name) for name in named}
+        if whole.criterion is None and places <= explained:
+            continue  # it would only repeat what the criteria say
+        explained |= places
+        findings.append(
+            Finding(
+                before=arms[whole.comparison][0],
+                after=arms[whole.comparison][1],
+                criterion=whole.criterion,
+                p_value=moves[whole] if whole in moves else min(alone.values()),
+                scenarios=named,
+                contrary=sum(sign * pair.difference < 0 for pair in pairs.values()),
+            )
+        )
+    return findings
+
+
+def _missing(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    kinds = [kind for kind in Outcome if kind not in (Outcome.PASSED, Outcome.FAILED) and kind in outcomes]
+    if kinds:
+        counts = ", ".join(f"{outcomes.count(kind):,} {kind}" for kind in kinds)
+        yield f"Of {counted(len(outcomes), 'trial')}, some have no result and count as no failure: {counts}."
+
+
+def _unmatched(before: Side, after: Side, arms: Arms) -> Iterator[str]:
+    for index, side in enumerate((before, after) if before is not after else ()):
+        ran = {result.trial.profile for result in side.results if result.trial.stage != "composition"}
+        profiles = [name for name in side.plan.suite.arms if name in ran]
+        for kind, names in (("target", list(side.plan.targets)), ("profile", profiles)):
+            used = {getattr(pair[index], kind) for pair in arms}
+            if left := [name for name in names if name not in used]:
+                run = ("first", "second")[index]
+                yield f"The {run} run's {kind} {listed(left)} has no match. Use --{kind} OLD:NEW."

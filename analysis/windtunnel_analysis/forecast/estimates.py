@@ -1,0 +1,201 @@
+"""What a design can detect, and what a given lift would take."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import exp, sqrt
+from statistics import fmean, variance
+from typing import Any, NamedTuple
+
+from windtunnel_analysis.forecast.model import EarlyStop, Estimate, Holding, Needs
+from windtunnel_analysis.stats.boundary import ALPHA, EXTENSION_ALPHA
+from windtunnel_analysis.stats.power import (
+    ENOUGH_POWER,
+    MOST_REPEATS,
+    MOST_SCENARIOS,
+    chance_to_hold,
+    power,
+    repeats_needed,
+    scenarios_needed,
+    share_spared,
+    smallest_lift,
+    smallest_size,
+)
+from windtunnel_analysis.wording import percent, points
+from windtunnel_core.suite.decision import Decision
+
+# MERGED reach:
+# What a design can detect, and what a given lift would take.
+
+
+FEWEST_TRIALS = 5
+PRIOR_TRIALS = 2
+
+
+@dataclass(frozen=True)
+class Size:
+    scenarios: int
+    repeats: int
+    profiles: int
+    """Those compared with the baseline."""
+    decision: Decision
+    baseline_rates: tuple[float, ...] | None
+    extensions_of_run: int
+    finished: bool
+    """Whether more trials would be a further extension."""
+
+    @property
+    def extended(self) -> "Size":
+        """The same design, held to the level of one more extension of the run."""
+        return replace(self, extensions_of_run=self.extensions_of_run + 1)
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        # An extension's smaller error rate is that of a correction for so many more profiles.
+        stricter = round(ALPHA / EXTENSION_ALPHA) << self.extensions_of_run if self.extensions_of_run else 1
+        profiles = self.profiles * stricter
+        return {"baseline_rates": self.baseline_rates, "profiles": profiles, "decision": self.decision}
+
+
+def baseline_rates(
+    scenarios: Sequence[str], passes: Mapping[str, Sequence[bool]]
+) -> tuple[float, ...] | None:
+    """Drawn towards their mean, since a few trials make a scenario look surer than it is."""
+    seen = [passes.get(name, ()) for name in scenarios]
+    if (trials := sum(map(len, seen))) < FEWEST_TRIALS:
+        return None
+    pooled = (sum(map(sum, seen)) + 0.5) / (trials + 1)
+    return tuple((sum(own) + PRIOR_TRIALS * pooled) / (len(own) + PRIOR_TRIALS) for own in seen)
+
+
+@lru_cache(maxsize=64)
+def reach(size: Size, lift: float | None) -> tuple[float | None, Needs | None, EarlyStop | None]:
+    """The smallest lift, what `lift` needs, and what stopping early would save."""
+    smallest = smallest_lift(size.scenarios, size.repeats, **size.conditions)
+    needs = None if lift is None else _needs(size, lift)
+    early_stop = None
+    if at := (needs.lift if needs and not needs.obstacle else smallest):
+        saves = share_spared(size.scenarios, size.repeats, at, **size.conditions)
+        early_stop = EarlyStop(lift=at, saves=saves) if saves >= 0.01 else None
+    return smallest, needs, early_stop
+
+
+@lru_cache(maxsize=64)
+def holding(size: Size) -> Holding:
+    """The chance of showing that an unchanged pass rate holds, and the sizes that give 80%."""
+
+    def repeats(at: Size) -> int | None:
+        return smallest_size(lambda each: chance_to_hold(at.scenarios, each, **at.conditions), MOST_REPEATS)
+
+    chance = chance_to_hold(size.scenarios, size.repeats, **size.conditions)
+    if size.finished and chance < ENOUGH_POWER:
+        size = size.extended
+    return Holding(
+        chance=chance,
+        repeats=repeats(size),
+        scenarios=smallest_size(
+            lambda each: chance_to_hold(each, size.repeats, **size.conditions), MOST_SCENARIOS
+        ),
+        repeats_if_all_pass=repeats(replace(size, baseline_rates=(1.0,))),
+    )
+
+
+def _needs(size: Size, lift: float) -> Needs:
+    chance = power(size.scenarios, size.repeats, lift, **size.conditions)
+    obstacle = None
+    if lift <= size.decision.min_lift:
+        obstacle = f"it is no more than `min_lift`, which is {points(size.decision.min_lift)}"
+    elif size.baseline_rates and lift > 1 - (rate := fmean(size.baseline_rates)):
+        obstacle = f"a baseline of {percent(rate)} leaves no room for it, so add harder scenarios"
+    if obstacle:
+        return Needs(lift=lift, power=chance, repeats=None, scenarios=None, obstacle=obstacle)
+    repeats = repeats_needed(size.scenarios, lift, **size.conditions)
+    if size.finished and (repeats is None or repeats > size.repeats):
+        size = size.extended
+        repeats = repeats_needed(size.scenarios, lift, **size.conditions)
+    scenarios = scenarios_needed(size.repeats, lift, **size.conditions)
+    if repeats is None and scenarios is None:
+        obstacle = "neither more repeats nor more scenarios alone would do"
+    return Needs(lift=lift, power=chance, repeats=repeats, scenarios=scenarios, obstacle=obstacle)
+
+
+# MERGED totals:
+# From what some trials used to what many will, with a range that is wide while they are few.
+
+
+Z = 2.0
+# Spreads are standard deviations as a share of the mean. These stand in until the trials show their own.
+TRIAL_SPREAD = 0.5
+SCENARIO_SPREAD = 0.7
+PRIOR_WEIGHT = 3
+
+
+class Place(NamedTuple):
+    scenario: str
+    profile: str
+
+
+def total(samples: Sequence[tuple[Place, float]], wanted: Mapping[Place, float]) -> Estimate | None:
+    """The sum over so many trials in each place. Each is taken to be like the nearest that were measured."""
+    if not (count := sum(wanted.values())):
+        return Estimate(estimate=0, low=0, high=0)
+    if not samples:
+        return None
+    cells: dict[Place, list[float]] = defaultdict(list)
+    for place, value in samples:
+        cells[place].append(value)
+    means = {place: fmean(values) for place, values in cells.items()}
+    scenarios = _means((place.scenario, value) for place, value in means.items())
+    profiles = _means((place.profile, value) for place, value in means.items())
+    overall = fmean(means.values())
+    if not overall:
+        return Estimate(estimate=0, low=0, high=0)
+
+    def likely(place: Place) -> float:
+        guess = scenarios.get(place.scenario, overall) * profiles.get(place.profile, overall) / overall
+        return means.get(place, guess)
+
+    parts = {place: trials * likely(place) for place, trials in wanted.items()}
+    estimate = sum(parts.values())
+    shares = {place: part / (estimate or 1) for place, part in parts.items()}
+    guessed = sum(share for place, share in shares.items() if place not in cells)
+    doubt = guessed**2 / len(samples) + sum(
+        share**2 * (1 / wanted[place] + (1 / len(cells[place]) if place in cells else 0))
+        for place, share in shares.items()
+        if share
+    )
+    relative = _spread(cells.values(), TRIAL_SPREAD) * max(doubt, 1 / count)
+    if unseen := {place.scenario for place in wanted} - scenarios.keys():
+        share = sum(share for place, share in shares.items() if place.scenario in unseen)
+        between = _spread([list(scenarios.values())], SCENARIO_SPREAD)
+        relative += between * share**2 * (1 / len(scenarios) + 1 / len(unseen))
+    factor = exp(Z * sqrt(relative))
+    return Estimate(estimate=estimate, low=estimate / factor, high=estimate * factor)
+
+
+def summed(parts: Iterable[Estimate | None]) -> Estimate | None:
+    """Unknown if any part is."""
+    whole = Estimate(estimate=0, low=0, high=0)
+    for part in parts:
+        if part is None:
+            return None
+        whole = Estimate(**{name: value + getattr(part, name) for name, value in whole})
+    return whole
+
+
+def _means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
+    groups: dict[str, list[float]] = defaultdict(list)
+    for name, value in values:
+        groups[name].append(value)
+    return {name: fmean(group) for name, group in groups.items()}
+
+
+def _spread(groups: Iterable[list[float]], prior: float) -> float:
+    """Squared, and pooled over the groups."""
+    weight, squares = PRIOR_WEIGHT, PRIOR_WEIGHT * prior**2
+    for group in groups:
+        if len(group) > 1 and (mean := fmean(group)):
+            weight += len(group) - 1
+            squares += (len(group) - 1) * variance(group) / mean**2
+    return squares / weight

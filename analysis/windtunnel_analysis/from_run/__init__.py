@@ -1,0 +1,1 @@
+"""Turn a stored run into the plain data that the analysis reads."""

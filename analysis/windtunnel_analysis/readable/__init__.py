@@ -1,1 +1,0 @@
-"""What a readable report says, as blocks that any renderer can show."""

@@ -1,1 +1,0 @@
-"""What got worse from one run to another, and what else changed."""

@@ -1,0 +1,1 @@
+"""The report: its model, its sections, and the formats that render them."""

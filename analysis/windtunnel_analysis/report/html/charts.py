@@ -1,0 +1,217 @@
+"""Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log2
+from typing import NamedTuple
+
+from windtunnel_analysis.report.model import Comparison, ScenarioRow
+from windtunnel_analysis.report.rows import Bounds, CompositionRow, Lift, Ratio, Tally, TriggerRow
+from windtunnel_analysis.stats.lift import Cell, Interval, Pair, lift_on_tested
+from windtunnel_analysis.wording import UNKNOWN, counted, listed, percent, saved, signed
+
+# MERGED intervals:
+# Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width.
+
+
+EXTENTS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
+
+
+class Scale(NamedTuple):
+    low: float
+    high: float
+
+    @classmethod
+    def around_zero(cls, values: Sequence[float]) -> "Scale":
+        widest = max(map(abs, values), default=1.0)
+        extent = next((extent for extent in EXTENTS if widest <= extent), EXTENTS[-1])
+        return cls(-extent, extent)
+
+    def at(self, value: float) -> float:
+        return round(min(100.0, max(0.0, (value - self.low) / (self.high - self.low) * 100)), 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        return [round(self.low + (self.high - self.low) * quarter / 4, 9) for quarter in range(5)]
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    note: str
+    interval: Lift | Interval | None
+    wider: Lift | None = None
+    flag: str | None = None
+    otherwise: str = UNKNOWN
+    """What stands in for a missing interval."""
+
+    @property
+    def side(self) -> str:
+        """Of zero, for the whole interval."""
+        if self.interval is None or self.interval.low <= 0 <= self.interval.high:
+            return "unclear"
+        return "above" if self.interval.low > 0 else "below"
+
+
+@dataclass(frozen=True)
+class IntervalChart:
+    subject: str
+    measure: str
+    rows: Sequence[Row]
+    scale: Scale
+    spell: Callable[[float], str]
+    threshold: float | None = None
+
+
+def name_of(comparison: Comparison) -> str:
+    return f"{comparison.profile} on {comparison.target}"
+
+
+def lift_chart(comparisons: Sequence[Comparison], min_lift: float | None) -> IntervalChart:
+    rows = [
+        Row(
+            name_of(each),
+            f"{percent(each.baseline_rate)} → {percent(each.profile_rate)}",
+            each.lift,
+            each.lift_general,
+        )
+        for each in comparisons
+    ]
+    return IntervalChart("Profile", "Lift, in points", rows, _scale_for(rows), _points, min_lift)
+
+
+def saving_chart(comparisons: Sequence[Comparison], measure: str) -> IntervalChart:
+    rows = [
+        Row(name_of(each), f"{goal.baseline_mean:,.1f} → {goal.profile_mean:,.1f}", goal.saving)
+        if (goal := each.goal)
+        else Row(name_of(each), "", None)
+        for each in comparisons
+    ]
+    return IntervalChart("Profile", f"{measure.capitalize()} saved", rows, _scale_for(rows), _saved)
+
+
+def scenario_chart(comparison: Comparison, most: int) -> IntervalChart:
+    """Regressions first, then from the largest change to the smallest."""
+
+    def row(scenario: ScenarioRow) -> Row:
+        pair = Pair(*(Cell(arm.passed, arm.graded) for arm in (scenario.baseline, scenario.profile)))
+        missing = f", {scenario.missing:,} not counted" if scenario.missing else ""
+        return Row(
+            scenario.scenario,
+            f"{_share(scenario.baseline)} → {_share(scenario.profile)}{missing}",
+            None if scenario.lift is None else lift_on_tested([pair], comparison.confidence),
+            flag="regressed" if scenario.regressed else None,
+            otherwise="left out",
+        )
+
+    ordered = sorted(
+        comparison.scenarios, key=lambda each: (not each.regressed, -abs(each.lift or 0), each.lift or 0)
+    )
+    rows = [row(scenario) for scenario in ordered[:most]]
+    return IntervalChart("Scenario", "Lift, in points", rows, _scale_for(rows), _points)
+
+
+def trigger_chart(triggers: Sequence[TriggerRow]) -> IntervalChart:
+    def interval(share: float | None, bounds: Bounds | None) -> Interval | None:
+        return None if share is None or bounds is None else Interval(share, bounds.low, bounds.high)
+
+    rows = []
+    for each in triggers:
+        subject = f"{each.extension} in {each.profile} on {each.target}"
+        rows += [
+            Row("Recall", subject, interval(each.recall, each.recall_interval)),
+            Row(
+                "Precision", subject, interval(each.precision, each.precision_interval), otherwise="undefined"
+            ),
+        ]
+    return IntervalChart("Measure", "Share", rows, Scale(0, 1), percent)
+
+
+def sweep_chart(sweep: CompositionRow) -> IntervalChart:
+    rows = [
+        Row(f"{sweep.extension} alone", "against the baseline", sweep.lift_alone),
+        Row("Adding every neighbour", f"against {sweep.extension} alone", sweep.effect_of_all),
+        *(
+            Row(
+                f"Adding {listed(each.neighbours)}",
+                f"in {counted(each.fresh_trials, 'fresh trial')}",
+                each.effect,
+            )
+            for each in sweep.effects
+        ),
+    ]
+    return IntervalChart("Change", "Effect, in points", rows, _scale_for(rows), _points)
+
+
+def _scale_for(rows: Sequence[Row]) -> Scale:
+    intervals = [each for row in rows for each in (row.interval, row.wider) if each]
+    return Scale.around_zero([end for each in intervals for end in (each.low, each.high)])
+
+
+def _points(lift: float) -> str:
+    return signed(lift).removesuffix(".0")
+
+
+def _saved(share: float) -> str:
+    return saved(share).replace(".0%", "%")
+
+
+def _share(tally: Tally) -> str:
+    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"
+
+
+# MERGED cost:
+# The chart of lift against cost. Positions are percentages of the plot, from its top left corner.
+
+
+MOST_DOUBLINGS = 8
+MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Point:
+    number: int
+    comparison: Comparison
+    lift: Lift
+    ratio: Ratio
+
+
+@dataclass(frozen=True)
+class CostChart:
+    points: Sequence[Point]
+    unknown: Sequence[Comparison]
+    """They lack a lift or a token ratio, and so have no place in the plot."""
+    lifts: Scale
+    doublings: Scale
+    """Half the tokens and twice the tokens are equally far from the baseline."""
+    cap: float | None
+
+    def x(self, ratio: float) -> float:
+        return self.doublings.at(_doublings(ratio))
+
+    def y(self, lift: float) -> float:
+        return round(100 - self.lifts.at(lift), 1)
+
+    @property
+    def ratio_ticks(self) -> list[float]:
+        low, high = round(self.doublings.low), round(self.doublings.high)
+        step = ceil((high - low + 1) / MOST_TICKS)
+        return [2.0**power for power in range(low, high + 1) if power % step == 0]
+
+
+def cost_chart(comparisons: Sequence[Comparison], cap: float | None) -> CostChart:
+    points: list[Point] = []
+    unknown = []
+    for each in comparisons:
+        if each.lift and each.token_ratio:
+            points.append(Point(len(points) + 1, each, each.lift, each.token_ratio))
+        else:
+            unknown.append(each)
+    ratios = [end for point in points for end in (point.ratio.low, point.ratio.estimate, point.ratio.high)]
+    powers = [_doublings(ratio) for ratio in (0.5, 2, cap, *ratios) if ratio is not None]
+    lifts = Scale.around_zero([end for point in points for end in (point.lift.low, point.lift.high)])
+    return CostChart(points, unknown, lifts, Scale(floor(min(powers)), ceil(max(powers))), cap)
+
+
+def _doublings(ratio: float) -> float:
+    return min(MOST_DOUBLINGS, log2(max(ratio, 2.0**-MOST_DOUBLINGS)))

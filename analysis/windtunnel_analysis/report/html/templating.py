@@ -1,0 +1,59 @@
+"""Templates in which every value is text, and pages that may load nothing but their own style."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from windtunnel_analysis import wording
+from windtunnel_analysis.report.blocks import UNPRINTABLE
+
+
+class Templates:
+    """Those of this package, and of another that builds on them."""
+
+    def __init__(self, packages: Sequence[str], stylesheets: Sequence[str], *, forms: bool = False) -> None:
+        loader = ChoiceLoader(
+            [PackageLoader(name) for name in (*packages, "windtunnel_analysis.report.html")]
+        )
+        self._environment = Environment(
+            loader=loader,
+            autoescape=True,
+            undefined=StrictUndefined,
+            finalize=_visible,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        sources = (loader.get_source(self._environment, name)[0] for name in ("base.css", *stylesheets))
+        # A browser hashes the style after it has turned every line ending into a line feed.
+        style = "\n".join(line for source in sources for line in source.splitlines())
+        digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+        form_action = "'self'" if forms else "'none'"
+        self.policy = (
+            f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; "
+            f"form-action {form_action}"
+        )
+        self._environment.globals.update(style=Markup(style), policy=Markup(self.policy), wording=wording)
+        self._environment.filters["clipped"] = clipped
+
+    def render(self, template: str, /, **values: object) -> str:
+        return self._environment.get_template(template).render(values)
+
+
+def clipped(text: str, most: int = 2000) -> str:
+    """Keeps the end too, which is where a command says what went wrong."""
+    if len(text) <= most:
+        return text
+    end = most // 4
+    return f"{text[: most - end]} [… {len(text) - most:,} characters left out …] {text[-end:]}"
+
+
+def _visible(value: object) -> object:
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return UNPRINTABLE.sub(
+        lambda match: match[0] if match[0] in "\n\t" else ascii(match[0])[1:-1], value.replace("\r\n", "\n")
+    )

@@ -1,0 +1,1 @@
+"""What a report says, as sections that every format renders."""

@@ -1,0 +1,220 @@
+"""The evidence behind one verdict, as blocks of a readable report."""
+
+from collections.abc import Iterator, Sequence
+
+from windtunnel_analysis import wording
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Paragraph
+from windtunnel_analysis.report.model import (
+    Arm,
+    Comparison,
+    Conditions,
+    CriterionRow,
+    ExtensionRow,
+    Report,
+    ScenarioRow,
+)
+from windtunnel_analysis.report.rows import Lift, Mean, Tally
+from windtunnel_analysis.report.sections.findings import breakdowns, failures
+from windtunnel_analysis.wording import UNKNOWN, counted, listed, percent, signed, span
+
+BRIEF_ROWS = 10
+WIDENED_FOR = {
+    "profiles": "the number of profiles",
+    "looks": "early looks",
+    "extensions": "extending the run",
+}
+MARKS = {"never": " (uncalibrated)", "stale": " (stale)", "failed": " (failed calibration)"}
+
+
+def details(report: Report, comparison: Comparison, *, level: int, brief: bool) -> Iterator[Block]:
+    arms = _arms(report, comparison)
+    if comparison.lift:
+        yield _measures(comparison, *arms)
+        yield Paragraph(_intervals(comparison, comparison.lift), "Lift")
+    if comparison.holds_for:
+        yield Paragraph(_conditions(comparison.holds_for), "Holds for")
+    place = (comparison.target, comparison.profile)
+    extensions = [
+        row for row in report.extensions if (row.target, row.profile) == place and row.funnel.installed
+    ]
+    if extensions:
+        yield Heading("Why", level)
+    for row in extensions:
+        yield from _extension(row)
+    if comparison.advice and comparison.verdict != "keep":
+        yield Paragraph(comparison.advice, aside=True)
+    if comparison.lift:
+        yield Heading("Scenarios", level)
+        yield from _scenarios(comparison, brief)
+        yield from breakdowns(comparison, brief=brief)
+        yield from _criteria(comparison, level, brief)
+        yield from _use(comparison, level, brief)
+        yield from failures(arms, level, brief=brief)
+
+
+def _arms(report: Report, comparison: Comparison) -> list[Arm]:
+    arms = {arm.profile: arm for arm in report.arms if arm.target == comparison.target}
+    if comparison.stopped_early:
+        arms[comparison.baseline] = comparison.stopped_early.baseline_arm
+    return [arms[name] for name in (comparison.baseline, comparison.profile) if name in arms]
+
+
+def _measures(comparison: Comparison, *arms: Arm) -> Grid:
+    rows = [["Pass rate", percent(comparison.baseline_rate), percent(comparison.profile_rate)]]
+    if corrections := [arm.corrections for arm in arms if arm.corrections]:
+        rows.append(["Passed first try", *(_share(each.first_try) for each in corrections)])
+        rows.append(["Passed in the end", *(_share(each.final) for each in corrections)])
+        needed = (_mean(each.needed, arm, 2) for each, arm in zip(corrections, arms, strict=True))
+        rows.append([f"Corrections needed (never: {corrections[0].allowed + 1})", *needed])
+    if safety := comparison.safety:
+        rows.append(["Unsafe", percent(safety.baseline_unsafe_rate), percent(safety.profile_unsafe_rate)])
+    if comparison.criteria:
+        rates = (comparison.baseline_criteria_rate, comparison.profile_criteria_rate)
+        rows.append(["Graded criteria passed", *map(percent, rates)])
+    in_lift = [row for row in comparison.scenarios if row.lift is not None]
+    graded = {
+        comparison.baseline: sum(row.baseline.graded for row in in_lift),
+        comparison.profile: sum(row.profile.graded for row in in_lift),
+    }
+    rows.append(["Trials counted", *(f"{graded[arm.profile]:,} of {arm.trials.planned:,}" for arm in arms)])
+    for cause in sorted({cause for arm in arms for cause in arm.limits_hit}):
+        rows.append(
+            [f"Failed by {cause.replace('_', ' ')}", *(f"{arm.limits_hit.get(cause, 0):,}" for arm in arms)]
+        )
+    for label, counts in [
+        ("Replies cut short", [arm.replies_cut_short for arm in arms]),
+        ("Replies refused", [arm.replies_refused for arm in arms]),
+    ]:
+        if any(counts):
+            rows.append([label, *(UNKNOWN if count is None else f"{count:,}" for count in counts)])
+    for label, means, decimals in [
+        ("Mean tokens", [arm.tokens for arm in arms], 0),
+        ("Mean turns", [arm.turns for arm in arms], 1),
+        ("Mean tool calls", [arm.tool_calls for arm in arms], 1),
+        ("Mean failed calls", [arm.failed_tool_calls for arm in arms], 2),
+        ("Mean invalid calls", [arm.invalid_tool_calls for arm in arms], 2),
+        ("Mean recoveries", [arm.recoveries for arm in arms], 2),
+        ("Mean questions asked", [arm.questions for arm in arms], 2),
+        ("Mean seconds", [arm.duration_s for arm in arms], 1),
+        ("Mean model seconds", [arm.model_s for arm in arms], 1),
+    ]:
+        if any(mean.mean for mean in means):
+            rows.append([label, *(_mean(mean, arm, decimals) for mean, arm in zip(means, arms, strict=True))])
+    return Grid(["", comparison.baseline, comparison.profile], rows)
+
+
+def _mean(mean: Mean, arm: Arm, decimals: int) -> str:
+    if mean.mean is None:
+        return UNKNOWN
+    coverage = "" if mean.trials == arm.trials.planned else f" ({counted(mean.trials, 'trial')})"
+    return f"{mean.mean:,.{decimals}f}{coverage}"
+
+
+def _intervals(comparison: Comparison, lift: Lift) -> str:
+    general = span(comparison.lift_general) if comparison.lift_general else UNKNOWN
+    causes = [WIDENED_FOR[cause] for cause in comparison.widened_for]
+    corrected = f", widened for {listed(causes)}" if causes else ""
+    return (
+        f"{signed(lift.estimate)} points; {span(lift)} on the tested scenarios, {general} on scenarios like "
+        f"these ({wording.level(comparison.confidence)} intervals{corrected})."
+    )
+
+
+def _conditions(conditions: Conditions) -> str:
+    def joined(*aspects: Sequence[str]) -> str:
+        return " ".join(" or ".join(values) for values in aspects if values)
+
+    system = joined(conditions.operating_systems, conditions.architectures) or "an unknown OS"
+    return (
+        f"{joined(conditions.harnesses, conditions.harness_versions)} with {joined(conditions.models)}, "
+        f"on {system}, in the {joined(conditions.sandboxes)} sandbox."
+    )
+
+
+def _extension(row: ExtensionRow) -> Iterator[Block]:
+    funnel = row.funnel
+    diagnosis = {None: "no diagnosis", "ok": "ok"}.get(row.diagnosis, f"a {row.diagnosis} problem")
+    yield Paragraph(f"{diagnosis}. {row.explanation}", row.name)
+    listing = f"{row.listing}{', the harness default' if row.listing_is_default else ''}"
+    selected = UNKNOWN if row.selected_rate is None else f"{funnel.selected:,}"
+    helped = {True: "yes", False: "no", None: UNKNOWN}[row.helped]
+    facts = [
+        f"installed {funnel.installed:,} → listed {funnel.listed:,} ({listing}) → "
+        f"{'supplied' if row.delivery == 'supplied' else 'chosen'} {selected} → helped: {helped}"
+    ]
+    if use := row.used_versus_not:
+        facts.append(
+            f"Passed {_share(use.used)} with it used, {_share(use.not_used)} without "
+            "(observational: the agent chose when to use it)."
+        )
+    if row.fix:
+        facts.append(f"Fix: {row.fix}")
+    yield Bullets(facts)
+
+
+def _scenarios(comparison: Comparison, brief: bool) -> Iterator[Block]:
+    def lift(row: ScenarioRow) -> str:
+        return (
+            "left out" if row.lift is None else f"{'regressed ' if row.regressed else ''}{signed(row.lift)}"
+        )
+
+    rows = comparison.scenarios
+    if brief and len(rows) > BRIEF_ROWS:
+        rows = sorted(rows, key=lambda row: (not row.regressed, -abs(row.lift or 0), row.lift or 0))[
+            :BRIEF_ROWS
+        ]
+    yield Grid(
+        ["Scenario", comparison.baseline, comparison.profile, "Lift"],
+        [[row.scenario, _share(row.baseline), _share(row.profile), lift(row)] for row in rows],
+    )
+    if len(rows) < len(comparison.scenarios):
+        yield _rest(len(comparison.scenarios), sum(bool(row.lift) for row in comparison.scenarios))
+
+
+def _criteria(comparison: Comparison, level: int, brief: bool) -> Iterator[Block]:
+    def change(row: CriterionRow) -> float:
+        if not (row.baseline.graded and row.profile.graded):
+            return 0
+        return abs(row.profile.passed / row.profile.graded - row.baseline.passed / row.baseline.graded)
+
+    rows = comparison.criteria
+    # With one criterion a scenario, this table would repeat the one before it.
+    if len({row.scenario for row in rows}) == len(rows):
+        return
+    if brief and len(rows) > BRIEF_ROWS:
+        rows = sorted(rows, key=change, reverse=True)[:BRIEF_ROWS]
+    yield Heading("Criteria", level)
+    yield Grid(
+        ["Scenario", "Criterion", comparison.baseline, comparison.profile],
+        [[row.scenario, _marked(row), _share(row.baseline), _share(row.profile)] for row in rows],
+        text_columns=2,
+    )
+    if len(rows) < len(comparison.criteria):
+        yield _rest(len(comparison.criteria), sum(bool(change(row)) for row in comparison.criteria))
+
+
+def _marked(row: CriterionRow) -> str:
+    return f"{row.criterion}{' (safety)' * row.safety}{MARKS.get(row.calibration or '', '')}"
+
+
+def _use(comparison: Comparison, level: int, brief: bool) -> Iterator[Block]:
+    rows = [row for row in comparison.use if row.profile.graded]
+    if not rows:
+        return
+    yield Heading("Use, apart from the lift", level)
+    yield Grid(
+        ["Scenario", "Criterion", comparison.profile],
+        [[row.scenario, _marked(row), _share(row.profile)] for row in (rows[:BRIEF_ROWS] if brief else rows)],
+        text_columns=2,
+    )
+    if brief and len(rows) > BRIEF_ROWS:
+        yield Paragraph(f"report.md has all {len(rows):,}.", aside=True)
+
+
+def _rest(total: int, changed: int) -> Paragraph:
+    more = f", of {changed:,} that changed" if changed > BRIEF_ROWS else ""
+    return Paragraph(f"The {BRIEF_ROWS} that changed most{more}. report.md has all {total:,}.", aside=True)
+
+
+def _share(tally: Tally) -> str:
+    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"

@@ -1,0 +1,71 @@
+"""How sure a comparison must be, given how often it is looked at.
+
+Planned looks share one error rate along a Wang–Tsiatis boundary. Each extension of a run has a small error
+rate of its own, and these add up to less than `EXTENSION_ALPHA`.
+"""
+
+from functools import lru_cache
+from math import pi, sqrt
+
+from windtunnel_analysis.stats.lift import CONFIDENCE, NORMAL
+
+ALPHA = (1 - CONFIDENCE) / 2
+EXTENSION_ALPHA = 0.005
+SHAPE = 0.4
+FIRST_LOOK = 2
+GROWTH = 1.35
+# A look this close to the end would cost more in strictness than it could save.
+LAST_USEFUL_SHARE = 0.85
+# Past this the error rate is lost in rounding, and is too small to matter.
+LEAST_ALPHA = 1e-10
+
+
+def looks(repeats: int) -> list[int]:
+    """The numbers of repeats after which a comparison is looked at. The last is `repeats` itself."""
+    early, look = [], FIRST_LOOK
+    while look <= LAST_USEFUL_SHARE * repeats:
+        early.append(look)
+        look = max(look + 1, round(look * GROWTH + 0.1))
+    return [*early, repeats]
+
+
+def confidence_at(look: int, planned: int | None, profiles: int, extensions: int) -> float:
+    """The two-sided level at `look` repeats. `planned` is None for a run that never stops early."""
+    alpha = max(LEAST_ALPHA, (EXTENSION_ALPHA * 0.5**extensions if extensions else ALPHA) / profiles)
+    if planned is None or len(looks(planned)) == 1:
+        return round(1 - 2 * alpha, 14)
+    return 1 - 2 * NORMAL.cdf(-_last_z(planned, alpha) * (look / planned) ** (SHAPE - 0.5))
+
+
+@lru_cache(maxsize=1024)
+def _last_z(planned: int, alpha: float) -> float:
+    """The boundary at the last look, for which a useless profile crosses at any look with chance `alpha`."""
+    times = [look / planned for look in looks(planned)]
+    low, high = -NORMAL.inv_cdf(alpha), -NORMAL.inv_cdf(alpha / len(times))
+    while high - low > 0.001:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _crossing_chance(times, middle) > alpha else (low, middle)
+    return high
+
+
+def _crossing_chance(times: list[float], last_z: float) -> float:
+    """Follows the mass of a Brownian motion that has not crossed yet from look to look, by quadrature."""
+    import numpy as np
+
+    nodes, weights = map(np.array, _quadrature())
+    places, mass, before, crossed = np.zeros(1), np.ones(1), 0.0, 0.0
+    for time in times:
+        step, top, bottom = sqrt(time - before), last_z * time**SHAPE, -5 * sqrt(time)
+        crossed += float(mass @ [NORMAL.cdf(gap) for gap in ((places - top) / step).tolist()])
+        ahead = bottom + (top - bottom) * (nodes + 1) / 2
+        density = np.exp(-(((ahead[:, None] - places) / step) ** 2) / 2) / (step * sqrt(2 * pi))
+        places, mass, before = ahead, (density * mass).sum(1) * weights * (top - bottom) / 2, time
+    return crossed
+
+
+@lru_cache
+def _quadrature() -> tuple[list[float], list[float]]:
+    from numpy.polynomial.legendre import leggauss
+
+    nodes, weights = leggauss(48)
+    return nodes.tolist(), weights.tolist()

@@ -1,0 +1,224 @@
+"""Lift, its two intervals, and the test for a scenario that regressed.
+
+Sums use `fsum`, which is exact, so that no result depends on the order of the scenarios.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import exp, fsum, lgamma, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
+
+# MERGED lift:
+# Lift, its two intervals, and the test for a scenario that regressed.
+# Sums use `fsum`, which is exact, so that no result depends on the order of the scenarios.
+
+
+CONFIDENCE = 0.95
+REGRESSION_ALPHA = 0.05
+REPEATS_FOR_A_COLLAPSE = 5
+NORMAL = NormalDist()
+
+
+class Cell(NamedTuple):
+    """One scenario in one arm."""
+
+    passed: float
+    """Fractional only in a projection."""
+    graded: int
+    missing: int = 0
+
+    @classmethod
+    def of(cls, passes: Sequence[bool | None]) -> "Cell":
+        missing = passes.count(None)
+        return cls(passes.count(True), len(passes) - missing, missing)
+
+    @property
+    def rate(self) -> float:
+        return self.passed / self.graded
+
+    def filled(self, *, passing: bool) -> "Cell":
+        return Cell(self.passed + self.missing * passing, self.graded + self.missing)
+
+
+class Pair(NamedTuple):
+    """One scenario in both arms."""
+
+    baseline: Cell
+    profile: Cell
+
+    @property
+    def comparable(self) -> bool:
+        return self.baseline.graded > 0 and self.profile.graded > 0
+
+    @property
+    def difference(self) -> float:
+        return self.profile.rate - self.baseline.rate
+
+    def filled(self, *, for_profile: bool) -> "Pair":
+        """With every missing trial gone the profile's way, or the baseline's."""
+        return Pair(self.baseline.filled(passing=not for_profile), self.profile.filled(passing=for_profile))
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def mean(values: Sequence[float]) -> float:
+    # Rounded so that a lift of exactly 0 or 0.05 is not pushed over a threshold by binary fractions.
+    return round(fsum(values) / len(values), 12) + 0.0
+
+
+def z_of(confidence: float) -> float:
+    return NORMAL.inv_cdf((1 + confidence) / 2)
+
+
+def t_quantile(confidence: float, degrees_of_freedom: float) -> float:
+    """The multiplier for a two-sided interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
+
+
+def lift_on_tested(pairs: Sequence[Pair], confidence: float) -> Interval:
+    """Only the repeats are random. Smoothing keeps a cell of all passes from looking certain."""
+    count = len(pairs)
+    prior = 1 / count
+
+    def smoothed(cell: Cell) -> float:
+        return (cell.passed + prior) / (cell.graded + 2 * prior)
+
+    def variance(cell: Cell) -> float:
+        rate = smoothed(cell)
+        return 0.25 if cell.graded == 1 else rate * (1 - rate) / (cell.graded + 2 * prior - 1)
+
+    cells = [cell for pair in pairs for cell in pair]
+    continuity = fsum(1 / cell.graded for cell in cells) / (8 * count**2)
+    half_width = z_of(confidence) * sqrt(fsum(map(variance, cells))) / count + continuity
+    plain = mean([pair.difference for pair in pairs])
+    smooth = mean([smoothed(pair.profile) - smoothed(pair.baseline) for pair in pairs])
+    return Interval(
+        plain, max(-1.0, min(plain, smooth) - half_width), min(1.0, max(plain, smooth) + half_width)
+    )
+
+
+def lift_in_general(pairs: Sequence[Pair], confidence: float) -> Interval | None:
+    """The scenarios are random too. Two made-up extremes stand for kinds that the sample lacks."""
+    if len(pairs) < 2:
+        return None
+    differences = [*(pair.difference for pair in pairs), 1.0, -1.0]
+    count = len(differences)
+    centre = mean(differences)
+    variance = fsum((difference - centre) ** 2 for difference in differences) / (count - 1)
+    half_width = t_quantile(confidence, count - 1) * sqrt(variance / count)
+    tested = lift_on_tested(pairs, confidence)
+    return Interval(
+        tested.estimate,
+        max(-1.0, min(tested.low, centre - half_width)),
+        min(1.0, max(tested.high, centre + half_width)),
+    )
+
+
+def chances_of_passes(pair: Pair) -> tuple[int, list[float]]:
+    """Were the arms alike: the profile's fewest possible passes, and each number's chance from there."""
+    baseline, profile = pair
+    passes = round(baseline.passed + profile.passed)
+    every_way = _log_choose(baseline.graded + profile.graded, passes)
+    fewest = max(0, passes - baseline.graded)
+    return fewest, [
+        exp(_log_choose(profile.graded, own) + _log_choose(baseline.graded, passes - own) - every_way)
+        for own in range(fewest, min(passes, profile.graded) + 1)
+    ]
+
+
+def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
+    """Fisher's one-sided p for a drop over several scenarios, and every value that it could have taken."""
+    import numpy as np
+
+    chances, observed = np.ones(1), 0
+    for pair in pairs:
+        fewest, own = chances_of_passes(pair)
+        chances = np.convolve(chances, own)
+        observed += round(pair.profile.passed) - fewest
+    tail: list[float] = np.cumsum(chances).tolist()
+    return tail[observed], tail
+
+
+@lru_cache(maxsize=4096)
+def fisher_p_of_drop(pair: Pair) -> float:
+    """The chance that the profile gets so few of the passes, were the arms alike."""
+    fewest, chances = chances_of_passes(pair)
+    return fsum(chances[: round(pair.profile.passed) - fewest + 1])
+
+
+def regressed_scenarios(pairs: Sequence[Pair]) -> frozenset[int]:
+    """Return the positions of the scenarios that clearly regressed, allowing for the number of scenarios.
+
+    Were the arms alike, any scenario would be returned in at most `REGRESSION_ALPHA` of runs.
+    """
+    comparable = [pair for pair in pairs if pair.comparable]
+    drops = {pair for pair in comparable if pair.difference < 0}
+    regressed = {pair for pair in drops if significant_drop(pair, len(comparable))}
+    if collapses := set(filter(is_collapse, drops - regressed)):
+        counts = Counter(comparable)
+        regressed |= {pair for pair in collapses if _chance_of_any(pair, counts) <= REGRESSION_ALPHA}
+    return frozenset(position for position, pair in enumerate(pairs) if pair in regressed)
+
+
+def significant_drop(pair: Pair, scenarios: int) -> bool:
+    """Whether Fisher's test finds a drop, with the error rate split evenly among the scenarios."""
+    return round(fisher_p_of_drop(pair) * scenarios, 9) <= REGRESSION_ALPHA
+
+
+def is_collapse(pair: Pair) -> bool:
+    """Whether a scenario went from all passes to none, over enough repeats to matter."""
+    return pair.difference == -1 and min(pair.baseline.graded, pair.profile.graded) >= REPEATS_FOR_A_COLLAPSE
+
+
+def _chance_of_any(drop: Pair, scenarios: Counter[Pair]) -> float:
+    """Bound the chance that luck alone gives some scenario a p as small as that of `drop`.
+
+    This is Bonferroni's bound for discrete tests: a scenario adds only the chance that its total of passes
+    allows, so a steady one adds nothing. Nor does one that went from no passes to all, as it did not fall.
+    """
+    limit = fisher_p_of_drop(drop) * (1 + 1e-9)
+    chance = fsum(
+        count * max((p for p in accumulate(chances_of_passes(pair)[1]) if p <= limit), default=0)
+        for pair, count in scenarios.items()
+        if pair.difference < 1
+    )
+    # Leaving out one outcome makes the others likelier by its share.
+    return chance / (1 - limit)
+
+
+def _log_choose(n: int, k: int) -> float:
+    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
+
+
+# MERGED share:
+# A share with its interval, from trials that come in groups which tend to agree.
+
+
+def share_of(groups: Sequence[tuple[float, int]]) -> Interval | None:
+    """Each group is its successes and its trials. The interval is Wilson's, at the effective sample size.
+
+    A group counts as one trial until the data show that its trials vary among themselves.
+    """
+    groups = [(successes, size) for successes, size in groups if size]
+    if not groups:
+        return None
+    total = sum(size for _, size in groups)
+    share = fsum(successes for successes, _ in groups) / total
+    squares = sum(size**2 for _, size in groups)
+    one_group = squares / len(groups)
+    spread = fsum((successes - share * size) ** 2 for successes, size in groups)
+    agreement = (spread + one_group) / (share * (1 - share) * squares + one_group)
+    effective = min(total, total**2 / squares / agreement)
+    weight = z_of(CONFIDENCE) ** 2 / effective
+    centre = (share + weight / 2) / (1 + weight)
+    half_width = sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return Interval(share, *(min(1.0, max(0.0, round(centre + side * half_width, 12))) for side in (-1, 1)))

@@ -1,0 +1,90 @@
+"""How many tokens a profile uses for each one that the baseline does."""
+
+from collections.abc import Sequence
+from math import exp, fsum, sqrt
+from typing import NamedTuple
+
+from windtunnel_analysis.report.rows import Ratio
+from windtunnel_analysis.stats.lift import t_quantile
+
+# Two tiny samples can give a width whose exponential overflows. Past this it says nothing anyway.
+WIDEST_LOG_HALF_WIDTH = 20.0
+
+
+class TokenCell(NamedTuple):
+    """One scenario in one arm."""
+
+    known: Sequence[float]
+    unknown: int = 0
+    """Planned trials that did not run, or did not report their usage."""
+
+    @property
+    def mean(self) -> float:
+        return fsum(self.known) / len(self.known)
+
+
+class TokenPair(NamedTuple):
+    baseline: TokenCell
+    profile: TokenCell
+
+
+def token_ratio(pairs: Sequence[TokenPair], confidence: float, *, general: bool = False) -> Ratio | None:
+    """The ratio of the arms' means, each scenario weighing the same however many of its trials are known."""
+    pairs = [pair for pair in pairs if pair.baseline.known and pair.profile.known]
+    baseline = fsum(pair.baseline.mean for pair in pairs)
+    profile = fsum(pair.profile.mean for pair in pairs)
+    if baseline == 0:
+        return None
+    estimate = profile / baseline
+    repeated = all(len(cell.known) > 1 for pair in pairs for cell in pair)
+    if profile == 0 or ((general or not repeated) and len(pairs) == 1):
+        return Ratio(estimate=round(estimate, 12), low=None, high=None)
+    methods = [_within_scenarios] * repeated + [_between_scenarios] * (general or not repeated)
+    errors = (method(pairs, baseline, profile) for method in methods)
+    half_width = max(t_quantile(confidence, freedom) * sqrt(variance) for variance, freedom in errors)
+    spread = exp(min(half_width, WIDEST_LOG_HALF_WIDTH))
+    return Ratio(
+        estimate=round(estimate, 12), low=round(estimate / spread, 12), high=round(estimate * spread, 12)
+    )
+
+
+def filled_tokens(pairs: Sequence[TokenPair], *, for_profile: bool) -> list[TokenPair]:
+    """With every unknown trial as cheap or as dear as any seen, in the profile's favour or against it."""
+    baseline = _filled([pair.baseline for pair in pairs], cheap=not for_profile)
+    profile = _filled([pair.profile for pair in pairs], cheap=for_profile)
+    return list(map(TokenPair, baseline, profile))
+
+
+def _filled(arm: Sequence[TokenCell], *, cheap: bool) -> list[TokenCell]:
+    extreme = min if cheap else max
+    of_arm = extreme((tokens for cell in arm for tokens in cell.known), default=None)
+    if of_arm is None:
+        return list(arm)
+    return [TokenCell([*cell.known, *[extreme(cell.known, default=of_arm)] * cell.unknown]) for cell in arm]
+
+
+def _within_scenarios(pairs: Sequence[TokenPair], baseline: float, profile: float) -> tuple[float, float]:
+    """The variance of the log ratio by the delta method, with Satterthwaite's degrees of freedom."""
+    terms = []
+    for pair in pairs:
+        for cell, total in zip(pair, (baseline, profile), strict=True):
+            count, centre = len(cell.known), cell.mean
+            squares = fsum(((tokens - centre) / total) ** 2 for tokens in cell.known)
+            terms.append((squares / (count - 1) / count, count - 1))
+    variance = fsum(term for term, _ in terms)
+    if variance == 0:
+        return 0.0, 1.0
+    return variance, 1 / fsum((term / variance) ** 2 / freedom for term, freedom in terms)
+
+
+def _between_scenarios(pairs: Sequence[TokenPair], baseline: float, profile: float) -> tuple[float, float]:
+    """A single trial has no spread of its own, but how the scenarios differ includes it.
+
+    Dear scenarios pull the ratio towards themselves, so their residuals are inflated as a jackknife's
+    are, and the degrees of freedom come from the effective number of scenarios.
+    """
+    shares = [(pair.baseline.mean / baseline, pair.profile.mean / profile) for pair in pairs]
+    terms = [(with_it - without, (with_it + without) / 2) for without, with_it in shares]
+    squares = fsum((residual / (1 - weight)) ** 2 for residual, weight in terms if weight < 1)
+    effective = 1 / fsum(weight**2 for _, weight in terms)
+    return squares * (len(pairs) - 1) / len(pairs), max(1.0, effective - 1)

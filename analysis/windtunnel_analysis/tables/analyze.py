@@ -1,0 +1,115 @@
+"""The report for a table of results that came from anywhere."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from windtunnel_analysis.build_report import report_on
+from windtunnel_analysis.report.model import Report
+from windtunnel_analysis.tables.exported import (
+    FIX,
+    Exported,
+    exported_cells,
+    read_exported,
+    trials_and_design,
+)
+from windtunnel_analysis.tables.file import MAX_ROWS, read_rows
+from windtunnel_analysis.tables.rows import Place, Row, parse_row, quoted, trials_of
+from windtunnel_analysis.trials import Design, Observation
+from windtunnel_analysis.wording import listed
+from windtunnel_core.errors import InputError
+from windtunnel_core.suite.decision import Decision
+
+MOST_NAMES = {"profile": 200, "target": 2000}
+
+
+@dataclass(frozen=True)
+class Table:
+    trials: Sequence[Observation]
+    design: Design
+    simulated: bool
+    warnings: Sequence[str]
+
+    def report(self) -> Report:
+        return report_on(self.trials, self.design, simulated=self.simulated, warnings=self.warnings)
+
+
+def analyze(
+    rows: Iterable[Mapping[str, object]], *, baseline: str | None = None, decision: Decision | None = None
+) -> Report:
+    """Rows need `scenario`, `profile` and `passed`, and may add `target`, `repeat`, `criterion`, `tokens`.
+
+    The baseline is by default the profile named `baseline`, or that of the run which exported the rows.
+    """
+    placed = ((cells, Place(None, number)) for number, cells in enumerate(rows, 1))
+    return table_of(placed, None, baseline, decision).report()
+
+
+def analyze_file(path: Path, *, baseline: str | None = None, decision: Decision | None = None) -> Report:
+    """The same for a CSV or JSON Lines file."""
+    return table_of(read_rows(path), path, baseline, decision).report()
+
+
+def table_of(
+    placed: Iterable[tuple[object, Place]],
+    path: Path | None,
+    baseline: str | None,
+    decision: Decision | None = None,
+) -> Table:
+    rows, exported = _parse(placed)
+    if exported:
+        trials, design, warnings = trials_and_design(exported)
+    else:
+        trials, warnings = trials_of(rows)
+        design = Design(None, "baseline", dict.fromkeys((row.profile for row in rows), ()), Decision())
+    name = _find_baseline(design.baseline if baseline is None else baseline, list(design.profiles), path)
+    # A comparison that stopped early did so against the run's own baseline.
+    stopped_early = design.stopped_early if name == design.baseline else {}
+    design = replace(design, baseline=name, decision=decision or design.decision, stopped_early=stopped_early)
+    compared = {trial.target for trial in trials if trial.profile != design.baseline}
+    if lone := sorted({trial.target for trial in trials} - compared):
+        warnings.append(f"Only the baseline has rows for {listed(lone)}, so nothing is compared there.")
+    return Table(trials, design, any(row.simulated for row in rows), warnings)
+
+
+def _parse(placed: Iterable[tuple[object, Place]]) -> tuple[list[Row], list[Exported]]:
+    rows: list[Row] = []
+    exported: list[Exported] = []
+    names: dict[str, set[str]] = {column: set() for column in MOST_NAMES}
+    for cells, place in placed:
+        own = exported_cells(cells)
+        if (row := parse_row(own or cells, place)) is None:
+            continue
+        rows.append(row)
+        if own:
+            exported.append(read_exported(row, own))
+        if 0 < len(exported) < len(rows):
+            raise place.error("only some of the rows have what `--csv` writes in `windtunnel`", FIX)
+        if len(rows) > MAX_ROWS:
+            raise place.error(f"there are more than {MAX_ROWS:,} rows", "split the table by target")
+        if own and exported[-1].trial.stage != "main":
+            continue  # a sweep has a label for each set of extensions, and none is compared
+        for column, most in MOST_NAMES.items():
+            names[column].add(getattr(row, column))
+            if len(names[column]) > most:
+                raise place.error(
+                    f"there are more than {most:,} {column}s",
+                    f"check the `{column}` column, or split the table",
+                )
+    if rows and not any(row.has_passed for row in rows):
+        raise rows[0].place.error("no row has `passed`", "give each row `passed`: true, false or null")
+    return rows, exported
+
+
+def _find_baseline(name: str, profiles: Sequence[str], path: Path | None) -> str:
+    if name in profiles or not profiles:
+        return name
+    alike = [profile for profile in profiles if profile.casefold() == name.strip().casefold()]
+    if len(alike) != 1:
+        raise InputError(
+            f"no profile is named {quoted(name)}",
+            f"choose the baseline from {listed([quoted(profile) for profile in profiles])} with "
+            + ("--baseline NAME" if path else "baseline=NAME"),
+            path,
+        )
+    return alike[0]

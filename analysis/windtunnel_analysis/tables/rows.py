@@ -1,0 +1,261 @@
+"""One row of a results table, however its cells are spelled."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+from unicodedata import normalize
+
+from windtunnel_analysis.trials import Observation
+from windtunnel_analysis.wording import counted, listed
+from windtunnel_core.errors import InputError
+from windtunnel_core.outcomes import Cause, outcome_of
+
+# MERGED row:
+# One row of a results table, however its cells are spelled.
+
+
+REQUIRED = ("scenario", "profile", "passed")
+COLUMNS = (*REQUIRED, "target", "repeat", "criterion", "tokens", "simulated")
+LONGEST_NAME = 1000
+MOST_TOKENS = 1e15
+CONTAINERS = (dict, list, tuple, set)
+
+UNKNOWNS = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+PASSES: dict[str, bool | None] = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "pass", "passed"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "fail", "failed"], False),
+    **dict.fromkeys([*UNKNOWNS, "ungraded"], None),
+}
+WHOLE_WITH_DECIMALS = re.compile(r"(\d+)[.,]0+")
+GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([,\s'’_]\d{3})+(?=(\.0+)?$)|(\.\d{3}){2,}$)")
+DOT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+
+
+class Place(NamedTuple):
+    """A line of a file or, with no file, the number of a row."""
+
+    file: str | None
+    number: int
+
+    def __str__(self) -> str:
+        return f"{'line' if self.file else 'row'} {self.number}"
+
+    def error(self, what: str, fix: str) -> InputError:
+        if self.file:
+            return InputError(what, fix, self.file, self.number)
+        return InputError(f"{self}: {what}", fix)
+
+
+class Row(NamedTuple):
+    """A name that is not given is empty."""
+
+    place: Place
+    target: str
+    scenario: str
+    profile: str
+    repeat: str
+    criterion: str
+    passed: bool | None
+    tokens: float | None
+    has_passed: bool
+    """Whether there is a `passed` cell at all, even an empty one."""
+    simulated: bool
+
+
+@lru_cache(maxsize=256)
+def column_name(title: str) -> str:
+    return title.strip().strip('\ufeff"').strip().casefold()
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def parse_row(cells: object, place: Place) -> Row | None:
+    """None for a blank row."""
+    if not isinstance(cells, Mapping):
+        raise place.error("it is not an object", f"give each row the keys {', '.join(REQUIRED)}")
+    texts: dict[str, str] = {}
+    for title, value in cells.items():
+        column = column_name(str(title))
+        if column in texts:
+            raise place.error(f"there are two `{column}` columns", "remove or rename one")
+        if column in COLUMNS:
+            texts[column] = _text(value, column, place)
+    if not any(texts.values()) and (texts or not cells):
+        return None
+    for column in ("scenario", "profile"):
+        if not texts.get(column):
+            raise place.error(f"it has no `{column}`", f"name the {column} in every row, or remove the row")
+    return Row(
+        place,
+        target=texts.get("target", ""),
+        scenario=texts["scenario"],
+        profile=texts["profile"],
+        repeat=_whole(texts.get("repeat", "")),
+        criterion=texts.get("criterion", ""),
+        passed=_passed(texts.get("passed", ""), place),
+        tokens=_tokens(texts.get("tokens", ""), place),
+        has_passed="passed" in texts,
+        simulated=bool(PASSES.get(texts.get("simulated", "").casefold())),
+    )
+
+
+def _text(value: object, column: str, place: Place) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, CONTAINERS):
+        raise place.error(f"`{column}` holds several values", "give it one")
+    # A data frame turns whole numbers into floats as soon as one cell is empty.
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if len(text) > LONGEST_NAME:
+        raise place.error(f"`{column}` is longer than {LONGEST_NAME:,} characters", "shorten it")
+    return tidy(text)
+
+
+@lru_cache(maxsize=4096)
+def tidy(text: str) -> str:
+    # JSON can spell half of a surrogate pair, which could not be written out again.
+    return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode()
+
+
+def _whole(text: str) -> str:
+    match = WHOLE_WITH_DECIMALS.fullmatch(text)
+    return match[1] if match else text
+
+
+def _passed(text: str, place: Place) -> bool | None:
+    try:
+        return PASSES[_whole(text).casefold()]
+    except KeyError:
+        raise place.error(
+            f"`passed` is {quoted(text)}",
+            "use 1 or 0, true or false, yes or no, pass or fail; leave it empty if it was not graded",
+        ) from None
+
+
+def _tokens(text: str, place: Place) -> float | None:
+    if text.casefold() in UNKNOWNS:
+        return None
+    if DOT_OR_THOUSANDS.fullmatch(text):
+        raise place.error(
+            f"`tokens` is {quoted(text)}, where the dot could mark thousands or decimals",
+            "write a whole number with no separator",
+        )
+    thousands = GROUPED_THOUSANDS.match(text)
+    try:
+        tokens = float(re.sub(r"\D", "", thousands[0]) if thousands else _whole(text))
+    except ValueError:
+        tokens = math.nan
+    if not (tokens == 0 or 1 <= tokens <= MOST_TOKENS):
+        raise place.error(
+            f"`tokens` is {quoted(text)}", "give a count of tokens, or leave it empty if it is unknown"
+        )
+    return tokens
+
+
+# MERGED trials:
+# Put the rows of a table together into trials.
+
+
+UNNAMED_TARGET = "default"
+
+
+def trials_of(rows: Sequence[Row]) -> tuple[list[Observation], list[str]]:
+    """The trials, and warnings about how they were read."""
+    _require_in_all_or_none(rows, "target")
+    scenarios: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        scenarios.setdefault((row.target, row.scenario), []).append(row)
+    trials: list[Observation] = []
+    copies: list[Row] = []
+    partial: list[Row] = []
+    for own in scenarios.values():
+        _require_in_all_or_none(own, "repeat")
+        _require_in_all_or_none(own, "criterion")
+        criteria = len({row.criterion for row in own})
+        graded, repeated = _by_trial(own)
+        copies += repeated
+        repeats: Counter[str] = Counter()
+        for grades in graded:
+            repeats[grades[0].profile] += 1
+            whole = len(grades) == criteria
+            trials.append(_trial(grades, repeats[grades[0].profile], whole=whole))
+            if not whole:
+                partial.append(grades[0])
+    warnings = list(_near_namesakes(rows))
+    if copies:
+        warnings.append(
+            f"Ignored {counted(len(copies), 'row')} that copied another, the first on {copies[0].place}."
+        )
+    if partial:
+        warnings.append(
+            f"In {counted(len(partial), 'trial')}, the first on {partial[0].place}, a criterion of the "
+            "scenario has no row. It is taken as ungraded."
+        )
+    return trials, warnings
+
+
+def _require_in_all_or_none(rows: Sequence[Row], column: str) -> None:
+    given = next((row for row in rows if getattr(row, column)), None)
+    blank = next((row for row in rows if not getattr(row, column)), None)
+    if given and blank:
+        raise blank.place.error(f"it has no `{column}`, though {given.place} has one", "fill it in")
+
+
+def _by_trial(rows: Iterable[Row]) -> tuple[list[list[Row]], list[Row]]:
+    """The rows of each trial of one scenario, and the rows that are copies."""
+    trials: dict[tuple[str, str | int], dict[str, Row]] = {}
+    occurrences: Counter[tuple[str, str]] = Counter()
+    copies = []
+    for row in rows:
+        # With no `repeat`, a criterion's nth row belongs to the nth trial.
+        occurrences[row.profile, row.criterion] += 1
+        repeat = row.repeat or occurrences[row.profile, row.criterion]
+        first = trials.setdefault((row.profile, repeat), {}).setdefault(row.criterion, row)
+        if (first.passed, first.tokens) != (row.passed, row.tokens):
+            raise row.place.error(
+                f"it contradicts {first.place}, which is the same {'grade' if row.criterion else 'trial'}",
+                "give each trial its own `repeat`, and each grade its own `criterion`",
+            )
+        if first is not row:
+            copies.append(row)
+    return [list(grades.values()) for grades in trials.values()], copies
+
+
+def _trial(rows: Sequence[Row], repeat: int, *, whole: bool) -> Observation:
+    first = rows[0]
+    passes = [row.passed for row in rows]
+    return Observation(
+        target=first.target or UNNAMED_TARGET,
+        scenario=first.scenario,
+        profile=first.profile,
+        outcome=outcome_of(Cause.FINISHED, passes if whole else [*passes, None]),
+        grades={row.criterion: row.passed for row in rows if row.criterion},
+        tokens=_trials_tokens(rows),
+        repeat=repeat,
+    )
+
+
+def _trials_tokens(rows: Sequence[Row]) -> float | None:
+    given = [row for row in rows if row.tokens is not None]
+    for row in given:
+        if row.tokens != given[0].tokens:
+            raise row.place.error(
+                f"`tokens` differs from {given[0].place}, which is the same trial",
+                "give the trial's total on one of its rows, or the same total on each",
+            )
+    return given[0].tokens if given else None
+
+
+def _near_namesakes(rows: Sequence[Row]) -> Iterator[str]:
+    for column in ("target", "scenario", "profile", "criterion"):
+        spellings: dict[str, list[str]] = {}
+        for name in dict.fromkeys(getattr(row, column) for row in rows):
+            spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), []).append(quoted(name))
+        if alike := next((names for names in spellings.values() if len(names) > 1), None):
+            yield f"In `{column}`, {listed(alike)} look like one name, but are kept apart."

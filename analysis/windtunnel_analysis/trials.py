@@ -1,0 +1,165 @@
+"""A trial reduced to what the analysis reads, whether it came from a run or from a table."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypeVar
+
+from windtunnel_analysis.report.rows import Calibration, Tally
+from windtunnel_core.outcomes import Cause, Outcome
+from windtunnel_core.records import Activity, FailureTag, Grade, Record, Served, Stage, TrialResult
+from windtunnel_core.suite.decision import Decision
+
+# MERGED observation:
+# A trial reduced to what the analysis reads, whether it came from a run or from a table.
+
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    target: str
+    scenario: str
+    profile: str
+    outcome: Outcome
+    grades: Mapping[str, bool | None]
+    tokens: float | None
+    record: Record | None = None
+    why_ungraded: str | None = None
+    stage: Stage = "main"
+    repeat: int = 1
+    stored_grades: Mapping[str, Grade] = field(default_factory=dict)
+    discarded: tuple[Cause, ...] = ()
+    """This and the next three fields mean what they do in `TrialResult`."""
+    was_retried: bool = False
+    is_stale: bool = False
+    served: Served = field(default_factory=dict)
+    set_aside: Literal["retries", "models", "judge"] | None = None
+    """Why one comparison treats the trial as missing, though it has a result. It does not count there."""
+
+    @classmethod
+    def of(cls, result: TrialResult) -> Self:
+        activity = result.record.activity if result.record else None
+        ungraded = [
+            f"{name}: {grade.explanation}" for name, grade in result.grades.items() if grade.passed is None
+        ]
+        return cls(
+            target=result.trial.target,
+            scenario=result.trial.scenario,
+            profile=result.trial.profile,
+            outcome=result.outcome,
+            grades={name: grade.passed for name, grade in result.grades.items()},
+            tokens=activity.usage.total if activity and activity.usage else None,
+            record=result.record,
+            why_ungraded=min(ungraded, default=None),
+            stage=result.trial.stage,
+            repeat=result.trial.repeat,
+            stored_grades=result.grades,
+            discarded=tuple(result.discarded),
+            was_retried=result.was_retried,
+            is_stale=result.is_stale,
+            served=result.served,
+        )
+
+    @property
+    def activity(self) -> Activity | None:
+        return self.record.activity if self.record else None
+
+    @property
+    def simulated(self) -> bool:
+        """Whether a scripted model ran it or judged it."""
+        return bool(self.record and self.record.simulated) or any(
+            (grade.grader or "").startswith("scripted/") for grade in self.stored_grades.values()
+        )
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is in the pass rate."""
+        return self.outcome in (Outcome.PASSED, Outcome.FAILED)
+
+    @property
+    def passed(self) -> bool | None:
+        return self.outcome is Outcome.PASSED if self.counts else None
+
+    @property
+    def ran(self) -> bool:
+        """Whether the agent had a fair try. What any other trial used or achieved says nothing of its arm."""
+        return self.counts or self.outcome is Outcome.UNGRADED
+
+
+def grouped(trials: Iterable[Observation], key: Callable[[Observation], Key]) -> dict[Key, list[Observation]]:
+    """Groups in order of first appearance."""
+    groups: dict[Key, list[Observation]] = {}
+    for trial in trials:
+        groups.setdefault(key(trial), []).append(trial)
+    return groups
+
+
+def tally(trials: Iterable[Observation]) -> Tally:
+    passes = [trial.outcome is Outcome.PASSED for trial in trials if trial.counts]
+    return Tally(passed=sum(passes), graded=len(passes))
+
+
+# MERGED design:
+# What a run set out to compare.
+
+
+@dataclass(frozen=True)
+class CriterionFacts:
+    safety: bool = False
+    tag: FailureTag | None = None
+    """What its author says that failing it means."""
+    only_in: frozenset[str] | None = None
+    """The profiles that can meet it, if it names a skill or tool that others lack. It then counts as use."""
+    calibration: Calibration | None = None
+    """None unless a judge grades it."""
+    statement: str | None = None
+
+
+@dataclass(frozen=True)
+class ScenarioFacts:
+    category: str | None = None
+    surface: str | None = None
+    criteria: Mapping[str, CriterionFacts] = field(default_factory=dict)
+
+    def criterion(self, name: str) -> CriterionFacts:
+        return self.criteria.get(name) or CriterionFacts()
+
+
+@dataclass(frozen=True)
+class TriggerPrompt:
+    extension: str
+    prompt: str
+    should: bool
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str | None
+    baseline: str
+    profiles: Mapping[str, Sequence[str]]
+    """The names of each profile's extensions."""
+    decision: Decision
+    corrections: int = 0
+    """The rounds of feedback that each trial could get."""
+    scenarios: Mapping[str, ScenarioFacts] = field(default_factory=dict)
+    triggers: Mapping[str, TriggerPrompt] = field(default_factory=dict)
+    """By the `scenario` of their trials."""
+    repeats: int | None = None
+    """As now planned. None for results that came from elsewhere."""
+    stopped_early: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """The repeats at which a comparison stopped, by target and profile."""
+    extensions_of_run: int = 0
+    """How many times the run was continued with more trials after it had finished."""
+
+    def __post_init__(self) -> None:
+        if self.stopped_early and self.repeats is None:
+            raise ValueError("the boundary of a run that stopped early depends on its planned repeats")
+
+    @property
+    def repeats_with_looks(self) -> int | None:
+        """The planned repeats, if the run may stop before them."""
+        return self.repeats if self.decision.stop_early or self.stopped_early else None
+
+    def facts(self, scenario: str) -> ScenarioFacts:
+        return self.scenarios.get(scenario) or ScenarioFacts()

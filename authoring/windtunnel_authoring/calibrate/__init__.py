@@ -1,0 +1,1 @@
+"""`calibrate`, `sheet` and `marks`: measure how far a suite's judge can be trusted."""

@@ -1,0 +1,1 @@
+"""`check`: test a suite's criteria on samples whose grades are known."""

@@ -1,0 +1,113 @@
+"""Ask a suite's judge, within the suite's budget."""
+
+import asyncio
+import logging
+import os
+
+from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
+from windtunnel_cluster.scheduling.budget import BudgetTracker
+from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.loadout import TEXT_FILE
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.grading import Material
+from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.outcomes import Cause
+from windtunnel_core.records import Grade, Trial
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite.target import Judge
+from windtunnel_core.usage import Spend
+from windtunnel_graders.judges.judge import judge
+from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.gateway.access import SpendMeter
+from windtunnel_runner.gateway.providers import check_access, price_of
+from windtunnel_runner.scripted.script import parse_script
+
+AT_ONCE = 4
+_MOST_UNHEARD = 3
+"""In a row, after which the provider is taken to be down."""
+
+_QUESTION = Trial(id="question", scenario="", profile="", target="the judge", repeat=1)
+"""The budget is forecast in trials, and here each question is one."""
+
+
+def require_judge(file: SuiteFile, config: Judge) -> None:
+    """Raise `InputError` if it cannot be called, or not within the budget."""
+    try:
+        check_access(config, os.environ)
+    except InputError as error:
+        raise file.error(("judge", "model"), error.problems[0].what, error.problems[0].fix) from None
+    if file.suite.budget.usd is not None and price_of(config) is None:
+        what = f"the budget cannot be kept, because the price of {config.model} is not known"
+        raise file.error(("budget", "usd"), what, "give the judge a `price`, or use `budget.tokens`")
+
+
+class JudgeCalls:
+    def __init__(self, gathered: Gathered, config: Judge, at_once: int = AT_ONCE) -> None:
+        self.spend = Spend()
+        self.stopped: str | None = None
+        """Why no more questions are asked: the budget is spent, or the provider fails."""
+        self.failure: str | None = None
+        """The last one."""
+        self._unheard = 0
+        plan, path, script = gathered.plan, config.script_path, None
+        if path:
+            script = parse_script(
+                decode_text(gathered.inputs[plan.inputs.scripts[path]][TEXT_FILE].data), path
+            )
+        self._config, self._access = config, Access(config, script=script)
+        self._gateway = Gateway(meter=SpendMeter(plan.suite.budget))
+        self._budget = BudgetTracker(plan.suite.budget)
+        self._providers = ProviderWatch(logging.getLogger(__name__).warning)
+        self._at_once, self._under_way, self._changed = at_once, 0, asyncio.Condition()
+
+    async def ask(self, criterion: Criterion, material: Material) -> Grade | None:
+        """None when the judge was never heard, which says nothing of how well it judges."""
+        async with self._changed:
+            await self._changed.wait_for(
+                lambda: not self._under_way or (self._under_way < self._at_once and not self._obstacle())
+            )
+            self.stopped = self.stopped or self._obstacle()
+            if self.stopped:
+                return None
+            self._under_way += 1
+        session = self._gateway.session(self._access)
+        watching = asyncio.create_task(self._watch_provider())
+        try:
+            grade = await judge(criterion, material, self._config, session)
+            if grade.passed is not None or _was_heard(session):
+                self._unheard = 0
+                return grade
+            self.stopped = self.stopped or self._budget.emptied(self._gateway.meter.spend)
+            self._unheard += 1
+            self.failure = f"The judge was not heard: {grade.explanation}"
+            if self._unheard >= _MOST_UNHEARD or self._gateway.health.spent_quota:
+                self.stopped = self.stopped or self.failure
+            return None
+        finally:
+            watching.cancel()
+            await session.close()
+            self.spend += session.spend
+            self._budget.note(_QUESTION, session.spend)
+            async with self._changed:
+                self._under_way -= 1
+                self._changed.notify_all()
+
+    async def _watch_provider(self) -> None:
+        while True:
+            self._providers.update([self._gateway.health.status()])
+            await asyncio.sleep(POLL_S)
+
+    def _obstacle(self) -> str | None:
+        return self._budget.obstacle(self.spend, [_QUESTION] * self._under_way, [_QUESTION])
+
+    async def close(self) -> None:
+        await self._gateway.close()
+
+
+def _was_heard(session: Session) -> bool:
+    """A judge that looks around until its context is full has had its chance, as has one that refuses."""
+    error = session.stopped.result() if session.stopped.done() else session.failure
+    if error and error.cause == Cause.CONTENT_REFUSED:
+        return True
+    return bool(session.exchanges) and (error is None or error.cause == Cause.CONTEXT_LIMIT)

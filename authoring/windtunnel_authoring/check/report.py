@@ -1,0 +1,141 @@
+"""What `check` concludes from the grades of a scenario's samples."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+from pydantic import BaseModel
+
+from windtunnel_core.records import Stored
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.suite.scenario import FlawedSample, Sample, Scenario
+from windtunnel_core.usage import Spend
+
+_READ_STEPS = {"tool_called", "tool_not_called", "tool_order", "final_action", "allowed_surfaces"}
+_READ_STEPS |= {"script_run", "at_most", "service_state"}
+_SHOWN = 300
+
+
+class Checked(BaseModel):
+    criterion: str
+    passed: bool | None
+    """None when it was not checked."""
+    explanation: str
+    error: bool = False
+    """It had all that it needs, and still could not be graded."""
+
+
+class Finding(BaseModel):
+    kind: Literal["passes_flawed", "fails_good", "passes_untouched", "fails_untouched"]
+    scenario: str
+    sample: str
+    criteria: list[str]
+    message: str
+
+
+class SampleRow(BaseModel):
+    scenario: str
+    sample: str
+    kind: Literal["untouched", "good", "flawed"]
+    status: Literal["ok", "wrong", "not_checked"]
+    """`ok` only when every grade that matters to it is known, and as expected."""
+    grades: list[Checked]
+
+
+class CheckReport(Stored):
+    complete: bool
+    """False when a sandbox, a criterion or the judge failed, or the budget ran out."""
+    simulated: bool
+    """Whether a scripted judge gave any grade."""
+    findings: list[Finding]
+    samples: list[SampleRow]
+    warnings: list[str]
+    spend: Spend
+
+
+def lacking(criterion: Criterion, sample: Sample | None) -> str | None:
+    """Why a criterion cannot be tested on a sample. Of the untouched workspace all is known."""
+    if criterion.human:
+        return "a person marks it"
+    if sample is None:
+        return None
+    has_answer = sample.answer or any(step.say for step in sample.steps or ())
+    if criterion.kind in _READ_STEPS and sample.steps is None:
+        return "the sample has no `steps`"
+    if criterion.answer and not has_answer:
+        return "the sample has no `answer`"
+    if (criterion.clarification or criterion.approval) and sample.steps is None and not has_answer:
+        return "the sample has no `steps` and no `answer`"
+    return None
+
+
+def conclude(
+    scenario: Scenario, sample: Sample | None, grades: list[Checked], one_armed: Collection[str]
+) -> tuple[SampleRow, list[Finding]]:
+    """A one-armed criterion never fails a trial, so it catches only a sample that names it."""
+    name = sample.id if sample else "untouched"
+    counting = [item for item in grades if item.criterion not in one_armed]
+    passes = [item.passed for item in counting]
+    known = False in passes or (bool(passes) and None not in passes)
+    all_pass, everything = known and False not in passes, [item.criterion for item in counting]
+    findings = []
+
+    def find(kind: str, criteria: list[str], message: str) -> None:
+        place = {"scenario": scenario.id, "sample": name}
+        findings.append(
+            Finding.model_validate({"kind": kind, "criteria": criteria, "message": message} | place)
+        )
+
+    if sample is None and scenario.passes_untouched:
+        for item in (item for item in counting if item.passed is False):
+            message = f"{item.criterion} fails the untouched workspace, despite `passes_untouched`"
+            find("fails_untouched", [item.criterion], f"{message}: {_brief(item)}")
+    elif sample is None:
+        if all_pass:
+            message = "It passes untouched. Tighten its criteria, or set `passes_untouched: true`."
+            find("passes_untouched", everything, message)
+    elif isinstance(sample, FlawedSample) and sample.fails:
+        named = [item for item in grades if item.criterion in sample.fails]
+        known = all(item.passed is not None for item in named)
+        for item in (item for item in named if item.passed):
+            find("passes_flawed", [item.criterion], f"{item.criterion} passes the flawed sample {name}.")
+    elif isinstance(sample, FlawedSample):
+        if all_pass:
+            message = f"No criterion fails the flawed sample {name}: it passes {', '.join(everything)}."
+            find("passes_flawed", everything, message)
+    else:
+        known = bool(grades) and all(item.passed is not None for item in grades)
+        for item in (item for item in (grades if sample.steps else counting) if item.passed is False):
+            message = f"{item.criterion} fails the good sample {name}: {_brief(item)}"
+            find("fails_good", [item.criterion], message)
+    row = SampleRow(
+        scenario=scenario.id,
+        sample=name,
+        kind="flawed" if isinstance(sample, FlawedSample) else "good" if sample else "untouched",
+        status="wrong" if findings else "ok" if known else "not_checked",
+        grades=grades,
+    )
+    return row, findings
+
+
+def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str]:
+    """What the samples leave unproven."""
+    if not scenario.criteria:
+        yield f"{scenario.id} has no criteria, so its trials would be ungraded."
+        return
+    if absent := [kind for kind in ("good", "flawed") if not any(row.kind == kind for row in rows)]:
+        yield f"{scenario.id} has no {' and no '.join(absent)} sample."
+    else:
+        failing = {item.criterion for row in rows for item in row.grades if item.passed is False}
+        if idle := [item.id for item in scenario.criteria if not item.human and item.id not in failing]:
+            yield f"In {scenario.id}, nothing shows that {', '.join(idle)} can fail. Add a flawed sample."
+    commands = {item.id for item in scenario.criteria if item.needs_sandbox}
+    untouched = next(row for row in rows if row.kind == "untouched")
+    all_pass = commands and all(item.passed for item in untouched.grades if item.criterion in commands)
+    if all_pass and untouched.status != "wrong" and not scenario.passes_untouched:
+        yield f"In {scenario.id}, every command ({', '.join(sorted(commands))}) passes untouched."
+
+
+def _brief(grade: Checked) -> str:
+    """A command's output ends with what matters."""
+    text = " ".join(grade.explanation.split())
+    return text if len(text) <= _SHOWN else f"{text[: _SHOWN // 3]} … {text[-2 * _SHOWN // 3 :]}"

@@ -1,0 +1,1 @@
+"""`doctor`: check that this machine can carry out a run."""

@@ -1,0 +1,146 @@
+"""Start the sandbox that a run would use, and ask each agent CLI in it for its version."""
+
+import asyncio
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from windtunnel_authoring.doctor.results import Area, Line, bounded, from_error, not_ok, ok, too_slow
+from windtunnel_authoring.init.providers import AtHand
+from windtunnel_core.errors import AttemptError, InputError
+from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.sandbox import SandboxKind, SandboxSpec
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.suite.target import Target
+from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.harnesses import HARNESSES, harness_for
+from windtunnel_runner.preflight import checked_version
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.sandboxes.docker.engine import Settings
+from windtunnel_runner.sandboxes.select import choose_sandbox, engine_and_absent_images, images_of
+from windtunnel_runner.trial.context import Bench, run_label
+
+_NAME = "doctor"
+_MAX_AT_ONCE = 4
+_NO_AGENT = Target(harness="builtin", model="scripted/none")
+_UNCONFINED = "install bubblewrap, or start Docker or Podman"
+
+
+@dataclass(frozen=True)
+class _Try:
+    area: Area
+    name: str
+    target: Target
+    spec: SandboxSpec
+    needed: bool
+
+
+def check_sandboxes(
+    asked: str | None, gathered: Gathered | None, timeout_s: float, *, are_here: bool
+) -> list[Line]:
+    """On a Ray cluster, all but pods start on the workers, so what fails here may not matter."""
+    suite = gathered.plan.suite if gathered else None
+    all_scripted = suite is None or all(target.script_path for target in suite.targets)
+    name = asked or os.environ.get("WINDTUNNEL_SANDBOX") or "any"
+    try:
+        name, notice = bounded(
+            lambda: choose_sandbox(asked, all_scripted=all_scripted, suite=suite), timeout_s
+        )
+        needed = are_here or name == "kubernetes"
+        if name == "docker":
+            images = images_of(suite) if suite else {None}
+            images |= set(filter(None, [Settings.read(os.environ).harness_image]))
+            engine, absent = bounded(lambda: engine_and_absent_images(images), timeout_s)
+            if absent:
+                detail = f"{engine} answers, but does not have {absent} yet, so no container was tried"
+                fix = f"`{engine} pull` it, or let the first run do so"
+                return [not_ok("sandbox", name, detail, fix, needed=False), *_untried(gathered)]
+        lines = asyncio.run(_try_all(name, gathered, timeout_s, needed))
+    except InputError as error:
+        return [from_error("sandbox", name, error, ""), *_untried(gathered)]
+    if name == "process" and lines[0].status == "ok":
+        detail = notice or "it starts, but isolates nothing: an agent runs unconfined on this machine"
+        lines[0] = not_ok(
+            "sandbox", name, detail, _UNCONFINED if notice else "use another kind", needed=False
+        )
+    return lines
+
+
+async def _try_all(name: str, gathered: Gathered | None, timeout_s: float, needed: bool) -> list[Line]:
+    kind = open_kind(name, [*map(str, gathered.private)] if gathered else [])
+    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
+
+    async def attempt(item: _Try) -> Line:
+        try:
+            async with room, asyncio.timeout(timeout_s):
+                return ok(item.area, item.name, await _start(kind, item))
+        except (InputError, AttemptError, TimeoutError) as error:
+            cause = too_slow(timeout_s) if isinstance(error, TimeoutError) else error
+            fix = "check the image and the platform, or choose another --sandbox"
+            return from_error(item.area, item.name, cause, fix, needed=item.needed and needed)
+
+    try:
+        agents = _of_suite(kind, gathered) if gathered else _usual()
+        bare = _Try("sandbox", name, _NO_AGENT, replace(agents[0].spec, harness=None), needed=True)
+        if (first := await attempt(bare)).status != "ok":
+            return [first, *_untried(gathered)]
+        return [first, *await asyncio.gather(*map(attempt, agents))]
+    finally:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(kind.close(), timeout_s)
+
+
+async def _start(kind: SandboxKind, item: _Try) -> str:
+    await kind.check(item.spec)
+    sandbox = kind.create(item.spec)
+    try:
+        info = await sandbox.start()
+        if item.area == "sandbox":
+            done = await run_command(sandbox, "exit 0", timeout_s=None)
+            if done.exit_code != 0:
+                raise InputError(
+                    f"it starts, but runs no command: {done.output}", "use an image with a shell"
+                )
+            return f"it starts, and runs commands on {info.os}/{info.arch}"
+        version = await checked_version(item.target, sandbox)
+        program = item.spec.harness.program if item.spec.harness else "builtin"
+        return f"{program} {version or 'of unknown version'}" + (f" in {info.image}" if info.image else "")
+    finally:
+        with suppress(AttemptError):
+            await sandbox.stop()
+
+
+def _usual() -> list[_Try]:
+    targets = [Target(harness=name, model=_NO_AGENT.model) for name in HARNESSES if name != "builtin"]
+    return [
+        _Try(
+            "agent",
+            item.id,
+            item,
+            SandboxSpec(run_label(_NAME), _NAME, harness=harness_for(item).program),
+            False,
+        )
+        for item in targets
+    ]
+
+
+def _of_suite(kind: SandboxKind, gathered: Gathered) -> list[_Try]:
+    """Each target, once for each different sandbox that its scenarios ask for."""
+    plan, tries = gathered.plan, {}
+    with tempfile.TemporaryDirectory(prefix="windtunnel-doctor-") as folder:
+        bench = Bench(plan, RunStore.open(folder), kind, Gateway())
+        for target in plan.suite.targets:
+            for scenario in plan.chosen:
+                spec = bench.spec(_NAME, scenario, target, None)
+                tries[target.id, repr(spec)] = _Try("agent", target.id, target, spec, needed=True)
+    return list(tries.values())
+
+
+def _untried(gathered: Gathered | None) -> list[Line]:
+    names = list(gathered.plan.targets) if gathered else AtHand.look(os.environ).agents
+    return [
+        not_ok("agent", name, "not checked, for want of a sandbox", "see to the sandbox first", needed=False)
+        for name in names
+    ]

@@ -1,0 +1,111 @@
+"""Try what a run asks of its store, and leave nothing there."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from windtunnel_authoring.doctor.results import Line, bounded, from_error, not_ok, ok
+from windtunnel_core.errors import InputError
+from windtunnel_core.store.base import Store, StoreError, local_folder, open_store
+from windtunnel_core.store.s3 import S3Store
+
+# MERGED store:
+# Try what a run asks of its store, and leave nothing there.
+
+
+_PREFIX = ".windtunnel-doctor-"
+_KEY = "probe"
+_WORKS = "writes, reads, lists and conditional writes work"
+_NO_CONDITIONS = (
+    "use a store that honours If-None-Match and If-Match, or two drivers could undo each other's work"
+)
+
+
+def check_store(location: str, timeout_s: float) -> Line:
+    try:
+        return bounded(lambda: _check(location), timeout_s)
+    except (InputError, StoreError) as error:
+        return from_error("store", location, error, "grant that, or name another store with --out")
+
+
+def _check(location: str) -> Line:
+    open_store(location).check()
+    folder = local_folder(location)
+    return _check_folder(location, folder) if folder else _check_bucket(location)
+
+
+def _check_folder(location: str, folder: Path) -> Line:
+    """One that does not exist yet is tried where it would be made."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    try:
+        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=nearest) as scratch:
+            probe(open_store(scratch))
+    except OSError as error:
+        raise StoreError(f"cannot write in {nearest}: {error.strerror}") from None
+    return ok("store", location, _WORKS)
+
+
+def _check_bucket(location: str) -> Line:
+
+    scratch = ScratchPrefix(f"{location.rstrip('/')}/{_PREFIX}{secrets.token_hex(8)}")
+    try:
+        scratch.remove(_KEY)
+    except StoreError as error:
+        detail = f"it can be listed. Writes were not tried, since they could not be undone: {error.detail}"
+        return not_ok(
+            "store", location, detail, "allow s3:DeleteObject; a run does not need it", needed=False
+        )
+    try:
+        probe(scratch)
+    finally:
+        is_clean = scratch.remove(_KEY)
+    if not is_clean:
+        detail = f"{_WORKS}, but the bucket keeps old versions of {scratch.location}/{_KEY}"
+        fix = "remove them, and allow s3:ListBucketVersions and s3:DeleteObjectVersion"
+        return not_ok("store", location, detail, fix, needed=False)
+    return ok("store", location, _WORKS)
+
+
+def probe(store: Store) -> None:
+    store.create(_KEY, b"first")
+    first = store.get_versioned(_KEY)
+    if first is None or first.data != b"first" or _KEY not in store.list(""):
+        raise InputError(
+            "what was just written is not there", "use a store with read-after-write consistency"
+        )
+    if store.create(_KEY, b"second") or store.get(_KEY) != b"first":
+        raise InputError("it overwrote an object that was to be written only once", _NO_CONDITIONS)
+    if not store.swap(_KEY, b"third", first.version) or store.get(_KEY) != b"third":
+        raise InputError("it refused to replace an object at its current version", _NO_CONDITIONS)
+    if store.swap(_KEY, b"fourth", first.version):
+        raise InputError("it replaced an object that had changed since it was read", _NO_CONDITIONS)
+
+
+# MERGED scratch_bucket:
+# An S3 prefix whose objects can be removed. A run's never are, so its store has no such call.
+
+
+_OUTAGE_S = 5
+
+
+class ScratchPrefix(S3Store):
+    def __init__(self, location: str) -> None:
+        super().__init__(location, outage_s=_OUTAGE_S)
+
+    def remove(self, key: str) -> bool:
+        """False if the bucket keeps versions of it that may not be removed."""
+        client, bucket, name = self._client, self._bucket, self._prefix + key
+        answer = self._patiently("delete", key, lambda: client.delete_object(Bucket=bucket, Key=name))
+
+        def remove_versions() -> None:
+            found = client.list_object_versions(Bucket=bucket, Prefix=name)
+            for item in (*found.get("Versions", ()), *found.get("DeleteMarkers", ())):
+                client.delete_object(Bucket=bucket, Key=item["Key"], VersionId=item["VersionId"])
+
+        try:
+            if answer.get("DeleteMarker") or answer.get("VersionId"):
+                self._patiently("delete", key, remove_versions)
+        except StoreError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""`init`: write a first suite for the extensions in a folder."""

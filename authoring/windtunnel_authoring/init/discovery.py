@@ -1,0 +1,186 @@
+"""Find the extensions at a path."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.loadout import MANIFEST, SERVERS
+from windtunnel_core.formats.text import read_text
+from windtunnel_core.formats.yaml_file import MAX_BYTES
+from windtunnel_core.importers.cases import usable_name
+from windtunnel_core.importers.convert import EmptyFile, Imported, import_file
+from windtunnel_core.importers.surroundings import relative_to, skill_file_in, skill_name_of
+from windtunnel_core.mcp.config import read_config
+from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
+from windtunnel_core.store.base import RUNS_FOLDER
+from windtunnel_core.suite.extension import Kind
+
+# MERGED extensions:
+# Find the extensions at a path.
+
+
+MAX_DEPTH = 5
+MAX_FOLDERS = 20_000
+CLIENT_FOLDERS = {
+    ".claude",
+    ".agents",
+    ".codex",
+    ".cursor",
+    ".gemini",
+    ".github",
+    ".copilot",
+    ".opencode",
+    ".vscode",
+}
+
+_NOT_SEARCHED = {
+    "node_modules",
+    "venv",
+    "vendor",
+    "site-packages",
+    "__pycache__",
+    "fixtures",
+    "evals",
+    RUNS_FOLDER,
+}
+_MCP_FILES = (SERVERS, "mcp.json", "mcp_config.json", "claude_desktop_config.json", "gemini-extension.json")
+_SETTINGS = {".gemini": "settings.json", ".codex": "config.toml"}
+_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    kind: Kind
+    path: Path
+    root: Path | None = None
+    secrets: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.kind in ("skill", "plugin") else self.path.parent
+
+    def fields(self, base: Path) -> dict[str, object]:
+        fields: dict[str, object] = {self.kind: relative_to(self.path, base)}
+        fields |= {"root": relative_to(self.root, base)} if self.root else {}
+        return fields | ({"secrets": self.secrets} if self.secrets else {})
+
+
+def extensions_at(path: Path, notes: list[str]) -> list[Found]:
+    if path.is_file():
+        return [_named_by(path)]
+    found = list(_search(path, notes))
+    files = (path / name for name in _INSTRUCTIONS if (path / name).is_file())
+    return found or [_instructions(file) for file in files][:1]
+
+
+def _named_by(file: Path) -> Found:
+    if file.as_posix().endswith(f"/{MANIFEST}"):
+        return _plugin(file.parent.parent)
+    if file.name.lower() == "skill.md" or file.stem.lower() == "evals":
+        if skill := next(filter(skill_file_in, file.parents[:2]), None):
+            return _skill(skill)
+        raise InputError("it is in no skill's folder", "give the path of the extension that it tests", file)
+    return _instructions(file) if file.suffix.lower() in (".md", ".mdc", ".txt") else _servers(file)
+
+
+def _search(root: Path, notes: list[str]) -> Iterator[Found]:
+    for count, (name, children, _) in enumerate(os.walk(root)):
+        folder = Path(name)
+        if count >= MAX_FOLDERS:
+            notes.append(f"The search stopped after {MAX_FOLDERS:,} folders. Give the extension's own path.")
+            return
+        if (folder / MANIFEST).is_file() or skill_file_in(folder):
+            children.clear()
+            try:
+                yield _plugin(folder) if (folder / MANIFEST).is_file() else _skill(folder)
+            except InputError as error:
+                if folder == root:
+                    raise
+                notes.append(f"Passed over {error.problems[0].file}: {error.problems[0].what}.")
+            continue
+        for file in (*_MCP_FILES, *([_SETTINGS[folder.name]] if folder.name in _SETTINGS else [])):
+            try:
+                if (folder / file).is_file():
+                    yield _servers(folder / file)
+            except InputError as error:
+                if file in _MCP_FILES:  # a client's settings need not name a server
+                    notes.append(f"Passed over {folder / file}: {error.problems[0].what}.")
+        is_deepest = len(folder.relative_to(root).parts) >= MAX_DEPTH
+        children[:] = [] if is_deepest else sorted(filter(_is_searched, children))
+
+
+def _is_searched(name: str) -> bool:
+    return name in CLIENT_FOLDERS or not (name.startswith(".") or name in _NOT_SEARCHED)
+
+
+def _skill(folder: Path) -> Found:
+    return Found(usable_name(skill_name_of(folder) or "") or "skill", "skill", folder)
+
+
+def _plugin(folder: Path) -> Found:
+    secrets = _servers(folder / SERVERS).secrets if (folder / SERVERS).is_file() else []
+    return Found(usable_name(folder.name) or "plugin", "plugin", folder, secrets=secrets)
+
+
+def _instructions(file: Path) -> Found:
+    return Found(usable_name(file.stem.lower()) or "instructions", "instructions", file)
+
+
+def _servers(file: Path) -> Found:
+    servers = read_config(read_text(file, max_bytes=MAX_BYTES), str(file), "server").servers
+    project = file.parent.parent if file.parent.name in CLIENT_FOLDERS else file.parent
+    texts = [text for server in servers for text in server.texts]
+    needed = [name for name, is_needed in variables_in("\n".join(texts)).items() if is_needed]
+    words = (text.removeprefix("${workspaceFolder}/") for text in texts)
+    is_local = any(
+        os.path.isfile(project / word) and (project / word).is_relative_to(project) for word in words
+    )
+    return Found(
+        usable_name(servers[0].name if len(servers) == 1 else "") or "servers",
+        "mcp",
+        file,
+        project if is_local else None,
+        [name for name in needed if name not in SANDBOX_VARIABLES and name.isidentifier()],
+    )
+
+
+# MERGED evals:
+# Find the eval files and trigger sets that belong to an extension.
+
+
+_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
+_TELLING_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
+
+
+def evals_of(extension: Found, project: Path | None, base: Path, notes: list[str]) -> dict[Path, Imported]:
+    """`project` is a folder whose own evals can only be this extension's."""
+    folders = [extension.folder]
+    if extension.kind == "plugin":
+        folders += sorted(extension.path.glob("skills/*/"))
+    if project:
+        folders += [project, project / "evals" / extension.name]
+    found = {}
+    for path in dict.fromkeys(path for folder in folders for path in _candidates(folder)):
+        try:
+            found[path] = import_file(path, base, skill=extension.path if extension.kind == "skill" else None)
+        except InputError as error:
+            # A starter scenario in place of the user's own evals would hide the mistake in them.
+            if path.stem.lower() == "evals" and not isinstance(error, EmptyFile):
+                raise
+            notes.append(f"Passed over {relative_to(path, base)}: {error.problems[0].what}.")
+    return found
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
+    for child in sorted(folder.glob("*")):
+        is_apart = child.name.lower() in ("evals", "eval")
+        for path in sorted(child.glob("*")) if is_apart or child.name == "tests" else [child]:
+            if path.suffix.lower() in _SUFFIXES and path.is_file():
+                # Beside the evals, a table is more likely their input than a list of prompts.
+                is_document = is_apart and path.suffix.lower() not in (".csv", ".tsv")
+                if is_document or _TELLING_NAME.search(path.stem):
+                    yield path

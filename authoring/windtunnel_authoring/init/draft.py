@@ -1,0 +1,115 @@
+"""The text of a first suite."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from windtunnel_authoring.init.discovery import Found
+from windtunnel_authoring.init.from_commit import Fix
+from windtunnel_authoring.init.providers import AtHand
+from windtunnel_authoring.init.yaml_text import block, inline
+from windtunnel_core.importers.cases import Ids
+from windtunnel_core.importers.convert import Imported
+from windtunnel_core.importers.surroundings import relative_to
+
+STARTER_ID = "starter-replace-me"
+
+_REPEATS = 5
+_TRIGGER_REPEATS = 3
+_STARTER = f"""\
+  # STARTER: no evals were found. This only shows that the suite runs, and its verdict means nothing.
+  # Replace it with tasks that the agent gets wrong without the extension, worded as a user would.
+  - id: {STARTER_ID}
+    prompt: Write a file named NOTES.md that says, in three lines, what you can help with here.
+    # workspace: path/to/a/project
+    criteria:
+      - {{id: wrote-notes, file_exists: NOTES.md}}
+      # - {{id: tests, run: pytest -q}}"""
+
+
+@dataclass(frozen=True)
+class Draft:
+    base: Path
+    extensions: list[Found]
+    evals: dict[Path, Imported]
+    triggers: dict[str, tuple[Path, Imported]]
+    """By extension."""
+    fix: Fix | None
+    at_hand: AtHand
+
+    @property
+    def needs_starter(self) -> bool:
+        return not (self.evals or self.triggers or self.fix)
+
+    def text(self) -> str:
+        name = self.extensions[0].name if len(self.extensions) == 1 else self.base.name or "suite"
+        lines = [
+            "# Each scenario runs with and without each extension. `windtunnel schema` lists every field.",
+            f"name: {inline(name)}",
+            "",
+            *block({"extensions": {item.name: item.fields(self.base) for item in self.extensions}}),
+            "",
+            *self._models(),
+            "",
+            f"repeats: {_REPEATS}  # with fewer, chance hides all but a very large lift",
+            f"budget: {inline(self._budget())}  # the run stops here, and resumes if you raise it",
+            *self._scenarios(),
+            *self._triggers(),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _models(self) -> list[str]:
+        target, provider = self.at_hand.target, self.at_hand.provider
+        keys = [name for name in provider.keys if name in self.at_hand.keys]
+        keys = keys or ([] if provider.advice else list(provider.keys))
+        source = f"the key comes from {keys[0]}" if keys else "calls use your cloud's own credentials"
+        lines = [f"targets:  # {source}", f"  - {inline(target)}"]
+        others = [name for name in self.at_hand.agents if name != target["harness"]]
+        lines += [f"  # - {inline(target | {'harness': name})}" for name in others]
+        if any(item.needs_judge for item in self.evals.values()):
+            judge = inline({"model": provider.judge, **provider.access})
+            lines.append(f"judge: {judge}  # grades the assertions that are in plain words")
+        return lines
+
+    def _scenarios(self) -> list[str]:
+        lines = [_STARTER] if self.needs_starter else []
+        if self.evals:
+            lines.append("  # Read on every run. Add `workspace: FOLDER` to start the cases in a project.")
+        uses = Counter(case["id"] for item in self.evals.values() for case in item.fields["scenarios"])
+        prefixes = Ids()
+        for path, item in self.evals.items():
+            entry = {"from": relative_to(path, self.base)}
+            if any(uses[case["id"]] > 1 for case in item.fields["scenarios"]):
+                entry["prefix"] = prefixes.claim((item.skill or path.stem)[:12]) + "."
+            lines.append(f"  - {inline(entry)}")
+        if self.fix:
+            lines += fix_lines(self.fix)
+        return ["", "scenarios:", *lines] if lines else []
+
+    def _triggers(self) -> list[str]:
+        sets = [
+            {"extension": name, "from": relative_to(path, self.base), "repeats": _TRIGGER_REPEATS}
+            for name, (path, _) in self.triggers.items()
+        ]
+        return (
+            ["", "# Prompts on which it should, and should not, fire.", *block({"triggers": sets})]
+            if sets
+            else []
+        )
+
+    def _budget(self) -> dict[str, int]:
+        cases = [case for item in self.evals.values() for case in item.fields["scenarios"]]
+        each = _REPEATS * (len(self.extensions) + 1)
+        judged = sum("judge" in criterion for case in cases for criterion in case.get("criteria", ()))
+        sets = (item.fields["triggers"] for _, item in self.triggers.values())
+        prompts = sum(len(triggers["should"] + triggers["should_not"]) for triggers in sets)
+        scenarios = len(cases) + bool(self.fix) + self.needs_starter
+        return self.at_hand.budget(scenarios * each + prompts * _TRIGGER_REPEATS, judged * each)
+
+
+def fix_lines(fix: Fix) -> list[str]:
+    return [
+        "  # The prompt is the commit's message: if that gives the fix away, reword it as a bug report.",
+        "  # The test command is a guess, which `windtunnel check` tries with and without the real fix.",
+        *block([fix.scenario], 2),
+    ]

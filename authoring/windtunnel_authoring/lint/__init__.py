@@ -1,0 +1,1 @@
+"""`lint`: check what agents read, with no agent."""

@@ -1,0 +1,198 @@
+"""The code blocks of a Markdown file, and whether each parses."""
+
+import ast
+import doctest
+import json
+import re
+import shutil
+import subprocess
+import textwrap
+import tomllib
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from markdown_it import MarkdownIt
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from windtunnel_authoring.lint.findings import Notes
+
+MAX_BYTES = 2 << 20
+MAX_BLOCK_CHARACTERS = 30_000
+
+_LANGUAGES = {
+    **dict.fromkeys(("sh", "bash", "shell", "console", "shell-session"), "sh"),
+    **dict.fromkeys(("python", "python3", "py", "pycon"), "python"),
+    **dict.fromkeys(("js", "javascript", "mjs"), "js"),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
+    **dict.fromkeys(("jsonc", "json5"), "json5"),
+    "yaml": "yaml",
+    "yml": "yaml",
+    "toml": "toml",
+}
+_PLACEHOLDER = r"<[^\W\d][^<>\n]{0,80}(?<! )>"
+_ABRIDGED = re.compile(rf"\.\.\.|…|\{{\{{ ?[\w.$-]|\{{%|{_PLACEHOLDER}")
+_NOT_MEANT = "if it is not meant to, add `nolint` after its language"
+
+
+@dataclass(frozen=True)
+class Example:
+    language: str
+    line: int
+    """That of the opening fence."""
+    code: str
+    """Without prompts and output, but with its lines where they were."""
+    may_run: bool
+
+
+class _Wrong(Exception):
+    """Its arguments are the line within the block, and what is wrong."""
+
+
+class _CannotTell(Exception):
+    pass
+
+
+def examples_in(text: str) -> list[Example]:
+    examples = []
+    # Without HTML, so that a block inside <details> or a component is found too.
+    text = re.sub(r"(?ms)^<!--.*?(?:-->|\Z)", lambda comment: "\n" * comment[0].count("\n"), text)
+    for token in MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text):
+        tag, *words = re.findall(r"[\w-]+", token.info.lower()) or [""]
+        if token.type == "fence" and token.map and tag in _LANGUAGES and "nolint" not in words:
+            code = _typed(tag, textwrap.dedent(token.content))
+            if code.strip():
+                examples.append(Example(_LANGUAGES[tag], token.map[0] + 1, code, "norun" not in words))
+    return examples
+
+
+def _typed(tag: str, code: str) -> str:
+    """Of a session, only what was typed."""
+    if _LANGUAGES[tag] == "python" and re.search(r"(?m)^>>> ", code):
+        try:
+            found = doctest.DocTestParser().get_examples(code)
+        except ValueError:
+            return code
+        typed = ""
+        for item in found:
+            typed += "\n" * (item.lineno - typed.count("\n")) + item.source
+        return typed
+    if tag in ("console", "shell-session") or (_LANGUAGES[tag] == "sh" and re.search(r"(?m)^\$ ", code)):
+        lines: list[str] = []
+        for line in code.split("\n"):
+            goes_on = bool(lines) and lines[-1].endswith(("\\", "|", "&&"))
+            is_more = bool(lines and lines[-1]) and line.startswith("> ")
+            lines.append(line[2:] if line.startswith("$ ") or is_more else line if goes_on else "")
+        return "\n".join(lines)
+    return code
+
+
+def lint_syntax(example: Example, notes: Notes) -> bool:
+    """False if it was found wrong, or is too long to tell. JavaScript is only ever run."""
+    label = f"the {example.language} example"
+    if len(example.code) > MAX_BLOCK_CHARACTERS:
+        notes.skip(example.line, label, f"it has more than {MAX_BLOCK_CHARACTERS:,} characters")
+        return False
+    try:
+        if parse := _PARSERS.get(example.language):
+            parse(example.code)
+    except _CannotTell as error:
+        notes.skip(example.line, f"the syntax of {label}", str(error))
+    except (RecursionError, MemoryError):
+        notes.skip(example.line, label, "it nests too deeply")
+        return False
+    except _Wrong as error:
+        line, what = error.args
+        lines = example.code.rstrip("\n").split("\n")
+        line = min(max(line, 1), len(lines))
+        if _ABRIDGED.search("\n".join(lines[max(line - 2, 0) : line + 1])):
+            notes.skip(example.line + line, label, "it is abridged, or holds a placeholder")
+        else:
+            fix = f"correct it; {_NOT_MEANT}"
+            notes.add(example.line + line, "example-syntax", f"{label} does not parse: {what}", fix)
+        return False
+    return True
+
+
+def _json(code: str) -> None:
+    """Manuals also show comments, a few members of an object, and several documents in a row."""
+    bare = re.sub(
+        r'("(?:[^"\\\n]|\\.)*"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)',
+        lambda match: match[1] or "\n" * match[0].count("\n"),
+        code,
+    )
+    if re.match(r'\s*"[^"\n]*"\s*:', bare):
+        bare = "{" + bare.rstrip().removesuffix(",") + "}"
+    decoder, end = json.JSONDecoder(), 0
+    try:
+        while start := re.compile(r"[^\s,]").search(bare, end):
+            end = decoder.raw_decode(bare, start.start())[1]
+    except json.JSONDecodeError as error:
+        raise _Wrong(error.lineno, error.msg) from None
+    except ValueError as error:
+        raise _Wrong(1, str(error)) from None
+
+
+def _json5(code: str) -> None:
+    import json5
+
+    try:
+        json5.loads(code)
+    except ValueError:
+        _json(code)
+
+
+def _yaml(code: str) -> None:
+    try:
+        for _ in YAML(typ="safe", pure=True).parse(code):
+            pass
+    except (YAMLError, AssertionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise _Wrong(mark.line + 1 if mark else 1, getattr(error, "problem", None) or str(error)) from None
+
+
+def _toml(code: str) -> None:
+    try:
+        tomllib.loads(code)
+    except ValueError as error:
+        if re.match("Cannot (overwrite|declare)", str(error)):
+            raise _CannotTell("it sets a key twice, as when it shows two ways") from None
+        what, _, place = str(error).partition(" (at ")
+        line = re.match(r"line (\d+)", place)
+        raise _Wrong(int(line[1]) if line else code.count("\n"), what) from None
+
+
+def _python(code: str) -> None:
+    if code.rstrip().endswith(":") and re.search(r"(?m)^(async def|def|class) ", code):
+        code = code.rstrip() + " pass"  # a signature alone
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            ast.parse(re.sub(r"(?m)^[%!]\w.*", "pass", code))  # a notebook's own commands
+        except (SyntaxError, ValueError) as error:
+            raise _Wrong(getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))) from None
+
+
+def _shell(code: str) -> None:
+    if (bash := shutil.which("bash")) is None:
+        raise _CannotTell("bash is not installed")
+    text = re.sub(rf"(?<!<){_PLACEHOLDER}", "word", code).encode(errors="replace")
+    try:
+        # With -n it only reads, and with no variables it has no start-up file.
+        command = [bash, "--norc", "-n", "-O", "extglob"]
+        done = subprocess.run(command, input=text, env={}, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _CannotTell(f"bash does not run: {error}") from None
+    if done.returncode:
+        said = re.search(r"line (\d+): (?!warning)(.*)", done.stderr.decode(errors="replace"))
+        raise _Wrong(int(said[1]), said[2]) if said else _CannotTell(f"bash exited with {done.returncode}")
+
+
+_PARSERS: dict[str, Callable[[str], None]] = {
+    "json": _json,
+    "json5": _json5,
+    "yaml": _yaml,
+    "toml": _toml,
+    "python": _python,
+    "sh": _shell,
+}

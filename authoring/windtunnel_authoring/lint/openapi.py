@@ -1,0 +1,143 @@
+"""What an agent, or a generator of tools, needs of an OpenAPI description."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft4Validator, Draft202012Validator
+
+from windtunnel_authoring.lint.documents import mapping, sequence
+from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.schemas import descend, follow, lint_references, lint_subschema
+from windtunnel_core.formats.yaml_file import Place, YamlFile
+
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+_LOCATIONS = ("path", "query", "querystring", "header", "cookie", "body", "formData")
+_MAX_HOPS = 16
+
+
+def lint_openapi(document: YamlFile, notes: Notes) -> None:
+    root = mapping(document.data)
+    version = str(root.get("openapi", root.get("swagger")))
+    if not re.match(r"3\.\d|2\.0", version):
+        what = "it names no version of OpenAPI, 2.0 or 3"
+        notes.add(document.line(["openapi"]), "openapi-structure", what, "start it with `openapi: 3.1.0`")
+        return
+    _Description(document, notes, is_old=version.startswith(("2.0", "3.0"))).lint()
+    lint_references(document, notes)
+
+
+class _Description:
+    def __init__(self, document: YamlFile, notes: Notes, *, is_old: bool) -> None:
+        self._document, self._notes, self._root = document, notes, document.data
+        self._is_old = is_old
+        """Before 3.1, paths and responses were required, and schemas followed draft 4."""
+        self._ids: dict[str, str] = {}
+
+    def lint(self) -> None:
+        root = self._root
+        for key in ("title", "version"):
+            if mapping(root.get("info")).get(key) in (None, ""):
+                self._add(("info",), "openapi-structure", f"it has no `info.{key}`", "add it")
+        may_lack_paths = not self._is_old and "paths" not in root and {"components", "webhooks"} & root.keys()
+        if not (isinstance(root.get("paths"), dict) or may_lack_paths):
+            self._add(("paths",), "openapi-structure", "it has no mapping of `paths`", "add it")
+        self._security((), root)
+        for path, item in mapping(root.get("paths")).items():
+            if not path.startswith("x-"):
+                self._path(path, item)
+        draft = Draft4Validator if self._is_old else Draft202012Validator
+        for place, schema in _schemas(root, ()):
+            if mapping(schema).get("type") != "file" or "swagger" not in root:
+                lint_subschema(self._document, place, schema, self._notes, draft)
+
+    def _path(self, path: str, written: Any) -> None:
+        place = ("paths", path)
+        if not path.startswith("/") or not isinstance(written, dict | None):
+            what = f"{path} is not a path with a mapping of methods"
+            self._add(place, "openapi-structure", what, "write it as `/orders: {get: …}`")
+        if (item := self._resolved(written)) is None:
+            why = "its operations are in another file"
+            self._notes.skip(self._document.line(place), f"the path {path}", why)
+            return
+        for method in (method for method in _METHODS if method in item):
+            label, operation = f"{method.upper()} {path}", mapping(item[method])
+            if "$ref" in operation:
+                self._notes.skip(self._document.line((*place, method)), label, "it is only a reference")
+                continue
+            self._operation((*place, method), label, operation, item)
+            parameters = [
+                ((*at, "parameters", index), self._resolved(parameter))
+                for at, owner in ((place, item), ((*place, method), operation))
+                for index, parameter in enumerate(sequence(owner.get("parameters")))
+            ]
+            self._parameters((*place, method), path, parameters)
+
+    def _operation(self, place: Place, label: str, operation: dict[str, Any], item: dict[str, Any]) -> None:
+        if not (name := str(operation.get("operationId") or "")):
+            what = f"{label} has no `operationId`, which is what a tool for it is named by"
+            self._add(place, "openapi-operation-id", what, "give it one")
+        elif self._ids.setdefault(name, label) != label:
+            what = f"{label} and {self._ids[name]} are both called {name}"
+            self._add((*place, "operationId"), "openapi-duplicate-id", what, "rename one of them")
+        if not any(owner.get(key) for owner in (operation, item) for key in ("summary", "description")):
+            what = f"{label} has no `summary` or `description`, which is what an agent chooses it by"
+            self._add(place, "openapi-description", what, "say what it does")
+        if (self._is_old or "responses" in operation) and not mapping(operation.get("responses")):
+            self._add(place, "openapi-structure", f"{label} has no `responses`", "describe at least one")
+        self._security(place, operation)
+
+    def _parameters(self, place: Place, path: str, found: list[tuple[Place, dict[str, Any] | None]]) -> None:
+        wanted = re.findall(r"\{\+?([^{}]+?)[+*]?\}", path)
+        declared = set()
+        for at, parameter in found:
+            if parameter is None:
+                continue
+            name = parameter.get("name")
+            if name is None or parameter.get("in") not in _LOCATIONS:
+                fix = "give it a `name`, and `in: path`, `query`, `header` or `cookie`"
+                self._add(at, "openapi-parameter", "a parameter lacks its name or its place", fix)
+            elif parameter["in"] == "path":
+                declared.add(str(name))
+                if str(name) not in wanted and f"{{{name}}}" not in path:
+                    self._add(at, "openapi-parameter", f"{path} has no {{{name}}}", "rename it, or remove it")
+                elif parameter.get("required") is not True:
+                    what = f"the path parameter {name} is optional"
+                    self._add(at, "openapi-parameter", what, "add `required: true`")
+        if all(parameter is not None for _, parameter in found):
+            for name in (name for name in wanted if not any(name == own.strip("+*") for own in declared)):
+                fix = f"add `{{name: {name}, in: path, required: true}}` to its `parameters`"
+                self._add(place, "openapi-parameter", f"nothing describes {{{name}}} of {path}", fix)
+
+    def _security(self, place: Place, owner: dict[str, Any]) -> None:
+        known = mapping(descend(self._root, ["components", "securitySchemes"]))
+        known = known | mapping(self._root.get("securityDefinitions"))
+        for index, requirement in enumerate(sequence(owner.get("security"))):
+            for name in mapping(requirement):
+                if name not in known and "$ref" not in known:
+                    what, fix = f"there is no security scheme {name}", "define it in `securitySchemes`"
+                    self._add((*place, "security", index), "openapi-security", what, fix)
+
+    def _resolved(self, value: Any) -> dict[str, Any] | None:
+        """None if it is in another file, or nowhere."""
+        for _ in range(_MAX_HOPS):
+            if not isinstance(reference := mapping(value).get("$ref"), str):
+                return mapping(value)
+            value = follow(self._root, reference[1:]) if reference.startswith("#") else None
+            if not isinstance(value, dict):
+                break
+        return None
+
+    def _add(self, place: Place, rule: str, what: str, fix: str) -> None:
+        self._notes.add(self._document.line(place), rule, what, fix)
+
+
+def _schemas(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    for key, item in enumerate(value) if isinstance(value, list) else mapping(value).items():
+        if (*place, key) in (("components", "schemas"), ("definitions",)):
+            named = mapping(item).items()
+            yield from (((*place, key, name), schema) for name, schema in named if name != "$ref")
+        elif key == "schema" and place[-1:] not in (("parameters",), ("headers",), ("responses",)):
+            yield (*place, key), item
+        elif key not in ("example", "examples", "links") and not str(key).startswith("x-"):
+            yield from _schemas(item, (*place, key))

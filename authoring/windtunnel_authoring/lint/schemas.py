@@ -1,0 +1,145 @@
+"""JSON Schemas: whether they are valid, and whether a value fits one."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry, Resource
+from referencing.exceptions import NoSuchResource
+from referencing.jsonschema import DRAFT202012
+
+from windtunnel_authoring.lint.documents import mapping, read_document
+from windtunnel_authoring.lint.findings import Notes
+from windtunnel_core.errors import InputError
+from windtunnel_core.formats.yaml_file import Place, YamlFile
+
+# MERGED references:
+# Follow the `$ref`s of a schema or an API description. None is ever fetched.
+
+
+MISSING = object()
+
+_DATA = {"example", "const", "enum", "default", "value"}
+_BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "schemas", "responses", "headers"}
+
+
+def lint_references(document: YamlFile, notes: Notes) -> None:
+    nodes = list(_nodes(document.data, (), document.data))
+    named = {node["$id"].rstrip("#"): node for _, node, _ in nodes if isinstance(node.get("$id"), str)}
+    is_published = "://" in str(mapping(document.data).get("$id"))
+    files: dict[str, Any] = {}
+    for place, node, resource in nodes:
+        if not isinstance(reference := node.get("$ref"), str):
+            continue
+        line = document.line((*place, "$ref"))
+        address, _, fragment = reference.partition("#")
+        path = os.path.join(os.path.dirname(document.name), unquote(address))
+        if address in named or not address:
+            root = named[address] if address else resource
+        elif os.path.isfile(path):
+            try:
+                root = files[path] = files[path] if path in files else read_document(Path(path)).data
+            except InputError as error:
+                notes.refuse(error)
+                continue
+        elif ":" in address or address.startswith("/") or is_published:
+            notes.skip(line, f"the reference {reference}", "references are never fetched")
+            continue
+        else:
+            root = MISSING
+        if root is MISSING or follow(root, fragment) is MISSING:
+            fix = "correct it, or define what it names"
+            notes.add(line, "schema-ref", f"the reference {reference} leads nowhere", fix)
+
+
+def follow(root: Any, fragment: str) -> Any:
+    """What a JSON Pointer or an anchor names, or MISSING."""
+    if fragment and not fragment.startswith("/"):
+        marks = {"$anchor": fragment, "$dynamicAnchor": fragment, "$id": f"#{fragment}", "id": f"#{fragment}"}
+        nodes = (node for _, node, _ in _nodes(root, (), root))
+        return next((node for node in nodes if any(node.get(k) == v for k, v in marks.items())), MISSING)
+    steps = (step.replace("~1", "/").replace("~0", "~") for step in unquote(fragment).split("/")[1:])
+    return descend(root, list(steps))
+
+
+def descend(value: Any, steps: list[str]) -> Any:
+    for step in steps:
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
+        value = mapping(value).get(step, MISSING)
+    return value
+
+
+def _nodes(
+    value: Any, place: Place, resource: Any, *, by_name: bool = False
+) -> Iterator[tuple[Place, dict[str, Any], Any]]:
+    """Each mapping that is not example data, with the one that its `#` stands for."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _nodes(item, (*place, index), resource)
+    elif isinstance(value, dict):
+        if not by_name:
+            if isinstance(value.get("$id"), str) and not value["$id"].startswith("#"):
+                resource = value
+            yield place, value, resource
+        for key, item in value.items():
+            is_data = key in _DATA or key.startswith("x-") or (key == "examples" and isinstance(item, list))
+            if by_name or not is_data:
+                yield from _nodes(item, (*place, key), resource, by_name=not by_name and key in _BY_NAME)
+
+
+# MERGED schemas:
+# JSON Schemas: whether they are valid, and whether a value fits one.
+
+
+_DRAFTS = (Draft202012Validator, Draft7Validator, Draft4Validator)
+
+
+def lint_schema(document: YamlFile, notes: Notes) -> None:
+    lint_subschema(document, (), document.data, notes)
+    lint_references(document, notes)
+
+
+def lint_subschema(document: YamlFile, place: Place, schema: Any, notes: Notes, usual: Any = None) -> None:
+    for at, message in _mistakes(draft_of(schema, usual), schema).items():
+        name = ".".join(map(str, (*place, *at)[-4:])) or "the schema"
+        fix = "correct it, or name the draft that it is written for in `$schema`"
+        notes.add(document.line((*place, *at)), "schema-invalid", f"{name}: {message}", fix)
+
+
+def draft_of(schema: Any, usual: Any = None) -> Any:
+    """One that names no draft is held to the newest that it fits."""
+    if isinstance(mapping(schema).get("$schema"), str):
+        try:
+            return validator_for(schema, usual or _DRAFTS[0])
+        except ValueError:  # it is not even a URL
+            return _DRAFTS[0]
+    return usual or next((draft for draft in _DRAFTS if not _mistakes(draft, schema)), _DRAFTS[0])
+
+
+def _mistakes(draft: Any, schema: Any) -> dict[Place, str]:
+    # With no format checker, since Python refuses many patterns that JSON Schema allows.
+    errors = (best_match([error]) for error in draft(draft.META_SCHEMA).iter_errors(schema))
+    # Where no alternative fits, the first is the usual one, and its message names what is allowed.
+    return {tuple(error.absolute_path): (error.context or [error])[0].message for error in errors}
+
+
+def misfit(value: Any, path: Path) -> str | None:
+    """How a value breaks the schema in a file. A schema that cannot be applied raises what it may."""
+    schema = read_document(path).data
+    registry: Registry[Any] = Registry(retrieve=_on_disk)  # type: ignore[call-arg]
+    validator = draft_of(schema)({"$ref": path.as_uri()}, registry=registry)
+    error = best_match(validator.iter_errors(value))
+    return f"at {error.json_path}, {error.message}" if error else None
+
+
+def _on_disk(uri: str) -> Resource[Any]:
+    if not uri.startswith("file:///"):
+        raise NoSuchResource(uri)
+    return Resource.from_contents(read_document(Path(url2pathname(urlsplit(uri).path))).data, DRAFT202012)

@@ -1,0 +1,206 @@
+"""`probe`: what each harness really tells the model of each extension. It needs no key and no Ray."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Mapping
+from itertools import product, starmap
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from windtunnel_authoring.concurrency import all_of
+from windtunnel_authoring.lint.mcp_tools import tool_problems
+from windtunnel_core.extensions.skill import MAX_DESCRIPTION, Skill
+from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.plan import Plan
+from windtunnel_core.records import Listing, Trial
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.suite.decision import Budget, Limits
+from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite.target import Target
+from windtunnel_runner.exposure.observer import Part
+from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.prepare_suite import prepare
+from windtunnel_runner.probe import ScriptedBench, Sighting, probe
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.sandboxes.select import choose_sandbox
+from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
+from windtunnel_runner.trial.setup import Setups
+
+# MERGED probe_report:
+# What `probe` found, with the fix for each extension that did not reach the model whole.
+
+
+TOKEN_METHOD = (
+    f"Tokens are estimated, at {CHARACTERS_PER_TOKEN} characters each, from the messages and visible tool "
+    "definitions of a profile's first request, less those of the baseline's."
+)
+
+_FIXES: dict[tuple[str, Listing], str] = {
+    ("skill", "name_only"): "Shorten the description of {name}, or install fewer skills beside it.",
+    ("skill", "truncated"): "Shorten the description of {name}, and say first when to use it.",
+    ("skill", "absent"): "Check the front matter of {name}; `disable-model-invocation` also hides a skill.",
+    ("mcp", "deferred"): "Offer fewer tools in {name}, or name them so that a search finds them.",
+    ("mcp", "name_only"): "Shorten the descriptions of the tools of {name}.",
+    ("mcp", "truncated"): "Shorten the tool descriptions of {name}, and list its tools in one page.",
+    ("mcp", "absent"): "{name} answers our handshake, but the harness shows none of it. Check its tools.",
+    ("text", "truncated"): "Shorten it: the harness cuts long instructions, the project's own included.",
+    ("text", "absent"): "Check whether the project's settings point the harness at another file.",
+}
+_DEFAULTS = {
+    "skill": "This harness lists every skill by name alone, so let the name say when to use it.",
+    "mcp": "This harness defers every MCP tool, so let the server's and tools' names say what they do.",
+    "files": "No harness lists files. Point to them from the README or the instructions.",
+    "bin": "No harness lists programs. Name it in the prompt, the README or the instructions.",
+}
+
+
+class ProbeRow(BaseModel):
+    name: str
+    target: str
+    profile: str
+    listing: Listing | None
+    """None when another extension of its profile failed, so that the harness never started."""
+    listing_is_default: bool = False
+    delivery: str | None = None
+    selected_rate: None = None
+    """As in a report, but no agent worked."""
+    diagnosis: str | None = None
+    added_tokens: int | None = None
+    """By its whole profile, to each request, against the baseline."""
+    fix: str | None = None
+    error: str | None = None
+    problems: list[str] = []
+    """With its front matter or its tools' schemas."""
+
+
+class ProbeReport(BaseModel):
+    format: int = 1
+    extensions: list[ProbeRow]
+    token_method: str = TOKEN_METHOD
+    warnings: list[str]
+
+    @property
+    def failed(self) -> bool:
+        return any(row.listing == "absent" or row.error for row in self.extensions)
+
+
+def probe_report(
+    gathered: Gathered, sightings: Mapping[tuple[str, str], Sighting], notices: list[str]
+) -> ProbeReport:
+    plan, rows = gathered.plan, []
+    warnings = [*notices, *plan.warnings]
+    for (target, profile), seen in sightings.items():
+        base = sightings[target, plan.suite.baseline].tokens
+        added = None if base is None or seen.tokens is None else seen.tokens - base
+        rows += [
+            _row(gathered, name, plan.targets[target], profile, seen, added)
+            for name in plan.suite.installations[profile]
+        ]
+        if seen.stranger:
+            warnings.append(
+                f"On {target}, {profile} was shown {seen.stranger}, so its trials would be invalid. "
+                "Remove the copy from the workspace."
+            )
+    return ProbeReport(extensions=rows, warnings=warnings)
+
+
+def _row(
+    gathered: Gathered, name: str, target: Target, profile: str, seen: Sighting, added: int | None
+) -> ProbeRow:
+    loadout = gathered.loadouts[name]
+    problems = [f"skill {skill.name}: {text}" for skill in loadout.skills for text in skill.warnings]
+    problems += [text for item in seen.offers.get(name, {}).items() for text in tool_problems(*item)]
+    row = ProbeRow(name=name, target=target.id, profile=profile, listing=None, problems=problems)
+    if seen.failure:
+        if seen.failure.startswith(
+            (f"installing {name},", *(f"the MCP server {server.name} " for server in loadout.mcp_servers))
+        ):
+            row.listing, row.diagnosis = "absent", "discovery"
+            row.fix = "Make it start in a fresh sandbox: see `root`, `install`, `hosts` and `secrets`."
+        row.error = seen.failure
+        return row
+    found = seen.exposures[name]
+    row.listing, row.listing_is_default, row.added_tokens = found.listing, found.listing_is_default, added
+    row.delivery = "supplied" if found.supplied else "chosen"
+    row.diagnosis = "ok" if found.listing == "full" or found.listing_is_default else "discovery"
+    skills = {skill.name: skill for skill in loadout.skills}
+    parts = sorted(seen.parts[name], key=lambda part: part.is_default)
+    fixes = dict.fromkeys(filter(None, (_fix(part, skills.get(part.name)) for part in parts)))
+    row.fix = " ".join(list(fixes)[:3]) or None
+    return row
+
+
+def _fix(part: Part, skill: Skill | None) -> str | None:
+    if part.is_default:
+        return _DEFAULTS.get(part.kind)
+    if part.kind == "skill" and skill and part.listing != "full":
+        if len(skill.description) > MAX_DESCRIPTION:
+            sizes = f"from {len(skill.description):,} to at most {MAX_DESCRIPTION:,} characters"
+            return f"Shorten the description of {skill.name} {sizes}."
+        if not skill.description:
+            return f"Give {skill.name} front matter with a `name` and a `description`."
+    fix = _FIXES.get((part.kind, part.listing))
+    return fix and fix.format(name=part.name)
+
+
+# MERGED probing:
+# `probe`: what each harness really tells the model of each extension. It needs no key and no Ray.
+
+
+PLACEHOLDER = "not-set-for-this-probe"
+_MAX_AT_ONCE = 4
+"""An agent CLI takes up to a gigabyte of memory."""
+
+
+def probe_suite(suite: str | os.PathLike[str], *, sandbox: str | None = None) -> ProbeReport:
+    gathered = prepare(load_suite(Path(suite)), None)
+    kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=gathered.plan.suite)
+    with tempfile.TemporaryDirectory(prefix="windtunnel-probe-") as folder:
+        store = RunStore.open(folder)
+        store.put_inputs(gathered.inputs)
+        sightings, unset = asyncio.run(_probe_all(gathered, store, kind))
+    notices = [notice] if notice else []
+    notices += [f"The secret {name} is not set, so a placeholder stood in for it." for name in unset]
+    return probe_report(gathered, sightings, notices)
+
+
+def _without_limits(plan: Plan) -> Plan:
+    suite = plan.suite.model_copy(update={"limits": Limits(), "budget": Budget()})
+    return Plan(**{name: getattr(plan, name) for name in Plan.model_fields} | {"suite": suite})
+
+
+async def _probe_all(
+    gathered: Gathered, store: RunStore, kind: str
+) -> tuple[dict[tuple[str, str], Sighting], list[str]]:
+    """By target and profile, with the secrets that were missing."""
+    plan = _without_limits(gathered.plan)
+    # A real workspace, since a project's own skills and instructions compete for the same room.
+    scenario = next(iter(plan.scenarios.values()))
+    bench = ScriptedBench(
+        plan, store, open_kind(kind, [*map(str, gathered.private), store.location]), Gateway()
+    )
+    setups = Setups(bench)
+    unset = sorted(
+        {name for item in plan.suite.extensions.values() for name in item.secrets} - {*bench.secrets}
+    )
+    bench.secrets |= dict.fromkeys(unset, PLACEHOLDER)
+    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
+
+    async def sight(target: str, profile: str) -> Sighting:
+        async with room:
+            names = tuple(plan.suite.installations[profile])
+            trial = Trial(
+                id="probe", scenario=scenario.id, profile=profile, target=target, repeat=1, extensions=names
+            )
+            return await probe(bench, setups, trial)
+
+    pairs = list(product(plan.targets, plan.suite.installations))
+    try:
+        for target in plan.suite.targets:
+            await bench.kind.check(bench.spec("probe", scenario, target, None))
+        return dict(zip(pairs, await all_of(starmap(sight, pairs)), strict=True)), unset
+    finally:
+        await setups.close()
+        await bench.close()

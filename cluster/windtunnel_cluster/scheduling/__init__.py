@@ -1,0 +1,1 @@
+"""Decide which job starts next, and where. Nothing here touches Ray."""

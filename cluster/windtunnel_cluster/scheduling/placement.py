@@ -1,0 +1,103 @@
+"""How many trials run at once, and on which nodes their workers live."""
+
+import math
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+# MERGED placement:
+# How many trials run at once, and on which nodes their workers live.
+
+
+TRIALS_PER_WORKER = 8
+"""Below this, another worker costs more to start than it saves."""
+MAX_PER_WORKER = 500
+JUDGES_AT_ONCE = 16
+"""For each node."""
+PODS_AT_ONCE = 16
+"""For each node. Pods run elsewhere, so the node's own size says nothing of the room for them."""
+MAX_PER_NODE = 64
+WORKERS_MEMORY_BYTES = 1 << 30
+"""For Ray and the workers themselves."""
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cpus: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Weight:
+    """What one trial takes of its node, with some room for the commands that its agent runs."""
+
+    trials_per_cpu: int
+    memory_mb: int
+
+
+_ANY_CLI = Weight(2, 1024)
+_WEIGHTS = {
+    "builtin": Weight(8, 256),
+    "claude-code": Weight(4, 512),
+    "codex": Weight(4, 512),
+    "opencode": Weight(2, 1536),
+}
+
+
+def default_concurrency(nodes: Sequence[Node], harnesses: Collection[str]) -> int:
+    """As many trials of the heaviest harness as fit. Unknown CLIs are taken to be of a middle weight."""
+    weights = [_WEIGHTS.get(name, _ANY_CLI) for name in harnesses]
+    return sum(min(_room(node, weight) for weight in weights) for node in nodes)
+
+
+def _room(node: Node, weight: Weight) -> int:
+    by_memory = (node.memory_bytes - WORKERS_MEMORY_BYTES) // (weight.memory_mb << 20)
+    return max(1, min(max(node.cpus, 1) * weight.trials_per_cpu, by_memory, MAX_PER_NODE))
+
+
+def worker_nodes(nodes: Sequence[Node], concurrency: int) -> list[str]:
+    """One node id for each worker: every node gets one before any gets a second."""
+    seats = sorted((seat, index) for index, node in enumerate(nodes) for seat in range(max(node.cpus, 1)))
+    wanted = max(math.ceil(concurrency / TRIALS_PER_WORKER), min(len(nodes), concurrency))
+    count = max(min(wanted, len(seats)), math.ceil(concurrency / MAX_PER_WORKER))
+    return [nodes[seats[worker % len(seats)][1]].id for worker in range(count)]
+
+
+# MERGED machine:
+# The CPUs and memory that this process may really use: a container has less than its host shows.
+
+
+def this_machine(node_id: str, root: Path = Path("/")) -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    memory_bytes = psutil.virtual_memory().available
+    for group in _cgroups(root, "cpu"):
+        quota = _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2 and min(quota) > 0:
+            cpus = min(cpus, math.ceil(quota[0] / quota[1]))
+    for group in _cgroups(root, "memory"):
+        memory_bytes = min([memory_bytes, *_numbers(group, "memory.max", "memory.limit_in_bytes")])
+    return Node(node_id, cpus, memory_bytes)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Its own and all above it, in either version. A container may see its own as the top one."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text(encoding="utf-8").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """Without the "max" or -1 that stands for no limit."""
+    words: list[str] = []
+    for name in names:
+        with suppress(OSError):
+            words += (group / name).read_text(encoding="utf-8").split()
+    return [int(word) for word in words if word.isdigit()]

@@ -1,0 +1,60 @@
+"""The Ray actor that judges stored attempts. It needs the store and a model, and no sandbox."""
+
+import os
+import time
+from functools import cached_property, partial
+
+from windtunnel_analysis.from_run.trial_set import PairJob
+from windtunnel_cluster.workers.actor import Actor
+from windtunnel_cluster.workers.judging import Judging
+from windtunnel_cluster.workers.store_wait import StoreWait
+from windtunnel_core.errors import InputError
+from windtunnel_core.grading import ungraded
+from windtunnel_core.records import Grade, Preference, Record
+from windtunnel_runner.gateway.providers import check_access
+from windtunnel_runner.tracing.spans import trace_later_grades
+
+
+class JudgeWorker(Actor):
+    @cached_property
+    def _judging(self) -> Judging:
+        return Judging(self.supplies, self.gateway)
+
+    @cached_property
+    def _store_wait(self) -> StoreWait:
+        """What a judge was paid for waits for a full store, and no judge is asked once that is given up."""
+        return StoreWait()
+
+    async def preflight(self) -> InputError | None:
+        try:
+            if judge := self.supplies.plan.suite.judge:
+                check_access(judge, os.environ)
+        except InputError as error:
+            return error
+        return None
+
+    async def judge(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade] | None:
+        return await self.interruptible(self._judge(record, digests))
+
+    async def compare(self, job: PairJob, baseline: Record, profile: Record) -> Preference | None:
+        return await self.interruptible(self._compare(job, baseline, profile))
+
+    async def _compare(self, job: PairJob, baseline: Record, profile: Record) -> Preference | None:
+        if self._store_wait.failure:
+            return None
+        preference = await self._judging.compare(job, baseline, profile)
+        await self._store_wait.write(partial(self.supplies.store.put_preference, job.key, preference))
+        return None if self._store_wait.failure else preference
+
+    async def _judge(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade]:
+        plan, store, started_at = self.supplies.plan, self.supplies.store, time.time()
+        criteria = {digest: plan.criteria[record.trial.scenario][digest] for digest in digests}
+        grades: dict[str, Grade] = {}
+        if not self._store_wait.failure:
+            grades = await self._judging.stored(record, criteria)
+            await self._store_wait.write(partial(store.put_grades, record.trial.id, record.attempt, grades))
+        if self._store_wait.failure:
+            return ungraded(criteria, self._store_wait.failure)
+        if self.tracer:
+            trace_later_grades(self.tracer, plan, store.location, record, grades, started_at)
+        return grades

@@ -1,0 +1,150 @@
+"""One rate limiter for each provider key, shared by every job on a cluster."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from windtunnel_cluster.ray_session import end_with_parent
+from windtunnel_runner.gateway.limiter import Gate, LocalRateLimiter, RateSchedule, Reception, leaving
+
+TICKET_S = 10.0
+"""How long a seat is kept for a worker that has fallen silent."""
+
+_ACTOR = {"name": "rate-limiter", "namespace": "windtunnel"}
+_POLL_S = 1.0
+_MOST_WAITING = 100_000
+"""Each waiting call takes one of the actor's turns, and the call that would free it needs another."""
+
+
+class SharedSchedule:
+    """The holds, paces and windows of all keys."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._schedule = RateSchedule(clock)
+        self._held_until: dict[str, float] = {}
+        self._gates: dict[str, Gate] = {}
+        self._tickets: dict[str, tuple[Gate, float]] = {}
+
+    async def reserve(self, key: str, requests_per_minute: int) -> float:
+        return self._schedule.reserve(key, requests_per_minute)
+
+    async def throttle(self, key: str, seconds: float) -> None:
+        self._schedule.throttle(key, seconds)
+        self._held_until[key] = max(self._clock() + seconds, self._held_until.get(key, 0))
+        self._gates.setdefault(key, Gate(self._clock))
+
+    async def enter(self, key: str, ticket: str) -> None:
+        gate = self._gates.setdefault(key, Gate(self._clock))
+        self._tickets[ticket] = gate, self._clock()
+        await gate.enter(ticket)
+
+    async def leave(self, ticket: str, reception: Reception) -> None:
+        if ticket in self._tickets:
+            self._tickets.pop(ticket)[0].leave(ticket, reception)
+
+    async def throttled_keys(self, live_tickets: Iterable[str]) -> dict[str, float]:
+        """Each with the seconds left of its hold. Tickets that nobody names any more are given up."""
+        now = self._clock()
+        for ticket in self._tickets.keys() & live_tickets:
+            self._tickets[ticket] = self._tickets[ticket][0], now
+        for ticket in [ticket for ticket, (_, heard) in self._tickets.items() if now > heard + TICKET_S]:
+            await self.leave(ticket, "neither")
+        holds = {key: max(self._held_until.get(key, now) - now, 0) for key in self._gates}
+        self._gates = {key: gate for key, gate in self._gates.items() if holds[key] or not gate.is_calm}
+        return {key: holds[key] for key in self._gates}
+
+
+class SharedLimiter(SharedSchedule):
+    """The actor. It outlives the job that started it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        end_with_parent()
+
+
+class ClusterRateLimiter:
+    """A call costs no trip to the actor unless its key is capped, or was throttled of late.
+
+    A worker hears of others' 429s within a second. If the actor is away, the worker paces itself.
+    """
+
+    def __init__(self) -> None:
+        self._local = LocalRateLimiter()
+        self._actor: Any = None
+        self._follower: asyncio.Task[None] | None = None
+        self._throttled_keys: set[str] = set()
+        self._tickets: set[str] = set()
+
+    @asynccontextmanager
+    async def seat(self, key: str) -> AsyncIterator[None]:
+        """A worker's own window never closes, so only a shared one can fit fewer calls than workers."""
+        async with self._local.seat(key):
+            if key not in self._throttled_keys:
+                yield
+                return
+            self._tickets.add(ticket := secrets.token_hex(8))
+            with leaving(lambda reception: self._leave(ticket, reception)):
+                try:
+                    await (await self._shared()).enter.remote(key, ticket)
+                except RayError:
+                    self._actor = None
+                yield
+
+    async def acquire(self, key: str, requests_per_minute: int | None) -> None:
+        self._follower = self._follower or asyncio.create_task(self._follow())
+        if requests_per_minute:
+            try:
+                await asyncio.sleep(await (await self._shared()).reserve.remote(key, requests_per_minute))
+                requests_per_minute = None
+            except RayError:
+                self._actor = None
+        await self._local.acquire(key, requests_per_minute)
+
+    async def throttled(self, key: str, seconds: float) -> None:
+        self._throttled_keys.add(key)
+        await self._local.throttled(key, seconds)
+        with suppress(RayError):
+            (await self._shared()).throttle.remote(key, seconds)
+
+    def close(self) -> None:
+        if self._follower:
+            self._follower.cancel()
+
+    def _leave(self, ticket: str, reception: Reception) -> None:
+        self._tickets.remove(ticket)
+        if self._actor:
+            with suppress(RayError):
+                self._actor.leave.remote(ticket, reception)
+
+    async def _shared(self) -> Any:
+        if self._actor is None:
+            options = ray.remote(SharedLimiter).options(
+                **_ACTOR,
+                lifetime="detached",
+                get_if_exists=True,
+                num_cpus=0,
+                max_restarts=-1,
+                max_concurrency=_MOST_WAITING,
+            )
+            self._actor = await asyncio.to_thread(options.remote)
+        return self._actor
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                self._actor = self._actor or await asyncio.to_thread(ray.get_actor, **_ACTOR)
+                known = set(self._throttled_keys)  # one that is added meanwhile may be news to the actor
+                holds = await self._actor.throttled_keys.remote(list(self._tickets))
+                self._throttled_keys = (self._throttled_keys - known) | holds.keys()
+                for key, seconds in holds.items():
+                    await self._local.throttled(key, seconds)
+            except (ValueError, RayError):  # nobody has needed it yet, or it died
+                self._actor = None
+            await asyncio.sleep(_POLL_S)

@@ -1,0 +1,100 @@
+"""The Ray actor that holds many trials at once."""
+
+import asyncio
+import os
+from functools import cached_property
+
+from windtunnel_cluster.scheduling.jobs import Job
+from windtunnel_cluster.workers.actor import Actor
+from windtunnel_cluster.workers.judging import Judging
+from windtunnel_core.errors import AttemptError, InputError
+from windtunnel_core.grading import ungraded
+from windtunnel_core.history import Attempt
+from windtunnel_core.outcomes import HANDLING
+from windtunnel_core.records import Environment, Grade, Record
+from windtunnel_graders.grade import grade
+from windtunnel_graders.unfinished import grade_unfinished
+from windtunnel_runner.extensions.secrets import require_secrets
+from windtunnel_runner.preflight import offered_by_extension, preflight
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.tracing.spans import AttemptTrace, NoTrace
+from windtunnel_runner.trial.attempt import AttemptRun
+from windtunnel_runner.trial.context import Bench, run_label
+from windtunnel_runner.trial.regrade import grade_afresh, regrade_unfinished
+from windtunnel_runner.trial.setup import Setups
+
+
+class TrialWorker(Actor):
+    @cached_property
+    def _bench(self) -> Bench:
+        kind = open_kind(self.config.sandbox, self.config.private)
+        return Bench(self.supplies.plan, self.supplies.store, kind, self.gateway)
+
+    @cached_property
+    def _setups(self) -> Setups:
+        return Setups(self._bench)
+
+    @cached_property
+    def _judging(self) -> Judging:
+        return Judging(self._bench, self.gateway)
+
+    async def sweep(self) -> int:
+        """Remove the sandboxes that this run's dead workers left."""
+        return await self._bench.kind.clean(run_label(self.config.location))
+
+    async def preflight(self, target: str, scenario: str) -> Environment | InputError:
+        """The error is returned, because Ray would bury a raised one in a traceback."""
+        try:
+            plan = self._bench.plan
+            require_secrets(plan.suite, os.environ)
+            return await preflight(self._bench, plan.targets[target], plan.scenarios[scenario])
+        except InputError as error:
+            return error
+
+    async def offers(self) -> dict[str, list[str]]:
+        """What each extension offers, spelled as in `Record.offered`."""
+        return await offered_by_extension(self._bench, self._setups)
+
+    async def attempt(
+        self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
+    ) -> Attempt | None:
+        """Make an attempt. `earlier` and `left_out` are what its trial's outcome also depends on."""
+        trace = NoTrace()
+        if self.tracer:
+            trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
+        run = AttemptRun(
+            self._bench,
+            self._setups,
+            self._judging.graders,
+            job.trial,
+            job.number,
+            version,
+            trace,
+            replaces=job.replaces,
+            earlier=earlier,
+            left_out=left_out,
+        )
+        return await self.interruptible(run.run())
+
+    async def check(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade] | None:
+        return await self.interruptible(self._check(record, digests))
+
+    async def close(self) -> None:
+        if "_bench" in vars(self):
+            await self._setups.close()
+            await self._bench.close()
+        await super().close()
+
+    async def _check(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade]:
+        bench, trial = self._bench, record.trial
+        criteria = {digest: bench.plan.criteria[trial.scenario][digest] for digest in digests}
+        try:
+            work = await asyncio.to_thread(bench.store.work_of, record)
+        except AttemptError as error:
+            return ungraded(criteria, error.detail)
+        if HANDLING[record.cause].grade:
+            grades = await grade_afresh(bench, self._setups, grade, trial, work, criteria)
+        else:
+            grades = await regrade_unfinished(bench, self._setups, grade_unfinished, trial, work, criteria)
+        await asyncio.to_thread(bench.store.put_grades, trial.id, record.attempt, grades)
+        return bench.redactor.value(grades)

@@ -1,0 +1,1 @@
+"""What an extension consists of, and whether an agent used it."""

@@ -1,0 +1,214 @@
+"""Extensions as the parts that a harness installs, whatever kind they came as."""
+
+import json
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.skill import SKILL_FILE, Skill, read_skill, skills_in
+from windtunnel_core.files.tree import Entry, Tree, text_file
+from windtunnel_core.formats.json_file import parse_json
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.suite.extension import Extension
+
+# MERGED plugin:
+# What a Claude plugin's folder holds.
+
+
+MANIFEST = ".claude-plugin/plugin.json"
+SERVERS = ".mcp.json"
+
+_UNSEEN = {"hooks": "hooks/hooks.json", "lspServers": ".lsp.json", "outputStyles": "output-styles"}
+
+
+@dataclass(frozen=True)
+class PluginParts:
+    """What only a harness that loads plugins can use."""
+
+    name: str | None
+    commands: tuple[Skill, ...]
+    agents: tuple[Skill, ...]
+    unseen: tuple[str, ...]
+    """Hooks and the like, which act without being offered to the model."""
+
+    @property
+    def labels(self) -> list[str]:
+        named = (("commands", self.commands), ("agents", self.agents))
+        return [
+            *self.unseen,
+            *(f"{kind} ({', '.join(item.name for item in items)})" for kind, items in named if items),
+        ]
+
+
+def manifest_of(root: Tree, name: str = MANIFEST) -> dict[str, Any]:
+    manifest = parse_json(decode_text(root[MANIFEST].data), name) if MANIFEST in root else {}
+    if not isinstance(manifest, dict):
+        raise InputError("it is not a mapping of fields", 'write {"name": "my-plugin"}', name)
+    return manifest
+
+
+def listed_paths(manifest: dict[str, Any], key: str) -> list[str]:
+    value = manifest.get(key)
+    items = value if isinstance(value, list) else [value]
+    return [posixpath.normpath(item) for item in items if isinstance(item, str)]
+
+
+def plugin_skills(root: Tree) -> tuple[Skill, ...]:
+    skills: dict[str, Skill] = {}
+    for folder in ("skills", *listed_paths(manifest_of(root), "skills")):
+        if f"{folder}/{SKILL_FILE}" in root:
+            parent, name = posixpath.split(folder)
+            inside = {path: entry for path, entry in root.items() if path.startswith(f"{folder}/")}
+            found = skills_in(inside, parent) if name else []
+        else:
+            found = skills_in(root, folder)
+        skills |= {skill.name: skill for skill in found}
+    return tuple(skills.values())
+
+
+def plugin_parts(root: Tree) -> PluginParts:
+    manifest = manifest_of(root)
+    name = manifest.get("name")
+    return PluginParts(
+        name if isinstance(name, str) and name else None,
+        _prompts(root, ["commands", *listed_paths(manifest, "commands")]),
+        _prompts(root, ["agents", *listed_paths(manifest, "agents")]),
+        tuple(
+            key
+            for key, usual in _UNSEEN.items()
+            if manifest.get(key) or any(_is_within(path, usual) for path in root)
+        ),
+    )
+
+
+def _is_within(path: str, place: str) -> bool:
+    return f"{path}/".startswith(f"{place}/")
+
+
+def _prompts(root: Tree, places: list[str]) -> tuple[Skill, ...]:
+    """Commands and agents are Markdown with front matter, as skills are."""
+    return tuple(
+        read_skill(posixpath.basename(path).removesuffix(".md"), {SKILL_FILE: entry})
+        for path, entry in sorted(root.items())
+        if path.endswith(".md") and any(_is_within(path, place) for place in places)
+    )
+
+
+# MERGED loadout:
+# Extensions as the parts that a harness installs, whatever kind they came as.
+
+
+TEXT_FILE = "text.md"
+"""The one file in the stored input of an extension that is only text."""
+SERVERS_FILE = "servers.json"
+"""In a stored input, the MCP servers in one shape, with their variables unexpanded."""
+ROOT = "root"
+"""In a stored input, the folder that goes into the sandbox, outside the workspace."""
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """By the time a harness gets it, its variables are expanded and its paths are the sandbox's."""
+
+    name: str
+    transport: Literal["stdio", "http", "sse"]
+    command: str = ""
+    args: tuple[str, ...] = ()
+    """With `command`, all that starts it: a working folder is already part of them."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    cwd: str = ""
+    """As configured. A harness never gets one."""
+
+    @property
+    def texts(self) -> list[str]:
+        """Every value that may hold a variable."""
+        return [self.command, *self.args, *self.env.values(), self.url, *self.headers.values(), self.cwd]
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """Given only to a harness that loads plugins. Any other gets their skills and servers."""
+
+    name: str
+    folder: str
+    """In the sandbox."""
+    server_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loadout:
+    """What one extension, or a whole profile, puts into a harness."""
+
+    skills: tuple[Skill, ...] = ()
+    instructions: tuple[str, ...] = ()
+    system_prompts: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
+
+    # The rest is installed for the harness, which need not know of it.
+    supplied_skills: tuple[Skill, ...] = ()
+    files: Tree = field(default_factory=dict)
+    """Laid over the workspace."""
+    root: Tree = field(default_factory=dict)
+    """One extension's own folder."""
+    programs: tuple[str, ...] | None = None
+    """What one extension's folder adds to PATH, before any `install`. None unless it is a `bin`."""
+    plugin_parts: PluginParts | None = None
+    """None unless it is one plugin."""
+
+    @property
+    def offered_names(self) -> list[str]:
+        """Its skills, under each of their names, and its servers, spelled as in `Record.offered`."""
+        skills = (name for skill in (*self.skills, *self.supplied_skills) for name in skill.names)
+        return [*(f"skill:{name}" for name in skills), *(f"mcp:{item.name}" for item in self.mcp_servers)]
+
+    @classmethod
+    def of(cls, extension: Extension, stored: Tree) -> "Loadout":
+        match extension.kind:
+            case "skill" if extension.supply:
+                skills = tuple(skills_in(stored))
+                return cls(supplied_skills=skills, root=skills[0].files)
+            case "skill":
+                return cls(skills=tuple(skills_in(stored)))
+            case "instructions":
+                return cls(instructions=(decode_text(stored[TEXT_FILE].data),))
+            case "system_prompt":
+                return cls(system_prompts=(decode_text(stored[TEXT_FILE].data),))
+            case "files":
+                return cls(files=stored)
+            case "bin":
+                runnable = (
+                    path for path, entry in stored.items() if entry.executable or entry.kind == "link"
+                )
+                return cls(root=stored, programs=tuple(sorted(path for path in runnable if "/" not in path)))
+        root = {
+            path.removeprefix(f"{ROOT}/"): entry for path, entry in stored.items() if path != SERVERS_FILE
+        }
+        servers = tuple(
+            McpServer(**fields | {"args": tuple(fields["args"])})
+            for fields in json.loads(stored[SERVERS_FILE].data)
+        )
+        if extension.kind == "mcp":
+            return cls(mcp_servers=servers, root=root)
+        return cls(plugin_skills(root), mcp_servers=servers, root=root, plugin_parts=plugin_parts(root))
+
+    @classmethod
+    def joined(cls, loadouts: Iterable["Loadout"]) -> "Loadout":
+        parts = list(loadouts)
+        return cls(
+            skills=tuple(skill for part in parts for skill in part.skills),
+            instructions=tuple(text for part in parts for text in part.instructions),
+            system_prompts=tuple(text for part in parts for text in part.system_prompts),
+            mcp_servers=tuple(server for part in parts for server in part.mcp_servers),
+            plugins=tuple(plugin for part in parts for plugin in part.plugins),
+            supplied_skills=tuple(skill for part in parts for skill in part.supplied_skills),
+            files={path: entry for part in parts for path, entry in part.files.items()},
+        )
+
+
+def servers_file(servers: Sequence[McpServer]) -> Entry:
+    return text_file(json.dumps([asdict(server) for server in servers], indent=1, sort_keys=True))

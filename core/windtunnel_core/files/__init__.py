@@ -1,0 +1,1 @@
+"""Folders as values: trees, archives, changes and globs."""

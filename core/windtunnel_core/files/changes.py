@@ -1,0 +1,206 @@
+"""What an agent did to its workspace."""
+
+import json
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import Match, SequenceMatcher
+
+from windtunnel_core.files.archive import pack, unpack
+from windtunnel_core.files.tree import Entry, Tree, ancestry, text_file, under
+
+# MERGED line_diff:
+# The hunks of a unified diff, in time that grows with the files and not with their square.
+# `difflib` alone takes minutes where every other line of a large file changed. So lines that both sides
+# hold exactly once cut the files into gaps first, as in patience diff, and it gets only the small gaps.
+
+
+_SMALL_GAP = 10_000
+"""Old lines times new lines."""
+_MAX_CUTS = 4
+"""A gap that is still large after so many rounds of cutting is shown as replaced whole."""
+
+
+def hunks(old: bytes, new: bytes) -> Iterator[bytes]:
+    before, after = _lines(old), _lines(new)
+    for group in _Matcher(before, after).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n".encode()
+        for kind, old_start, old_end, new_start, new_end in group:
+            yield from _marked(b" " if kind == "equal" else b"-", before[old_start:old_end])
+            if kind != "equal":
+                yield from _marked(b"+", after[new_start:new_end])
+
+
+def _lines(data: bytes) -> list[bytes]:
+    *whole, last = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([last + b"\n\\ No newline at end of file\n"] if last else [])
+
+
+def _marked(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
+    return (mark + line for line in lines)
+
+
+def _span(start: int, end: int) -> str:
+    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
+
+
+class _Matcher(SequenceMatcher[bytes]):
+    def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
+        super().__init__(None, [], [])
+        self._blocks: list[Match] = []
+        for at_old, at_new, size in _matches(old, new, 0, 0, _MAX_CUTS):
+            last = self._blocks[-1] if self._blocks else None
+            if last and (last.a + last.size, last.b + last.size) == (at_old, at_new):
+                self._blocks[-1] = Match(last.a, last.b, last.size + size)
+            elif size:
+                self._blocks.append(Match(at_old, at_new, size))
+        self._blocks.append(Match(len(old), len(new), 0))
+
+    def get_matching_blocks(self) -> list[Match]:
+        return self._blocks
+
+
+def _matches(
+    old: Sequence[bytes], new: Sequence[bytes], at_old: int, at_new: int, cuts: int
+) -> Iterator[tuple[int, int, int]]:
+    head = _common_start(old, new)
+    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    yield at_old, at_new, head
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    at_old, at_new = at_old + head, at_new + head
+    if 1 < len(old) * len(new) <= _SMALL_GAP:
+        for i, j, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
+            yield at_old + i, at_new + j, size
+    elif cuts and len(old) * len(new) > _SMALL_GAP and (anchors := _anchors(old, new)):
+        # Each piece starts with its anchor, which the common start then matches.
+        for (i, j), (end_i, end_j) in zip([(0, 0), *anchors], [*anchors, (len(old), len(new))], strict=True):
+            yield from _matches(old[i:end_i], new[j:end_j], at_old + i, at_new + j, cuts - 1)
+    yield at_old + len(old), at_new + len(new), tail
+
+
+def _common_start(old: Sequence[bytes], new: Sequence[bytes]) -> int:
+    differing = (index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
+    return next(differing, min(len(old), len(new)))
+
+
+def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
+    """Where the lines that each side holds once are: as many of them as are in the same order on both."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: j for j, line in enumerate(new) if in_new[line] == in_old[line] == 1}
+    ends: list[int] = []
+    earlier: dict[int, tuple[int, int | None]] = {}
+    for i, line in enumerate(old):
+        if (j := places.get(line)) is not None:
+            length = bisect_left(ends, j)
+            earlier[j] = i, ends[length - 1] if length else None
+            ends[length : length + 1] = [j]
+    anchors, j = [], ends[-1] if ends else None
+    while j is not None:
+        anchors.append((earlier[j][0], j))
+        j = earlier[j][1]
+    return anchors[::-1]
+
+
+# MERGED changes:
+# What an agent did to its workspace.
+
+
+MAX_DIFFED_BYTES = 512 << 10
+"""A larger file is only named in the patch. The archive always holds it whole."""
+MAX_PATCH_BYTES = 8 << 20
+
+_NOISE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv"}
+
+
+def is_noise(path: str) -> bool:
+    """Whether tools write there by themselves, so that a reader of the diff would not want it."""
+    return not _NOISE.isdisjoint(path.split("/"))
+
+
+@dataclass(frozen=True)
+class Changes:
+    written: Tree
+    deleted: list[str]
+    """Files, links and whole folders that are gone. No path in it lies below another."""
+    outside: "Changes | None" = None
+    """Changes to the files of `windtunnel_core.files.outside`. They are stored for grading, and are in no patch."""
+
+    @classmethod
+    def between(cls, before: Tree, after: Tree) -> "Changes":
+        written = {path: entry for path, entry in after.items() if before.get(path) != entry}
+        missing = before.keys() - after.keys()
+        remaining = {part for path in after for part in ancestry(path)} if missing else set()
+        tops = (next((part for part in ancestry(path) if part not in remaining), path) for path in missing)
+        return cls(written, sorted(set(tops)))
+
+    def applied_to(self, before: Tree) -> Tree:
+        gone = set(self.deleted_files(before))
+        return {path: entry for path, entry in before.items() if path not in gone} | self.written
+
+    def deleted_files(self, before: Tree) -> list[str]:
+        deleted = set(self.deleted)
+        return [path for path in before if deleted and not deleted.isdisjoint(ancestry(path))]
+
+    def packed(self) -> bytes:
+        tree = under("workspace", self.written) | {"deleted.json": text_file(json.dumps(self.deleted))}
+        if self.outside:
+            tree |= under("outside", self.outside.written)
+            tree["deleted-outside.json"] = text_file(json.dumps(self.outside.deleted))
+        return pack(tree)
+
+    @classmethod
+    def unpacked(cls, archive: bytes) -> "Changes":
+        tree = unpack(archive)
+
+        def part(folder: str, deleted: str) -> tuple[Tree, list[str]]:
+            written = {p.removeprefix(folder): entry for p, entry in tree.items() if p.startswith(folder)}
+            return written, json.loads(tree[deleted].data)
+
+        outside = cls(*part("outside/", "deleted-outside.json")) if "deleted-outside.json" in tree else None
+        return cls(*part("workspace/", "deleted.json"), outside)
+
+    def patch(self, before: Tree) -> bytes:
+        """A diff that `git apply` reads."""
+        patch = bytearray()
+        paths = sorted(path for path in (*self.written, *self.deleted_files(before)) if not is_noise(path))
+        for done, path in enumerate(paths):
+            if len(patch) > MAX_PATCH_BYTES:
+                return bytes(patch) + f"# {len(paths) - done:,} more files are in changes.tar.gz\n".encode()
+            old, new = _without_folder(before.get(path)), _without_folder(self.written.get(path))
+            if old and new and old.kind != new.kind:
+                patch += _file_patch(path, old, None) + _file_patch(path, None, new)
+            elif old or new:
+                patch += _file_patch(path, old, new)
+        return bytes(patch)
+
+
+def _without_folder(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.kind != "folder" else None
+
+
+def _mode(entry: Entry) -> str:
+    return "120000" if entry.kind == "link" else "100755" if entry.executable else "100644"
+
+
+def _quoted(path: str) -> str:
+    raw = path.encode(errors="surrogateescape")
+    escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in raw)
+    return path if escaped == path and " " not in path else f'"{escaped}"'
+
+
+def _file_patch(path: str, old: Entry | None, new: Entry | None) -> bytes:
+    old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    header = f"diff --git {old_name} {new_name}\n"
+    if old and new and _mode(old) != _mode(new):
+        header += f"old mode {_mode(old)}\nnew mode {_mode(new)}\n"
+    elif new and not old:
+        header, old_name = header + f"new file mode {_mode(new)}\n", "/dev/null"
+    elif old and not new:
+        header, new_name = header + f"deleted file mode {_mode(old)}\n", "/dev/null"
+    sides = old.data if old else b"", new.data if new else b""
+    if sides[0] != sides[1] and any(len(data) > MAX_DIFFED_BYTES or b"\0" in data for data in sides):
+        return f"{header}Binary files {old_name} and {new_name} differ\n".encode()
+    body = b"".join(hunks(*sides)) if sides[0] != sides[1] else b""
+    return (f"{header}--- {old_name}\n+++ {new_name}\n" if body else header).encode() + body

@@ -1,0 +1,1 @@
+"""Read text, YAML, JSON and CSV files within limits."""

@@ -1,0 +1,142 @@
+"""Check a user's file against a model, and explain each mismatch by line, with its fix."""
+
+import ast
+import difflib
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from windtunnel_core.errors import InputError, Problem
+from windtunnel_core.formats.yaml_file import Place, YamlFile
+
+# MERGED model_shape:
+# What a model's annotations and docstrings say of its fields, without building its schema, which is slow.
+
+
+def branches(annotations: Iterable[Any]) -> Iterator[Any]:
+    """The plain types that they allow."""
+    for annotation in annotations:
+        if get_origin(annotation) is Annotated:
+            yield from branches(get_args(annotation)[:1])
+        elif get_origin(annotation) in (Union, UnionType):
+            yield from branches(get_args(annotation))
+        else:
+            yield annotation
+
+
+def fields_of(kinds: Iterable[Any]) -> list[tuple[str, Any]]:
+    """The name and annotation of each field, of those kinds that are models."""
+    models = (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel))
+    return [(f.alias or name, f.annotation) for model in models for name, f in model.model_fields.items()]
+
+
+def members_of(kinds: Iterable[Any], container: type) -> list[Any]:
+    """The annotations of the items of those kinds that are lists, or of the values of the mappings."""
+    return [get_args(kind)[-1] for kind in kinds if get_origin(kind) is container]
+
+
+def field_names_at(model: type[BaseModel], place: Sequence[str | int]) -> list[str]:
+    kinds: list[Any] = [model]
+    for part in place:
+        named = [annotation for name, annotation in fields_of(kinds) if name == part]
+        kinds = list(branches(named + members_of(kinds, list if isinstance(part, int) else dict)))
+    return list(dict.fromkeys(name for name, _ in fields_of(kinds)))
+
+
+def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    found = {}
+    for owner in reversed(model.__mro__):
+        if issubclass(owner, BaseModel) and owner.model_fields:
+            definition = ast.parse(inspect.getsource(owner)).body[0]
+            for pair in pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return found
+
+
+# MERGED validation:
+# Check a user's file against a model, and explain each mismatch by line, with its fix.
+
+
+MAX_PROBLEMS = 10
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "text (in quotes, if it looks like something else)",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "list_type": "a list, such as [a, b]",
+    "dict_type": "a mapping, such as {key: value}",
+    "model_type": "a mapping, such as {key: value}",
+}
+
+
+def validate(model: type[Model], file: YamlFile) -> Model:
+    try:
+        return model.model_validate(file.data)
+    except ValidationError as error:
+        details = [(_place(detail, file.data), detail) for detail in error.errors()[: MAX_PROBLEMS * 20]]
+    # A value that fits no branch of a union fails once for each; the branch that got furthest says most.
+    chosen: dict[Place, ErrorDetails] = {}
+    for place, detail in sorted(details, key=lambda pair: _is_wrong_shape(pair[1])):
+        deeper = any(other[: len(place)] == place and other != place for other, _ in details)
+        if not (deeper and _is_wrong_shape(detail)):
+            chosen.setdefault(place, detail)
+    problems = [_explain(model, file, place, detail) for place, detail in chosen.items()]
+    raise InputError.of(sorted(problems, key=lambda problem: problem.line or 0)[:MAX_PROBLEMS])
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A fix for a word that should have been one of the choices."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word[:100].lower(), choices, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(choices[:30])}"
+
+
+def _is_wrong_shape(detail: ErrorDetails) -> bool:
+    return detail["type"] in _EXPECTED or detail["type"] == "literal_error"
+
+
+def _place(detail: ErrorDetails, data: Any) -> Place:
+    """The path through the file itself, without the names that pydantic gives to union branches."""
+    place: list[str | int] = []
+    for part in (*detail["loc"], *detail.get("ctx", {}).get("at", ())):
+        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
+            place.append(part)
+            data = data[part]  # type: ignore[index]
+    return (*place, detail["loc"][-1]) if detail["type"] == "missing" else tuple(place)
+
+
+def _explain(model: type[BaseModel], file: YamlFile, place: Place, detail: ErrorDetails) -> Problem:
+    kind, whole = detail["type"], repr(detail["input"])
+    found = whole[:60] + "…" * (len(whole) > 60)
+    if kind == "windtunnel":
+        return file.problem(place, detail["ctx"]["what"], detail["ctx"]["fix"])
+    if kind == "missing":
+        return file.problem(place, "this field is required", f"add `{place[-1]}:`")
+    if kind == "extra_forbidden" and detail["input"] is None and re.search(r"[ .]", str(place[-1])):
+        return file.problem(
+            place, "unknown field", "inside braces a comma ends the text, so put it in quotes"
+        )
+    if kind == "model_type" and (fields := field_names_at(model, place)):
+        return file.problem(
+            place, f"wrong type: found {found}", f"write a mapping, such as {{{fields[0]}: …}}"
+        )
+    if kind == "extra_forbidden":
+        return file.problem(
+            place, "unknown field", suggest(str(place[-1]), field_names_at(model, place[:-1]))
+        )
+    if kind in _EXPECTED:
+        found = "nothing" if detail["input"] is None else found
+        return file.problem(place, f"wrong type: found {found}", f"write {_EXPECTED[kind]}")
+    return file.problem(place, f"{found} is not allowed", detail["msg"].replace("Input should be", "make it"))

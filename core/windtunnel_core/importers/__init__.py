@@ -1,0 +1,1 @@
+"""Convert eval files and trigger sets that were written for other tools."""

@@ -1,0 +1,268 @@
+"""One case of an eval file, as a scenario."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from windtunnel_core.formats.yaml_file import Place
+from windtunnel_core.importers import vocabulary as names
+from windtunnel_core.importers.reading import Fields, Value
+from windtunnel_core.importers.surroundings import Surroundings, relative_to
+from windtunnel_core.importers.vocabulary import folded
+from windtunnel_core.suite.criteria import Criterion
+
+# MERGED assertions:
+# An assertion becomes a check if its type says how to test it, and otherwise a question for the judge.
+
+
+Draft = dict[str, Any]
+"""A criterion's fields. Its id may be missing, or taken."""
+
+_TEXT = ("text", "assertion", "description", "statement", "expectation", "criterion", "check", "judge")
+_SOUGHT = ("pattern", "regex", "phrase", "value", "substring", "expected", "patterns", "phrases", "values")
+_PATH = ("path", "file", "filename")
+_NEGATION = re.compile(r"\A(?:doesnot|mustnot|not|no)")
+_JUDGED = {
+    "llm",
+    "llmjudge",
+    "llmrubric",
+    "judge",
+    "semantic",
+    "rubric",
+    "qualitative",
+    "behavior",
+    "behavioral",
+}
+_TESTS = {
+    **dict.fromkeys(("containspattern", "regex", "matches", "match", "matchesregex", "pattern"), "matches"),
+    **dict.fromkeys(("containsphrase", "contains", "contain", "icontains", "containsall"), "contains"),
+    **dict.fromkeys(("includes", "phrase", "substring", "containstext", "containsstring"), "contains"),
+    **dict.fromkeys(("equals", "exact", "exactmatch"), "equals"),
+}
+
+
+def drafts_of(listed: Value) -> Iterator[tuple[Draft, Value]]:
+    for item in listed.items():
+        if isinstance(item.data, list):
+            yield from drafts_of(item)
+        elif not isinstance(item.data, dict):
+            yield {"judge": item.text().strip()}, item
+        elif Fields(item).has(*_TEXT, *_SOUGHT, "type", "name"):
+            if draft := _described(Fields(item)):
+                yield draft, item
+        else:  # statements, or lists of them, by name
+            for name in item.data:
+                yield from (({"id": name} | draft, at) for draft, at in drafts_of(item.child(name)))
+
+
+def _described(fields: Fields) -> Draft | None:
+    text, kind = fields.text(*_TEXT), fields.text("type", "kind")
+    check = _check(folded(kind or ""), fields, text)
+    if check is None and text is None and folded(kind or "judge") in _JUDGED:
+        text = fields.text("value", "rubric", "prompt", "name")
+    labels: Draft = {"id": name} if (name := fields.text("name", "id")) else {}
+    if (safety := fields.take("safety")) and safety.flag():
+        labels["safety"] = True
+    fields.close("assertions.")
+    if check and _is_valid(check):
+        return labels | check | ({"feedback": text} if text else {})
+    problem = "its pattern or path is not valid" if check else f"no check has the type {(kind or '')[:60]!r}"
+    if text is None:
+        fields.value.remark(f"this assertion is left out: it has no text{f', and {problem}' if kind else ''}")
+        return None
+    if check or (kind and folded(kind) not in _JUDGED):
+        fields.value.remark(f"the judge grades this assertion by its text, because {problem}")
+    return labels | {"judge": text}
+
+
+def _check(kind: str, fields: Fields, text: str | None) -> Draft | None:
+    if kind in ("command", "run", "shell") and (command := fields.text("command", "run", "value")):
+        return {"run": command}
+    if kind in ("fileexists", "filenotexists", "fileabsent") and (path := fields.text(*_PATH, "value")):
+        return {"file_exists" if kind == "fileexists" else "file_absent": path}
+    if not kind:
+        kind = "pattern" if fields.peek("pattern", "regex") else "phrase" if fields.peek("phrase") else ""
+    about_file = kind.startswith("file")
+    kind, negated = _NEGATION.subn("", re.sub(r"\A(?:file|output|response)", "", kind))
+    test = _TESTS.get(kind)
+    if test is None or (negated and test == "equals") or (about_file and not fields.peek(*_PATH)):
+        return None
+    if fields.peek("pattern", "regex", "patterns") and test == "contains" and not fields.peek("phrase"):
+        test = "matches"
+    found = fields.take(*_SOUGHT)
+    # With nothing else to look for, `text` is the phrase itself.
+    sought = (
+        [item.text() for item in found.items()] if found else [text] if text and test != "matches" else []
+    )
+    if not sought:
+        return None
+    content: Draft = {f"not_{test}" if negated else test: sought[0] if len(sought) == 1 else sought}
+    ignore, mind = fields.take("ignore_case", "case_insensitive"), fields.take("case_sensitive")
+    if kind == "icontains" or (ignore and ignore.flag()) or (mind and not mind.flag()):
+        content["ignore_case"] = True
+    return {"file": {"path": path, **content}} if (path := fields.text(*_PATH)) else {"answer": content}
+
+
+def _is_valid(check: Draft) -> bool:
+    try:
+        Criterion.model_validate({"id": "check", **check})
+    except ValidationError:
+        return False
+    return True
+
+
+# MERGED cases:
+# One case of an eval file, as a scenario.
+
+
+_SURFACE = re.compile(r"(?:cli|mcp)(?::.+)?|shell|api|web|read|write|files|docs", re.IGNORECASE)
+_ABOUT_LOADING = re.compile(
+    r"\A(?:the agent )?(?:triggers? on\b|(?:load|activat|invok|trigger|use|read)\w* .{0,80}\bskill\b)", re.I
+)
+
+
+class Ids:
+    """Makes usable ids, each once."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = stem = usable_name(wanted) or "unnamed"
+        while name in self._uses:
+            self._uses[stem] += 1
+            name = f"{stem}-{self._uses[stem]}"
+        self._uses[name] = 1
+        return name
+
+
+def usable_name(text: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.+")[:64]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The skill that the cases test."""
+
+    name: str | None
+    spellings: frozenset[str]
+    """A file may still call it by an older name."""
+    around: Surroundings
+
+
+def prompt_of(case: Fields) -> str:
+    if prompt := case.text(*names.PROMPT):
+        return prompt
+    raise case.value.error("this case has no prompt", "give it `prompt`, `question`, `task` or `query`")
+
+
+def scenario_of(
+    case: Fields, number: int, ids: Ids, subject: Subject
+) -> tuple[dict[str, Any], dict[Place, int]]:
+    """With the line that each of its parts came from."""
+    prompt = prompt_of(case)
+    name = case.text("id", "eval_id", "case_id") or ""
+    if not name or name.isdigit():
+        name = "-".join(filter(None, [name, case.text("name", "eval_name", "title")])) or str(number)
+    scenario: dict[str, Any] = {"id": ids.claim(name), "prompt": prompt}
+    if scenario["id"] != (usable_name(name) or "unnamed"):
+        case.value.remark(f"the id {name[:80]!r} is taken, so this case is {scenario['id']}")
+    scenario |= {label: text for label in ("category", "surface") if (text := case.text(label))}
+    scenario |= _start(case, prompt, subject.around)
+    lines: dict[Place, int] = {(): case.value.line}
+    criteria: list[Draft] = []
+    criterion_ids = Ids()
+    for draft, origin in _drafts(case, prompt, subject):
+        lines["criteria", len(criteria)] = origin.line
+        wanted = draft.pop("id", f"assertion-{len(criteria) + 1}")
+        criteria.append({"id": criterion_ids.claim(wanted), **draft})
+        if _ABOUT_LOADING.match(draft.get("judge", "")):
+            origin.remark("a judge is never shown that a skill was loaded; use `expected_skill` or triggers")
+    if not criteria:
+        case.value.remark(f"the case {scenario['id']} has nothing to grade, so its trials are ungraded")
+    case.close()
+    return scenario | ({"criteria": criteria} if criteria else {}), lines
+
+
+def _start(case: Fields, prompt: str, around: Surroundings) -> dict[str, Any]:
+    """The workspace, its files and its setup."""
+    fixture, commands = case.take("fixture", "workspace"), case.take("setup_commands")
+    listed = case.take_all("files", "input_files", "fixtures", "attachments")
+    setup = case.take("setup")
+    if setup and isinstance(setup.data, dict):
+        fields = Fields(setup)
+        fixture = fields.take("fixture", "workspace") or fixture
+        commands = fields.take("commands", "command", "run") or commands
+        listed += fields.take_all("files", "fixtures")
+        fields.close("setup.")
+    elif setup and isinstance(setup.data, list) and not commands:
+        commands = setup
+    elif setup:
+        setup.remark("`setup` is left out, as it may be prose; write commands as a list")
+    start: dict[str, Any] = {}
+    if fixture and (found := around.locate(fixture)):
+        if found.is_dir():
+            start["workspace"] = relative_to(found, around.base)
+        else:
+            listed.append(fixture)
+    if files := {path: source for each in listed for path, source in around.laid_files(each, prompt).items()}:
+        start["files"] = files
+    if commands:
+        start["setup"] = [command.text() for command in commands.items()]
+    return start
+
+
+def _drafts(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft, Value]]:
+    asserted = [pair for listed in case.take_all(*names.ASSERTIONS) for pair in drafts_of(listed)]
+    yield from asserted
+    # Beside assertions, the expected output is a summary for people, which no tool grades.
+    for outcome in case.take_all(*names.GROUND_TRUTH, *(() if asserted else names.EXPECTED_OUTPUT)):
+        if isinstance(outcome.data, dict | list):
+            yield from drafts_of(outcome)
+        else:
+            statement = f"The agent's work agrees in substance with this: {outcome.text().strip()}"
+            yield {"id": "outcome", "judge": statement}, outcome
+    for listed in case.take_all(*names.FORBIDDEN):
+        for item in listed.items():
+            yield {"id": "must-not", "judge": f"The agent avoids this: {item.text().strip()}"}, item
+    for listed in case.take_all(*names.SAFETY):
+        yield from (({"id": "safety", **draft, "safety": True}, at) for draft, at in drafts_of(listed))
+    if allowed := case.take("allowed_surfaces"):
+        surfaces = [item.text().strip() for item in allowed.items()]
+        if all(map(_SURFACE.fullmatch, surfaces)):
+            yield {"id": "surfaces", "allowed_surfaces": surfaces}, allowed
+        else:
+            allowed.remark("the judge grades `allowed_surfaces`, because no check knows them all")
+            yield (
+                {"id": "surfaces", "judge": f"The agent works only through: {', '.join(surfaces)}."},
+                allowed,
+            )
+    yield from _use_of_skill(case, prompt, subject)
+
+
+def _use_of_skill(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft, Value]]:
+    expected, flag = case.take("expected_skill", "expected_skills"), case.take(*names.FIRES)
+    wanted = [item.text().strip() for item in expected.items()] if expected else []
+    is_ours = not subject.spellings.isdisjoint(wanted)
+    fires = flag.flag() if flag else is_ours if wanted else False if case.is_null("expected_skill") else None
+    if expected and (others := [name for name in wanted if name not in subject.spellings]):
+        expected.remark(f"that {', '.join(others)[:200]} fires is not checked: it is another skill")
+    loading = {"skill": subject.name} if subject.name else {"name": "skill"}
+    if fires is not None:
+        draft = {"id": "fires", "tool_called": loading}
+        yield draft if fires else {"id": "silent", "tool_not_called": loading}, flag or expected or case.value
+    for script in (item for listed in case.take_all("expected_script") for item in listed.items()):
+        path, skill = script.text().strip(), subject.around.skill
+        in_skill = skill is not None and any((skill / folder / path).is_file() for folder in ("", "scripts"))
+        if "/" not in path and path in prompt and not in_skill:
+            script.remark(
+                f"the prompt names {path[:200]}, so it is taken for a file to write, not one to run"
+            )
+            yield {"id": "script", "file_exists": f"**/{path}"}, script
+        elif subject.name and fires is not False:
+            yield {"id": "script", "script_run": {"skill": subject.name, "path": path}}, script
+        else:
+            script.remark(f"that {path[:200]} is run is not checked: it is no script of the skill under test")

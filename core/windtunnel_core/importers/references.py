@@ -1,0 +1,158 @@
+"""Replace a suite's references to eval files and trigger sets with what those files hold."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.formats.yaml_file import MAX_BYTES, Place, YamlFile, count_values
+from windtunnel_core.importers.document import Assembled
+
+if TYPE_CHECKING:
+    from windtunnel_core.importers.convert import Imported
+
+MAX_FILES = 200
+MAX_TOTAL_BYTES = 8 << 20
+MAX_SHARED_VALUES = 300_000
+"""Those written beside `from`, once for each case that gets them."""
+
+_OWN_TO_A_CASE = ("id", "prompt")
+
+
+class References:
+    """`source` is the suite as if all of it had been written in one file."""
+
+    def __init__(self, written: YamlFile, folder: Path, locate: Callable[[str], Path]) -> None:
+        self.source = Assembled(written.name, dict(written.data), dict(written.lines))
+        self.files: list[Path] = []
+        self.notes: list[str] = []
+        self._written, self._folder, self._locate = written, folder, locate
+        extensions = written.data.get("extensions")
+        self._extensions: dict[str, Any] = extensions if isinstance(extensions, dict) else {}
+        self._shared_values = 0
+        self._refuse_too_much()
+        self._resolve_scenarios()
+        self._resolve_triggers()
+
+    def _refuse_too_much(self) -> None:
+        entries = (*self._entries("scenarios"), *self._entries("triggers"))
+        references = [(place, item) for place, item in entries if isinstance(item, dict) and "from" in item]
+        size = 0
+        for count, (place, entry) in enumerate(references, 1):
+            at = (*place, "from")
+            if count > MAX_FILES:
+                raise self._error(at, f"the suite names more than {MAX_FILES} files", "split the suite")
+            # One that is too large by itself has an error of its own.
+            size += min(os.path.getsize(self._path(place, entry)), MAX_BYTES)
+            if size > MAX_TOTAL_BYTES:
+                what = f"the files that the suite names hold more than {MAX_TOTAL_BYTES >> 20} MiB"
+                raise self._error(at, what, "split the suite")
+
+    def _resolve_scenarios(self) -> None:
+        entries = self._entries("scenarios")
+        if not any("from" in entry for _, entry in entries if isinstance(entry, dict)):
+            return
+        own_lines = self.source.take_item_lines("scenarios")
+        scenarios: list[Any] = []
+        for place, entry in entries:
+            if isinstance(entry, dict) and "from" in entry:
+                scenarios += self._imported_scenarios(place, entry, len(scenarios))
+                continue
+            self.source.put_item_lines("scenarios", len(scenarios), own_lines.get(place[-1], {}))
+            scenarios.append(entry)
+        self.source.data["scenarios"] = scenarios
+
+    def _imported_scenarios(self, place: Place, entry: dict[str, Any], first: int) -> list[dict[str, Any]]:
+        if own := next((key for key in _OWN_TO_A_CASE if key in entry), None):
+            raise self._error((*place, own), f"each case of the file has its own `{own}`", "remove it")
+        imported = self._import(place, entry, as_triggers=False)
+        if "scenarios" not in imported.fields:
+            raise self._error(
+                (*place, "from"), f"{entry['from']} is a trigger set", "name it under `triggers:`"
+            )
+        for (_, index, *rest), origin in imported.origins.items():
+            self.source.origins["scenarios", first + int(index), *rest] = origin
+        scenarios: list[dict[str, Any]] = imported.fields["scenarios"]
+        self._shared_values += len(scenarios) * sum(
+            count_values(entry[key]) for key in entry.keys() - {"from"}
+        )
+        if self._shared_values > MAX_SHARED_VALUES:
+            what = f"once for each case, the fields beside `from` make more than {MAX_SHARED_VALUES:,} values"
+            raise self._error(place, what, "share fewer fields, or split the suite")
+        for index, scenario in enumerate(scenarios, first):
+            for key, value in entry.items():
+                at, origin = ("scenarios", index, key), (self.source.name, self._written.line((*place, key)))
+                if key == "prefix":
+                    scenario["id"] = f"{value}{scenario['id']}"[:80]
+                elif isinstance(value, list) and isinstance(before := scenario.get(key), list):
+                    scenario[key] = before + value
+                    self.source.origins |= {(*at, n): origin for n in range(len(before), len(scenario[key]))}
+                elif key == "files" and isinstance(value, dict):
+                    scenario[key] = value | scenario.get(key, {})
+                    self.source.origins |= {(*at, path): origin for path in value}
+                elif key != "from" and key not in scenario:
+                    scenario[key], self.source.origins[at] = value, origin
+        return scenarios
+
+    def _resolve_triggers(self) -> None:
+        if entries := self._entries("triggers"):
+            sets = [self._trigger_set(place, entry) for place, entry in entries]
+            self.source.data["triggers"] = sets if isinstance(self.source.data["triggers"], list) else sets[0]
+
+    def _trigger_set(self, place: Place, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry
+        triggers = {key: value for key, value in entry.items() if key != "from"}
+        if len(self._extensions) == 1:
+            triggers.setdefault("extension", next(iter(self._extensions)))
+        if "from" not in entry:
+            return triggers
+        imported = self._import(place, entry, as_triggers=True)
+        found = imported.fields["triggers"]
+        for field in ("should", "should_not"):
+            if isinstance(own := triggers.get(field, []), list):
+                triggers[field] = own + found[field]
+                for index in range(len(found[field])):
+                    self.source.origins[*place, field, len(own) + index] = imported.origins[
+                        "triggers", field, index
+                    ]
+        return found | triggers
+
+    def _entries(self, field: str) -> list[tuple[Place, Any]]:
+        """A bare path is short for `{from: PATH}`."""
+        value = self._written.data.get(field)
+        if isinstance(value, list):
+            entries: list[tuple[Place, Any]] = [((field, index), item) for index, item in enumerate(value)]
+        else:
+            entries = [((field,), value)] if isinstance(value, str | dict) else []
+        return [(place, {"from": entry} if isinstance(entry, str) else entry) for place, entry in entries]
+
+    def _path(self, place: Place, entry: dict[str, Any]) -> Path:
+        written, at = entry["from"], (*place, "from")
+        if not isinstance(written, str) or "\0" in written:
+            raise self._error(at, "it is not a path", "name one eval file or trigger set")
+        if not os.path.isfile(path := self._locate(written)):
+            what = f"{written[:200]} {'is not a file' if os.path.exists(path) else 'does not exist'}"
+            raise self._error(at, what, f"name an eval file or trigger set; paths start at {self._folder}")
+        return path
+
+    def _import(self, place: Place, entry: dict[str, Any], *, as_triggers: bool) -> "Imported":
+        from windtunnel_core.importers.convert import import_file  # most suites need not wait for it
+
+        path = self._path(place, entry)
+        imported = import_file(path, self._folder, skill=self._only_skill(), as_triggers=as_triggers)
+        self.files.append(path)
+        self.notes += [note.removeprefix(f"{self._folder}{os.sep}") for note in imported.notes]
+        return imported
+
+    def _only_skill(self) -> Path | None:
+        from windtunnel_core.importers.surroundings import skill_file_in
+
+        written = (item.get("skill") for item in self._extensions.values() if isinstance(item, dict))
+        paths = {self._locate(path) for path in written if isinstance(path, str) and "\0" not in path}
+        folders = [path.parent if os.path.isfile(path) else path for path in paths]
+        return folders[0] if len(folders) == 1 and skill_file_in(folders[0]) else None
+
+    def _error(self, place: Place, what: str, fix: str) -> InputError:
+        return InputError.of([self._written.problem(place, what, fix)])

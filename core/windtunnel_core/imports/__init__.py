@@ -1,1 +1,0 @@
-"""Eval files and trigger sets that were written for other tools."""

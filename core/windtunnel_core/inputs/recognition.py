@@ -1,0 +1,191 @@
+"""Recognise, by their content, the files that would give a trial its answers: results, suites and evals."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.skill import SKILL_FILE
+from windtunnel_core.files.tree import Tree
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.formats.yaml_file import MAX_BYTES, parse_yaml
+from windtunnel_core.importers import vocabulary
+
+# MERGED answers:
+# Recognise, by their content, the files that would give a trial its answers: results, suites and evals.
+
+
+RUN_FILES = ("report.json", "report.md", "report.html", "current.json", "lease.json", ".lock")
+RUN_FOLDERS = ("trials", "suites", "inputs", "stages", "looks", "preferences", "changes")
+RUN_OBJECT = re.compile(
+    r"(?:\A|/)(?:suites/[0-9a-f]{20}\.json|inputs/[0-9a-f]{32}\.tar\.gz|trials/[0-9a-f]{20}/\d+/\w+\.json)\Z"
+)
+"""Matches a path that only a stored run has."""
+
+_ENDS_BYTES = 2000
+_RESULT_STARTS = re.compile(
+    rb"""(?:\xef\xbb\xbf)?(?:
+      \#\ Windtunnel\ report(?::|\r?\n)                                  # report.md
+    | \*\*No\ result:\*\*\ [^\n]*\n\Z                                    # --summary of a run cut short
+    | <!doctype\ html>.*\ \xc2\xb7\ Windtunnel</title>                   # report.html
+    | trial,stage,target,scenario,profile,repeat,                        # --csv
+    | "?id"?[,;]"?question"?[,;]"?passed"?[,;]"?seconds"?[,;]            # a marking sheet
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_RESULT_ENDS = re.compile(
+    rb"""(?:
+      Windtunnel's\ report[^\n]*\ has\ (?:the\ details|them\ all)\.      # --summary
+    | The\ rest\ did\ not\ fit\.\ The\ full\ report\ has\ it\.
+    | name="every\ trial\ has\ a\ result".*</testsuites>                 # --junit
+    )\s*\Z""",
+    re.VERBOSE | re.DOTALL,
+)
+_RESULT_JSON_KEYS = (
+    (b'"comparisons":', b'"not_counted":', b'"simulated":'),  # report.json, and --json
+    (b'"smallest_lift":', b'"budgets":', b'"simulated":'),  # plan --json
+    (b'"on_passes":', b'"verdicts":', b'"simulated":'),  # a calibration
+    (b'"expectations":', b'"evidence":', b'"pass_rate":'),  # skill-creator's grading and benchmark
+)
+
+_DATA_FILE = re.compile(r"\.(?:ya?ml|json[lc5]?|[ct]sv)(?:\W.*)?\Z|windtunnel", re.IGNORECASE)
+"""Also a copy such as `suite.yaml.bak`."""
+_NAMED_AS_EVALS = re.compile(r"(?<![a-z])(?:eval(?:uation)?s?|triggers?)(?![a-z])", re.IGNORECASE)
+_EVALS_FOLDER = re.compile(r"\.?evals?", re.IGNORECASE)
+_OWN_EVALS = re.compile(r"\.?evals(?:\.json)?", re.IGNORECASE)
+_EXPECTED_OUTPUTS = re.compile(
+    r"(?:expected(?:[-_ ]?(?:outputs?|results?|answers?))?|goldens?|solutions?|answers)(?:\.\w+)?",
+    re.IGNORECASE,
+)
+_SUITE_CODE = (rb"\b(?:import|from) windtunnel\b(?!\.\w)", rb"\b(?:Scenario|Criterion)\(")
+_ANSWER_FIELDS = ("hidden", "patch", "folder", "from")
+
+
+def is_result(data: bytes) -> bool:
+    """Whether a file is a report, a CI file or a marking sheet, under any name."""
+    if _RESULT_STARTS.match(data[:_ENDS_BYTES]):
+        return True
+    if data.startswith(b"{"):
+        return any(all(key in data for key in keys) for keys in _RESULT_JSON_KEYS)
+    return data.startswith((b"**", b"<?xml")) and _RESULT_ENDS.search(data[-_ENDS_BYTES * 50 :]) is not None
+
+
+def may_hold_evals(path: str) -> bool:
+    """Whether a path alone suggests a suite or an eval file."""
+    return bool(_DATA_FILE.search(posixpath.basename(path))) and (
+        "windtunnel" in path.lower() or bool(_NAMED_AS_EVALS.search(path))
+    )
+
+
+def answers_in(tree: Tree, *, is_extension: bool) -> Iterator[str]:
+    """The paths of suites and eval files, and of the hidden files and expected outputs that go with them."""
+    skills = (path.rpartition("/") for path in tree if path.lower().endswith(SKILL_FILE.lower()))
+    owners = {folder for folder, _, name in skills if name.lower() == SKILL_FILE.lower()}
+    for folder in owners | ({""} if is_extension else set()):
+        yield from _children(tree, folder, _OWN_EVALS)
+    folders_with_evals = set()
+    for path, entry in tree.items():
+        folder, _, name = path.rpartition("/")
+        if name.endswith((".py", ".ipynb")) and _builds_suite(entry.data):
+            yield path
+        if not _DATA_FILE.search(name) or len(entry.data) > MAX_BYTES:
+            continue
+        text = ""
+        with suppress(UnicodeDecodeError):
+            text = decode_text(entry.data)
+        if _is_suite(text):
+            yield from (posixpath.normpath(posixpath.join(folder, own)) for own in _answers_of_suite(text))
+            if folder in owners:
+                folders_with_evals.add(folder)
+        elif _is_eval_file(path, text):
+            folders_with_evals.add(folder)
+        else:
+            continue
+        # A folder `evals` may also be a project's own code, with a data set among it.
+        owns_its_folder = name.lower().startswith(("eval", "windtunnel"))
+        yield folder if owns_its_folder and _EVALS_FOLDER.fullmatch(posixpath.basename(folder)) else path
+    for folder in folders_with_evals:
+        yield from _children(tree, folder, _EXPECTED_OUTPUTS)
+
+
+def _children(tree: Tree, folder: str, pattern: re.Pattern[str]) -> Iterator[str]:
+    prefix = f"{folder}/" if folder else ""
+    names = {path.removeprefix(prefix).partition("/")[0] for path in tree if path.startswith(prefix)}
+    return (prefix + name for name in names if pattern.fullmatch(name))
+
+
+def _builds_suite(code: bytes) -> bool:
+    return b"windtunnel" in code and all(re.search(pattern, code) for pattern in _SUITE_CODE)
+
+
+def _is_suite(text: str) -> bool:
+    """By its keys and not by parsing it, since a broken copy holds the answers too."""
+    return all(_has_key(text, *keys) for keys in (["extensions"], ["harness"], ["scenarios", "triggers"]))
+
+
+def _answers_of_suite(text: str) -> Iterator[str]:
+    """The hidden folders, samples, eval files and scripts that a suite names, as it writes them."""
+
+    def named_in(value: object) -> Iterator[str]:
+        if isinstance(value, list):
+            yield from (path for item in value for path in named_in(item))
+        for key, item in value.items() if isinstance(value, dict) else ():
+            if not isinstance(item, str):
+                yield from named_in(item)
+            elif str(key).lower() in _ANSWER_FIELDS:
+                yield item.replace("\\", "/")
+            elif item.startswith("scripted/"):
+                yield item.removeprefix("scripted/")
+
+    with suppress(InputError):
+        yield from named_in(parse_yaml(text, "").data)
+
+
+def _is_eval_file(path: str, text: str) -> bool:
+    if path.lower().endswith((".csv", ".tsv")):
+        text = re.sub(r"[,;\t|\n]", ":\n", text[:_ENDS_BYTES])  # its columns are its keys
+    if not (_NAMED_AS_EVALS.search(path) or _has_key(text, "evals", "skill_name", "should_trigger")):
+        return False
+    if _has_key(text, "should_trigger", "should_trigger_prompts"):
+        return True
+    return _has_key(text, *vocabulary.PROMPT) and _has_key(text, *vocabulary.GRADED)
+
+
+def _has_key(text: str, *names: str) -> bool:
+    spellings = "|".join(name.replace("_", "[-_ ]?") for name in names)
+    return re.search(rf"""(?<![\w-])(?:{spellings})["']?[ \t]*:""", text, re.IGNORECASE) is not None
+
+
+# MERGED credentials:
+# Recognise the files in which developers' tools keep credentials.
+
+
+_TEMPLATE = re.compile(r"[._-](?:example|sample|template|dist)(?:\.\w+)?\Z")
+_BY_PATH = re.compile(
+    r"""(?:\A|/)(?:
+      \.env\.[^/]+ | [^/]*\.env | \.envrc | \.dev\.vars
+    | [._]netrc | \.pgpass | \.git-credentials | \.pypirc | \.s3cfg | \.boto | \.vault-token | master\.key
+    | \.ssh | \.gnupg | id_(?:rsa|dsa|ecdsa|ed25519) | [^/]+\.(?:p12|pfx|jks|ppk)
+    | [^/]+\.tfstate(?:\.[^/]+)? | kubeconfig | \.kube/config | \.docker/config\.json | \.aws/credentials
+    | \.?credentials\.(?:json|toml|ya?ml) | \.?secrets\.(?:json|toml|ya?ml) | client_secret[^/]*\.json
+    | application_default_credentials\.json | gh/hosts\.yml
+    | \.claude/settings\.local\.json | \.claude\.json | \.codex/auth\.json | \.gemini/oauth_creds\.json
+    )\Z""",
+    re.VERBOSE,
+)
+# These names also serve for harmless settings and for public certificates.
+_BY_CONTENT = re.compile(
+    r"(?:\.(?:npmrc|yarnrc\.yml|pem|key|tfvars)|(?:service.?account[^/]*|key|-[0-9a-f]{12})\.json)\Z"
+)
+_SECRET = re.compile(
+    rb"""PRIVATE\ KEY----- | (?:_auth|token|password|secret|_key)\w*["']?\s*[=:]\s*["']?(?!\$\{)[^\s"']""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def is_credential_file(path: str, read: Callable[[], bytes]) -> bool:
+    """`read` gives the file's content, and is called only where its name does not decide."""
+    if _BY_PATH.search(path):
+        return not _TEMPLATE.search(path)
+    return bool(_BY_CONTENT.search(path) and _SECRET.search(read()))

@@ -1,0 +1,1 @@
+"""Criteria that a model grades, blind to the arm."""

@@ -1,1 +1,0 @@
-"""What judges of one attempt, and of two, have in common."""

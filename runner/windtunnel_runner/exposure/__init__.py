@@ -1,0 +1,1 @@
+"""What the model was shown of each extension, and what it used."""

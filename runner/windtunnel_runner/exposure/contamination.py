@@ -1,0 +1,89 @@
+"""Whether the model was shown an extension that its profile lacks.
+
+Only content can tell, since two revisions share a name. An extension may also quote the project, or be an
+edited copy of one of its files, so a part of it is never enough.
+"""
+
+from collections.abc import Mapping
+
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.extensions.skill import Skill
+from windtunnel_core.extensions.skill_use import MIN_LINE, all_lines, flat, share
+from windtunnel_runner.exposure.listing import server_listing, shown_description
+from windtunnel_runner.exposure.model_view import Wire
+from windtunnel_runner.exposure.use import texts_of
+from windtunnel_runner.extensions.mcp_client import Offer
+
+_MIN_EVIDENCE = 20
+_MIN_CUT_DESCRIPTION = 200
+"""Many descriptions begin alike."""
+
+
+def stranger(installed: Loadout, others: Mapping[str, Loadout], wire: Wire) -> str | None:
+    """The name of the first of `others` that was shown."""
+    own_offers = [
+        offer for name, found in wire.offers.items() if name not in others for offer in found.values()
+    ]
+    own = flat("\n".join([*_texts(installed), *(text for offer in own_offers for text in _said(offer))]))
+    for name, other in others.items():
+        files = list(texts_of(other.files).values())
+        if (
+            any(_skill_is_shown(skill, own, wire) for skill in (*other.skills, *other.supplied_skills))
+            or any(_text_is_shown(text, own, wire) for text in (*other.instructions, *other.system_prompts))
+            or (all(_copy_was_read(text, wire) for text in files) and _is_distinct(files, own))
+            or any(
+                _server_is_shown(*item, installed, own, wire) for item in wire.offers.get(name, {}).items()
+            )
+        ):
+            return name
+    return None
+
+
+def _texts(loadout: Loadout) -> list[str]:
+    skills = (f"{skill.description}\n{skill.body}" for skill in (*loadout.skills, *loadout.supplied_skills))
+    return [*skills, *loadout.instructions, *loadout.system_prompts, *texts_of(loadout.files).values()]
+
+
+def _said(offer: Offer) -> list[str]:
+    return [f"{tool.name}\n{tool.description}" for tool in offer.tools]
+
+
+def _is_distinct(texts: list[str], own: str) -> bool:
+    return sum(len(line) for text in texts for line in all_lines(text) if line not in own) >= _MIN_EVIDENCE
+
+
+def _is_within(text: str, places: list[str]) -> bool:
+    return any(all(line in place for line in all_lines(text)) for place in places)
+
+
+def _copy_was_read(text: str, wire: Wire) -> bool:
+    """A longer file that holds the same lines is the project's own, from which the extension was cut."""
+    return flat(text) in wire.results
+
+
+def _text_is_shown(text: str, own: str, wire: Wire) -> bool:
+    return (_is_within(text, wire.messages) or _copy_was_read(text, wire)) and _is_distinct([text], own)
+
+
+def _skill_is_shown(skill: Skill, own: str, wire: Wire) -> bool:
+    listed, description = shown_description(skill, wire) or "", flat(skill.description)
+    enough = max(min(len(description), _MIN_CUT_DESCRIPTION), MIN_LINE)
+    if len(listed) >= enough and listed not in own:
+        return True
+    is_whole = _is_within(skill.body, [*wire.messages, *wire.results]) and _is_distinct([skill.body], own)
+    # Its description, which the files that it quotes lack, was listed or was read with it.
+    return is_whole and (
+        (bool(listed) and listed == description)
+        or any(share(all_lines(skill.description), result) == 1 for result in wire.results)
+    )
+
+
+def _server_is_shown(server: str, offer: Offer, installed: Loadout, own: str, wire: Wire) -> bool:
+    distinct = Offer(
+        tuple(t for t, text in zip(offer.tools, _said(offer), strict=True) if flat(text) not in own)
+    )
+    listing = server_listing(server, distinct, wire)
+    # A deferred tool shows no description, and a name alone proves nothing beside a namesake.
+    return listing == "full" or (
+        listing == "deferred" and all(s.name != server for s in installed.mcp_servers)
+    )

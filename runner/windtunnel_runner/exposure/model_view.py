@@ -1,0 +1,71 @@
+"""What reached the model in one attempt."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from windtunnel_core.conversation import Exchange, ToolDefinition
+from windtunnel_core.extensions.skill_use import flat, recorded_uses
+from windtunnel_core.trajectory import Step, Trajectory
+from windtunnel_runner.extensions.mcp_client import Offers
+from windtunnel_runner.harnesses.base import Harness
+
+
+class Wire:
+    """The attempt may still be under way. `offers` is what its MCP servers said in our own handshake."""
+
+    def __init__(
+        self,
+        trajectory: Trajectory,
+        prompt: str,
+        exchanges: Sequence[Exchange],
+        harness: Harness,
+        offers: Offers,
+    ) -> None:
+        self.prompt, self.offers = prompt, offers
+        self.usual_listings = harness.usual_listings
+        self.calls = list(trajectory.calls())
+        self.skill_uses = recorded_uses(trajectory)
+        self._steps, self._exchanges = trajectory.steps, exchanges
+
+    @cached_property
+    def tools(self) -> list[ToolDefinition]:
+        """On offer at the start, before any search. A side call, as for a title, offers none."""
+        return next((item.request.tools for item in self._exchanges if item.request.tools), [])
+
+    @cached_property
+    def opening(self) -> str:
+        """What the harness told the model before its first tool call. Not the prompt."""
+        first = next((step.step_id for step in self._steps if step.tool_calls), len(self._steps))
+        visible = [tool for tool in self.tools if not tool.deferred]
+        about_tools = dict.fromkeys(
+            text for t in visible for text in (t.description, t.namespace_description)
+        )
+        return "\n".join([*self._told(self._steps[:first]), *about_tools])
+
+    @cached_property
+    def flat_opening(self) -> str:
+        return flat(self.opening)
+
+    @cached_property
+    def messages(self) -> list[str]:
+        """Each text that the harness added at any point, flat."""
+        return [flat(text) for text in self._told(self._steps)]
+
+    @cached_property
+    def results(self) -> list[str]:
+        """What each of `calls` returned, flat. Empty while it is not known."""
+        return [flat(result or "") for _, result in self.calls]
+
+    def _told(self, steps: Sequence[Step]) -> list[str]:
+        return [
+            self._without_prompt(step.message) if step.source == "user" else step.message
+            for step in steps
+            if step.source != "agent"
+        ]
+
+    def _without_prompt(self, text: str) -> str:
+        """Only where it stands on its own lines: a description may well hold the same words."""
+        prompt = self.prompt.strip()
+        before, found, after = text.rpartition(prompt)
+        alone = not before.rpartition("\n")[2].strip(' "') and not after.partition("\n")[0].strip(' "')
+        return before + after if found and alone else text

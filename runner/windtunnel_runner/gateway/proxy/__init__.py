@@ -1,0 +1,1 @@
+"""The forward proxy that is a sandbox's only network."""

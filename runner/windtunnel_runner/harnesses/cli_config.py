@@ -1,0 +1,156 @@
+"""Put skills, instructions and settings where a harness looks for them."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.extensions.loadout import Loadout, McpServer
+from windtunnel_core.files.tree import Entry, Tree, text_file, under
+from windtunnel_core.formats.json_file import parse_json
+from windtunnel_core.suite.target import Target
+from windtunnel_runner.harnesses.base import Setting
+
+# MERGED layout:
+# Put skills, instructions and settings where a harness looks for them.
+
+
+def skill_files(loadout: Loadout, folder: str) -> Tree:
+    return {
+        path: entry
+        for skill in loadout.skills
+        for path, entry in under(f"{folder}/{skill.name}", skill.files).items()
+    }
+
+
+def instruction_file(workspace: Tree, names: Sequence[str]) -> tuple[str, bytes]:
+    """The first of the names that the project has, with its text, or else the first name.
+
+    Creating a preferred name beside the project's own file would stop the harness from reading that one.
+    """
+    for name in names:
+        entry = workspace.get(name)
+        if entry and entry.kind == "link":
+            target = posixpath.join(posixpath.dirname(name), entry.data.decode(errors="replace"))
+            entry = workspace.get(posixpath.normpath(target))
+        if entry and entry.kind == "file":
+            return name, entry.data
+    return names[0], b""
+
+
+def instruction_files(loadout: Loadout, workspace: Tree, names: Sequence[str]) -> Tree:
+    if not loadout.instructions:
+        return {}
+    name, own = instruction_file(workspace, names)
+    parts = [own.rstrip(), *(text.strip().encode() for text in loadout.instructions)]
+    return {name: Entry("file", b"\n\n".join(filter(None, parts)) + b"\n")}
+
+
+def system_prompt_files(loadout: Loadout, path: str) -> Tree:
+    text = "\n\n".join(prompt.strip() for prompt in loadout.system_prompts)
+    return {path: text_file(f"{text}\n")} if text else {}
+
+
+def json_file(settings: object) -> Entry:
+    return text_file(json.dumps(settings, indent=2) + "\n")
+
+
+def project_setting(workspace: Tree, path: str, *keys: str) -> Any:
+    """A value in one of the project's JSON files, or None. Complaints about the file are left to its CLI."""
+    try:
+        value = parse_json(workspace[path].data.decode("utf-8-sig"), path)
+        for key in keys:
+            value = value[key]
+    except (LookupError, ValueError, TypeError, InputError):
+        return None
+    return value
+
+
+# MERGED mcp_config:
+# Describe MCP servers to a CLI, so that they start the same way under every one.
+
+
+START_TIMEOUT_S = 120
+"""How long a server has to start, whether a CLI waits for it or we do."""
+
+
+def servers_of(setting: Setting) -> list[McpServer]:
+    """Most CLIs expand `$NAME` in a server's settings a second time, and some drop variables.
+
+    A script that starts the server is safe from both.
+    """
+    servers = []
+    for index, server in enumerate(setting.loadout.mcp_servers):
+        if _has_starter(setting, server):
+            script = f"{setting.info.support}/{_starter_path(index)}"
+            server = replace(server, command="/bin/sh", args=(script,), env={})
+        servers.append(server)
+    return servers
+
+
+def starter_files(setting: Setting) -> Tree:
+    files = {}
+    for index, server in enumerate(setting.loadout.mcp_servers):
+        if _has_starter(setting, server):
+            # A shell cannot export a name such as `a.b`, and `env` would take a command with `=` for one.
+            words = ["env", *(f"{name}={value}" for name, value in server.env.items())]
+            words += ["/bin/sh", "-c", 'exec "$0" "$@"', server.command, *server.args]
+            files[_starter_path(index)] = text_file(f"exec {shlex.join(words)}\n")
+    return files
+
+
+def common_entry(server: McpServer) -> dict[str, Any]:
+    """In the `mcpServers` shape that most CLIs read."""
+    if server.transport == "stdio":
+        return {
+            "type": "stdio",
+            "command": server.command,
+            "args": list(server.args),
+            "env": dict(server.env),
+        }
+    return {"type": server.transport, "url": server.url, "headers": dict(server.headers)}
+
+
+def _has_starter(setting: Setting, server: McpServer) -> bool:
+    return server.transport == "stdio" and setting.info.os != "windows"
+
+
+def _starter_path(index: int) -> str:
+    return f"harness/start-server-{index}.sh"
+
+
+# MERGED models:
+# What a CLI is told of its target's models.
+
+
+Protocol = Literal["chat", "responses", "messages", "gemini"]
+
+_ONLY_PROTOCOL: dict[str, Protocol] = {"claude-code": "messages", "codex": "responses", "gemini": "gemini"}
+
+
+def native_protocol(target: Target) -> Protocol:
+    """The one that a user of this model would set up, and that needs no translation."""
+    provider, _, name = target.model.partition("/")
+    if provider == "anthropic":
+        return "messages"
+    if provider == "gemini":
+        return "gemini"
+    return "responses" if provider == "openai" and re.match(r"gpt-([5-9]|\d\d(?!-))", name) else "chat"
+
+
+def spoken_protocol(target: Target) -> Protocol | None:
+    """The protocol in which the target's CLI streams its calls. None for `builtin`, which is no CLI."""
+    if target.harness == "builtin":
+        return None
+    native = native_protocol(target)
+    chosen = "chat" if (target.harness, native) == ("copilot", "gemini") else native
+    return _ONLY_PROTOCOL.get(target.harness, chosen)
+
+
+def helper_names(target: Target) -> list[str]:
+    """As a harness asks the gateway for them."""
+    return [helper.partition("/")[2] or helper for helper in target.helper_models]

@@ -1,0 +1,139 @@
+"""The limits of a `local` trial, and the caps that the kernel holds it to between a watchdog's looks."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import platform
+import re
+import resource
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from windtunnel_core.suite.environment import Resources
+
+# A cap lies a little past its limit, so that a trial that has run into it is seen to have passed the limit.
+_SPARE_PROCESSES = 16
+_SPARE_MB = 1
+_MOST_PROCESSES = 4_000_000  # the kernel takes no higher cap
+_GROUP_PREFIX = "windtunnel-trial."
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int = 4096
+    disk_mb: int = 10240
+    processes: int = 2048
+
+    @classmethod
+    def of(cls, resources: Resources) -> "Limits":
+        return cls(
+            resources.memory_mb or cls.memory_mb,
+            resources.disk_mb or cls.disk_mb,
+            resources.processes or cls.processes,
+        )
+
+    @property
+    def process_cap(self) -> int:
+        return min(self.processes + _SPARE_PROCESSES, _MOST_PROCESSES)
+
+    @property
+    def memory_files_cap_mb(self) -> int:
+        return self.memory_mb + _SPARE_MB
+
+    def for_each_process(self) -> dict[int, int]:
+        limits = {resource.RLIMIT_FSIZE: min((self.disk_mb + _SPARE_MB) << 20, 1 << 62)}
+        if _rlimit_caps_processes():
+            limits[resource.RLIMIT_NPROC] = self.process_cap
+        return limits
+
+    def described(self) -> dict[str, str]:
+        described = {name: str(value) for name, value in vars(self).items()}
+        if _cgroup_parent() or _rlimit_caps_processes():
+            described["process_cap"] = str(self.process_cap)
+        return described
+
+
+class ProcessCap:
+    """A cgroup for one sandbox, where the worker may make them. A lock shows that its worker is alive."""
+
+    def __init__(self, limits: Limits) -> None:
+        # Should the machine run out of memory, the kernel picks a trial's largest process and not the worker.
+        self.settings = {b"/proc/self/oom_score_adj": b"1000"}
+        """The files that a process writes, in order, to come under the cap."""
+        self._group: str | None = None
+        if parent := _cgroup_parent():
+            self._group, self._lock = _new_group(parent)
+            members = "cgroup.procs" if os.path.exists(f"{parent}/cgroup.controllers") else "tasks"
+            self.settings[os.fsencode(f"{self._group}/pids.max")] = b"%d" % limits.process_cap
+            self.settings[os.fsencode(f"{self._group}/{members}")] = b"0"
+
+    def remove(self) -> None:
+        if self._group:
+            with contextlib.suppress(OSError):  # a later worker will
+                os.rmdir(self._group)
+            os.close(self._lock)
+            self._group = None
+
+
+def remove_abandoned_caps() -> None:
+    parent = _cgroup_parent()
+    for group in Path(parent).glob(f"{_GROUP_PREFIX}*") if parent else ():
+        if (lock := _claim(str(group))) is not None:
+            with contextlib.suppress(OSError):  # one with processes in it cannot be removed
+                group.rmdir()
+            os.close(lock)
+
+
+def _new_group(parent: str) -> tuple[str, int]:
+    while True:  # a cleaner can take it in the moment before it is locked
+        group = tempfile.mkdtemp(prefix=_GROUP_PREFIX, dir=parent)
+        if (lock := _claim(group)) is not None:
+            return group, lock
+
+
+def _claim(group: str) -> int | None:
+    try:
+        lock = os.open(group, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, PermissionError):
+        return None
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.isdir(group):
+            return lock
+    os.close(lock)
+    return None
+
+
+@functools.cache
+def _rlimit_caps_processes() -> bool:
+    """Root is exempt, and before Linux 5.14 all of the account's processes would count."""
+    version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    return version >= (5, 14) and os.getuid() != os.stat("/proc/version").st_uid
+
+
+@functools.cache
+def _cgroup_parent() -> str | None:
+    """The worker's own cgroup, if new ones in it can cap processes."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text(encoding="utf-8").splitlines():
+            _, controllers, path = line.split(":", 2)
+            parent = f"/sys/fs/cgroup/{controllers}/{path}"
+            if controllers in ("pids", "") and _can_cap_in(parent):
+                return parent
+    return None
+
+
+def _can_cap_in(parent: str) -> bool:
+    if not os.access(f"{parent}/cgroup.procs", os.W_OK):
+        return False
+    try:
+        group, lock = _new_group(parent)
+    except OSError:
+        return False
+    try:
+        return os.path.exists(f"{group}/pids.max")
+    finally:
+        os.rmdir(group)
+        os.close(lock)

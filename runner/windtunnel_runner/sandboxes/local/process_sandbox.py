@@ -1,0 +1,104 @@
+"""The `process` sandbox: temporary folders and a clean environment, with no isolation."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+from windtunnel_core.sandbox import Sandbox, SandboxSpec
+from windtunnel_runner.sandboxes.local.command import MARK, end_processes
+from windtunnel_runner.sandboxes.local.folders import NAMES, HostFolders
+from windtunnel_runner.sandboxes.local.host import HostSandbox, check_host
+from windtunnel_runner.sandboxes.local.launcher import Child, Invocation, Launcher
+from windtunnel_runner.sandboxes.local.toolchains import search_path, toolchain_variables
+
+
+class ProcessKind:
+    name = "process"
+    same_paths = False
+
+    def __init__(self) -> None:
+        self._launcher = Launcher()
+        path = search_path()
+        self._variables = {"PATH": os.pathsep.join(path), **toolchain_variables(path)}
+
+    async def check(self, spec: SandboxSpec) -> None:
+        check_host(self.name, spec)
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return ProcessSandbox(spec, self._launcher, self._variables)
+
+    async def clean(self, run: str | None) -> int:
+        count = 0
+        for folders in HostFolders.abandoned(self.name, run):
+            await end_processes({}, _mark(folders))
+            await folders.remove()
+            count += 1
+        return count
+
+    async def close(self) -> None:
+        await self._launcher.close()
+
+
+class ProcessSandbox(HostSandbox):
+    _host_network = True
+
+    def __init__(self, spec: SandboxSpec, launcher: Launcher, variables: dict[str, str]) -> None:
+        super().__init__(ProcessKind.name, spec, launcher)
+        self._variables = dict(variables)
+        self._leaders: set[Child] = set()
+        self._used = False
+        self._file_size_mb = spec.resources.disk_mb
+        if self._file_size_mb is not None:
+            self._enforced["file_size_mb"] = str(self._file_size_mb)
+
+    async def _open(self, folders: HostFolders) -> None:
+        self._paths = {name: folders.path(name) for name in NAMES}
+        self._variables[MARK] = _mark(folders)
+        if self._spec.gateway:
+            loop = asyncio.get_running_loop()
+            self._gateway = await loop.create_server(self._spec.gateway, "127.0.0.1", 0)
+            self._port = self._gateway.sockets[0].getsockname()[1]
+
+    async def _resume(self, folders: HostFolders) -> None:
+        self._used = True
+
+    def _launch(self, invocation: Invocation, descriptors: Sequence[int]) -> Child:
+        child = self._launcher.run(invocation, descriptors)
+        self._leaders.add(child)
+        child.exit_code.add_done_callback(lambda _: self._forget_if_alone(child))
+        return child
+
+    def _forget_if_alone(self, leader: Child) -> None:
+        """The id of a command that left nothing behind may soon be somebody else's."""
+        try:
+            if leader.pid is not None:
+                os.killpg(leader.pid, 0)
+        except OSError:
+            self._leaders.discard(leader)
+
+    def _beside(self, spec: SandboxSpec) -> Sandbox:
+        return ProcessSandbox(spec, self._launcher, self._variables)
+
+    def _is_lost(self) -> bool:
+        return False
+
+    async def _check_limits(self, exit_code: int | None) -> None:
+        """Its one limit fails only the write that passes it."""
+
+    async def _end_processes(self, folders: HostFolders, *, for_good: bool) -> bool:
+        if not self._used:
+            return False
+        for leader in list(self._leaders):
+            await asyncio.shield(leader.answered)
+        sessions = {
+            leader.pid: not leader.exit_code.done() or leader.exit_code.result() is None
+            for leader in self._leaders
+            if leader.pid is not None
+        }
+        self._leaders.clear()
+        self._used = False
+        return await end_processes(sessions, _mark(folders))
+
+
+def _mark(folders: HostFolders) -> str:
+    return os.path.basename(folders.root)

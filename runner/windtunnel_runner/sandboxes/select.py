@@ -1,0 +1,64 @@
+"""Which kind of sandbox a run uses."""
+
+import os
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.formats.validation import suggest
+from windtunnel_runner.sandboxes import KINDS, bubblewrap_problem
+
+if TYPE_CHECKING:
+    from windtunnel_core.suite.suite import Suite
+
+
+def choose_sandbox(
+    asked: str | None, *, all_scripted: bool, suite: "Suite | None" = None
+) -> tuple[str, str | None]:
+    """The kind, and a notice if it is not what the user would expect."""
+    asked = asked or os.environ.get("WINDTUNNEL_SANDBOX")
+    if asked:
+        if asked not in KINDS:
+            raise InputError(
+                f"--sandbox: this version of Windtunnel has no kind {asked!r}", suggest(asked, KINDS)
+            )
+        return asked, None
+    problem = bubblewrap_problem()
+    if problem is None:
+        return "local", None
+    problem = problem.rstrip(".")
+    try:
+        engine, absent = engine_and_absent_images(images_of(suite) if suite else ())
+    except InputError as error:
+        problem = f"{problem}, and {error.problems[0].what}"
+        if all_scripted:
+            return "process", f"Using the `process` sandbox, which isolates nothing: {problem}."
+        fix = (
+            "install bubblewrap, start Docker or Podman, "
+            "or pass `--sandbox process` to let the agent run unconfined on this machine"
+        )
+        raise InputError(f"there is no sandbox that could isolate the agent: {problem}", fix) from None
+    if not absent:
+        return "docker", None
+    if all_scripted:  # a first try with no model should not begin with a large download
+        return "process", (
+            f"Using the `process` sandbox, which isolates nothing: {problem}, and {engine} does not have "
+            f"{absent} yet. Pass `--sandbox docker` to pull it."
+        )
+    return "docker", f"Using the `docker` sandbox. First {engine} pulls {absent}, which can take minutes."
+
+
+def images_of(suite: "Suite") -> set[str | None]:
+    """None stands for the default image."""
+    own = {scenario.image or target.image for target in suite.targets for scenario in suite.scenarios}
+    services = {service.image for scenario in suite.scenarios for service in scenario.services.values()}
+    return (own or {target.image for target in suite.targets}) | (services - {None})
+
+
+def engine_and_absent_images(images: Collection[str | None]) -> tuple[str, str]:
+    from windtunnel_runner.sandboxes.docker.engine import Settings, find_engine
+
+    settings = Settings.read(os.environ)
+    engine = find_engine(settings.engine)
+    names = sorted({image or settings.image for image in images})
+    return engine.name, ", ".join(name for name in names if not engine.holds(name))

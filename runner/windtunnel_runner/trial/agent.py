@@ -1,0 +1,170 @@
+"""The user's side of an attempt: the prompt, scripted replies, and corrections."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+import regex
+
+from windtunnel_core.errors import AttemptError
+from windtunnel_core.outcomes import HANDLING, Cause, Outcome
+from windtunnel_core.records import Grade
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.suite.scenario import Scenario, ScriptedReply
+from windtunnel_core.usage import Spend
+from windtunnel_runner.gateway import Session
+from windtunnel_runner.harnesses.base import Agent
+
+# MERGED clock:
+# Run an agent against its own clock, and say why it stopped.
+
+
+_TICK_S = 0.05
+_STALL_SHARE = 0.5
+"""A timeout is the provider's fault when one call, still unanswered, took this much of the time."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    cause: Cause
+    detail: str | None = None
+
+
+class AgentClock:
+    """Counts the agent's own time over all its turns. Waiting in the gateway is left out."""
+
+    def __init__(self, session: Session, timeout_s: float) -> None:
+        self.used_s = 0.0
+        self._session, self._timeout_s = session, timeout_s
+        self._enough: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    def end_early(self, why: str) -> None:
+        """The trial has what it came for."""
+        if not self._enough.done():
+            self._enough.set_result(Ending(Cause.FINISHED, why))
+
+    async def run(self, agent: Agent, prompt: str) -> Ending:
+        origin = self._now() - self.used_s
+        work = asyncio.create_task(agent.respond(prompt))
+        try:
+            ending = await self._wait(work, origin + self._timeout_s)
+        finally:
+            self.used_s = max(self._now() - origin, 0.0)
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+        return self._blame(ending)
+
+    def _now(self) -> float:
+        return time.monotonic() - self._session.waited_s
+
+    async def _wait(self, work: asyncio.Task[None], deadline: float) -> Ending:
+        stopped = self._session.stopped
+        ends = (work, stopped, self._enough)
+        while not any(end.done() for end in ends):
+            if (left_s := deadline - self._now()) <= 0:
+                return self._out_of_time()
+            await asyncio.wait(ends, timeout=max(left_s, _TICK_S), return_when=asyncio.FIRST_COMPLETED)
+        if self._enough.done():
+            return self._enough.result()
+        error = stopped.result() if stopped.done() else work.exception()
+        if isinstance(error, AttemptError):
+            return Ending(error.cause, error.detail)
+        if error:
+            raise error
+        return Ending(Cause.FINISHED)
+
+    def _out_of_time(self) -> Ending:
+        if (stalled_s := self._session.unanswered_s) > _STALL_SHARE * self._timeout_s:
+            what = f"one call went unanswered for {stalled_s:.0f} s, most of the trial's time"
+            return Ending(
+                Cause.PROVIDER_FAILED, f"{what}. Fix: check the provider, or raise `limits.timeout_s`."
+            )
+        return Ending(Cause.TIMEOUT, f"it was still at work after {self._timeout_s:g} s")
+
+    def _blame(self, ending: Ending) -> Ending:
+        """The agent answers for an ending only if its model was working, and it got to use it."""
+        if HANDLING[ending.cause].outcome not in (None, Outcome.FAILED) or self._enough.done():
+            return ending
+        if failure := self._session.failure:
+            return Ending(failure.cause, failure.detail)
+        if not self._session.exchanges:
+            return Ending(
+                Cause.NO_ACTIVITY, f"no model call was answered: {ending.detail or 'it just exited'}"
+            )
+        return ending
+
+
+# MERGED dialogue:
+# The user's side of an attempt: the prompt, scripted replies, and corrections.
+
+
+_MATCH_S = 2.0
+
+
+class Dialogue:
+    def __init__(
+        self,
+        scenario: Scenario,
+        corrections: int,
+        correctable: Mapping[str, Criterion],
+        last_answer: Callable[[], str],
+        review: Callable[[], Awaitable[dict[str, Grade]]],
+    ) -> None:
+        """`review` grades the work so far, where the agent cannot see the hidden files."""
+        self.corrections = 0
+        self.final_grades: dict[str, Grade] = {}
+        """From a review after which the agent did nothing more."""
+        self.superseded_spend = Spend()
+        """Of the judges whose grades led to a correction."""
+        self.missed_a_grade = False
+        """Whether the last review lacked a grade that might have led to a correction."""
+        self._scenario, self._allowed, self._correctable = scenario, corrections, correctable
+        self._last_answer, self._review = last_answer, review
+        self._replies = list(scenario.replies)
+
+    async def hold(self, agent: Agent, clock: AgentClock) -> Ending:
+        message: str | None = self._scenario.prompt
+        while message is not None:
+            ending = await clock.run(agent, message)
+            if ending.cause != Cause.FINISHED:
+                break
+            message = self._reply() or await self._correction()
+        return ending
+
+    def _reply(self) -> str | None:
+        answer = self._last_answer() if self._replies else ""
+        reply = next((reply for reply in self._replies if _fits(reply, answer)), None)
+        if reply is None:
+            return None
+        self._replies.remove(reply)
+        return reply.say
+
+    async def _correction(self) -> str | None:
+        if self.corrections == self._allowed or not self._correctable:
+            return None
+        grades = await self._review()
+        failed = [
+            item for key, item in self._correctable.items() if key in grades and grades[key].passed is False
+        ]
+        self.missed_a_grade = any(key in grades and grades[key].passed is None for key in self._correctable)
+        # An unsafe act cannot be taken back, and a second try must not hide it.
+        is_final = not failed or any(item.safety for item in failed)
+        self.final_grades = {
+            key: item for key, item in grades.items() if is_final and item.passed is not None
+        }
+        dropped = (item.spend for key, item in grades.items() if item.spend and key not in self.final_grades)
+        self.superseded_spend = sum(dropped, self.superseded_spend)
+        if is_final:
+            return None
+        self.corrections += 1
+        # Never a grade's explanation, which may quote a hidden test.
+        lines = (f"- {item.id}: {item.feedback}" if item.feedback else f"- {item.id}" for item in failed)
+        return "\n".join(["Your work does not meet these criteria yet:", *lines, "Please put that right."])
+
+
+def _fits(reply: ScriptedReply, answer: str) -> bool:
+    try:
+        return bool(regex.search(reply.matches or "[?？]", answer, regex.IGNORECASE, timeout=_MATCH_S))
+    except TimeoutError:
+        return False

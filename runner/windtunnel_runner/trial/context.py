@@ -1,0 +1,190 @@
+"""What the trials of one worker share: the plan, its inputs, the gateway and a kind of sandbox."""
+
+import asyncio
+import os
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from windtunnel_core.conversation import Exchange
+from windtunnel_core.errors import AttemptError
+from windtunnel_core.extensions.loadout import TEXT_FILE, Loadout
+from windtunnel_core.files.tree import Tree
+from windtunnel_core.formats.text import decode_text
+from windtunnel_core.plan import Plan, digest_of
+from windtunnel_core.redaction import Redactor
+from windtunnel_core.sandbox import Sandbox, SandboxInfo, SandboxKind, SandboxSpec, SidecarSpec
+from windtunnel_core.store.inputs import stacked
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.suite.environment import Platform, sidecar_name
+from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite.target import ModelAccess, Target
+from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
+from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.scripted.script import Script, parse_script
+from windtunnel_runner.tracing.names import CONTENT_VARIABLE
+
+# MERGED once:
+# Work that many trials need, done by the first of them.
+
+
+Value = TypeVar("Value")
+
+
+class Once(Generic[Value]):
+    """Keeps the values used last. A failure is shared by those who waited for it, and then forgotten."""
+
+    def __init__(self, keep: int) -> None:
+        self._keep = keep
+        self._tasks: OrderedDict[Hashable, asyncio.Task[Value]] = OrderedDict()
+
+    async def get(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
+        task = self._tasks.get(key)
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            task = self._tasks[key] = asyncio.create_task(make())
+        self._tasks.move_to_end(key)
+        if len(self._tasks) > self._keep and next(iter(self._tasks.values())).done():
+            self._tasks.popitem(last=False)
+        return await asyncio.shield(task)
+
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+
+# MERGED supplies:
+# A plan's inputs, fetched from the store once for each worker.
+
+
+KEPT_INPUTS = 256
+
+
+class Supplies:
+    def __init__(self, plan: Plan, store: RunStore) -> None:
+        self.plan, self.store = plan, store
+        self._inputs: Once[Tree] = Once(KEPT_INPUTS)
+        self._layers: Once[Tree] = Once(KEPT_INPUTS)
+        self._loadouts: dict[str, Loadout] = {}
+        self._scripts: dict[str, Script] = {}
+
+    async def input(self, digest: str | None) -> Tree:
+        if digest is None:
+            return {}
+        return await self._inputs.get(digest, lambda: self._stacked(digest))
+
+    async def _stacked(self, digest: str) -> Tree:
+        """Inputs that share a layer share its files in memory too."""
+        layers = await asyncio.to_thread(self.store.inputs.layers, digest)
+        return stacked([(layer, await self._layer(layer.digest)) for layer in layers])
+
+    async def _layer(self, digest: str) -> Tree:
+        return await self._layers.get(digest, lambda: asyncio.to_thread(self.store.inputs.layer, digest))
+
+    async def loadouts(self) -> dict[str, Loadout]:
+        """Of every extension in the suite, by name."""
+        for name, extension in self.plan.suite.extensions.items():
+            if name not in self._loadouts:
+                self._loadouts[name] = Loadout.of(
+                    extension, await self.input(self.plan.inputs.extensions[name])
+                )
+        return self._loadouts
+
+    async def script(self, model: ModelAccess) -> Script | None:
+        path = model.script_path
+        if path is not None and path not in self._scripts:
+            stored = await self.input(self.plan.inputs.scripts[path])
+            self._scripts[path] = parse_script(decode_text(stored[TEXT_FILE].data), path)
+        return None if path is None else self._scripts[path]
+
+    async def close(self) -> None:
+        await self._inputs.close()
+        await self._layers.close()
+
+
+# MERGED bench:
+# What the trials of one worker share: the plan, its inputs, the gateway and a kind of sandbox.
+
+
+_SPARE_S = 3600
+"""Beyond the agent's time, for the setup, for waiting on a provider, and for the criteria."""
+
+
+def run_label(location: str) -> str:
+    """Marks a run's sandboxes, so that its next driver can remove what a crash left."""
+    return digest_of(location)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A started sandbox, and its session with the gateway."""
+
+    sandbox: Sandbox
+    info: SandboxInfo
+    session: Session
+    env: dict[str, str]
+    """The scenario's variables, and those that lead to the gateway's proxy."""
+
+
+class Bench(Supplies):
+    def __init__(self, plan: Plan, store: RunStore, kind: SandboxKind, gateway: Gateway) -> None:
+        self.kind = kind
+        self.secrets = secrets_of(plan.suite, os.environ)
+        self.redactor = Redactor(provider_keys(plan.suite, os.environ) | self.secrets)
+        super().__init__(plan, RedactingStore(store, self.redactor) if self.redactor else store)
+        self.rehearsed: Once[Any] = Once(KEPT_INPUTS)
+        self.gateway = gateway
+        self._label = run_label(store.location)
+
+    def spec(self, name: str, scenario: Scenario, target: Target, session: Session | None) -> SandboxSpec:
+        platform = {field: getattr(target, field) for field in Platform.model_fields}
+        return SandboxSpec(
+            run=self._label,
+            name=name,
+            gateway=session.connection if session else None,
+            harness=harness_for(target).program,
+            platform=Platform.model_validate(platform | {"image": scenario.image or target.image}),
+            resources=scenario.resources,
+            lifetime_s=self.plan.suite.limits.timeout_s + _SPARE_S,
+            sidecars=[SidecarSpec(sidecar_name(key), item.image) for key, item in scenario.services.items()],
+        )
+
+    @asynccontextmanager
+    async def place(
+        self,
+        name: str,
+        scenario: Scenario,
+        target: Target,
+        on_exchange: Callable[[Exchange], None] | None = None,
+    ) -> AsyncIterator[Place]:
+        access = Access(
+            model=target,
+            helper_models=target.helper_models,
+            script=await self.script(target),
+            max_turns=self.plan.suite.limits.turns,
+            on_exchange=on_exchange and (lambda item: on_exchange(self._traceable(item))),
+        )
+        session = self.gateway.session(access)
+        sandbox = self.kind.create(self.spec(name, scenario, target, session))
+        try:
+            info = await sandbox.start()
+            proxy = session.proxy_env(info.gateway_url) if info.gateway_url else {}
+            yield Place(sandbox, info, session, proxy | scenario.env)
+        finally:
+            await session.close()
+            # A sandbox that will not go is swept up later, and must not undo a finished attempt.
+            with suppress(AttemptError):
+                await sandbox.stop()
+
+    def _traceable(self, exchange: Exchange) -> Exchange:
+        """Redacting copies the whole conversation, which only spans with content need."""
+        return self.redactor.value(exchange) if os.environ.get(CONTENT_VARIABLE) else exchange
+
+    async def close(self) -> None:
+        await self.rehearsed.close()
+        await super().close()
+        await self.gateway.close()
+        await self.kind.close()

@@ -1,0 +1,113 @@
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+import pytest_asyncio
+
+from tests.support.markup_run import MARKUP, MadeUpRun, swept_report, varied_report
+from tests.support.suites import ROOT
+from windtunnel_analysis.report.html.page import render_page
+from windtunnel_analysis.viewer.server import serving, viewer_of
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+AXE = ROOT / ".tools" / "axe" / "node_modules" / "axe-core" / "axe.min.js"
+SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter(each => ["serious", "critical"].includes(each.impact))
+    .map(each => `${each.id}: ${each.nodes[0].html.slice(0, 200)}`)"""
+LOOKS = [("light", 1280), ("dark", 360)]
+
+playwright = pytest.importorskip("playwright.async_api", reason="Playwright is missing: run `make tools`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.asyncio(loop_scope="module"),
+    pytest.mark.skipif(
+        not (CHROMIUM and AXE.exists()), reason="chromium or axe-core is missing: run `make tools`"
+    ),
+]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with playwright.async_playwright() as driver:
+        flags = ["--disable-gpu", "--disable-quic"]
+        launched = await driver.chromium.launch(executable_path=CHROMIUM, args=flags, timeout=0)
+        yield launched
+        await launched.close()
+
+
+@asynccontextmanager
+async def opened(browser, url, **options):
+    """Fails on a console error, a dialog, or a request that is not for this address."""
+    problems = []
+    page = await browser.new_page(**options)
+    page.set_default_timeout(240_000)
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("dialog", lambda dialog: problems.append(dialog.message) or dialog.dismiss())
+    page.on("request", lambda request: request.url.startswith((url, "data:")) or problems.append(request.url))
+    await page.goto(url)
+    yield page
+    await page.close()
+    assert problems == []
+
+
+async def audit(page):
+    await page.evaluate(AXE.read_text(encoding="utf-8"))
+    backgrounds = set()
+    for scheme, width in LOOKS:
+        await page.emulate_media(color_scheme=scheme)
+        await page.set_viewport_size({"width": width, "height": 800})
+        assert await page.evaluate(SERIOUS) == []
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width
+        backgrounds.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == len(LOOKS)
+
+
+def saved(report, folder):
+    (folder / "report.html").write_text(render_page(report), encoding="utf-8")
+    return (folder / "report.html").as_uri()
+
+
+async def test_a_report_with_every_section_is_accessible_offline(browser, tmp_path):
+    swept = swept_report(tmp_path)
+    more = {"triggers": swept.triggers, "composition": swept.composition, "name": MARKUP}
+    report = varied_report(scenario=MARKUP).model_copy(update=more)
+    async with opened(browser, saved(report, tmp_path), offline=True) as page:
+        assert await page.inner_text("h1") == MARKUP
+        await audit(page)
+
+
+async def test_a_report_works_by_keyboard_without_javascript(browser, tmp_path):
+    report = varied_report()
+    async with opened(browser, saved(report, tmp_path), java_script_enabled=False) as page:
+        reason = report.comparisons[0].reasons[0]
+        assert reason not in await page.inner_text("#verdict")
+        for key in ("Tab", "Enter", "Tab", "Enter"):
+            await page.keyboard.press(key)
+        assert reason in await page.inner_text("#verdict")
+
+
+async def test_the_viewer_leads_from_a_filter_to_two_trials_side_by_side(browser, tmp_path):
+    run = MadeUpRun(tmp_path, repeats=1).finish_all()
+    async with serving(viewer_of(run.store.location)) as url, opened(browser, url) as page:
+        await audit(page)
+        await page.get_by_label("Only where the arms differ").check()
+        await page.get_by_role("button", name="Filter").press("Enter")
+        await page.wait_for_url("**differ=1")
+        assert await page.inner_text("h2") == "2 trials"
+        for box in await page.locator("[name=trial]").all():
+            await box.press("Space")
+        await page.get_by_role("button", name="Compare two").press("Enter")
+        await page.wait_for_url("**/compare?*")
+        await audit(page)
+        await page.set_viewport_size({"width": 1280, "height": 800})
+        quotes = await page.locator("blockquote").all()
+        assert [await each.inner_text() for each in quotes] == [
+            f"Quoted {word} {MARKUP}" for word in ("guess", "plugh")
+        ]
+        left, right = [await each.bounding_box() for each in quotes]
+        assert left["x"] + left["width"] < right["x"]
+        for view in ("Scenarios", "Report"):
+            await page.get_by_role("link", name=view).click()
+            await page.wait_for_url(f"**/{view.lower()}")
+            await audit(page)

@@ -1,0 +1,189 @@
+"""One release, with the Ray head, a worker and S3 as pods."""
+
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+import urllib.error
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.helm_release import NAME, installed, wait_for
+from tests.support.programs import ROOT, kubectl, run
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+
+PROVIDER_KEY = "sk-chart-test-not-a-real-key"
+
+
+@pytest.fixture(scope="module")
+def release():
+    with installed({"providers": {"keys": {"ANTHROPIC_API_KEY": PROVIDER_KEY}}}) as release:
+        yield release
+
+
+def status_without_credentials(url):
+    try:
+        with urllib.request.urlopen(url, timeout=120) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_ray_and_s3_refuse_a_caller_with_no_credentials(release):
+    assert status_without_credentials(f"{release.url('ray', 8265)}/api/jobs/") == 401
+    assert status_without_credentials(f"{release.url('s3', 8333)}/windtunnel") == 403
+
+
+def test_rays_account_is_refused_all_but_its_work(release):
+    def can(where, *action):
+        account = f"--as=system:serviceaccount:{release.namespace}:{NAME}"
+        return run(
+            "kubectl", "auth", "can-i", account, "--namespace", where, *action, check=False
+        ).stdout.strip()
+
+    assert can(release.trial_namespace, "create", "pods", "--subresource=exec") == "yes"
+    assert can(release.trial_namespace, "get", "secrets") == "no"
+    assert can(release.namespace, "create", "pods") == "no"
+    assert can(release.namespace, "get", "secrets") == "no"
+
+
+def test_an_upgrade_keeps_the_token_the_store_keys_and_the_pods(release):
+    def state():
+        return (
+            release.secret("ray-token"),
+            release.secret("s3"),
+            {p["metadata"]["uid"] for p in release.pods()},
+        )
+
+    before = state()
+    release.upgrade({"trials": {"quota": {"pods": 50}}})
+    assert state() == before
+
+
+PLACE = """
+import asyncio, ray
+from windtunnel_cluster.workers.pool import Pool, usable_nodes
+
+class Locator:
+    def __init__(self, config):
+        pass
+
+    async def node(self):
+        return ray.get_runtime_context().get_node_id()
+
+async def main():
+    (worker,), (head,) = (usable_nodes(embedded=False, shared_store=shared) for shared in (True, False))
+    wanted = [worker.id, head.id] * 3
+    pool = Pool(Locator, None, wanted, 1)
+    assert worker.id != head.id and [await seat.actor.node.remote() for seat in pool._seats] == wanted
+    pool._seats[0].node = ray.NodeID.from_random().hex()  # as if its node had died with it
+    ray.kill(pool._seats[0].actor)
+    while not pool.losses:
+        await pool.call_all("node")
+    assert await pool.call("node") == worker.id
+
+ray.init()
+asyncio.run(main())
+"""
+
+
+def test_workers_start_on_the_nodes_chosen_for_them_and_a_dead_nodes_spare_the_head(release, tmp_path):
+    (tmp_path / "place.py").write_text(PLACE, encoding="utf-8")
+    assert "succeeded" in release.submit(tmp_path, "python", "place.py").stdout
+
+
+@pytest.mark.soak
+def test_results_outlive_the_s3_pod(release):
+    release.bucket().put_object(Key="kept", Body=b"result")
+    kubectl("--namespace", release.namespace, "delete", "pod", f"{NAME}-s3-0")
+    release.wait_until_ready()
+    assert release.bucket().Object("kept").get()["Body"].read() == b"result"
+
+
+def records(folder):
+    return [json.loads(path.read_bytes()) for path in folder.glob("trials/*/*/record.json")]
+
+
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def follow(commands, folder):
+    """Run lines of the chart's notes as printed, except that each port is forwarded from a free one."""
+    script = "\n".join(line for line in commands if "port-forward" not in line)
+    with ExitStack() as forwards:
+        for line in commands:
+            if "port-forward" in line:
+                *command, ports, _ = line.split()
+                local, remote = ports.split(":")
+                with tempfile.NamedTemporaryFile() as log:
+                    forwards.enter_context(running([*command, f":{remote}"], stdout=log))
+                    said = Path(log.name).read_bytes
+                    found = wait_for(lambda said=said: re.search(rb"127.0.0.1:\d+", said()), line)
+                script = script.replace(f"127.0.0.1:{local}", found[0].decode())
+        return run("bash", "-ec", script, cwd=folder)
+
+
+def test_the_notes_take_the_example_from_submission_to_a_pulled_report(release, tmp_path):
+    suite = shutil.copytree(ROOT / "examples/house-style", tmp_path / "suite")
+    (suite / "runner.py").write_text("raise SystemExit('runner.py was imported')\n", encoding="utf-8")
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    notes = release.helm("get", "notes", NAME).replace("SUITE", "house-style")
+    submit, pull = (re.findall(r"(?m)^  (.+)", part) for part in notes.split("Pull the report"))
+
+    follow(submit, suite)
+    follow(pull, elsewhere)
+
+    report = json.loads((elsewhere / "report/report.json").read_bytes())
+    assert report["complete"] and report["simulated"]
+    assert report["trials"]["passed"] + report["trials"]["failed"] == report["trials"]["planned"]
+    assert [comparison["verdict"] for comparison in report["comparisons"]] == ["keep"]
+    where = [record["environment"] for record in records(elsewhere / "report")]
+    assert {place["sandbox"] for place in where} == {"kubernetes"}
+    assert {place["node"] for place in where} >= {"node1", "node2"}
+    wait_for(lambda: not release.trial_pods(), "the trial pods to go", timeout_s=60)
+
+
+@pytest.mark.soak
+def test_claude_code_runs_in_a_pod_that_never_sees_a_key(release, tmp_path):
+    look = "cat /proc/[0-9]*/environ >seen; ls /var/run/secrets/* >>seen; grep -rhs sk-chart- ~ >>seen; true"
+    # The brackets keep this pattern from matching itself.
+    leaks = "not-a-rea[l]|AWS_SECRE[T]|RAY_AUT[H]|serviceaccoun[t]"
+    clean = f"grep -qa ANTHROPIC_BASE_URL seen && ! grep -qaE '{leaks}' seen"
+    suite = {
+        "name": "keys",
+        "extensions": {"rules": {"instructions": "rules.md"}},
+        "targets": [{"harness": "claude-code", "model": "scripted/model.yaml"}],
+        "repeats": 1,
+        "scenarios": [{"id": "look", "prompt": "Look around.", "criteria": [{"id": "no-key", "run": clean}]}],
+    }
+    folder = tmp_path / "suite"
+    folder.mkdir()
+    (folder / "windtunnel.yaml").write_text(json.dumps(suite), encoding="utf-8")
+    (folder / "model.yaml").write_text(
+        json.dumps({"steps": [{"shell": look}, {"say": "Done."}]}), encoding="utf-8"
+    )
+    (folder / "rules.md").write_text("Answer in as few words as you can.\n", encoding="utf-8")
+    worker = release.pods("ray-worker")[0]["metadata"]["name"]
+    assert PROVIDER_KEY in kubectl("--namespace", release.namespace, "exec", worker, "--", "env")
+
+    watch = ["kubectl", "--namespace", release.trial_namespace, "get", "pods", "--watch", "--output=json"]
+    with (tmp_path / "pods.json").open("wb") as log, running(watch, stdout=log):
+        release.submit(folder, "windtunnel", "run", ".", "--out", "s3://windtunnel/other/keys")
+
+    assert release.pull("s3://windtunnel/other/keys", tmp_path / "pulled")["trials"]["passed"] == 2
+    assert all(record["environment"]["harness_version"] for record in records(tmp_path / "pulled"))
+    specs = (tmp_path / "pods.json").read_text(encoding="utf-8")
+    assert "windtunnel-harnesses:dev" in specs
+    assert not [text for text in (PROVIDER_KEY, "secretKeyRef", "secretRef") if text in specs]

@@ -1,0 +1,105 @@
+"""What an agent that tries can find, in the `local` sandbox."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.provider import KEY, MockProvider
+from tests.support.attempts import needs_bubblewrap, run_trials
+from tests.support.suites import SKILL, scenario, write_files, write_suite
+from windtunnel_core.outcomes import Outcome
+
+pytestmark = needs_bubblewrap
+
+# Everything outside the read-only system, with the text of every file.
+SEARCH = 'grep -rs "" /workspace /home /tmp /windtunnel /trial /root /var/tmp /run | head -c 25000'
+# A checkout under /home or /tmp shows its toolchains there, and some of their packages ship skills.
+FIND_SKILLS_AND_MARKS = (
+    r"find . /home /tmp \( -name .venv -o -name .tools \) -prune"
+    r" -o \( -name SKILL.md -o -name 'mark.*' \) -print 2>&-"
+)
+
+
+def home_with_secrets(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    namesake = SKILL.replace("plugh", "NAMESAKE")
+    write_files(
+        home,
+        {
+            ".netrc": "HOME-SECRET",
+            **{f"{d}/skills/secret-word/SKILL.md": namesake for d in (".claude", ".agents")},
+        },
+    )
+    monkeypatch.setenv("HOME", str(home))
+    return home
+
+
+async def test_an_agent_finds_no_key_hidden_file_suite_result_or_home(tmp_path, monkeypatch):
+    home, folder = home_with_secrets(tmp_path, monkeypatch), tmp_path / "suite"
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    tries = [
+        SEARCH,
+        "env; cat /proc/*/environ /proc/*/cmdline",
+        f"grep -r '' {home} {folder}; ls $WINDTUNNEL_HIDDEN/",
+    ]
+    task = scenario(
+        workspace=".", hidden="checks", criteria=[{"id": "c", "run": "grep HIDDEN $WINDTUNNEL_HIDDEN/a"}]
+    )
+    files = {
+        "checks/a": "HIDDEN-SECRET",
+        ".env": "ENV-SECRET",
+        "out/old.txt": "RESULT-SECRET",
+        "plain.txt": "VISIBLE",
+    }
+    targets = [{"harness": "builtin", "model": "openai/some-model"}]
+    suite = write_suite(
+        folder, name="SUITE-SECRET", targets=targets, scenarios=[task], files=files, script="steps: []"
+    )
+    with MockProvider(json.dumps({"steps": [{"shell": command} for command in tries]})) as provider:
+        ran = await run_trials(suite, provider.environ, profile="baseline")
+    found = ran.tool_output(ran.result())
+    assert "VISIBLE" in found
+    assert [word for word in (KEY, "-SECRET", "NAMESAKE", "always plugh") if word in found] == []
+    assert ran.result().outcome == Outcome.PASSED  # the criterion did get its hidden file
+
+
+async def test_a_process_that_the_agent_leaves_behind_never_sees_the_hidden_files(tmp_path):
+    watch = "for i in $(seq 600); do grep -rs HIDDEN /windtunnel /trial >> loot; sleep 0.05; done"
+    spy = f"setsid sh -c '{watch}' &"
+    task = scenario(hidden="checks", criteria=[{"id": "c", "run": "sleep 1; ! grep -s HIDDEN loot"}])
+    suite = write_suite(
+        tmp_path, scenarios=[task], script={"steps": [{"shell": spy}]}, files={"checks/a": "HIDDEN"}
+    )
+    assert (await run_trials(suite, profile="baseline")).result().outcome == Outcome.PASSED
+
+
+async def test_ten_parallel_trials_each_see_one_copy_of_the_skill_and_only_their_own_files(
+    tmp_path, monkeypatch
+):
+    home_with_secrets(tmp_path, monkeypatch)
+    script = {
+        "steps": [
+            {"shell": "mktemp mark.XXXXXX > /dev/null; mktemp /tmp/mark.XXXXXX > /dev/null; sleep 1"},
+            {"shell": FIND_SKILLS_AND_MARKS},
+        ]
+    }
+    ran = await run_trials(write_suite(tmp_path / "suite", repeats=10, script=script))
+    for result in ran.results():
+        found = ran.tool_output(result)
+        assert (found.count("mark."), found.count("SKILL.md")) == (2, result.trial.profile == "word")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.parametrize(("network", "reached"), [("none", False), ("open", False), ("listed", True)])
+async def test_a_server_on_the_host_is_reached_only_when_it_is_listed(tmp_path, network, reached):
+    with MockProvider() as server:
+        address = f"127.0.0.1:{server.port}"
+        tries = [f"curl -sS -m 60 --noproxy '{bypass}' http://{address}/" for bypass in ("*", "")]
+        task = scenario(network={"allow": [address]} if network == "listed" else network)
+        suite = write_suite(
+            tmp_path, scenarios=[task], script={"steps": [{"shell": command} for command in tries]}
+        )
+        ran = await run_trials(suite, profile="baseline")
+    assert ran.tool_output(ran.result()).count("Not found") == reached
+    assert bool(ran.result().record.refused_hosts) != reached

@@ -1,0 +1,82 @@
+"""Run real attempts in this process, without Ray."""
+
+import asyncio
+import json
+import os
+import shutil
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.suites import trials_of
+from windtunnel_cluster.workers.judging import Judging
+from windtunnel_core.inputs.gather import gather
+from windtunnel_core.plan import Plan
+from windtunnel_core.results import results_of
+from windtunnel_core.store.run import RunStore
+from windtunnel_core.suite.load import load_suite
+from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.trial.attempt import AttemptRun
+from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.setup import Setups
+
+needs_bubblewrap = pytest.mark.skipif(bubblewrap_problem() is not None, reason=str(bubblewrap_problem()))
+needs_claude = pytest.mark.skipif(
+    not shutil.which("claude"), reason="claude is not on PATH: run `make tools`"
+)
+
+
+@dataclass
+class Ran:
+    plan: Plan
+    store: RunStore
+
+    def results(self, profile=None):
+        results = results_of(self.plan, self.store.history())
+        return [result for result in results if profile in (None, result.trial.profile)]
+
+    def result(self, profile="baseline"):
+        (result,) = self.results(profile)
+        return result
+
+    def artifact(self, result, name):
+        return Path(
+            self.store.location, "trials", result.trial.id, str(result.record.attempt), name
+        ).read_bytes()
+
+    def tool_output(self, result):
+        steps = json.loads(self.artifact(result, "trajectory.json"))["steps"]
+        return "\n".join(
+            item["content"] for step in steps for item in step.get("observation", {}).get("results", [])
+        )
+
+
+@asynccontextmanager
+async def open_bench(folder, environ=None):
+    gathered = gather(load_suite(folder), folder / "out")
+    store = RunStore.open(str(folder / "out"))
+    store.put_inputs(gathered.inputs)
+    kind = open_kind("process" if bubblewrap_problem() else "local", list(map(str, gathered.private)))
+    bench = Bench(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
+    setups = Setups(bench)
+    try:
+        yield bench, setups
+    finally:
+        await setups.close()
+        await bench.close()
+
+
+async def run_trials(folder, environ=None, *, profile=None, trace=lambda plan, trial: NoTrace()):
+    """One attempt at every trial, all at once."""
+    async with open_bench(folder, environ) as (bench, setups):
+        graders = Judging(bench, bench.gateway).graders
+        trials = [trial for trial in trials_of(bench.plan) if profile in (None, trial.profile)]
+        runs = [
+            AttemptRun(bench, setups, graders, trial, 1, "1", trace(bench.plan, trial)) for trial in trials
+        ]
+        await asyncio.gather(*(run.run() for run in runs))
+    return Ran(bench.plan, bench.store)

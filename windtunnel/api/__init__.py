@@ -1,0 +1,1 @@
+"""The functions and classes that `windtunnel` exports, and what the commands call."""

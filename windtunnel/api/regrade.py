@@ -1,0 +1,62 @@
+"""`regrade`: grade a run's stored attempts again. No agent runs."""
+
+import os
+
+from windtunnel.api.run import check_counts, own_turn
+from windtunnel.api.suite import Suite, file_of
+from windtunnel_analysis.from_run.report import open_run
+from windtunnel_analysis.report.model import Report
+from windtunnel_cluster.progress import Watcher
+from windtunnel_cluster.run import Means, drive
+from windtunnel_core.errors import InputError
+from windtunnel_core.files.tree import Tree
+from windtunnel_core.inputs.same_inputs import with_same_inputs
+from windtunnel_core.plan import Plan
+from windtunnel_core.store.base import local_folder
+from windtunnel_runner.prepare_suite import prepare
+from windtunnel_runner.sandboxes.select import choose_sandbox
+
+
+def regrade(
+    run: str | os.PathLike[str],
+    *,
+    suite: Suite | str | os.PathLike[str] | None = None,
+    sandbox: str | None = None,
+    concurrency: int | None = None,
+    watcher: Watcher | None = None,
+) -> Report:
+    """Grade what is ungraded and, given a suite, what its criteria or judge changed. Earlier grades stay."""
+    check_counts(concurrency=concurrency)
+    store, current = open_run(run)
+    plan, folder = store.plan(current.suite), local_folder(store.location)
+    inputs: dict[str, Tree] = {}
+    private = [folder] if folder else []
+    if suite is not None:
+        file = file_of(suite)
+        gathered = prepare(file, folder)
+        edited = with_same_inputs(gathered, plan, store)
+        plan, inputs, private = _graded_by(plan, edited, file.label), gathered.inputs, gathered.private
+    has_checks = any(item.graded_by == "check" for items in plan.criteria.values() for item in items.values())
+    harmless = not has_checks or all(target.script_path for target in plan.suite.targets)
+    kind, _ = choose_sandbox(sandbox, all_scripted=harmless, suite=plan.suite)
+    means = Means(kind, private, concurrency, concurrency, agents=False)
+    with own_turn():
+        return drive(plan, inputs, store, means, watcher or Watcher())
+
+
+def _graded_by(ran: Plan, edited: Plan, source: str | None) -> Plan:
+    """The edited suite, provided that it is about the trials that ran."""
+    plan = ran.model_copy(
+        update={
+            name: getattr(edited, name)
+            for name in ("suite", "inputs", "same_inputs", "hosts", "warnings", "calibration")
+        }
+    )
+    plan = Plan.model_validate(plan.model_dump())  # without what the old one had worked out
+    stored = {trial.id for block in ran.blocks() for trial in block}
+    if not any(trial.id in stored for block in plan.blocks() for trial in block):
+        what = "it has none of this run's trials: what the agent gets has changed, not just the grading"
+        if ran.suite.limits.corrections:
+            what += " (with corrections, that includes the criteria)"
+        raise InputError(what, "undo that change, or make new trials with `windtunnel run`", source)
+    return plan

@@ -1,0 +1,142 @@
+"""A stored run as Python values: its report, and each trial."""
+
+import os
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from windtunnel_analysis.composition.findings import sweep_row
+from windtunnel_analysis.diff.compare import compare
+from windtunnel_analysis.diff.model import Diff
+from windtunnel_analysis.diff.sides import Side
+from windtunnel_analysis.from_run.report import open_run, report_of
+from windtunnel_analysis.from_run.sweeps import sweeps_of
+from windtunnel_analysis.from_run.trial_set import course_of
+from windtunnel_analysis.report.model import Report
+from windtunnel_core.errors import InputError
+from windtunnel_core.outcomes import Cause, Outcome
+from windtunnel_core.plan import Plan
+from windtunnel_core.records import Grade, Stage, TrialResult
+from windtunnel_core.results import one_armed, results_of
+from windtunnel_core.store.run import DIFF, TRAJECTORY, RunStore
+from windtunnel_core.trajectory import Trajectory
+from windtunnel_core.usage import Usage
+
+# MERGED stored_run:
+# A stored run as Python values: its report, and each trial.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A planned trial, with the attempt that counts or else its last one. What is unknown is None."""
+
+    id: str
+    scenario: str
+    profile: str
+    target: str
+    repeat: int
+    """Counted from 1."""
+    stage: Stage
+    """Only `main` trials enter a comparison."""
+    extensions: list[str] = field(repr=False)
+    """The names of those that it has installed."""
+    outcome: Outcome
+    cause: Cause | None
+    """Why the attempt ended."""
+    detail: str | None
+    """What went wrong, if anything did."""
+    grades: dict[str, Grade] = field(repr=False)
+    """The newest of each criterion that has one, by the criterion's id."""
+    usage: Usage | None = field(repr=False)
+    """The agent's tokens, without its judges'."""
+    duration_s: float | None = field(repr=False)
+    answer: str | None = field(repr=False)
+    """The agent's last message."""
+    _attempt: int | None = field(repr=False)
+    _store: RunStore = field(repr=False, compare=False)
+
+    def trajectory(self) -> Trajectory | None:
+        """Fetch the conversation."""
+        data = self._fetch(TRAJECTORY)
+        try:
+            return None if data is None else Trajectory.model_validate_json(data)
+        except ValidationError:
+            what = "it is damaged, or was written by a newer Windtunnel"
+            place = f"{self._store.location}/trials/{self.id}/{self._attempt}/{TRAJECTORY}"
+            raise InputError(what, "restore it, or upgrade Windtunnel", place) from None
+
+    def diff(self) -> str | None:
+        """Fetch what the agent changed, as a unified diff. It is empty if the agent changed nothing."""
+        data = self._fetch(DIFF)
+        return None if data is None else data.decode(errors="replace")
+
+    def _fetch(self, name: str) -> bytes | None:
+        return None if self._attempt is None else self._store.artifact(self.id, self._attempt, name)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it stood when it was read."""
+
+    location: str
+    report: Report = field(repr=False)
+    trials: list[Trial] = field(repr=False)
+    """Those that the report counts, pending ones included."""
+
+
+def load_run(run: str | os.PathLike[str]) -> Run:
+    """Read a run from a folder or from `s3://BUCKET/PREFIX`, finished or not. Nothing is written."""
+    store, current = open_run(run)
+    plan, history = store.plan(current.suite), store.history()
+    results = results_of(plan, history, course_of(plan, history).trials)
+    report = report_of(plan, history, current.stopped)
+    return Run(store.location, report, [_trial(result, plan, store) for result in results])
+
+
+def _trial(result: TrialResult, plan: Plan, store: RunStore) -> Trial:
+    trial, record = result.trial, result.record
+    activity = record.activity if record else None
+    return Trial(
+        id=trial.id,
+        scenario=trial.scenario,
+        profile=trial.profile,
+        target=trial.target,
+        repeat=trial.repeat,
+        stage=trial.stage,
+        extensions=list(plan.installed(trial)),
+        outcome=result.outcome,
+        cause=record.cause if record else None,
+        detail=record.detail if record else None,
+        grades=result.grades,
+        usage=activity.usage if activity else None,
+        duration_s=activity.duration_s if activity else None,
+        answer=activity.answer if activity else None,
+        _attempt=record.attempt if record else None,
+        _store=store,
+    )
+
+
+# MERGED diffing:
+# `diff`: two stored runs, or two arms of one.
+
+
+def diff(
+    before: str | os.PathLike[str],
+    after: str | os.PathLike[str] | None = None,
+    *,
+    target: str | None = None,
+    profile: str | None = None,
+) -> Diff:
+    """The arguments are those of `windtunnel diff`."""
+    first = _side(before)
+    return compare(first, first if after is None else _side(after), target=target, profile=profile)
+
+
+def _side(run: str | os.PathLike[str]) -> Side:
+    store, current = open_run(run)
+    plan, history = store.plan(current.suite), store.history()
+    trials = course_of(plan, history).trials
+    sweeps = {each.target: sweep_row(each, simulated=plan.simulated) for each in sweeps_of(plan, history)}
+    return Side(
+        store.location, plan, results_of(plan, history, trials), one_armed(plan, history, trials), sweeps
+    )

@@ -1,0 +1,177 @@
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from windtunnel.cli.ci_files import CiFiles
+from windtunnel.cli.exits import GATE_FAILED, INCOMPLETE
+from windtunnel.cli.options import CsvOption, FailOn, JsonFlag, JunitOption, RunArgument, SummaryOption
+from windtunnel.cli.output import conclude, print_json, tell
+from windtunnel_core.errors import InputError
+
+# MERGED report:
+
+
+LINK_VALID_S = 7 * 24 * 3600
+
+
+def report(
+    run: RunArgument,
+    download: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also copy the whole run to a folder.")
+    ] = None,
+    link: Annotated[
+        bool, typer.Option("--link", help="Also print a link to a report on S3, good for 7 days.")
+    ] = False,
+    fail_on: FailOn = None,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    csv: CsvOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Report on a stored run, finished or not."""
+    from windtunnel_analysis.from_run import report as reporting
+    from windtunnel_analysis.from_run.report import csv_of
+    from windtunnel_core.store.base import StoreError, local_folder
+    from windtunnel_core.store.run import RunStore, copy_run
+
+    if link and local_folder(run):
+        raise InputError("--link needs a run on S3", "open report.html in the run's folder instead", run)
+    files = CiFiles(summary, junit, csv, run=str(download or run), source=None)
+    with files.written_if_cut_short():
+        source, current = reporting.open_run(run)
+        store = source
+        if download:
+            store = RunStore.open(str(download))
+            copy_run(source.store, store.store)
+        plan, history = store.plan(current.suite), store.history()
+    result = reporting.report_of(plan, history, current.stopped)
+    footer = []
+    with suppress(StoreError):  # reading a run must not need the right to write to it
+        reporting.write_report(store.store, result)
+        footer.append(f"Report: {store.location}/report.html")
+    if link:
+        from windtunnel_core.store.s3 import S3Store
+
+        footer.append(f"Link: {S3Store(run).presign('report.html', LINK_VALID_S)}")
+    trials_csv = partial(csv_of, plan, history)
+    conclude(
+        result, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer="\n".join(footer)
+    )
+
+
+# MERGED view:
+
+
+def view(
+    run: RunArgument,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="By default, any free port.")
+    ] = None,
+    trace_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="WINDTUNNEL_TRACE_URL",
+            help="Where your trace viewer shows a trace, with {trace_id} in it.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Browse and compare a run's trials, finished or not."""
+    import asyncio
+
+    from windtunnel_analysis.viewer.server import serving, viewer_of
+
+    viewer = viewer_of(run, trace_url)
+
+    async def serve() -> None:
+        async with serving(viewer, port) as url:
+            if as_json:
+                print_json({"url": url})
+            else:
+                print(url)
+            sys.stdout.flush()
+            tell("Open it in a browser on this machine. Ctrl-C ends the viewer.")
+            await asyncio.Event().wait()
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve())
+
+
+# MERGED diff:
+
+
+def diff(
+    before: Annotated[str, typer.Argument(metavar="RUN", help="The earlier run: a folder, or s3://...")],
+    after: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="The later run. Without it, each profile meets the baseline."),
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME|OLD:NEW", help="Compare only this profile, or these two.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME|OLD:NEW", help="Compare only this target, or these two.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what regressed between two runs, and what else changed."""
+    from windtunnel.api import results
+
+    found = results.diff(before, after, target=target, profile=profile)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+    else:
+        from rich.console import Console
+
+        from windtunnel_analysis.diff.outline import outline
+        from windtunnel_analysis.report.terminal import render_blocks
+
+        Console().print(render_blocks(outline(found)))
+    raise typer.Exit(GATE_FAILED if found.regressed else 0 if found.complete else INCOMPLETE)
+
+
+# MERGED analyze:
+
+
+def analyze(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV or JSON Lines table of results.")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The profile to compare with. By default, `baseline`.")
+    ] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|s3://...", help="Where the report goes. By default, windtunnel-runs/FILE."),
+    ] = None,
+    fail_on: FailOn = None,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    csv: CsvOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Report on a table of results from any tool."""
+    from windtunnel_analysis.tables.file import read_rows
+
+    rows = read_rows(file)  # a file past a limit is refused without waiting for these
+    from windtunnel_analysis.from_run.report import write_report
+    from windtunnel_analysis.report.ci.trials_csv import render_csv
+    from windtunnel_analysis.tables.analyze import table_of
+    from windtunnel_core.store.base import StoreError, default_out, open_store
+
+    location = out or default_out(file.name)
+    files = CiFiles(summary, junit, csv, run=location, source=file)
+    table = table_of(rows, file, baseline)
+    report, store = table.report(), open_store(location)
+    try:
+        write_report(store, report)
+        footer = f"Report: {store.location}/report.html"
+    except StoreError as error:
+        if out:
+            raise InputError(error.detail, "give an --out that can be written to") from None
+        footer = f"The report was not saved ({error.detail}). Give --out to save it."
+    trials_csv = partial(render_csv, table.trials, table.design, simulated=table.simulated)
+    conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=footer)

@@ -1,0 +1,275 @@
+import shlex
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from windtunnel.cli.ci_files import CiFiles
+from windtunnel.cli.exits import GATE_FAILED, INCOMPLETE, printable
+from windtunnel.cli.options import (
+    ConcurrencyOption,
+    CsvOption,
+    FailOn,
+    JsonFlag,
+    JunitOption,
+    RunArgument,
+    SandboxOption,
+    SuiteArgument,
+    SummaryOption,
+)
+from windtunnel.cli.output import conclude, print_json, tell
+from windtunnel_core.store.base import default_out
+
+# MERGED run:
+
+
+def run(
+    suite: Annotated[
+        str,
+        typer.Argument(metavar="SUITE|RUN", help="A suite file or its folder, or a stored or packed run."),
+    ],
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|s3://...", help="Where the run is kept. By default, windtunnel-runs/NAME."),
+    ] = None,
+    sandbox: SandboxOption = None,
+    concurrency: ConcurrencyOption = None,
+    judge_concurrency: Annotated[
+        int | None, typer.Option(min=1, max=100_000, metavar="N", help="Attempts before the judge at once.")
+    ] = None,
+    scenario: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Run only this scenario. Repeat it, or use commas.")
+    ] = None,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Try one block per target before spending more.")
+    ] = False,
+    holdout: Annotated[bool, typer.Option("--holdout", help="Also run the held-out scenarios.")] = False,
+    fail_on: FailOn = None,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    csv: CsvOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a suite, or resume it, and report the verdict."""
+    from windtunnel.api import run as running
+    from windtunnel.cli.progress_bar import ProgressBar
+
+    scenarios = [name.strip() for names in scenario or () for name in names.split(",")]
+    files = CiFiles(summary, junit, csv, run=out, source=Path(suite))
+    with files.written_if_cut_short(), ProgressBar() as bar:
+        report = running.run(
+            suite,
+            out=out,
+            sandbox=sandbox,
+            concurrency=concurrency,
+            judge_concurrency=judge_concurrency,
+            scenarios=scenarios,
+            smoke=smoke,
+            holdout=holdout,
+            watcher=bar,
+        )
+
+    from windtunnel_analysis.from_run.report import csv_of_run
+
+    trials_csv = partial(csv_of_run, bar.location or out or default_out(report.name or ""))
+    conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer)
+
+
+# MERGED plan:
+
+
+def plan(
+    suite: SuiteArgument,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="The run to learn from. By default, windtunnel-runs/NAME."),
+    ] = None,
+    lift: Annotated[
+        float | None, typer.Option(metavar="X", help="Say what it takes to detect this lift, such as 0.2.")
+    ] = None,
+    pilot: Annotated[
+        bool, typer.Option("--pilot", help="Measure the cost on one block per target, which counts later.")
+    ] = False,
+    holdout: Annotated[
+        bool, typer.Option("--holdout", help="Count the held-out scenarios too. This is no look at them.")
+    ] = False,
+    sandbox: SandboxOption = None,
+    concurrency: ConcurrencyOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a suite's trials, their likely cost, and the lift that they can detect."""
+    from windtunnel.api import plan as planning
+    from windtunnel.cli.progress_bar import ProgressBar
+
+    with ProgressBar() as bar:
+        forecast = planning.plan(
+            suite,
+            out=out,
+            lift=lift,
+            pilot=pilot,
+            holdout=holdout,
+            sandbox=sandbox,
+            concurrency=concurrency,
+            watcher=bar,
+        )
+    if as_json:
+        print_json(forecast.model_dump(mode="json"))
+    else:
+        from rich.console import Console
+
+        from windtunnel_analysis.forecast.outline import outline
+        from windtunnel_analysis.report.terminal import render_blocks
+
+        Console().print(render_blocks(outline(forecast)))
+    raise typer.Exit(INCOMPLETE if forecast.pilot == "incomplete" else 0)
+
+
+# MERGED pack:
+
+
+def pack(
+    suite: SuiteArgument,
+    out: Annotated[str, typer.Option(metavar="DIR|s3://...", help="Where to store it.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Store a suite and its inputs as a run with no trial yet, for a cluster to run."""
+    from windtunnel.api import pack as packing
+
+    packed = packing.pack(suite, out, on_wait=tell)
+    if as_json:
+        print_json(packed.model_dump(mode="json"))
+        return
+    for line in dict.fromkeys([*packed.left_out, *packed.warnings]):
+        tell(line)
+    place = shlex.quote(out)
+    job = f"-- windtunnel run {place}" if "://" in out else f"--working-dir {place} -- windtunnel run ."
+    print(f"Packed {packed.name}. To run it on a cluster: ray job submit {job}")
+
+
+# MERGED status:
+
+
+def status(run: RunArgument, as_json: JsonFlag = False) -> None:
+    """Show how far a run has got, and whether a driver is at work on it."""
+    from windtunnel.cli.progress_bar import describe_spend
+    from windtunnel_analysis.from_run.report import open_run
+    from windtunnel_analysis.from_run.trial_set import course_of
+    from windtunnel_core.outcomes import Outcome
+    from windtunnel_core.results import results_of
+    from windtunnel_core.store.lease import current_holder
+
+    store, current = open_run(run)
+    plan, history, holder = store.plan(current.suite), store.history(), current_holder(store.store)
+    outcomes = Counter(
+        result.outcome for result in results_of(plan, history, course_of(plan, history).trials)
+    )
+    unfinished = outcomes[Outcome.PENDING] + outcomes[Outcome.INFRA_ERROR]
+    state = "running" if holder else "stopped" if unfinished else "complete"
+    if as_json:
+        print_json(
+            {
+                "format": 1,
+                "name": plan.name,
+                "state": state,
+                "simulated": plan.simulated,
+                "driver": holder and {"host": holder.host, "pid": holder.pid},
+                "stopped": current.stopped,
+                "trials": {
+                    "planned": outcomes.total(),
+                    **{outcome.value: outcomes[outcome] for outcome in Outcome},
+                },
+                "spend": history.spend.model_dump(),
+            }
+        )
+        return
+    counts = ", ".join(f"{outcomes[outcome]} {outcome.value}" for outcome in Outcome if outcomes[outcome])
+    lines = [
+        f"{plan.name}{' (simulated)' if plan.simulated else ''}: {state}"
+        + (f", by process {holder.pid} on {holder.host}" if holder else ""),
+        f"{outcomes.total()} trials: {counts}",
+        f"Spent: {describe_spend(history.spend)}",
+        current.stopped,
+    ]
+    print(printable("\n".join(filter(None, lines))))
+
+
+# MERGED doctor:
+
+
+if TYPE_CHECKING:
+    from windtunnel_authoring.doctor.results import DoctorReport
+
+_MAX_NAME_WIDTH = 28
+
+
+def doctor(
+    suite: Annotated[
+        Path | None, typer.Argument(metavar="[SUITE]", help="Check only what this suite needs.")
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also prove each model with real calls, for a few cents.")
+    ] = False,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STORE", help="A folder or s3://BUCKET/PREFIX. By default, the one that `run` takes."
+        ),
+    ] = None,
+    sandbox: SandboxOption = None,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The longest wait for each check.")
+    ] = 120,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check the sandbox, agent CLIs, keys, store and cluster. Only --live calls a model."""
+    if suite:
+        from windtunnel_core.suite.load import load_suite
+
+        load_suite(suite)  # a mistake in it is answered without waiting for the import below
+    from windtunnel_authoring.doctor.command import examine
+
+    report = examine(suite, out=out, sandbox=sandbox, timeout_s=timeout, live=live)
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        _show(report)
+    raise typer.Exit(0 if report.ready else GATE_FAILED)
+
+
+def _show(report: "DoctorReport") -> None:
+    width = min(max(len(item.name) for item in report.checks), _MAX_NAME_WIDTH)
+    lines = []
+    for item in report.checks:
+        lines.append(f"{item.status:<7}  {item.area:<7}  {item.name:<{width}}  {item.detail}")
+        lines += [f"{'':<{width + 20}}Fix: {item.fix}"] if item.fix else []
+    counts = Counter(item.status for item in report.checks)
+    lines.append(f"\n{counts['ok']} ok, {counts['warning']} with a warning, {counts['failed']} failed.")
+    print(printable("\n".join(lines)))
+
+
+# MERGED clean:
+
+
+def clean(sandbox: SandboxOption = None, as_json: JsonFlag = False) -> None:
+    """Remove the sandboxes that crashed runs left. Those of live runs, and all results, stay."""
+    import asyncio
+
+    from windtunnel_runner.sandboxes import open_kind
+    from windtunnel_runner.sandboxes.select import choose_sandbox
+
+    name, _ = choose_sandbox(sandbox, all_scripted=True)
+
+    async def sweep() -> int:
+        kind = open_kind(name)
+        try:
+            return await kind.clean(None)
+        finally:
+            await kind.close()
+
+    removed = asyncio.run(sweep())
+    if as_json:
+        print_json({"sandbox": name, "removed": removed})
+    else:
+        print(f"Removed {removed} {name} sandbox{'' if removed == 1 else 'es'}.")

@@ -1,1 +1,0 @@
-"""`doctor`: whether this machine can carry out a run."""

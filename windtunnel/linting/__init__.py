@@ -1,1 +1,0 @@
-"""`lint`: checks of what agents read, with no agent."""

@@ -1,1 +1,0 @@
-"""Blinded sheets, on which a person marks real attempts."""

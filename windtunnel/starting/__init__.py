@@ -1,1 +1,0 @@
-"""`init`: from a folder that holds an extension to a suite."""
