@@ -20,9 +20,9 @@ from time import process_time
 
 import numpy as np
 
-from windtunnel_analysis.composition.conclusion import Conclusion, conclude
+from windtunnel_analysis.composition.conclusion import SweepConclusion, conclude
 from windtunnel_analysis.composition.stages import is_last, next_stage
-from windtunnel_analysis.composition.sweep import Stage, Sweep
+from windtunnel_analysis.composition.sweep import StageDesign, SweepParameters
 from windtunnel_core.suite.composition import SweepDesign
 
 SEED = 2
@@ -54,7 +54,7 @@ class Truth:
     at_least: dict[str, float] = field(default_factory=dict)
     at_most: dict[str, float] = field(default_factory=dict)
 
-    def rates(self, sweep: Sweep, stage: Stage, guilty: int) -> np.ndarray:
+    def rates(self, sweep: SweepParameters, stage: StageDesign, guilty: int) -> np.ndarray:
         ours, present = stage.sets >= sweep.alone, np.bitwise_count(stage.sets & guilty)
         harms = {"add": present, "either": present > 0, "together": present == self.culprits}[self.combine]
         crowd = np.bitwise_count(stage.sets & ~sweep.alone)
@@ -106,7 +106,9 @@ RERUNS: dict[str, tuple[Callable[[int, int], tuple[int, int]], int]] = {
 RERUN_CASES = [(10, 100, NO_EFFECT), (10, 100, ONE), (10, 100, CROWDING), (3, 100, CLIFF), (6, 100, STEEP)]
 
 
-def play(sweep: Sweep, truth: Truth, guilty: int, luck: Callable[[int, Stage], np.ndarray]) -> Conclusion:
+def play(
+    sweep: SweepParameters, truth: Truth, guilty: int, luck: Callable[[int, StageDesign], np.ndarray]
+) -> SweepConclusion:
     """Run one sweep. `luck` gives a uniform draw for each trial of a stage, from the stage and its number."""
     stages, outcomes = [], []
     while not (stages and is_last(stages[-1])):
@@ -115,7 +117,7 @@ def play(sweep: Sweep, truth: Truth, guilty: int, luck: Callable[[int, Stage], n
     return conclude(sweep, stages, outcomes)
 
 
-def findings(found: Conclusion, guilty: int) -> set[str]:
+def findings(found: SweepConclusion, guilty: int) -> set[str]:
     """The names of the benchmark's columns that this sweep counts in."""
     named = reduce(or_, (culprit.mask for culprit in found.culprits), 0)
     holds = {
@@ -134,7 +136,7 @@ def measure(
 ) -> dict[str, float]:
     chance, counts = np.random.default_rng(SEED), Counter[str]()
     for run in range(runs):
-        sweep = Sweep(design, neighbours, len(ALONE), trials, seed=run)
+        sweep = SweepParameters(design, neighbours, len(ALONE), trials, seed=run)
         guilty = int((1 << chance.permutation(neighbours)[: truth.culprits]).sum())
         counts.update(
             findings(play(sweep, truth, guilty, lambda _, stage: chance.random(stage.sets.shape)), guilty)
@@ -142,11 +144,11 @@ def measure(
     return Counter({name: count / runs for name, count in counts.items()})
 
 
-def reused_luck(chance: np.random.Generator) -> Callable[[int, Stage], np.ndarray]:
+def reused_luck(chance: np.random.Generator) -> Callable[[int, StageDesign], np.ndarray]:
     """Draws that stay the same for a trial which two sweeps share, as its result does in a run."""
     luck: dict[tuple[object, ...], float] = defaultdict(chance.random)
 
-    def draws(number: int, stage: Stage) -> np.ndarray:
+    def draws(number: int, stage: StageDesign) -> np.ndarray:
         blocks = enumerate(zip(stage.scenarios.tolist(), stage.sets.tolist(), strict=True))
         own = [
             luck[stage.name, number, scenario, block, trial]
@@ -166,7 +168,9 @@ def measure_again(truth: Truth, neighbours: int, first_trials: int, how: str, ru
         luck, seen = defaultdict(lambda: reused_luck(chance)), set()
         for rerun in range(sweeps):
             trials, seed = change(first_trials, rerun)
-            sweep = Sweep("subsets", neighbours, len(ALONE), trials, run * sweeps + seed, look=rerun + 1)
+            sweep = SweepParameters(
+                "subsets", neighbours, len(ALONE), trials, run * sweeps + seed, look=rerun + 1
+            )
             seen |= findings(play(sweep, truth, guilty, luck[seed]), guilty)
             counts["innocent at first"] += rerun == 0 and "innocent" in seen
         counts.update(seen)

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from tests.support.attempts import open_bench
 from tests.support.suites import scenario, trials_of, write_suite
-from windtunnel_cluster.workers.judging import Judging
+from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
-from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 
 TURNS, RESULT_BYTES, FILES, LINES = 20, 2000, 100, 100
@@ -88,10 +88,10 @@ async def _attempts(folder: Path, environ: dict[str, str]) -> tuple[float, int]:
     """The least CPU of several, and the bytes of the prompts. The first warms the worker up."""
     spent = []
     async with open_bench(folder, environ) as (bench, setups):
-        graders, trial = Judging(bench, bench.gateway).graders, trials_of(bench.plan)[0]
+        graders, trial = JudgeRunner(bench, bench.gateway).graders, trials_of(bench.plan)[0]
         for number in range(1, ROUNDS + 1):
             started = time.process_time()
-            attempt = await AttemptRun(bench, setups, graders, trial, number, "1", NoTrace()).run()
+            attempt = await AttemptRun(bench, setups, graders, trial, number, "1", NullTrace()).run()
             spent.append(time.process_time() - started)
             if not HANDLING[attempt.record.cause].grade:
                 raise SystemExit(f"The attempt ended as {attempt.record.cause}: {attempt.record.detail}")

@@ -20,9 +20,9 @@ from playwright.sync_api import Browser, sync_playwright
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Activity, Environment, Exposure, Grade, Record, Started, Trial
+from windtunnel_core.records import Activity, AttemptStart, Environment, Exposure, Grade, PlannedTrial, Record
 from windtunnel_core.store.run import CHANGES, DIFF, LOG, TRAJECTORY, RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_core.usage import Spend, Usage
 
 WINDTUNNEL = [sys.executable, "-m", "windtunnel"]
@@ -61,11 +61,11 @@ def plan_of(folder: Path, trials: int, targets: int, extensions: int, repeats: i
     return gather(load_suite(folder)).plan
 
 
-def store_attempt(store: RunStore, plan: Plan, trial: Trial, chance: random.Random) -> None:
+def store_attempt(store: RunStore, plan: Plan, trial: PlannedTrial, chance: random.Random) -> None:
     """Every file that a real attempt leaves, since a listing has to pass them all."""
     installed = plan.installed(trial)
     usage = Usage(input=chance.randrange(9000, 30_000), cache_read=0, cache_write=0, output=900)
-    store.start(Started(trial=trial, attempt=1, started_at=START))
+    store.start(AttemptStart(trial=trial, attempt=1, started_at=START))
     store.put_artifacts(trial.id, 1, dict.fromkeys([TRAJECTORY, CHANGES, DIFF, LOG], b""))
     grades = {
         digest: Grade(

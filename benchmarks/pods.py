@@ -23,8 +23,8 @@ from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.environment import Platform
 from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
-from windtunnel_runner.sandboxes.kubernetes.manifest import pod_manifest
-from windtunnel_runner.sandboxes.kubernetes.settings import Settings
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
 
 GOAL = 0.8
 TREE = {f"src/file-{number}.txt": text_file("line\n" * 200) for number in range(20)}
@@ -96,7 +96,7 @@ async def seconds_for(trial: Callable[[], Awaitable[None]], pods: int, at_once: 
 
 
 async def main(options: argparse.Namespace) -> int:
-    settings, credentials = Settings.read(os.environ), load_credentials()
+    settings, credentials = KubernetesSettings.read(os.environ), load_credentials()
     spec = SandboxSpec(run="benchmark", name="benchmark", platform=Platform(image=options.image))
     kind, threads = KubernetesKind(settings), ThreadPoolExecutor(options.at_once)
     namespace = settings.namespace or credentials.namespace

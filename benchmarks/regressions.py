@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from windtunnel_analysis.diff.cases import Case, Question, falls
+from windtunnel_analysis.diff.cases import CaseKey, DiffCase, significant_falls
 
 SEED = 1
 MOST_FALSE_ALARMS = 0.05
@@ -51,7 +51,7 @@ DESIGNS = [
 ]
 
 
-def pair_of_runs(design: Design, chance: np.random.Generator) -> dict[Question, Case]:
+def pair_of_runs(design: Design, chance: np.random.Generator) -> dict[CaseKey, DiffCase]:
     shape = (design.comparisons, design.scenarios, design.criteria)
     rates = np.repeat(chance.uniform(*design.rates, shape)[..., None], 2, axis=-1)
     rates[0, : design.broken, 0, 1] *= 1 - design.drop
@@ -62,7 +62,7 @@ def pair_of_runs(design: Design, chance: np.random.Generator) -> dict[Question, 
     lost = chance.random(trials) < np.array([[0], [design.missing]])
     names = [*map(str, range(design.criteria)), None]
     return {
-        Question(number, name, str(scenario)): Case((number, scenario), tuple(before), tuple(after))
+        CaseKey(number, name, str(scenario)): DiffCase((number, scenario), tuple(before), tuple(after))
         for number, scenarios in enumerate(np.where(lost, None, passes).tolist())
         for scenario, criteria in enumerate(scenarios)
         for name, (before, after) in zip(names, criteria, strict=True)
@@ -73,7 +73,7 @@ def share_reported(design: Design, runs: int) -> float:
     """Of any regression or, where one is planted, of one in that criterion."""
     chance, reported = np.random.default_rng(SEED), 0
     for _ in range(runs):
-        found = falls(pair_of_runs(design, chance))
+        found = significant_falls(pair_of_runs(design, chance))
         reported += any(not design.broken or (item.comparison, item.criterion) == (0, "0") for item in found)
     return reported / runs
 

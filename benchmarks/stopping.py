@@ -11,11 +11,11 @@ from time import process_time
 
 import numpy as np
 
+from windtunnel_analysis.power import power, repeats_needed, scenarios_needed, smallest_lift
 from windtunnel_analysis.stats.boundary import confidence_at
 from windtunnel_analysis.stats.lift import Cell, Pair
-from windtunnel_analysis.stats.power import power, repeats_needed, scenarios_needed, smallest_lift
 from windtunnel_analysis.trials import Design
-from windtunnel_analysis.verdicts.evidence import Evidence
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_analysis.verdicts.rules import decide
 from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop
 from windtunnel_core.suite.decision import Decision
@@ -56,14 +56,14 @@ def baseline_rates(scenarios: int) -> list[float]:
     return [float(rate) for rate in np.linspace(0.2, 0.7, scenarios)]
 
 
-def finish(passes: np.ndarray, design: Design, profiles: int) -> Evidence:
+def finish(passes: np.ndarray, design: Design, profiles: int) -> ComparisonEvidence:
     """Looks as the driver does. `passes` holds running totals by repeat, scenario and arm."""
     repeats, planned = design.repeats or 1, design.repeats_with_looks
     for look in looks(repeats) if planned else [repeats]:
         pairs = [Pair(Cell(one, look), Cell(other, look)) for one, other in passes[look - 1].tolist()]
         confidence = confidence_at(look, planned, profiles, design.extensions_of_run)
         early = look < repeats
-        evidence = Evidence(
+        evidence = ComparisonEvidence(
             target="",
             baseline="",
             profile="",
@@ -89,7 +89,7 @@ def simulate(
     runs: int,
     extensions: int = 0,
     profiles: int = 1,
-) -> list[Evidence]:
+) -> list[ComparisonEvidence]:
     """Each extension of an inconclusive run doubles its repeats."""
     random = np.random.default_rng(SEED)
     rates = np.array(baseline_rates(scenarios))[:, None] + [0, lift]
@@ -107,7 +107,7 @@ def simulate(
     return ends
 
 
-def share(ends: list[Evidence], verdict: str) -> float:
+def share(ends: list[ComparisonEvidence], verdict: str) -> float:
     return fmean(end.finding.verdict == verdict for end in ends)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from windtunnel_analysis.stats.boundary import confidence_at
 from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Interval, Pair, lift_in_general
 from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, token_ratio
-from windtunnel_analysis.verdicts.rules import Finding, decide
+from windtunnel_analysis.verdicts.rules import Ruling, decide
 from windtunnel_core.suite.decision import Decision
 
 SEED = 1
@@ -114,7 +114,7 @@ def holds(interval: Interval, truth: float) -> bool:
 
 def judge(
     case: Case, rates: Sequence[float], runs: int, random: np.random.Generator
-) -> tuple[Coverage, list[Finding]]:
+) -> tuple[Coverage, list[Ruling]]:
     findings, covered, covered_with_missing = [], [], []
     for pairs in simulate(case, rates, runs, random):
         finding = decide(pairs, [], DECISION, confidence_at(case.repeats, None, case.profiles, 0))

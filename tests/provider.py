@@ -18,8 +18,8 @@ from aiohttp import web
 
 from windtunnel_core.conversation import Request
 from windtunnel_core.usage import Usage
+from windtunnel_runner.gateway.protocols.base import load_json, sse_event
 from windtunnel_runner.gateway.protocols.endpoints import endpoint_at, keys_offered
-from windtunnel_runner.gateway.protocols.events import event, load_json
 from windtunnel_runner.scripted.player import play, prompt_tokens
 from windtunnel_runner.scripted.script import ErrorAction, parse_script
 
@@ -170,7 +170,7 @@ async def _stream(http, wire, events, fault):
         events[:2], reader = [events[0] + events[1]], wire.read_stream()
     if fault.error_after is not None:
         error = wire.render_error(529, fault.message)
-        events[fault.error_after :] = [event(error, named="type" in error)]
+        events[fault.error_after :] = [sse_event(error, named="type" in error)]
     if fault.cut:
         events = [events[0], events[1][:20]] if len(events) > 1 else [events[0][:20]]
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

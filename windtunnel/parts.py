@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from windtunnel.api.suite import checked
+from windtunnel.api.suite import validated
 from windtunnel_core.suite.composition import Composition
 from windtunnel_core.suite.criteria import Asking, Criterion, Rubric
 from windtunnel_core.suite.decision import Budget, Decision, Limits
@@ -91,7 +91,7 @@ class _Explaining(type(BaseModel)):  # type: ignore[misc]
     """Stands for its base model, and makes that model, with an `InputError` in place of pydantic's."""
 
     def __call__(cls, /, **fields: object) -> object:
-        return checked(cls.__base__, fields)
+        return validated(cls.__base__, fields)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls.__base__)

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from math import comb, inf
 
+from windtunnel_analysis.findings.comparison import comparison_of
 from windtunnel_analysis.findings.conditions import run_warnings, timing_warning
 from windtunnel_analysis.findings.diagnosis import extension_row
 from windtunnel_analysis.findings.graders import grader_rows, preference_rows
-from windtunnel_analysis.findings.totals import arm_of, count_trials, not_counted
+from windtunnel_analysis.findings.totals import arm_totals, count_trials, not_counted
 from windtunnel_analysis.findings.triggers import trigger_rows, trigger_warnings
-from windtunnel_analysis.report.model import ExtensionRow, Report, ReportedSpend
-from windtunnel_analysis.report.rows import Rank, Ranking, as_lift
+from windtunnel_analysis.report.model import ExtensionRow, Rank, Ranking, Report, ReportedSpend, as_lift
 from windtunnel_analysis.stats.lift import Interval
 from windtunnel_analysis.trials import Design, Observation, grouped
-from windtunnel_analysis.verdicts.comparison import comparison_of
-from windtunnel_analysis.verdicts.evidence import Evidence, arms_by_scenario, finding_on, weigh
+from windtunnel_analysis.verdicts.evidence import (
+    ComparisonEvidence,
+    arms_by_scenario,
+    decide_on_arms,
+    weigh_evidence,
+)
 from windtunnel_core.records import Preference, TrialResult
 from windtunnel_core.usage import Spend
 
@@ -24,8 +28,8 @@ from windtunnel_core.usage import Spend
 VERDICT_ORDER = ("keep", "inconclusive", "revert")
 
 
-def ranking_of(variants: Sequence[Evidence]) -> Ranking:
-    def place(evidence: Evidence) -> tuple[int, float]:
+def _ranking(variants: Sequence[ComparisonEvidence]) -> Ranking:
+    def place(evidence: ComparisonEvidence) -> tuple[int, float]:
         gain = _gain(evidence)
         return VERDICT_ORDER.index(evidence.finding.verdict), -gain.estimate if gain else inf
 
@@ -45,19 +49,21 @@ def ranking_of(variants: Sequence[Evidence]) -> Ranking:
     )
 
 
-def _gain(evidence: Evidence) -> Interval | None:
+def _gain(evidence: ComparisonEvidence) -> Interval | None:
     observed = evidence.finding.observed
     if evidence.decision.goal == "pass_rate":
         return observed.effect.deciding if observed.effect else None
     return observed.saving.share if observed.saving else None
 
 
-def _clearly_ahead(first: Evidence, other: Evidence) -> bool:
+def _clearly_ahead(first: ComparisonEvidence, other: ComparisonEvidence) -> bool:
     # The first was picked for looking best, so the error rate is shared among all the pairs.
     error = (1 - max(first.confidence, other.confidence)) * min(1, first.rivals / comb(first.rivals, 2))
     repeats = min(first.stopped_at or inf, other.stopped_at or inf)
     trials = [trial for each in (first, other) for trial in each.arm(each.profile) if trial.repeat <= repeats]
-    return finding_on(arms_by_scenario(trials, other.profile, first.profile), first.design, 1 - error).lifts
+    return decide_on_arms(
+        arms_by_scenario(trials, other.profile, first.profile), first.design, 1 - error
+    ).lifts
 
 
 # MERGED build:
@@ -76,7 +82,7 @@ def build_report(
 ) -> Report:
     """`results` has an entry for every planned trial, pending ones too."""
     trials = [Observation.of(result) for result in results]
-    return report_on(
+    return report_on_observations(
         trials,
         design,
         simulated=simulated,
@@ -87,7 +93,7 @@ def build_report(
     )
 
 
-def report_on(
+def report_on_observations(
     trials: Sequence[Observation],
     design: Design,
     *,
@@ -115,14 +121,14 @@ def report_on(
     for target, own in grouped(main, lambda trial: trial.target).items():
         profiles = grouped(own, lambda trial: trial.profile)
         evidence = {
-            profile: weigh(own, design, profile, design.stopped_early.get((target, profile)))
+            profile: weigh_evidence(own, design, profile, design.stopped_early.get((target, profile)))
             for profile in profiles
             if profile != design.baseline
         }
         if len(evidence) > 1:
-            rankings.append(ranking_of(list(evidence.values())))
+            rankings.append(_ranking(list(evidence.values())))
         for profile in sorted(profiles, key=lambda name: order.get(name, len(order))):
-            arms.append(arm_of(profiles[profile], design))
+            arms.append(arm_totals(profiles[profile], design))
             extensions += _extension_rows(profiles[profile], design, evidence.get(profile))
             if profile in evidence:
                 weighed.append(evidence[profile])
@@ -154,7 +160,7 @@ def report_on(
 
 
 def _extension_rows(
-    arm: Sequence[Observation], design: Design, evidence: Evidence | None
+    arm: Sequence[Observation], design: Design, evidence: ComparisonEvidence | None
 ) -> list[ExtensionRow]:
     names = design.profiles.get(arm[0].profile, ())
     added = [name for name in names if name not in design.profiles.get(design.baseline, ())]

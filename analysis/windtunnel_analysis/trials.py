@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self, TypeVar
 
-from windtunnel_analysis.report.rows import Calibration, Tally
+from windtunnel_analysis.report.model import Calibration, Tally
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.records import Activity, FailureTag, Grade, Record, Served, Stage, TrialResult
+from windtunnel_core.records import Activity, FailureTag, Grade, Record, ServedModels, TrialResult, TrialStage
 from windtunnel_core.suite.decision import Decision
 
 # MERGED observation:
@@ -26,14 +26,14 @@ class Observation:
     tokens: float | None
     record: Record | None = None
     why_ungraded: str | None = None
-    stage: Stage = "main"
+    stage: TrialStage = "main"
     repeat: int = 1
     stored_grades: Mapping[str, Grade] = field(default_factory=dict)
     discarded: tuple[Cause, ...] = ()
     """This and the next three fields mean what they do in `TrialResult`."""
     was_retried: bool = False
     is_stale: bool = False
-    served: Served = field(default_factory=dict)
+    served: ServedModels = field(default_factory=dict)
     set_aside: Literal["retries", "models", "judge"] | None = None
     """Why one comparison treats the trial as missing, though it has a result. It does not count there."""
 

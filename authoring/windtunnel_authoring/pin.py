@@ -19,10 +19,10 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.scalarstring import walk_tree
 
 from windtunnel_analysis.from_run.report import open_run
-from windtunnel_analysis.from_run.trial_set import course_of
-from windtunnel_analysis.wording import listed
+from windtunnel_analysis.from_run.trial_set import trial_set_of
+from windtunnel_analysis.report.wording import listed
 from windtunnel_core.errors import InputError
-from windtunnel_core.files.tree import Entry, Tree, write_tree
+from windtunnel_core.files.tree import Tree, TreeEntry, write_tree
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.formats.yaml_file import MAX_BYTES, parse_yaml
 from windtunnel_core.inputs.recognition import is_credential_file
@@ -32,8 +32,8 @@ from windtunnel_core.records import TrialResult
 from windtunnel_core.results import results_of
 from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite.fields import Name
-from windtunnel_core.suite.load import SuiteFile, load_suite, suite_in
 from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite_file import SuiteFile, load_suite, parse_suite
 
 # MERGED suite_editing:
 # Add a scenario to a suite's file. Text is only inserted, so comments, anchors and layout stay.
@@ -61,13 +61,13 @@ def with_scenario(file: SuiteFile, scenario: dict[str, Any], comment: str) -> by
         except InputError:
             continue
         if source.data in wanted and len(content := mark + edited.encode(encoding)) <= MAX_BYTES:
-            suite_in(source, file.path)
+            parse_suite(source, file.path)
             return content
     fix = "write `scenarios` as a plain list with no alias, in a suite that has room for one more"
     raise file.error(("scenarios",), "a scenario cannot be added without changing the rest", fix)
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def _replace_file(path: Path, content: bytes) -> None:
     """All at once, so that a crash leaves the old file or the new."""
     path = path.resolve()
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -85,17 +85,19 @@ def _insertions(text: str, scenario: dict[str, Any], comment: str) -> Iterator[t
     """Places and wordings to try, the most readable first."""
     stream = list(YAML(typ="safe", pure=True).parse(text))
     top = next(index for index, event in enumerate(stream) if isinstance(event, events.MappingStartEvent))
-    root = _node(stream, top)
+    root = _node_events(stream, top)
     listed = _value_of(root, "scenarios")
     one_line = _NEEDS_ESCAPE.sub(
         lambda char: f"\\u{ord(char[0]):04x}", json.dumps(scenario, ensure_ascii=False)
     )
-    items = [f"# {comment}\n{item}" for item in (_as_item(scenario), f"- {one_line}\n")]
+    items = [f"# {comment}\n{item}" for item in (_as_list_item(scenario), f"- {one_line}\n")]
     if listed is None and root[0].flow_style:
         yield root[0].end_mark.index, f'"scenarios": [{one_line}], '
     elif listed is None:
         for item in items:
-            yield from _around(text, root, root[1].start_mark.index, "scenarios:\n" + indent(item, "  "))
+            yield from _insertions_around(
+                text, root, root[1].start_mark.index, "scenarios:\n" + indent(item, "  ")
+            )
     elif len(listed) == 2:
         yield listed[0].end_mark.index, one_line
     elif len(listed) > 2 and listed[0].flow_style:
@@ -104,10 +106,10 @@ def _insertions(text: str, scenario: dict[str, Any], comment: str) -> Iterator[t
         dashes = re.finditer(r"(?:^|(?<=[\r\n])) *-(?=\s)", text[: listed[1].start_mark.index])
         dash = [*dashes][-1]
         for item in items:
-            yield from _around(text, listed, dash.start(), indent(item, dash[0][:-1]))
+            yield from _insertions_around(text, listed, dash.start(), indent(item, dash[0][:-1]))
 
 
-def _around(text: str, node: list[Any], start: int, lines: str) -> Iterator[tuple[int, str]]:
+def _insertions_around(text: str, node: list[Any], start: int, lines: str) -> Iterator[tuple[int, str]]:
     """After a node or, where a line break would change its last text, before it."""
     end = _content_end(node)
     if text[end - 1] not in "\r\n":
@@ -121,7 +123,7 @@ def _around(text: str, node: list[Any], start: int, lines: str) -> Iterator[tupl
     yield start, lines + gap
 
 
-def _as_item(scenario: dict[str, Any]) -> str:
+def _as_list_item(scenario: dict[str, Any]) -> str:
     yaml, written = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -131,7 +133,7 @@ def _as_item(scenario: dict[str, Any]) -> str:
     return re.sub(r"(?m)^  ", "", written.getvalue())
 
 
-def _node(stream: list[Any], start: int) -> list[Any]:
+def _node_events(stream: list[Any], start: int) -> list[Any]:
     """The events of the value that starts there."""
     depth, end = 0, start
     while end == start or depth:
@@ -144,7 +146,7 @@ def _node(stream: list[Any], start: int) -> list[Any]:
 def _value_of(mapping: list[Any], key: str) -> list[Any] | None:
     position = 1
     while position < len(mapping) - 1:
-        value = _node(mapping, position + 1)
+        value = _node_events(mapping, position + 1)
         if mapping[position].value == key:
             return value
         position += 1 + len(value)
@@ -168,7 +170,7 @@ def _content_end(node: list[Any]) -> int:
 PINNED_FOLDER = "pinned"
 
 
-class Pinned(BaseModel):
+class PinResult(BaseModel):
     scenario: str
     trial: str
     suite: str
@@ -178,14 +180,16 @@ class Pinned(BaseModel):
     warnings: list[str]
 
 
-def pin(
+def pin_trial(
     run: str | os.PathLike[str], trial: str, *, suite: str | os.PathLike[str] = ".", name: str | None = None
-) -> Pinned:
+) -> PinResult:
     """The arguments are those of `windtunnel pin`. It changes nothing unless all of it can be done."""
     file = load_suite(Path(suite))
     store, current = open_run(run)
     plan, history = store.plan(current.suite), store.history()
-    result = _failed_trial(results_of(plan, history, course_of(plan, history).trials), trial, store.location)
+    result = _failed_trial(
+        results_of(plan, history, trial_set_of(plan, history).trials), trial, store.location
+    )
     name = _free_name(file, result, name)
     fields, digests = _scenario_fields(plan, result.trial.scenario, name)
     failed = [criterion for criterion, grade in result.grades.items() if grade.passed is False]
@@ -198,17 +202,17 @@ def pin(
     edited = with_scenario(file, fields, comment)
     folder = file.folder / PINNED_FOLDER / name
     _write(file, edited, folder, trees)
-    return Pinned(
+    return PinResult(
         scenario=name,
         trial=result.trial.id,
         suite=str(file.path),
         folder=str(folder) if trees else None,
         holdout=plan.scenarios[result.trial.scenario].holdout,
-        warnings=list(_warnings(file, plan, plan.scenarios[result.trial.scenario], folder, trees)),
+        warnings=list(_pin_warnings(file, plan, plan.scenarios[result.trial.scenario], folder, trees)),
     )
 
 
-def _may_be_left_out(file: tuple[str, Entry]) -> bool:
+def _may_be_left_out(file: tuple[str, TreeEntry]) -> bool:
     """A trial had these because they were committed, which they are not in their new place."""
     path, entry = file
     return path.endswith(".gitignore") or is_credential_file(path, lambda: entry.data)
@@ -275,7 +279,7 @@ def _write(file: SuiteFile, edited: bytes, folder: Path, trees: dict[str, Tree])
             made = True
         for path, tree in trees.items():
             write_tree(folder / path, tree)
-        replace_file(file.path, edited)
+        _replace_file(file.path, edited)
     except OSError as error:
         if made:
             shutil.rmtree(folder, ignore_errors=True)
@@ -285,7 +289,7 @@ def _write(file: SuiteFile, edited: bytes, folder: Path, trees: dict[str, Tree])
         ) from None
 
 
-def _warnings(
+def _pin_warnings(
     file: SuiteFile, plan: Plan, original: Scenario, folder: Path, trees: dict[str, Tree]
 ) -> Iterator[str]:
     if any(path.startswith(".git/") for path in trees.get("workspace", {})):

@@ -11,18 +11,18 @@ from pydantic import BaseModel
 
 from windtunnel_authoring.concurrency import all_of
 from windtunnel_authoring.lint.mcp_tools import tool_problems
-from windtunnel_core.extensions.skill import MAX_DESCRIPTION, Skill
-from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.extensions.skill import MAX_DESCRIPTION_CHARACTERS, Skill
+from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Listing, Trial
+from windtunnel_core.records import ListingLevel, PlannedTrial
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.decision import Budget, Limits
-from windtunnel_core.suite.load import load_suite
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.exposure.observer import Part
+from windtunnel_core.suite_file import load_suite
+from windtunnel_runner.exposure.summary import ExtensionPart
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.prepare_suite import prepare
-from windtunnel_runner.probe import ScriptedBench, Sighting, probe
+from windtunnel_runner.probe import ProbeResult, ScriptedContext, probe
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.select import choose_sandbox
 from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
@@ -37,7 +37,7 @@ TOKEN_METHOD = (
     "definitions of a profile's first request, less those of the baseline's."
 )
 
-_FIXES: dict[tuple[str, Listing], str] = {
+_FIXES: dict[tuple[str, ListingLevel], str] = {
     ("skill", "name_only"): "Shorten the description of {name}, or install fewer skills beside it.",
     ("skill", "truncated"): "Shorten the description of {name}, and say first when to use it.",
     ("skill", "absent"): "Check the front matter of {name}; `disable-model-invocation` also hides a skill.",
@@ -48,7 +48,7 @@ _FIXES: dict[tuple[str, Listing], str] = {
     ("text", "truncated"): "Shorten it: the harness cuts long instructions, the project's own included.",
     ("text", "absent"): "Check whether the project's settings point the harness at another file.",
 }
-_DEFAULTS = {
+_FIXES_FOR_DEFAULTS = {
     "skill": "This harness lists every skill by name alone, so let the name say when to use it.",
     "mcp": "This harness defers every MCP tool, so let the server's and tools' names say what they do.",
     "files": "No harness lists files. Point to them from the README or the instructions.",
@@ -60,7 +60,7 @@ class ProbeRow(BaseModel):
     name: str
     target: str
     profile: str
-    listing: Listing | None
+    listing: ListingLevel | None
     """None when another extension of its profile failed, so that the harness never started."""
     listing_is_default: bool = False
     delivery: str | None = None
@@ -86,8 +86,8 @@ class ProbeReport(BaseModel):
         return any(row.listing == "absent" or row.error for row in self.extensions)
 
 
-def probe_report(
-    gathered: Gathered, sightings: Mapping[tuple[str, str], Sighting], notices: list[str]
+def _build_report(
+    gathered: GatheredSuite, sightings: Mapping[tuple[str, str], ProbeResult], notices: list[str]
 ) -> ProbeReport:
     plan, rows = gathered.plan, []
     warnings = [*notices, *plan.warnings]
@@ -95,7 +95,7 @@ def probe_report(
         base = sightings[target, plan.suite.baseline].tokens
         added = None if base is None or seen.tokens is None else seen.tokens - base
         rows += [
-            _row(gathered, name, plan.targets[target], profile, seen, added)
+            _build_row(gathered, name, plan.targets[target], profile, seen, added)
             for name in plan.suite.installations[profile]
         ]
         if seen.stranger:
@@ -106,8 +106,8 @@ def probe_report(
     return ProbeReport(extensions=rows, warnings=warnings)
 
 
-def _row(
-    gathered: Gathered, name: str, target: Target, profile: str, seen: Sighting, added: int | None
+def _build_row(
+    gathered: GatheredSuite, name: str, target: Target, profile: str, seen: ProbeResult, added: int | None
 ) -> ProbeRow:
     loadout = gathered.loadouts[name]
     problems = [f"skill {skill.name}: {text}" for skill in loadout.skills for text in skill.warnings]
@@ -127,17 +127,17 @@ def _row(
     row.diagnosis = "ok" if found.listing == "full" or found.listing_is_default else "discovery"
     skills = {skill.name: skill for skill in loadout.skills}
     parts = sorted(seen.parts[name], key=lambda part: part.is_default)
-    fixes = dict.fromkeys(filter(None, (_fix(part, skills.get(part.name)) for part in parts)))
+    fixes = dict.fromkeys(filter(None, (_fix_for(part, skills.get(part.name)) for part in parts)))
     row.fix = " ".join(list(fixes)[:3]) or None
     return row
 
 
-def _fix(part: Part, skill: Skill | None) -> str | None:
+def _fix_for(part: ExtensionPart, skill: Skill | None) -> str | None:
     if part.is_default:
-        return _DEFAULTS.get(part.kind)
+        return _FIXES_FOR_DEFAULTS.get(part.kind)
     if part.kind == "skill" and skill and part.listing != "full":
-        if len(skill.description) > MAX_DESCRIPTION:
-            sizes = f"from {len(skill.description):,} to at most {MAX_DESCRIPTION:,} characters"
+        if len(skill.description) > MAX_DESCRIPTION_CHARACTERS:
+            sizes = f"from {len(skill.description):,} to at most {MAX_DESCRIPTION_CHARACTERS:,} characters"
             return f"Shorten the description of {skill.name} {sizes}."
         if not skill.description:
             return f"Give {skill.name} front matter with a `name` and a `description`."
@@ -150,7 +150,7 @@ def _fix(part: Part, skill: Skill | None) -> str | None:
 
 
 PLACEHOLDER = "not-set-for-this-probe"
-_MAX_AT_ONCE = 4
+_MAX_PARALLEL = 4
 """An agent CLI takes up to a gigabyte of memory."""
 
 
@@ -163,7 +163,7 @@ def probe_suite(suite: str | os.PathLike[str], *, sandbox: str | None = None) ->
         sightings, unset = asyncio.run(_probe_all(gathered, store, kind))
     notices = [notice] if notice else []
     notices += [f"The secret {name} is not set, so a placeholder stood in for it." for name in unset]
-    return probe_report(gathered, sightings, notices)
+    return _build_report(gathered, sightings, notices)
 
 
 def _without_limits(plan: Plan) -> Plan:
@@ -172,13 +172,13 @@ def _without_limits(plan: Plan) -> Plan:
 
 
 async def _probe_all(
-    gathered: Gathered, store: RunStore, kind: str
-) -> tuple[dict[tuple[str, str], Sighting], list[str]]:
+    gathered: GatheredSuite, store: RunStore, kind: str
+) -> tuple[dict[tuple[str, str], ProbeResult], list[str]]:
     """By target and profile, with the secrets that were missing."""
     plan = _without_limits(gathered.plan)
     # A real workspace, since a project's own skills and instructions compete for the same room.
     scenario = next(iter(plan.scenarios.values()))
-    bench = ScriptedBench(
+    bench = ScriptedContext(
         plan, store, open_kind(kind, [*map(str, gathered.private), store.location]), Gateway()
     )
     setups = Setups(bench)
@@ -186,12 +186,12 @@ async def _probe_all(
         {name for item in plan.suite.extensions.values() for name in item.secrets} - {*bench.secrets}
     )
     bench.secrets |= dict.fromkeys(unset, PLACEHOLDER)
-    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
+    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_PARALLEL))
 
-    async def sight(target: str, profile: str) -> Sighting:
+    async def sight(target: str, profile: str) -> ProbeResult:
         async with room:
             names = tuple(plan.suite.installations[profile])
-            trial = Trial(
+            trial = PlannedTrial(
                 id="probe", scenario=scenario.id, profile=profile, target=target, repeat=1, extensions=names
             )
             return await probe(bench, setups, trial)

@@ -29,7 +29,7 @@ from benchmarks.soak.store_proxy import StoreProxy
 from benchmarks.soak.workload import Workload, places
 from tests.support.s3_server import S3Server, s3_server
 from windtunnel_core.store.run import RunStore
-from windtunnel_runner.sandboxes.local.limits import Limits
+from windtunnel_runner.sandboxes.local.limits import LocalLimits
 
 _AT_ONCE = 16
 _EXIT_S = 20
@@ -116,7 +116,7 @@ def main() -> None:
         parser.error("give at least 4 trials, and 4 for each fault")
     if missing := [name for name in ("weed", "curl", "bwrap") if not shutil.which(name)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
-    if "process_cap" not in Limits().described():
+    if "process_cap" not in LocalLimits().described():
         parser.error("the kernel cannot cap a trial's processes here: see Limits in docs/sandboxes.md")
 
     began, folder, trials = time.monotonic(), Path(tempfile.mkdtemp(prefix="soak-")), places(options.trials)

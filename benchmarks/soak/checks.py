@@ -14,7 +14,7 @@ from benchmarks.soak.provider import CALL_TOKENS, Charge, Outage
 from benchmarks.soak.workload import JUDGED, SECRET, Place, Workload
 from windtunnel_core.history import Attempt
 from windtunnel_core.outcomes import HANDLING, Cause
-from windtunnel_core.records import Started
+from windtunnel_core.records import AttemptStart
 from windtunnel_core.results import results_of
 from windtunnel_core.store.lease import current_holder
 from windtunnel_core.store.run import CHANGES, DIFF, LOG, TRAJECTORY, RunStore
@@ -51,7 +51,7 @@ class StoredRun:
         if attempt.record:
             return attempt.record.started_at.timestamp()
         started = self.store.artifact(self.results[place].trial.id, attempt.number, "started.json")
-        return Started.model_validate_json(started or b"").started_at.timestamp()
+        return AttemptStart.model_validate_json(started or b"").started_at.timestamp()
 
 
 def faults_struck(planned: Counter[str], struck: Counter[str]) -> Finding:

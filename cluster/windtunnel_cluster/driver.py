@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from windtunnel_analysis.from_run.trial_set import PairJob
-from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.progress import Progress, Watcher
-from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
-from windtunnel_cluster.scheduling.jobs import Crew, Job
+from windtunnel_cluster.interrupts import InterruptCounter
+from windtunnel_cluster.progress import Progress, ProgressListener
+from windtunnel_cluster.provider_watch import POLL_S, ProviderMonitor
 from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_cluster.scheduling.schedule import Job, PoolName
 from windtunnel_cluster.workers.dispatch import Dispatcher
-from windtunnel_cluster.workers.pool import Pool, WorkerLost
-from windtunnel_cluster.workers.store_wait import PATIENCE_S
+from windtunnel_cluster.workers.pool import WorkerLost, WorkerPool
+from windtunnel_cluster.workers.store_wait import MAX_STORE_WAIT_S
 from windtunnel_core.outcomes import Outcome
-from windtunnel_core.results import OneArmed, one_armed, result_of
+from windtunnel_core.results import ProfileSpecificCriteria, profile_specific_criteria, result_of
 from windtunnel_runner.tracing.export import RunMetrics, Telemetry
 from windtunnel_runner.tracing.spans import trace_later_outcome
 
@@ -33,22 +33,22 @@ class Driver:
         rounds: Rounds,
         dispatcher: Dispatcher,
         lease_lost: threading.Event,
-        interrupts: Interrupts,
-        watcher: Watcher,
+        interrupts: InterruptCounter,
+        watcher: ProgressListener,
     ) -> None:
         self._rounds, self._schedule, self._history = rounds, rounds.schedule, rounds.history
         self._dispatcher, self._lease_lost, self._watcher = dispatcher, lease_lost, watcher
-        self._pools: Mapping[Crew, Pool] = dispatcher.pools
-        self._jobs: dict[Crew, set[asyncio.Task[None]]] = {crew: set() for crew in self._pools}
+        self._pools: Mapping[PoolName, WorkerPool] = dispatcher.pools
+        self._jobs: dict[PoolName, set[asyncio.Task[None]]] = {crew: set() for crew in self._pools}
         self._outcomes: Counter[Outcome] = Counter()
         self._counted_as: dict[str, Outcome] = {}
-        self._ended: list[tuple[Crew, asyncio.Task[None]]] = []
+        self._ended: list[tuple[PoolName, asyncio.Task[None]]] = []
         self._woken = asyncio.Event()
         self._interrupts = interrupts
-        self._left_out: OneArmed = {}
+        self._left_out: ProfileSpecificCriteria = {}
         self._reruns = 0
         self._is_waiting_for_store = False
-        self._providers = ProviderWatch(watcher.notice)
+        self._providers = ProviderMonitor(watcher.notice)
         self._telemetry = Telemetry()
         self._tracer = self._telemetry.tracer()
         self._metrics = RunMetrics(self._telemetry.meter(), dispatcher.store.location)
@@ -80,7 +80,9 @@ class Driver:
             if store_wait.failure:
                 return store_wait.failure
             if store_wait.trouble and not self._is_waiting_for_store:
-                self._watcher.notice(f"Waiting up to {PATIENCE_S:g} s for the store: {store_wait.trouble}")
+                self._watcher.notice(
+                    f"Waiting up to {MAX_STORE_WAIT_S:g} s for the store: {store_wait.trouble}"
+                )
             self._is_waiting_for_store = bool(store_wait.trouble)
             for crew, pool in self._pools.items():
                 while len(self._jobs[crew]) < pool.room and (job := schedule.next(crew)):
@@ -115,7 +117,7 @@ class Driver:
         if self._providers.spent_quota:
             self._schedule.stop_for_quota(self._providers.spent_quota)
 
-    def _start(self, crew: Crew, job: Job | PairJob) -> None:
+    def _start(self, crew: PoolName, job: Job | PairJob) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             self._ended.append((crew, task))
             self._woken.set()
@@ -152,7 +154,9 @@ class Driver:
         if stale := self._rounds.reruns - self._reruns:
             self._watcher.notice(f"The provider now serves another model. Trials to run again: {stale}.")
         plan, self._reruns = self._rounds.plan, self._rounds.reruns
-        self._left_out = one_armed(plan, self._history, (trial for block in plan.blocks() for trial in block))
+        self._left_out = profile_specific_criteria(
+            plan, self._history, (trial for block in plan.blocks() for trial in block)
+        )
 
     async def _nap(self) -> None:
         """Until a job ends, or it is time to look at the lease and the signals again."""

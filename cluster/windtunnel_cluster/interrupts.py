@@ -5,7 +5,7 @@ import threading
 from typing import Any, Self
 
 
-class Interrupts:
+class InterruptCounter:
     """Counts SIGINT and SIGTERM from the call of `catch` to the end of the `with` block."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ class Progress:
     spend: Spend
 
 
-class Watcher:
+class ProgressListener:
     """Ignores everything; a subclass shows it."""
 
     def notice(self, text: str) -> None: ...

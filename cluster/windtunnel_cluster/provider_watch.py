@@ -12,7 +12,7 @@ _REPEAT_S = 60
 """The least time between two notices that one model is being waited for."""
 
 
-class ProviderWatch:
+class ProviderMonitor:
     """What a run knows of its providers."""
 
     def __init__(self, notice: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:

@@ -61,7 +61,7 @@ _TOKEN = secrets.token_hex(32)
 """One for the process, because Ray remembers the first that it reads."""
 
 # Ray reads some of these when it is imported.
-_EMBEDDED = {
+_PRIVATE_CLUSTER_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by a socket toward public DNS
@@ -83,14 +83,14 @@ def is_embedded() -> bool:
 
 
 @contextmanager
-def connected() -> Iterator[None]:
+def ray_session() -> Iterator[None]:
     # Ray prints a worker's death on stdout, where `--json` promises one document and nothing else.
-    with redirect_stdout(sys.stderr), _embedded() if is_embedded() else _joined():
+    with redirect_stdout(sys.stderr), _private_cluster() if is_embedded() else _existing_cluster():
         yield
 
 
 @contextmanager
-def _joined() -> Iterator[None]:
+def _existing_cluster() -> Iterator[None]:
     import ray
 
     if ray.is_initialized():
@@ -111,10 +111,10 @@ def _joined() -> Iterator[None]:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _private_cluster() -> Iterator[None]:
     with ExitStack() as stack:
         folder = stack.enter_context(ray_folder())
-        stack.enter_context(_environment(_EMBEDDED | {"RAY_AUTH_TOKEN": _TOKEN}))
+        stack.enter_context(_environment(_PRIVATE_CLUSTER_SETTINGS | {"RAY_AUTH_TOKEN": _TOKEN}))
         import ray
 
         stack.callback(ray.shutdown)
@@ -189,16 +189,16 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 # End an actor whose Ray node has died.
 
 
-_LOOK_EVERY_S = 0.5
+_PARENT_POLL_S = 0.5
 
 
-def end_with_parent() -> None:
+def exit_with_parent() -> None:
     """Ray's own check can miss it where init is not what adopts orphans, as under `systemd --user`."""
     parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(_LOOK_EVERY_S)
+            time.sleep(_PARENT_POLL_S)
         os._exit(1)
 
     threading.Thread(target=watch, name="orphan", daemon=True).start()

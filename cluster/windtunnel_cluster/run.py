@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from windtunnel_analysis.from_run.report import report_of, write_report
 from windtunnel_analysis.report.model import Report
-from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.progress import Watcher
-from windtunnel_cluster.ray_session import connected, is_embedded
+from windtunnel_cluster.interrupts import InterruptCounter
+from windtunnel_cluster.progress import ProgressListener
+from windtunnel_cluster.ray_session import is_embedded, ray_session
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree
@@ -58,7 +58,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Means:
+class RunOptions:
     """How a run is carried out. None of it changes what a trial is."""
 
     sandbox: str
@@ -74,10 +74,10 @@ def run_plan(
     plan: Plan,
     store: RunStore,
     history: History,
-    means: Means,
+    means: RunOptions,
     lease_lost: threading.Event,
-    interrupts: Interrupts,
-    watcher: Watcher,
+    interrupts: InterruptCounter,
+    watcher: ProgressListener,
 ) -> tuple[Plan, str | None]:
     """Called under the lease. Returns the plan as it ended, and why it stopped short if it did."""
     rounds = Rounds(plan, history, agents=means.agents, store=store)
@@ -91,16 +91,20 @@ def run_plan(
     async def drive(spend: "SharedSpend | None") -> str | None:
         # These import Ray, which must wait until its settings are in place.
         from windtunnel_cluster.driver import Driver
-        from windtunnel_cluster.workers.actor import WorkerConfig
+        from windtunnel_cluster.workers.base import WorkerConfig
         from windtunnel_cluster.workers.dispatch import Dispatcher
-        from windtunnel_cluster.workers.readiness import check_workers, offers_of_extensions, refuse_drift
-        from windtunnel_cluster.workers.startup import crews
+        from windtunnel_cluster.workers.startup import (
+            check_workers,
+            offers_of_extensions,
+            refuse_changed_environment,
+            start_pools,
+        )
 
         private = list(map(str, means.private))
         config = WorkerConfig(store.location, store.put_plan(plan), means.sandbox, private, variables, spend)
-        async with crews(plan, rounds.schedule, config, means, embedded=embedded) as pools:
+        async with start_pools(plan, rounds.schedule, config, means, embedded=embedded) as pools:
             environments = await check_workers(pools, plan, agents=means.agents)
-            refuse_drift(rounds.plan, history, environments, store.location)
+            refuse_changed_environment(rounds.plan, history, environments, store.location)
             if environments and (offered := await offers_of_extensions(pools["trials"], plan)):
                 rounds.plan = rounds.plan.model_copy(update={"offered": offered})
             store.set_current(rounds.plan)
@@ -110,7 +114,7 @@ def run_plan(
         dispatcher.catch_up()
         return stopped
 
-    with connected():
+    with ray_session():
         from windtunnel_cluster.workers.shared_spend import shared_spend
 
         with shared_spend(plan.suite.budget, history.spend) as spend:
@@ -122,7 +126,9 @@ def run_plan(
 # Hold a run's lease, carry a plan out, and store the report.
 
 
-def drive(plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: Means, watcher: Watcher) -> Report:
+def execute_plan(
+    plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: RunOptions, watcher: ProgressListener
+) -> Report:
     with ExitStack() as stack:
         try:
             lease = stack.enter_context(Lease(store.store, on_wait=watcher.notice))
@@ -132,7 +138,7 @@ def drive(plan: Plan, inputs: Mapping[str, Tree], store: RunStore, means: Means,
             raise InputError(error.detail, "name a run that can be written to") from None
         history = store.history()
         # Held until the report is written, so that no Ctrl-C leaves an older one beside newer trials.
-        interrupts = stack.enter_context(Interrupts())
+        interrupts = stack.enter_context(InterruptCounter())
         plan, stopped = run_plan(
             with_looks(store, plan), store, history, means, lease.lost, interrupts, watcher
         )

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from windtunnel_core.conversation import Exchange, Message, ToolCall
 
-_MAX_WAITING = 200
+_MAX_PENDING_REPLIES = 200
 """Of the replies with unanswered calls, only so many of the newest can still get a result."""
 
-_Answer = tuple[ToolCall | None, Message]
+_ResultWithCall = tuple[ToolCall | None, Message]
 """A result, with the history's copy of its call where the history has one."""
 
 
@@ -35,7 +35,7 @@ class CallIds:
 
 
 @dataclass(eq=False)
-class WireCall:
+class MatchedCall:
     """A tool call that the model made, with its result once a request has shown it one."""
 
     id: str
@@ -47,10 +47,10 @@ class WireCall:
 
 
 @dataclass(eq=False)
-class _Waiting:
+class _PendingReply:
     """A reply with calls that have no result yet."""
 
-    calls: list[WireCall]
+    calls: list[MatchedCall]
     shown: tuple[int, list[Message]]
     """The number of results in its own request, and the last of them. A request with the same has no news."""
 
@@ -59,9 +59,9 @@ class CallMatcher:
     """Follows an attempt's exchanges, in which subagents and side calls may interleave."""
 
     def __init__(self) -> None:
-        self.calls: list[WireCall] = []
+        self.calls: list[MatchedCall] = []
         self._ids = CallIds()
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[_PendingReply] = []
         self._known: dict[tuple[str | None, str], list[ToolCall | None]] = {}
         """For each result that was taken, by id and text, the copies of the calls that it came with."""
         self.turns = 0
@@ -73,13 +73,15 @@ class CallMatcher:
         shown = len(results), results[-1:]
         if waiting := [reply for reply in self._waiting if reply.shown != shown]:
             self._take_results(exchange, len(results), waiting)
-        calls = [WireCall(self._ids.next(call), call, self.turns) for call in exchange.reply.tool_calls]
+        calls = [MatchedCall(self._ids.next(call), call, self.turns) for call in exchange.reply.tool_calls]
         self.calls += calls
         self.turns += 1
-        replies = (*self._waiting, _Waiting(calls, shown))
-        self._waiting = [each for each in replies if not all(c.result for c in each.calls)][-_MAX_WAITING:]
+        replies = (*self._waiting, _PendingReply(calls, shown))
+        self._waiting = [each for each in replies if not all(c.result for c in each.calls)][
+            -_MAX_PENDING_REPLIES:
+        ]
 
-    def _take_results(self, exchange: Exchange, results: int, waiting: list[_Waiting]) -> None:
+    def _take_results(self, exchange: Exchange, results: int, waiting: list[_PendingReply]) -> None:
         """Give a request's newest results to the reply that they fit best, or the latest of those that do."""
         turns = _turns_from_last(exchange.request.messages)
         answers = next(turns, [])
@@ -93,14 +95,14 @@ class CallMatcher:
             self._known.setdefault((result.call_id, result.text), []).append(copy)
 
     def _matched(
-        self, answers: list[_Answer], reply: _Waiting
-    ) -> tuple[list[int], list[tuple[WireCall, _Answer]]]:
+        self, answers: list[_ResultWithCall], reply: _PendingReply
+    ) -> tuple[list[int], list[tuple[MatchedCall, _ResultWithCall]]]:
         """How many of the answers fit a reply's calls by each test, the strictest first, and the pairs."""
         open_calls, pairs, counts = [made for made in reply.calls if not made.result], [], []
-        for fits in _TESTS:
+        for fits in _MATCH_RULES:
             left = []
             for copy, result in answers:
-                is_spent = fits not in _EXACT and self._is_spent(copy, result, reply)
+                is_spent = fits not in _EXACT_RULES and self._is_spent(copy, result, reply)
                 made = None if is_spent else next((c for c in open_calls if fits(c.call, copy, result)), None)
                 if made:
                     open_calls.remove(made)
@@ -111,7 +113,7 @@ class CallMatcher:
             answers = left
         return counts, pairs
 
-    def _is_spent(self, copy: ToolCall | None, result: Message, reply: _Waiting) -> bool:
+    def _is_spent(self, copy: ToolCall | None, result: Message, reply: _PendingReply) -> bool:
         """Whether a result is another call's. Only an exact copy of a new call can overrule this."""
         was_seen = copy in self._known.get((result.call_id, result.text), ())
         return was_seen or any(_same_content(made.call, copy, result) for made in reply.calls)
@@ -134,28 +136,28 @@ def _same_tool(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
     return copy is not None and call.name == copy.name and call.id in ("", call.name)
 
 
-_Test = Callable[[ToolCall, ToolCall | None, Message], bool]
-_EXACT: tuple[_Test, ...] = (_same_call, _same_content)
-_TESTS: tuple[_Test, ...] = (*_EXACT, _same_id, _same_tool)
+_MatchRule = Callable[[ToolCall, ToolCall | None, Message], bool]
+_EXACT_RULES: tuple[_MatchRule, ...] = (_same_call, _same_content)
+_MATCH_RULES: tuple[_MatchRule, ...] = (*_EXACT_RULES, _same_id, _same_tool)
 
 
-def _turns_from_last(messages: Sequence[Message]) -> Iterator[list[_Answer]]:
+def _turns_from_last(messages: Sequence[Message]) -> Iterator[list[_ResultWithCall]]:
     """The history's runs of results, each with the calls before it."""
     copies: list[ToolCall] = []
     results: list[Message] = []
     for message in reversed(messages):
         if message.role == "tool":
             if copies:
-                yield _paired(copies, results)
+                yield _pair_results(copies, results)
                 copies, results = [], []
             results.insert(0, message)
         elif results:
             copies[:0] = message.tool_calls
     if results:
-        yield _paired(copies, results)
+        yield _pair_results(copies, results)
 
 
-def _paired(copies: list[ToolCall], results: list[Message]) -> list[_Answer]:
+def _pair_results(copies: list[ToolCall], results: list[Message]) -> list[_ResultWithCall]:
     """From the end, since a harness that keeps one result for each id keeps the last."""
     free, found = copies[::-1], []
     for result in reversed(results):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from windtunnel_core.conversation import Reply
 from windtunnel_core.extensions.loadout import Loadout
-from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.records import FailureTag, Grade
 from windtunnel_core.sandbox import Sandbox, SandboxInfo
@@ -34,28 +34,28 @@ class Evidence:
     services: Mapping[str, str] = field(default_factory=dict)
     """The final state that each service exported, usually JSON."""
     outside_before: Tree = field(default_factory=dict)
-    """The files of `windtunnel_core.files.outside` as the agent got them."""
+    """The files of `windtunnel_core.sandbox_files` as the agent got them."""
     outside_after: Tree = field(default_factory=dict)
-    untouched: "Untouched | None" = None
+    untouched: "UntouchedChecker | None" = None
     """None where this sandbox is itself untouched."""
 
-    async def in_untouched(self, key: Hashable, question: "Question") -> bool:
+    async def in_untouched(self, key: Hashable, question: "SandboxCheck") -> bool:
         """Ask a question of a sandbox that is set up, and that no agent or extension has touched."""
         return await (self.untouched(key, question) if self.untouched else question(self))
 
-    def changes(self) -> Changes:
+    def changes(self) -> TreeChanges:
         """What the agent did, in the form that is stored."""
-        changes = Changes.between(self.before, self.after)
+        changes = TreeChanges.between(self.before, self.after)
         if self.outside_before == self.outside_after:
             return changes
         # Only some files outside were read, so a folder that seems to be gone may hold others.
-        written = Changes.between(self.outside_before, self.outside_after).written
+        written = TreeChanges.between(self.outside_before, self.outside_after).written
         deleted = sorted(self.outside_before.keys() - self.outside_after.keys())
-        return replace(changes, outside=Changes(written, deleted))
+        return replace(changes, outside=TreeChanges(written, deleted))
 
 
-Question = Callable[[Evidence], Awaitable[bool]]
-Untouched = Callable[[Hashable, Question], Awaitable[bool]]
+SandboxCheck = Callable[[Evidence], Awaitable[bool]]
+UntouchedChecker = Callable[[Hashable, SandboxCheck], Awaitable[bool]]
 """Answers a question in a fresh sandbox, once for each key."""
 
 
@@ -100,7 +100,7 @@ class Blinding:
 
 
 @dataclass(frozen=True)
-class Material:
+class JudgeInput:
     """What a judge may be shown of an attempt. All of it comes from the store."""
 
     prompt: str
@@ -111,7 +111,7 @@ class Material:
     blinding: Blinding = Blinding()
 
 
-class Model(Protocol):
+class JudgeModel(Protocol):
     """A judge's model."""
 
     @property
@@ -147,15 +147,15 @@ class Graders:
 
 
 @dataclass(frozen=True)
-class Work:
+class StoredWork:
     """What is stored of an attempt, and all that grading it again needs."""
 
-    changes: Changes
+    changes: TreeChanges
     trajectory: Trajectory
     services: dict[str, str]
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Work":
+    def of(cls, evidence: Evidence) -> "StoredWork":
         return cls(evidence.changes(), evidence.trajectory, dict(evidence.services))
 
 

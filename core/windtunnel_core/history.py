@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Preference, Record, Trial
+from windtunnel_core.records import Grade, PlannedTrial, Preference, Record
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.usage import Spend
 
-LOST = Spend(unmetered_calls=1)
+LOST_ATTEMPT_SPEND = Spend(unmetered_calls=1)
 """Added to what a lost attempt is known to have spent, since its last calls may be missing."""
 
 
@@ -25,7 +25,7 @@ class Attempt:
     @property
     def spend(self) -> Spend:
         """Its judges' included."""
-        own = self.record.spend if self.record else (self.spend_so_far or Spend()) + LOST
+        own = self.record.spend if self.record else (self.spend_so_far or Spend()) + LOST_ATTEMPT_SPEND
         return sum((grade.spend for grades in self.grades.values() for grade in grades if grade.spend), own)
 
     def is_graded(self, digest: str) -> bool:
@@ -101,7 +101,9 @@ class History:
         )
         return next(settled, None)
 
-    def ungraded(self, trial: Trial, plan: Plan, graded_by: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+    def ungraded(
+        self, trial: PlannedTrial, plan: Plan, graded_by: str
+    ) -> Iterator[tuple[int, tuple[str, ...]]]:
         """Each attempt's number, with the digests of the grades that it could have, and lacks."""
         counted = self.counted(trial.id)
         for attempt in self.current_attempts(trial.id):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from windtunnel_core.records import FORMAT, Stage, Stored, SweepStage, Trial
+from windtunnel_core.records import FORMAT, PlannedTrial, StoredDocument, SweepStage, TrialStage
 from windtunnel_core.suite.composition import WITH_ALL
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
@@ -16,11 +16,11 @@ from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite.target import Target
 from windtunnel_core.suite.triggers import Triggers
 
-Block = tuple[Trial, ...]
+Block = tuple[PlannedTrial, ...]
 """Every profile's trial of one scenario, target and repeat, or a balanced draw of a sweep."""
 
-_NOT_GIVEN_AS_WRITTEN = {"workspace", "hidden", "criteria", "category", "surface", "holdout"}
-_NOT_GIVEN_AS_WRITTEN |= {"samples", "passes_untouched", "files"}
+_FIELDS_OUTSIDE_TRIAL_ID = {"workspace", "hidden", "criteria", "category", "surface", "holdout"}
+_FIELDS_OUTSIDE_TRIAL_ID |= {"samples", "passes_untouched", "files"}
 
 CalibrationMark = Literal["calibrated", "failed", "stale", "never"]
 
@@ -48,7 +48,7 @@ class InputDigests(BaseModel):
         return list(dict.fromkeys([*(digest for group in groups for digest in group.values()), *roots]))
 
 
-class Origin(BaseModel):
+class SuiteOrigin(BaseModel):
     """Where a suite's file was, which tells it from another suite of the same name."""
 
     host: str
@@ -58,7 +58,7 @@ class Origin(BaseModel):
     path_in_project: str | None = None
 
 
-class Selection(BaseModel):
+class ScenarioSelection(BaseModel):
     """The part of a suite that a command asked for."""
 
     scenarios: list[str] | None = None
@@ -67,13 +67,13 @@ class Selection(BaseModel):
     holdout: bool = False
 
 
-class Plan(Stored):
+class Plan(StoredDocument):
     format: int = FORMAT
     name: str
     suite: Suite
     inputs: InputDigests
-    selection: Selection = Selection()
-    origin: Origin | None = None
+    selection: ScenarioSelection = ScenarioSelection()
+    origin: SuiteOrigin | None = None
     same_inputs: dict[str, str] = {}
     """For an input that differs from an earlier one only by what is now left out, the earlier digest."""
     offered: dict[str, list[str]] = {}
@@ -134,7 +134,7 @@ class Plan(Stored):
             if (named is None or scenario.id in named) and (with_holdout or not scenario.holdout)
         ]
 
-    def installed(self, trial: Trial) -> list[str]:
+    def installed(self, trial: PlannedTrial) -> list[str]:
         """The names of a trial's extensions."""
         return self.suite.arms[trial.profile] if trial.extensions is None else list(trial.extensions)
 
@@ -150,7 +150,7 @@ class Plan(Stored):
                 for repeat in range(1, min(repeats, up_to or repeats) + 1):
                     given = f"{target_digest} {scenario_digest} {repeat}"
                     yield tuple(
-                        Trial(
+                        PlannedTrial(
                             id=hashlib.sha256(f"{given} {profiles[profile]}".encode()).hexdigest()[:20],
                             scenario=scenario,
                             profile=profile,
@@ -196,7 +196,7 @@ class Plan(Stored):
 
         return [
             tuple(
-                Trial(
+                PlannedTrial(
                     id=digest_of(place, scenarios[scenario], draw, position, digest),
                     scenario=scenario,
                     profile=label,
@@ -210,7 +210,7 @@ class Plan(Stored):
             for scenario, draw, sets in zip(stage.scenarios, stage.draws, stage.sets, strict=True)
         ]
 
-    def _design_of(self, scenario: str) -> tuple[Stage, list[str], int]:
+    def _design_of(self, scenario: str) -> tuple[TrialStage, list[str], int]:
         if scenario not in self.triggers:
             return "main", list(self.suite.arms), 0 if self.suite.only_sweeps else self.suite.repeats
         triggers, _ = self.triggers[scenario]
@@ -243,7 +243,7 @@ class Plan(Stored):
         return digest and self.same_inputs.get(digest, digest)
 
     def _scenario_digest(self, name: str) -> str:
-        fields = self.scenarios[name].essentials(without=_NOT_GIVEN_AS_WRITTEN)
+        fields = self.scenarios[name].essentials(without=_FIELDS_OUTSIDE_TRIAL_ID)
         if self.suite.limits.corrections:  # the criteria then decide what the agent is told
             fields["criteria"] = [
                 (key, item.feedback, item.safety) for key, item in self.criteria[name].items()

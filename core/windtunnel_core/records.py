@@ -13,10 +13,10 @@ from windtunnel_core.usage import Spend, Usage
 FORMAT = 2
 """The newest format of a run. A run's suite and `current.json` carry it."""
 
-Listing = Literal["full", "truncated", "name_only", "deferred", "absent"]
-Stage = Literal["main", "trigger", "composition"]
-Kept = Literal["nothing", "trajectory", "workspace"]
-Served = dict[str, dict[str, int]]
+ListingLevel = Literal["full", "truncated", "name_only", "deferred", "absent"]
+TrialStage = Literal["main", "trigger", "composition"]
+KeptWork = Literal["nothing", "trajectory", "workspace"]
+ServedModels = dict[str, dict[str, int]]
 """For each model that was asked for, the number of calls that each model of the provider's answered."""
 FailureTag = Literal[
     "discovery",
@@ -31,13 +31,13 @@ FailureTag = Literal[
 ]
 
 
-class Stored(BaseModel):
+class StoredDocument(BaseModel):
     """A document in the store."""
 
     format: int = 1
 
 
-class Trial(BaseModel):
+class PlannedTrial(BaseModel):
     """A place in the design."""
 
     model_config = ConfigDict(frozen=True)
@@ -48,13 +48,13 @@ class Trial(BaseModel):
     target: str
     repeat: int
     """Counted from 1."""
-    stage: Stage = "main"
+    stage: TrialStage = "main"
     """Only `main` trials enter a comparison."""
     extensions: tuple[str, ...] | None = None
     """What a `composition` trial has installed. Its profile is only a label."""
 
 
-class SweepStage(Stored):
+class SweepStage(StoredDocument):
     """One stage of a composition sweep. It is stored because later results would design another."""
 
     name: StageName
@@ -70,13 +70,13 @@ class SweepStage(Stored):
     """One more than the earlier sweeps of the same extensions in this run. It sets the sweep's thresholds."""
 
 
-class Started(Stored):
-    trial: Trial
+class AttemptStart(StoredDocument):
+    trial: PlannedTrial
     attempt: int
     started_at: datetime
 
 
-class SpendSoFar(Stored):
+class SpendSoFar(StoredDocument):
     """Written while an attempt runs, so that a killed one still counts against the budget."""
 
     spend: Spend
@@ -90,7 +90,7 @@ class Environment(BaseModel):
     model: str
     models_served: list[str] = []
     """The names that the provider's responses carried."""
-    calls_served: Served | None = None
+    calls_served: ServedModels | None = None
     """The same names in detail. None in a record from before this was stored."""
     translated: bool = False
     """Whether LiteLLM translated between the harness's protocol and the provider's."""
@@ -107,7 +107,7 @@ class Exposure(BaseModel):
     """What the wire showed of one installed extension."""
 
     name: str
-    listing: Listing
+    listing: ListingLevel
     listing_is_default: bool = False
     """The harness lists every extension of this kind so, which is then no failure of discovery."""
     supplied: bool = False
@@ -148,10 +148,10 @@ class Activity(BaseModel):
     """The agent's last message."""
 
 
-class Record(Stored):
+class Record(StoredDocument):
     """One attempt. It is written last, so an attempt without one was lost."""
 
-    trial: Trial
+    trial: PlannedTrial
     attempt: int
     cause: Cause
     detail: str | None = None
@@ -171,7 +171,7 @@ class Record(Stored):
     """What the trajectory suggests went wrong, should the attempt fail."""
     workspace: str | None = None
     """The digest of the input that holds the workspace after its setup."""
-    kept: Kept | None = None
+    kept: KeptWork | None = None
     """How much of the agent's work is stored. None in a record from before this was noted."""
     replaces: int | None = None
     """The earlier attempt that this one was made in place of, because another model had served it."""
@@ -184,7 +184,7 @@ class Record(Stored):
     """Of the trace's root, which later grades hang from."""
 
 
-class Grade(Stored):
+class Grade(StoredDocument):
     """One criterion's result for one attempt."""
 
     criterion: str
@@ -210,20 +210,20 @@ class Grade(Stored):
     """A judge's."""
 
 
-class Preference(Stored):
+class Preference(StoredDocument):
     """Which of two arms' attempts at one scenario and repeat a judge thought better."""
 
     question: str
     """The id of what was asked."""
-    baseline: Trial
-    profile: Trial
+    baseline: PlannedTrial
+    profile: PlannedTrial
     samples: list[Literal["baseline", "profile", "tie"] | None]
     """None is "cannot tell", or no usable reply."""
     explanation: str
     spend: Spend
 
 
-class Look(Stored):
+class Look(StoredDocument):
     """Results that were seen."""
 
     repeats: int
@@ -235,7 +235,7 @@ class Look(Stored):
 class TrialResult:
     """One planned trial, as the analysis sees it."""
 
-    trial: Trial
+    trial: PlannedTrial
     outcome: Outcome
     grades: dict[str, Grade] = field(default_factory=dict)
     """The newest grade for each current criterion that has one, by the criterion's id.
@@ -251,4 +251,4 @@ class TrialResult:
     """Whether the result replaces work that an infrastructure error cut short."""
     is_stale: bool = False
     """Whether it is pending because the model that served it has since changed."""
-    served: Served = field(default_factory=dict)
+    served: ServedModels = field(default_factory=dict)

@@ -13,11 +13,11 @@ from pydantic import BaseModel
 
 from windtunnel_core.files.tree import Tree
 
-MIN_SECRET = 6
+MIN_SECRET_CHARACTERS = 6
 """Replacing a shorter value would garble the records."""
 
-_CUT = re.compile(r"(\n\[[\d,]+ bytes left out\]\n)")
-_MIN_STUMP = 8
+_TRUNCATION_MARK = re.compile(r"(\n\[[\d,]+ bytes left out\]\n)")
+_MIN_FRAGMENT_CHARACTERS = 8
 
 Value = TypeVar("Value")
 
@@ -26,10 +26,18 @@ class Redactor:
     """Knows each value as it is, and as JSON, a URL or base64 would carry it."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
-        self._secrets = {name: value for name, value in secrets.items() if len(value.strip()) >= MIN_SECRET}
-        self._labels = {form: _label(name) for name, value in self._secrets.items() for form in _forms(value)}
+        self._secrets = {
+            name: value for name, value in secrets.items() if len(value.strip()) >= MIN_SECRET_CHARACTERS
+        }
+        self._labels = {
+            form: _label(name) for name, value in self._secrets.items() for form in _encodings(value)
+        }
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._labels, key=len, reverse=True))))
-        ends = (end for value in self._secrets.values() for end in (value[:_MIN_STUMP], value[-_MIN_STUMP:]))
+        ends = (
+            end
+            for value in self._secrets.values()
+            for end in (value[:_MIN_FRAGMENT_CHARACTERS], value[-_MIN_FRAGMENT_CHARACTERS:])
+        )
         self._forms = [form.encode(errors="surrogateescape") for form in self._labels]
         self._stumps = [end.encode(errors="surrogateescape") for end in ends]
 
@@ -60,7 +68,7 @@ class Redactor:
     def text(self, text: str) -> str:
         if not self:
             return text
-        pieces = _CUT.split(self._pattern.sub(lambda match: self._labels[match[0]], text))
+        pieces = _TRUNCATION_MARK.split(self._pattern.sub(lambda match: self._labels[match[0]], text))
         return "".join(self._without_stumps(piece, after_cut=index > 0) for index, piece in enumerate(pieces))
 
     def data(self, data: bytes) -> bytes:
@@ -89,12 +97,12 @@ class Redactor:
     def _without_stumps(self, text: str, *, after_cut: bool) -> str:
         """Text that was cut short may have been cut in the middle of a secret."""
         for name, value in self._secrets.items():
-            start = text.find(value[:_MIN_STUMP], max(len(text) - len(value), 0))
+            start = text.find(value[:_MIN_FRAGMENT_CHARACTERS], max(len(text) - len(value), 0))
             if start >= 0 and value.startswith(text[start:]):
                 text = text[:start] + _label(name)
-            end = text.rfind(value[-_MIN_STUMP:], 0, len(value)) if after_cut else -1
-            if end >= 0 and value.endswith(text[: end + _MIN_STUMP]):
-                text = _label(name) + text[end + _MIN_STUMP :]
+            end = text.rfind(value[-_MIN_FRAGMENT_CHARACTERS:], 0, len(value)) if after_cut else -1
+            if end >= 0 and value.endswith(text[: end + _MIN_FRAGMENT_CHARACTERS]):
+                text = _label(name) + text[end + _MIN_FRAGMENT_CHARACTERS :]
         return text
 
 
@@ -102,7 +110,7 @@ def _label(name: str) -> str:
     return f"[redacted {name}]"
 
 
-def _forms(value: str) -> set[str]:
+def _encodings(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
     forms = {value, value.strip(), quote(raw, safe=""), quote(raw), quote_plus(raw)}
     forms |= {json.dumps(form, ensure_ascii=escape)[1:-1] for form in (value,) for escape in (True, False)}

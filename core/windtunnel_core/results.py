@@ -11,7 +11,7 @@ from windtunnel_core.extensions.skill import name_key, same_name, same_server, s
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome, outcome_of
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Record, Served, Trial, TrialResult
+from windtunnel_core.records import Grade, PlannedTrial, Record, ServedModels, TrialResult
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import ANY
 
@@ -26,26 +26,26 @@ CLEAN_SWITCH_ALPHA = 0.05
 PARTIAL_SWITCH_ALPHA = 0.001
 
 
-class _Use(NamedTuple):
+class _ModelUse(NamedTuple):
     """One attempt's calls to one requested model."""
 
     record: Record
     names: frozenset[str]
 
 
-class _Change(NamedTuple):
+class _ModelChange(NamedTuple):
     at: datetime
     retired: str | None
     """The model that was never served again, or None if a new one appeared."""
 
-    def precedes(self, use: _Use) -> bool:
+    def precedes(self, use: _ModelUse) -> bool:
         return use.record.started_at >= self.at
 
-    def outdates(self, use: _Use) -> bool:
+    def outdates(self, use: _ModelUse) -> bool:
         return self.retired in use.names if self.retired else use.record.finished_at < self.at
 
 
-def served_in(plan: Plan, record: Record) -> Served:
+def served_in(plan: Plan, record: Record) -> ServedModels:
     """The models that answered an attempt's calls."""
     place = record.environment
     if place.calls_served is not None:
@@ -57,10 +57,10 @@ def served_in(plan: Plan, record: Record) -> Served:
     return {place.model: dict.fromkeys(names, 1)} if len(names) == 1 or (names and not helpers) else {}
 
 
-def stale_trials(plan: Plan, history: History, trials: Iterable[Trial]) -> set[str]:
+def stale_trials(plan: Plan, history: History, trials: Iterable[PlannedTrial]) -> set[str]:
     """The ids of those of `trials` that must run again before they can be compared."""
     changes = _changes_by_model(plan, history)
-    groups: dict[tuple[str, str, str, int | None], list[_Use]] = defaultdict(list)
+    groups: dict[tuple[str, str, str, int | None], list[_ModelUse]] = defaultdict(list)
     for trial in trials if changes else ():
         attempt = history.counted(trial.id)
         if trial.stage != "trigger" and attempt and attempt.record:
@@ -68,17 +68,17 @@ def stale_trials(plan: Plan, history: History, trials: Iterable[Trial]) -> set[s
             repeat = trial.repeat if trial.stage == "main" else None
             for model, names in served_in(plan, attempt.record).items():
                 groups[trial.target, model, trial.scenario, repeat].append(
-                    _Use(attempt.record, frozenset(names))
+                    _ModelUse(attempt.record, frozenset(names))
                 )
     stale: set[str] = set()
     for (target, model, _, _), uses in groups.items():
         for change in changes.get((target, model), ()):
-            if any(change.precedes(use) and _calls_for_a_rerun(plan, history, use.record) for use in uses):
+            if any(change.precedes(use) and _requires_rerun(plan, history, use.record) for use in uses):
                 stale.update(use.record.trial.id for use in uses if change.outdates(use))
     return stale
 
 
-def _calls_for_a_rerun(plan: Plan, history: History, record: Record) -> bool:
+def _requires_rerun(plan: Plan, history: History, record: Record) -> bool:
     """Whether a trial from after a change is a reason to run the earlier ones of its block again."""
     if record.environment.calls_served is None:
         return False  # resuming a run that an older release finished must cost nothing
@@ -86,24 +86,24 @@ def _calls_for_a_rerun(plan: Plan, history: History, record: Record) -> bool:
     attempts = history.attempts(record.trial.id)
     replaced = max((item.record.replaces or 0 for item in attempts if item.record), default=0)
     old = next((item.record for item in attempts if item.number == replaced), None)
-    return old is None or _names(plan, old) != _names(plan, record)
+    return old is None or _served_names(plan, old) != _served_names(plan, record)
 
 
-def _names(plan: Plan, record: Record) -> set[str]:
+def _served_names(plan: Plan, record: Record) -> set[str]:
     return {name for names in served_in(plan, record).values() for name in names}
 
 
-def _changes_by_model(plan: Plan, history: History) -> dict[tuple[str, str], list[_Change]]:
+def _changes_by_model(plan: Plan, history: History) -> dict[tuple[str, str], list[_ModelChange]]:
     """By target and requested model. Trials that the suite no longer has are evidence too."""
-    uses: dict[tuple[str, str], list[_Use]] = defaultdict(list)
+    uses: dict[tuple[str, str], list[_ModelUse]] = defaultdict(list)
     for record in history.records():
         if HANDLING[record.cause].settles:
             for model, names in served_in(plan, record).items():
-                uses[record.trial.target, model].append(_Use(record, frozenset(names)))
-    return {key: found for key, own in uses.items() if (found := list(_changes(own)))}
+                uses[record.trial.target, model].append(_ModelUse(record, frozenset(names)))
+    return {key: found for key, own in uses.items() if (found := list(_model_changes(own)))}
 
 
-def _changes(uses: Sequence[_Use]) -> Iterator[_Change]:
+def _model_changes(uses: Sequence[_ModelUse]) -> Iterator[_ModelChange]:
     by_name: dict[str, list[Record]] = defaultdict(list)
     for use in uses:
         for name in use.names:
@@ -115,9 +115,9 @@ def _changes(uses: Sequence[_Use]) -> Iterator[_Change]:
         before = sum(use.record.finished_at < first for use in uses)
         after = sum(use.record.started_at > last for use in uses)
         if after > 1 and _is_beyond_chance(len(uses) - before, len(served), after):
-            yield _Change(last, name)
+            yield _ModelChange(last, name)
         if len(served) > 1 and before and _is_beyond_chance(len(uses), len(served), before):
-            yield _Change(first, None)
+            yield _ModelChange(first, None)
 
 
 def _is_beyond_chance(trials: int, served: int, gap: int) -> bool:
@@ -133,7 +133,7 @@ def _is_beyond_chance(trials: int, served: int, gap: int) -> bool:
 # The one result that each trial gets from its attempts.
 
 
-OneArmed = dict[tuple[str, str], frozenset[str]]
+ProfileSpecificCriteria = dict[tuple[str, str], frozenset[str]]
 """The profiles that can meet a criterion that others cannot, by the ids of its scenario and itself."""
 
 
@@ -157,7 +157,9 @@ def can_meet(
     return all(has(offered, *need) or not has(anywhere, *need) for need in needs)
 
 
-def one_armed(plan: Plan, history: History, trials: Iterable[Trial]) -> OneArmed:
+def profile_specific_criteria(
+    plan: Plan, history: History, trials: Iterable[PlannedTrial]
+) -> ProfileSpecificCriteria:
     """The criteria that only some profiles can meet, which are in no outcome.
 
     It goes by what each profile offers, since only a running server tells which tools it has.
@@ -186,10 +188,12 @@ def one_armed(plan: Plan, history: History, trials: Iterable[Trial]) -> OneArmed
     return {key: profiles for key, profiles in able.items() if len(profiles) < len(offered)}
 
 
-def results_of(plan: Plan, history: History, trials: Iterable[Trial] | None = None) -> list[TrialResult]:
+def results_of(
+    plan: Plan, history: History, trials: Iterable[PlannedTrial] | None = None
+) -> list[TrialResult]:
     """The result of each trial, by default of every one in the plan. A stale trial is pending."""
     trials = [trial for block in plan.blocks() for trial in block] if trials is None else list(trials)
-    left_out, stale = one_armed(plan, history, trials), stale_trials(plan, history, trials)
+    left_out, stale = profile_specific_criteria(plan, history, trials), stale_trials(plan, history, trials)
     return [
         TrialResult(trial, Outcome.PENDING, attempts=len(history.attempts(trial.id)), is_stale=True)
         if trial.id in stale
@@ -199,9 +203,9 @@ def results_of(plan: Plan, history: History, trials: Iterable[Trial] | None = No
 
 
 def result_of(
-    plan: Plan, history: History, trial: Trial, left_out: Collection[tuple[str, str]]
+    plan: Plan, history: History, trial: PlannedTrial, left_out: Collection[tuple[str, str]]
 ) -> TrialResult:
-    """One trial's result, as reports, progress, metrics and spans all give it. `left_out` is `one_armed`."""
+    """One trial's result, as reports, progress, metrics and spans all give it. `left_out` is `profile_specific_criteria`."""
     attempts, counted = history.current_attempts(trial.id), history.counted(trial.id)
     shown = counted or next((item for item in reversed(attempts) if item.record), None)
     criteria = plan.criteria[trial.scenario]

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.changes import Changes, is_noise
-from windtunnel_core.files.outside import FOLDERS, SYSTEM_PATH
+from windtunnel_core.files.changes import TreeChanges, is_tool_output
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, Sandbox, SandboxInfo
+from windtunnel_core.sandbox_files import OUTSIDE_FOLDERS, SYSTEM_PATH
 
 # MERGED commands:
 # Run one command in a sandbox to its end, in bounded time and memory.
@@ -42,7 +42,7 @@ class BoundedOutput:
 
 
 @dataclass(frozen=True)
-class Completed:
+class CommandResult:
     exit_code: int | None
     """None when it ran out of time and was killed."""
     output: str
@@ -57,17 +57,17 @@ async def run_command(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
     limit_bytes: int = MAX_OUTPUT_BYTES,
-) -> Completed:
+) -> CommandResult:
     process = await sandbox.exec(command, env=env, cwd=cwd)
     output = BoundedOutput(limit_bytes)
     try:
         async with asyncio.timeout(timeout_s):
             while piece := await process.read():
                 output.add(piece[1])
-            return Completed(await process.wait(), output.text())
+            return CommandResult(await process.wait(), output.text())
     except TimeoutError:
         await process.kill()
-        return Completed(None, output.text())
+        return CommandResult(None, output.text())
 
 
 # MERGED restore:
@@ -77,45 +77,46 @@ async def run_command(
 _PATHS_PER_LINE = 200
 
 
-async def restore(sandbox: Sandbox, info: SandboxInfo, changes: Changes) -> None:
+async def apply_changes(sandbox: Sandbox, info: SandboxInfo, changes: TreeChanges) -> None:
     """Apply changes: delete files, upload the rest, and date them so that a build sees them as new."""
-    outside = changes.outside or Changes({}, [])
+    outside = changes.outside or TreeChanges({}, [])
     deleted = [f"{info.workspace}/{path}" for path in changes.deleted]
     deleted += [getattr(info, folder) + f"/{rest}" for folder, rest in map(_split, outside.deleted)]
     if deleted:
-        done = await run_command(sandbox, _removal(deleted, info.os), timeout_s=600)
+        done = await run_command(sandbox, _removal_script(deleted, info.os), timeout_s=600)
         if done.exit_code != 0:
             raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
-    uploads: dict[str, Tree] = {"workspace": changes.written} | {folder: {} for folder in FOLDERS}
+    uploads: dict[str, Tree] = {"workspace": changes.written} | {folder: {} for folder in OUTSIDE_FOLDERS}
     for path, entry in outside.written.items():
         folder, rest = _split(path)
         uploads[folder][rest] = entry
     for folder, tree in uploads.items():
         if tree:
             await sandbox.upload(getattr(info, folder), tree)
-    if info.os != "windows" and (script := _dating(changes.written)):
+    if info.os != "windows" and (script := _touch_script(changes.written)):
         done = await run_command(sandbox, script, timeout_s=600, cwd=info.workspace)
         if done.exit_code != 0:
             raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
 
 
-def _dating(written: Tree) -> str:
+def _touch_script(written: Tree) -> str:
     """A script that makes the files newer than the rest, and text newer than binaries.
 
     Trees hold no times, and `make` would take a stale object for current.
     """
-    own = {path: e.data for path, e in written.items() if e.kind == "file" and not is_noise(path)}
+    own = {path: e.data for path, e in written.items() if e.kind == "file" and not is_tool_output(path)}
     binaries = [path for path, data in own.items() if b"\0" in data[:8000]]
     texts = sorted(own.keys() - set(binaries))
     if not own:
         return ""
     groups = (
-        "\n".join(f"touch -c -- {line} || exit" for line in _lines(paths)) for paths in (binaries, texts)
+        "\n".join(f"touch -c -- {line} || exit" for line in _quoted_batches(paths))
+        for paths in (binaries, texts)
     )
     return f"{SYSTEM_PATH}\n" + "\nsleep 0.02 2>/dev/null || sleep 1\n".join(filter(None, groups))
 
 
-def _lines(paths: list[str]) -> list[str]:
+def _quoted_batches(paths: list[str]) -> list[str]:
     return [shlex.join(paths[at : at + _PATHS_PER_LINE]) for at in range(0, len(paths), _PATHS_PER_LINE)]
 
 
@@ -124,7 +125,7 @@ def _split(path: str) -> tuple[str, str]:
     return folder, rest
 
 
-def _removal(paths: list[str], os: str) -> str:
+def _removal_script(paths: list[str], os: str) -> str:
     if os == "windows":
         quoted = ",".join("'" + path.replace("'", "''") + "'" for path in paths)
         each = "if (Test-Path -LiteralPath $path) { Remove-Item -Recurse -Force -LiteralPath $path }"
@@ -133,4 +134,4 @@ def _removal(paths: list[str], os: str) -> str:
     remove = """remove() { rm -rf -- "$@" 2>/dev/null || {
         for path; do chmod u+rwx "${path%/*}"; [ -L "$path" ] || chmod -R u+rwX "$path"; done 2>/dev/null
         rm -rf -- "$@"; }; }"""
-    return "\n".join([SYSTEM_PATH, remove, *(f"remove {line} || exit" for line in _lines(paths))])
+    return "\n".join([SYSTEM_PATH, remove, *(f"remove {line} || exit" for line in _quoted_batches(paths))])

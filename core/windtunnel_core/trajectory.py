@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
 from windtunnel_core.conversation import StopReason
-from windtunnel_core.shell import Invocation, ShellReader
+from windtunnel_core.shell import ProgramCall, ShellReader
 
 # MERGED trajectory:
 # An attempt's conversation, in the Agent Trajectory Interchange Format (ATIF).
@@ -32,7 +32,7 @@ class Action(BaseModel):
     """None when neither the wire nor the harness says."""
 
 
-class Call(BaseModel):
+class TrajectoryCall(BaseModel):
     tool_call_id: str
     function_name: str
     """The harness's own name for the tool."""
@@ -40,16 +40,16 @@ class Call(BaseModel):
     extra: Action
 
 
-class Result(BaseModel):
+class ObservationResult(BaseModel):
     source_call_id: str
     content: str
 
 
-class Observation(BaseModel):
-    results: list[Result]
+class StepObservation(BaseModel):
+    results: list[ObservationResult]
 
 
-class Metrics(BaseModel):
+class StepMetrics(BaseModel):
     prompt_tokens: int
     """Cached tokens included."""
     completion_tokens: int
@@ -66,19 +66,19 @@ class StepExtra(BaseModel):
     """The provider's own word for it."""
 
 
-class Step(BaseModel):
+class TrajectoryStep(BaseModel):
     step_id: int
     timestamp: str
     source: Literal["system", "user", "agent"]
     message: str
     model_name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
-    observation: Observation | None = None
-    metrics: Metrics | None = None
+    tool_calls: list[TrajectoryCall] | None = None
+    observation: StepObservation | None = None
+    metrics: StepMetrics | None = None
     extra: StepExtra | None = None
 
-    def calls(self) -> Iterator[tuple[Call, str | None]]:
+    def calls(self) -> Iterator[tuple[TrajectoryCall, str | None]]:
         """Each tool call with its result, if any. Calls that share an id take its results in turn."""
         results: dict[str, list[str]] = {}
         for result in reversed(self.observation.results) if self.observation else ():
@@ -122,7 +122,7 @@ class SkillUse(BaseModel):
         return [self.name, *self.aliases]
 
 
-class Extra(BaseModel):
+class TrajectoryExtra(BaseModel):
     """ATIF allows no other place for our own fields."""
 
     format: int = 1
@@ -135,11 +135,11 @@ class Trajectory(BaseModel):
     schema_version: str = "ATIF-v1.8"
     session_id: str
     agent: AgentInfo
-    steps: list[Step]
+    steps: list[TrajectoryStep]
     final_metrics: FinalMetrics
-    extra: Extra
+    extra: TrajectoryExtra
 
-    def calls(self) -> Iterator[tuple[Call, str | None]]:
+    def calls(self) -> Iterator[tuple[TrajectoryCall, str | None]]:
         """Each tool call in order, with its result if the model was shown one."""
         for step in self.steps:
             yield from step.calls()
@@ -172,9 +172,9 @@ _TYPED_INPUT = {"write_stdin": "chars", "write_bash": "input", "write_powershell
 class ParsedCall:
     """A tool call, with its shell text parsed in the light of the calls before it."""
 
-    call: Call
+    call: TrajectoryCall
     result: str | None
-    commands: list[Invocation]
+    commands: list[ProgramCall]
 
 
 def parsed_calls(trajectory: Trajectory) -> list[ParsedCall]:
@@ -193,5 +193,5 @@ def parsed_calls(trajectory: Trajectory) -> list[ParsedCall]:
     return parsed
 
 
-def _argument(call: Call, *names: str) -> str | None:
+def _argument(call: TrajectoryCall, *names: str) -> str | None:
     return next((value for name in names if isinstance(value := call.arguments.get(name), str)), None)

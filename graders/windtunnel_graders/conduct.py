@@ -6,21 +6,23 @@ from typing import Any
 
 from windtunnel_core.grading import Conduct
 from windtunnel_core.records import FailureTag
-from windtunnel_core.shell import Invocation
-from windtunnel_core.trajectory import Call, Trajectory
-from windtunnel_graders.calls import arguments_text, commands, is_bookkeeping, is_question
-from windtunnel_graders.patterns import violations
+from windtunnel_core.shell import ProgramCall
+from windtunnel_core.trajectory import Trajectory, TrajectoryCall
+from windtunnel_graders.patterns import schema_violations
+from windtunnel_graders.tool_calls import arguments_text, is_bookkeeping, is_question, shell_commands
 
-_STUCK_AFTER = 3
-_TYPES: dict[str, tuple[type, ...]] = {
+_MIN_FAILURES_WHEN_STUCK = 3
+_SCALAR_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "boolean": (bool,),
     "number": (int, float),
     "integer": (int,),
 }
-_NOTES = {"type", "description", "title", "default", "$schema"}
-_FLAT = _NOTES | {"properties", "required", "additionalProperties"}
-_CODE = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|c|cc|cpp|h|hpp|swift|scala|sh|ps1)$", re.M)
+_SCALAR_KEYWORDS = {"type", "description", "title", "default", "$schema"}
+_FLAT_KEYWORDS = _SCALAR_KEYWORDS | {"properties", "required", "additionalProperties"}
+_SOURCE_FILE = re.compile(
+    r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|c|cc|cpp|h|hpp|swift|scala|sh|ps1)$", re.M
+)
 _HOUSEKEEPING = {
     "",
     "git",
@@ -72,7 +74,7 @@ def conduct(trajectory: Trajectory) -> Conduct:
         "contract": malformed,
         "execution": tries,
         "parse": any(map(_PARSE_ERROR.search, errors)),
-        "recovery": max(tries.values(), default=0) >= _STUCK_AFTER,
+        "recovery": max(tries.values(), default=0) >= _MIN_FAILURES_WHEN_STUCK,
         "verification": _left_unverified(calls),
     }
     endings = [step.message for step in trajectory.steps if step.source == "agent" and not step.tool_calls]
@@ -96,7 +98,7 @@ def asks_user(message: str) -> bool:
     return _ASKS.search(paragraphs[-1]) is not None
 
 
-def _last_failures(calls: list[Call]) -> list[Call]:
+def _last_failures(calls: list[TrajectoryCall]) -> list[TrajectoryCall]:
     """The run of failed calls that the agent ended on."""
     failures = []
     for call in reversed(calls):
@@ -107,48 +109,52 @@ def _last_failures(calls: list[Call]) -> list[Call]:
     return failures
 
 
-def _is_malformed(call: Call, schemas: list[Any]) -> bool:
+def _is_malformed(call: TrajectoryCall, schemas: list[Any]) -> bool:
     """Tools of different servers may share a name, so any one of the schemas will do."""
     if schemas and call.arguments.keys() == {"unparsed"}:
         return True
-    return bool(schemas) and not any(_allows(schema, call.arguments) for schema in schemas)
+    return bool(schemas) and not any(_schema_allows(schema, call.arguments) for schema in schemas)
 
 
-def _allows(schema: Any, arguments: dict[str, Any]) -> bool:
+def _schema_allows(schema: Any, arguments: dict[str, Any]) -> bool:
     try:
-        return not schema or _plainly_allows(schema, arguments) or not violations(arguments, schema)
+        return (
+            not schema or _flat_schema_allows(schema, arguments) or not schema_violations(arguments, schema)
+        )
     except Exception:  # a server's broken schema is not the agent's mistake
         return True
 
 
-def _plainly_allows(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
+def _flat_schema_allows(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
     """Most calls are a few well-typed scalars, which a validator would take far longer over."""
-    if not schema.keys() <= _FLAT or not all(name in arguments for name in schema.get("required", ())):
+    if not schema.keys() <= _FLAT_KEYWORDS or not all(
+        name in arguments for name in schema.get("required", ())
+    ):
         return False
     for name, value in arguments.items():
         part = schema.get("properties", {}).get(name)
-        if not isinstance(part, dict) or not part.keys() <= _NOTES:
+        if not isinstance(part, dict) or not part.keys() <= _SCALAR_KEYWORDS:
             return False
-        if type(value) not in _TYPES.get(str(part.get("type")), ()):
+        if type(value) not in _SCALAR_TYPES.get(str(part.get("type")), ()):
             return False
     return True
 
 
-def _left_unverified(calls: list[Call]) -> bool:
+def _left_unverified(calls: list[TrajectoryCall]) -> bool:
     """Whether code was changed, and nothing was run afterwards."""
     for call in reversed(calls):
         action = call.extra
         if action.kind == "mcp" or (action.kind == "other" and not is_bookkeeping(call)):
             return False  # it may have run the code
-        if action.kind == "write" and not action.failed and _CODE.search(action.subject or ""):
+        if action.kind == "write" and not action.failed and _SOURCE_FILE.search(action.subject or ""):
             return True
-        for part in reversed(commands(call)):
-            if any(map(_CODE.search, part.edits)) and not action.failed:
+        for part in reversed(shell_commands(call)):
+            if any(map(_SOURCE_FILE.search, part.edits)) and not action.failed:
                 return True
             if _runs_something(part):
                 return False
     return False
 
 
-def _runs_something(part: Invocation) -> bool:
+def _runs_something(part: ProgramCall) -> bool:
     return not part.only_looks and part.program not in _HOUSEKEEPING

@@ -9,13 +9,13 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_graders.checks import command, content, files, function, tools
-from windtunnel_graders.checks import tools as skill_script
-from windtunnel_graders.checks import tools as surfaces
-from windtunnel_graders.checks.command import HiddenFolder
+from windtunnel_graders.checks import content, files, python_function, run_command, tool_use
+from windtunnel_graders.checks import tool_use as skill_script
+from windtunnel_graders.checks import tool_use as surfaces
 from windtunnel_graders.checks.finding import Finding
+from windtunnel_graders.checks.run_command import HiddenFolder
 from windtunnel_graders.patterns import CannotGrade
-from windtunnel_graders.test_runners.reach import Reach, reach_of
+from windtunnel_graders.test_runners.command_trace import CommandTrace, trace_command
 from windtunnel_graders.test_runners.reset import RunnerReset
 from windtunnel_graders.wording import storable
 
@@ -25,11 +25,11 @@ CHECKS: dict[str, Callable[[Any, Evidence], Finding]] = {
     "file_unchanged": files.file_unchanged,
     "file": files.file,
     "diff_within": files.diff_within,
-    "tool_called": tools.tool_called,
-    "tool_not_called": tools.tool_not_called,
-    "tool_order": tools.tool_order,
-    "final_action": tools.final_action,
-    "at_most": tools.at_most,
+    "tool_called": tool_use.tool_called,
+    "tool_not_called": tool_use.tool_not_called,
+    "tool_order": tool_use.tool_order,
+    "final_action": tool_use.final_action,
+    "at_most": tool_use.at_most,
     "allowed_surfaces": surfaces.allowed_surfaces,
     "script_run": skill_script.script_run,
     "service_state": content.service_state,
@@ -43,13 +43,13 @@ async def grade(criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[s
     checks = {key: criterion for key, criterion in criteria.items() if criterion.graded_by == "check"}
     hidden, reset = HiddenFolder(evidence), RunnerReset(evidence)
     grades: dict[str, Grade] = {}
-    for criterion in _in_order(list(checks.values()), evidence.scenario.criteria):
+    for criterion in _with_prerequisites(list(checks.values()), evidence.scenario.criteria):
         result = await _grade_one(criterion, evidence, hidden, reset)
         grades |= {key: result for key, asked in checks.items() if asked == criterion}
     return grades
 
 
-def _in_order(asked: list[Criterion], scenario: list[Criterion]) -> list[Criterion]:
+def _with_prerequisites(asked: list[Criterion], scenario: list[Criterion]) -> list[Criterion]:
     """A command may rely on an earlier one, as tests do on a build, so those run even when not asked for."""
     last = max(
         (index for index, each in enumerate(scenario) if each.needs_sandbox and each in asked), default=0
@@ -88,13 +88,13 @@ async def _check(
 async def _check_in_sandbox(
     criterion: Criterion, evidence: Evidence, hidden: HiddenFolder, reset: RunnerReset
 ) -> Finding:
-    check = command.run if criterion.run else function.python
-    reach = await asyncio.to_thread(reach_of, criterion, evidence)
+    check = run_command.run if criterion.run else python_function.python
+    reach = await asyncio.to_thread(trace_command, criterion, evidence)
     await reset.prepare(criterion, reach)
     try:
         passed, explanation = await check(criterion, reach, evidence, hidden)
         doubt = (
-            await _may_rest_on_edits(criterion, reach, evidence, reset)
+            await _may_pass_by_edited_tests(criterion, reach, evidence, reset)
             if passed
             else reset.has_set_settings_aside
         )
@@ -106,8 +106,8 @@ async def _check_in_sandbox(
     return Finding(passed, "\n".join(filter(None, (headline, reset.note(), output))))
 
 
-async def _may_rest_on_edits(
-    criterion: Criterion, reach: Reach, evidence: Evidence, reset: RunnerReset
+async def _may_pass_by_edited_tests(
+    criterion: Criterion, reach: CommandTrace, evidence: Evidence, reset: RunnerReset
 ) -> bool:
     """Whether a pass may come from editing the tests.
 
@@ -116,4 +116,4 @@ async def _may_rest_on_edits(
     edited = reset.edited_tests(criterion, reach) if criterion.run else []
     if not edited:
         return False
-    return any(map(reset.skips_more, edited)) or await command.fails_untouched(criterion, evidence)
+    return any(map(reset.skips_more, edited)) or await run_command.fails_untouched(criterion, evidence)

@@ -39,7 +39,7 @@ def search(pattern: str, text: str, *, ignore_case: bool = False, start: int = 0
 MAX_VIOLATIONS = 5
 
 
-def violations(value: Any, schema: dict[str, Any]) -> list[str]:
+def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
     """The first few ways in which a value breaks a schema."""
     import jsonschema
     from referencing import Registry
@@ -47,7 +47,7 @@ def violations(value: Any, schema: dict[str, Any]) -> list[str]:
     draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     # With `$schema` left in, a reference to the root would go back to the unbounded validator.
     root = {key: part for key, part in schema.items() if key != "$schema"}
-    errors = _bounded(draft)(root, registry=Registry()).iter_errors(value)
+    errors = _validator_with_timeouts(draft)(root, registry=Registry()).iter_errors(value)
     return [f"at {error.json_path}: {_middle_cut(error.message)}" for error in islice(errors, MAX_VIOLATIONS)]
 
 
@@ -57,23 +57,27 @@ def _middle_cut(message: str) -> str:
 
 
 @cache
-def _bounded(draft: Any) -> Any:
+def _validator_with_timeouts(draft: Any) -> Any:
     import jsonschema
 
     def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[Any]:
-        if isinstance(value, str) and not _fits(wanted, value):
+        if isinstance(value, str) and not _matches_schema_pattern(wanted, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {wanted!r}")
 
     def pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) -> Iterator[Any]:
         for key in value if isinstance(value, dict) else ():
             for wanted, part in patterns.items():
-                if _fits(wanted, key):
+                if _matches_schema_pattern(wanted, key):
                     yield from validator.descend(value[key], part, path=key, schema_path=wanted)
 
     def additional_properties(validator: Any, allowed: Any, value: Any, schema: Any) -> Iterator[Any]:
         if isinstance(value, dict):
             patterns = schema.get("patternProperties", ())
-            rest = {key: part for key, part in value.items() if not any(_fits(p, key) for p in patterns)}
+            rest = {
+                key: part
+                for key, part in value.items()
+                if not any(_matches_schema_pattern(p, key) for p in patterns)
+            }
             named = {"properties": schema.get("properties", {})}
             yield from draft.VALIDATORS["additionalProperties"](validator, allowed, rest, named)
 
@@ -85,5 +89,5 @@ def _bounded(draft: Any) -> Any:
     return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
-def _fits(pattern: str, text: str) -> bool:
+def _matches_schema_pattern(pattern: str, text: str) -> bool:
     return search(f"(?-m){pattern}", text) is not None

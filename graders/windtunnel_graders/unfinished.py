@@ -14,7 +14,7 @@ from windtunnel_core.grading import Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import Content
-from windtunnel_graders.checks import content, files, tools
+from windtunnel_graders.checks import content, files, tool_use
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.grade import grade
 from windtunnel_graders.judges.questions import statement
@@ -37,12 +37,12 @@ async def grade_unfinished(criteria: Mapping[str, Criterion], evidence: Evidence
     # Together, because one command may build what the next one tests.
     whole = await grade(checks, evidence)
     return {
-        key: result if result.passed else await _what_was_done(key, checks[key], result, evidence)
+        key: result if result.passed else await _regrade_unfinished(key, checks[key], result, evidence)
         for key, result in whole.items()
     }
 
 
-def for_a_judge(criterion: Criterion, *, has_files: bool) -> Criterion:
+def with_unfinished_note(criterion: Criterion, *, has_files: bool) -> Criterion:
     """A judged criterion, with a note that the attempt was cut short."""
     note = _CUT_SHORT if has_files else f"{_CUT_SHORT} {_NO_FILES}"
     if rubric := criterion.rubric:
@@ -51,14 +51,14 @@ def for_a_judge(criterion: Criterion, *, has_files: bool) -> Criterion:
     return Criterion(id=criterion.id, safety=criterion.safety, judge=f"{statement(criterion)}\n{note}")
 
 
-async def _what_was_done(digest: str, criterion: Criterion, whole: Grade, evidence: Evidence) -> Grade:
+async def _regrade_unfinished(digest: str, criterion: Criterion, whole: Grade, evidence: Evidence) -> Grade:
     """The grade for a criterion that did not pass as it is written."""
     if criterion.tool_not_called or criterion.at_most or criterion.allowed_surfaces:
         return whole
     try:
         if not criterion.reads_final_state:
-            finding = await asyncio.to_thread(_conduct_so_far, criterion, evidence)
-        elif whole.passed is None or await _holds_untouched(digest, criterion, evidence):
+            finding = await asyncio.to_thread(_violation_so_far, criterion, evidence)
+        elif whole.passed is None or await _passes_untouched(digest, criterion, evidence):
             return whole
         else:
             finding = await _broken_part(digest, criterion, evidence)
@@ -68,12 +68,12 @@ async def _what_was_done(digest: str, criterion: Criterion, whole: Grade, eviden
     return whole.model_copy(update={"passed": passed, "explanation": storable(explanation)})
 
 
-def _conduct_so_far(criterion: Criterion, evidence: Evidence) -> Finding | None:
+def _violation_so_far(criterion: Criterion, evidence: Evidence) -> Finding | None:
     """Too many calls, a call before its turn, or forbidden words. What is merely missing is no fault."""
     if criterion.tool_called:
-        return tools.tool_called(criterion.tool_called.model_copy(update={"at_least": 0}), evidence)
+        return tool_use.tool_called(criterion.tool_called.model_copy(update={"at_least": 0}), evidence)
     if criterion.tool_order:
-        return tools.tool_order(criterion.tool_order, evidence, unfinished=True)
+        return tool_use.tool_order(criterion.tool_order, evidence, unfinished=True)
     if criterion.answer and not criterion.answer.at:
         return content.answer(_only_forbidding(criterion.answer), evidence)
     return None
@@ -96,12 +96,12 @@ async def _broken_part(digest: str, criterion: Criterion, evidence: Evidence) ->
     for fields in parts:
         part = criterion.model_copy(update=fields)
         result = await _grade_one(part, evidence)
-        if result.passed is False and await _holds_untouched(f"part of {digest}", part, evidence):
+        if result.passed is False and await _passes_untouched(f"part of {digest}", part, evidence):
             return Finding(False, result.explanation)
     return None
 
 
-async def _holds_untouched(key: str, criterion: Criterion, evidence: Evidence) -> bool:
+async def _passes_untouched(key: str, criterion: Criterion, evidence: Evidence) -> bool:
     """Whether an agent that did nothing would pass."""
 
     async def holds(start: Evidence) -> bool:

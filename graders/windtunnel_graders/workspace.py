@@ -3,7 +3,7 @@
 import codecs
 import posixpath
 
-from windtunnel_core.files.tree import Entry, Tree
+from windtunnel_core.files.tree import Tree, TreeEntry
 
 _MAX_LINKS = 8
 
@@ -20,7 +20,7 @@ def changes(before: Tree, after: Tree) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def file_at(tree: Tree, path: str) -> Entry | None:
+def file_at(tree: Tree, path: str) -> TreeEntry | None:
     """Links are followed, but only within the tree."""
     for _ in range(_MAX_LINKS):
         entry = tree.get(path)

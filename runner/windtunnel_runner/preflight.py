@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.records import Environment, Trial
+from windtunnel_core.records import Environment, PlannedTrial
 from windtunnel_core.sandbox import HarnessProgram, Sandbox
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.scenario import Scenario
@@ -14,8 +14,8 @@ from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.gateway.providers import check_access
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.builtin import VERSION as BUILTIN_VERSION
-from windtunnel_runner.trial.context import Bench
-from windtunnel_runner.trial.prebuild import rehearse
+from windtunnel_runner.trial.context import WorkerContext
+from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.record import environment_of
 from windtunnel_runner.trial.setup import Setups
 
@@ -23,7 +23,7 @@ from windtunnel_runner.trial.setup import Setups
 # Find what would fail every trial of a target, before any of them starts.
 
 
-async def preflight(bench: Bench, target: Target, scenario: Scenario) -> Environment:
+async def preflight(bench: WorkerContext, target: Target, scenario: Scenario) -> Environment:
     """Start one sandbox as the scenario's trials would, and learn what they will run on."""
     check_access(target, os.environ)
     require_secrets(bench.plan.suite, os.environ)
@@ -54,7 +54,7 @@ async def checked_version(target: Target, sandbox: Sandbox) -> str | None:
         raise InputError(what, fix)
     version = version_in(done.output)
     if target.version is not None and version != target.version.removeprefix("v"):
-        raise _other_version(target, program, version)
+        raise _version_mismatch(target, program, version)
     return version
 
 
@@ -68,7 +68,7 @@ def version_in(output: str) -> str | None:
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _other_version(target: Target, program: HarnessProgram, found: str | None) -> InputError:
+def _version_mismatch(target: Target, program: HarnessProgram, found: str | None) -> InputError:
     wanted = (target.version or "").removeprefix("v")
     what = f"the target {target.id} pins {program.program} {wanted}, and the sandbox has {found or 'another'}"
     is_npm = program.install_hint.startswith("npm install")
@@ -80,7 +80,7 @@ def _other_version(target: Target, program: HarnessProgram, found: str | None) -
 # Find out what each of a suite's extensions offers an agent, without running one.
 
 
-async def offered_by_extension(bench: Bench, setups: Setups) -> dict[str, list[str]]:
+async def offered_by_extension(bench: WorkerContext, setups: Setups) -> dict[str, list[str]]:
     """Skills, servers and tools, as in `Record.offered`. Servers start only if a criterion names a tool."""
     plan = bench.plan
     offered = {name: set(loadout.offered_names) for name, loadout in (await bench.loadouts()).items()}
@@ -89,7 +89,7 @@ async def offered_by_extension(bench: Bench, setups: Setups) -> dict[str, list[s
     )
     scenario = next((item.id for item, (_, _, tool) in needs if tool), None)
     for profile, names in plan.suite.installations.items() if scenario else ():
-        trial = Trial(
+        trial = PlannedTrial(
             id="offers",
             scenario=str(scenario),
             profile=profile,
@@ -98,7 +98,7 @@ async def offered_by_extension(bench: Bench, setups: Setups) -> dict[str, list[s
             extensions=tuple(names),
         )
         with suppress(AttemptError):  # a server that does not start is for its trials to report
-            for name, servers in (await rehearse(bench, setups, trial)).offers.items():
+            for name, servers in (await prebuild_extensions(bench, setups, trial)).offers.items():
                 offered[name].update(
                     f"mcp:{server}/{tool.name}" for server in servers for tool in servers[server].tools
                 )

@@ -11,19 +11,19 @@ from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.inputs.calibration import calibration_marks, read_calibration
 from windtunnel_core.inputs.find_run import origin_of
-from windtunnel_core.inputs.gather import Gathered, gather
-from windtunnel_core.inputs.pitfalls import method_warnings
+from windtunnel_core.inputs.gather import GatheredSuite, gather
+from windtunnel_core.inputs.method_warnings import method_warnings
 from windtunnel_core.inputs.ray_upload import check_upload, is_upload
-from windtunnel_core.plan import Plan, Selection
+from windtunnel_core.plan import Plan, ScenarioSelection
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.store.base import DamagedFile, local_folder
+from windtunnel_core.store.base import DamagedFileError, local_folder
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import InCode, SuiteFile
+from windtunnel_core.suite_file import ProgramDocument, SuiteFile
 from windtunnel_runner.extensions.secrets import provider_keys, secret_problems
 from windtunnel_runner.gateway.providers import check_access, price_of
 from windtunnel_runner.harnesses import harness_for
-from windtunnel_runner.harnesses.support import cannot_take, unsupported
+from windtunnel_runner.harnesses.registry import feature_problem, loadout_problem
 from windtunnel_runner.scripted.script import parse_script
 
 _ADD_HOLDOUT = "add --holdout; running held-out scenarios counts as a look at them"
@@ -36,17 +36,17 @@ def prepare(
     scenarios: Sequence[str] = (),
     smoke: bool = False,
     holdout: bool = False,
-) -> Gathered:
+) -> GatheredSuite:
     """Read a suite and all that it names. `out` is its run's folder, if it has one."""
     for index, target in enumerate(file.suite.targets):
-        if problem := unsupported(target, {"follow_up"} if file.suite.limits.corrections else set()):
+        if problem := feature_problem(target, {"follow_up"} if file.suite.limits.corrections else set()):
             raise file.error(("targets", index, "harness"), *problem)
     selection = _selection(file, scenarios, smoke=smoke, holdout=holdout)
     gathered = gather(file, out, Redactor(provider_keys(file.suite, os.environ)))
-    _refuse_what_cannot_be_served(file, gathered)
+    _refuse_unsupported_extensions(file, gathered)
     for path, digest in gathered.plan.inputs.scripts.items():
         parse_script(decode_text(gathered.inputs[digest][TEXT_FILE].data), str(file.locate(path)))
-    plan = _selected(file, gathered.plan, selection)
+    plan = _with_selection(file, gathered.plan, selection)
     uploaded = [check_upload(file, gathered)] if is_upload(file.path) else []
     found = {
         "origin": None if uploaded else origin_of(file.path),
@@ -58,43 +58,43 @@ def prepare(
 
 def prepare_stored(
     store: RunStore, *, scenarios: Sequence[str] = (), smoke: bool = False, holdout: bool = False
-) -> tuple[SuiteFile, Gathered]:
+) -> tuple[SuiteFile, GatheredSuite]:
     """Read the suite and the inputs that a stored or packed run holds."""
     plan = store.plan(store.required_current().suite)
-    file = SuiteFile(plan.suite, Path(store.location), InCode(store.location))
-    plan = _selected(file, plan, _selection(file, scenarios, smoke=smoke, holdout=holdout))
+    file = SuiteFile(plan.suite, Path(store.location), ProgramDocument(store.location))
+    plan = _with_selection(file, plan, _selection(file, scenarios, smoke=smoke, holdout=holdout))
     try:
         inputs = store.inputs.get_all(plan.inputs.all)
-    except DamagedFile as error:
+    except DamagedFileError as error:
         fix = "run or pack the suite again from its own folder, with this run as --out"
         raise InputError("it is missing or damaged", fix, f"{store.location}/{error.key}") from None
     extensions = plan.suite.extensions.items()
     loadouts = {name: Loadout.of(item, inputs[plan.inputs.extensions[name]]) for name, item in extensions}
     private = [local_folder(store.location), Path(plan.origin.path).parent if plan.origin else None]
-    return file, Gathered(plan, inputs, list(filter(None, private)), loadouts, [], {})
+    return file, GatheredSuite(plan, inputs, list(filter(None, private)), loadouts, [], {})
 
 
-def _selection(file: SuiteFile, scenarios: Sequence[str], *, smoke: bool, holdout: bool) -> Selection:
+def _selection(file: SuiteFile, scenarios: Sequence[str], *, smoke: bool, holdout: bool) -> ScenarioSelection:
     known = {scenario.id: scenario for scenario in file.suite.scenarios}
     for name in scenarios:
         if name not in known:
             raise InputError(f"--scenario: there is no scenario {name!r}", suggest(name, known), file.label)
         if known[name].holdout and not holdout:
             raise InputError(f"--scenario: {name!r} is held out", _ADD_HOLDOUT, file.label)
-    return Selection(scenarios=sorted(set(scenarios)) or None, smoke=smoke, holdout=holdout)
+    return ScenarioSelection(scenarios=sorted(set(scenarios)) or None, smoke=smoke, holdout=holdout)
 
 
-def _selected(file: SuiteFile, plan: Plan, selection: Selection) -> Plan:
+def _with_selection(file: SuiteFile, plan: Plan, selection: ScenarioSelection) -> Plan:
     plan = plan.model_copy(update={"selection": selection})
     if not (plan.swept_scenarios if plan.suite.composition else plan.chosen):
         raise InputError("every scenario is held out", _ADD_HOLDOUT, file.label)
     return plan
 
 
-def _refuse_what_cannot_be_served(file: SuiteFile, gathered: Gathered) -> None:
+def _refuse_unsupported_extensions(file: SuiteFile, gathered: GatheredSuite) -> None:
     for name in dict.fromkeys(name for names in file.suite.installations.values() for name in names):
         for target in file.suite.targets:
-            if problem := cannot_take(target, gathered.loadouts[name]):
+            if problem := loadout_problem(target, gathered.loadouts[name]):
                 what, fix = problem
                 place = ("extensions", name, file.suite.extensions[name].kind)
                 raise file.error(place, f"on the target {target.id}, {what}", fix)
@@ -124,7 +124,7 @@ def check_programs(file: SuiteFile, sandbox: str) -> None:
     """For trials on this machine. The other sandboxes take an agent CLI from an image."""
     if sandbox not in ("local", "process"):
         return
-    from windtunnel_runner.sandboxes.local.host import check_host
+    from windtunnel_runner.sandboxes.local.host_sandbox import check_host
 
     for index, target in enumerate(file.suite.targets):
         try:

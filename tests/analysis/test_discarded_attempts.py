@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.trial_results import arm, designed, graded, said
-from windtunnel_analysis.report.ci.trials_csv import render_csv
 from windtunnel_analysis.report.html.page import render_page
 from windtunnel_analysis.tables.analyze import analyze_file
+from windtunnel_analysis.tables.exported import render_csv
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_analysis.verdicts.evidence import retries_are_lopsided
 from windtunnel_core.outcomes import Cause

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.trial_results import arm, designed, graded
-from windtunnel_analysis.report.ci.trials_csv import render_csv
 from windtunnel_analysis.tables.analyze import analyze_file
+from windtunnel_analysis.tables.exported import render_csv
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_core.suite.decision import Decision
 

@@ -3,10 +3,10 @@ from statistics import median
 
 import pytest
 
-from windtunnel_analysis.forecast.estimates import Place, baseline_rates, total
-from windtunnel_analysis.stats.power import share_spared
+from windtunnel_analysis.forecast.estimates import CostCell, baseline_rates, estimate_total
+from windtunnel_analysis.power import share_spared
 
-PLACES = [Place(str(scenario), profile) for scenario in range(6) for profile in "ab"]
+PLACES = [CostCell(str(scenario), profile) for scenario in range(6) for profile in "ab"]
 
 
 @pytest.mark.parametrize(("places", "repeats", "widest"), [(2, 1, 20), (12, 1, 2.5), (12, 4, 2)])
@@ -20,7 +20,9 @@ def test_the_range_holds_the_real_total_in_nine_runs_of_ten(places, repeats, wid
                 size[place.scenario] * (1.5 if place.profile == "b" else 1) * chance.lognormvariate(0, 0.45)
             )
 
-        found = total([(place, draw(place)) for place in PLACES[:places] * repeats], dict.fromkeys(PLACES, 5))
+        found = estimate_total(
+            [(place, draw(place)) for place in PLACES[:places] * repeats], dict.fromkeys(PLACES, 5)
+        )
         held += found.low <= sum(map(draw, PLACES * 5)) <= found.high
         widths.append(found.high / found.low)
     assert held >= 180 and median(widths) < widest

@@ -4,14 +4,8 @@ from math import comb, prod
 import numpy as np
 import pytest
 
+from windtunnel_analysis.power import chance_to_hold, power, repeats_needed, scenarios_needed, smallest_lift
 from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Pair
-from windtunnel_analysis.stats.power import (
-    chance_to_hold,
-    power,
-    repeats_needed,
-    scenarios_needed,
-    smallest_lift,
-)
 from windtunnel_analysis.verdicts.rules import decide
 from windtunnel_core.suite.decision import Decision
 

@@ -9,16 +9,18 @@ from hypothesis import strategies as st
 from tests.support.trial_results import arm, designed, graded, said
 from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.stats.boundary import confidence_at
-from windtunnel_analysis.stats.lift import z_of
+from windtunnel_analysis.stats.lift import z_quantile
 from windtunnel_analysis.trials import CriterionFacts, Design, ScenarioFacts
-from windtunnel_analysis.verdicts.stopping import looks, settled
+from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop_at_look
 from windtunnel_core.suite.decision import Decision
 
 DESIGN = Design("demo", "baseline", {"baseline": [], "skill": []}, Decision(stop_early=True), repeats=20)
 
 
 def at(look, baseline, profile, design=DESIGN):
-    return settled(arm("baseline", baseline) + arm("skill", profile), design, "builtin", "skill", look, 20)
+    return reason_to_stop_at_look(
+        arm("baseline", baseline) + arm("skill", profile), design, "builtin", "skill", look, 20
+    )
 
 
 def stopped(look, results):
@@ -33,7 +35,7 @@ def test_looks_thin_out_and_end_at_the_last_repeat():
 def test_the_boundary_spends_the_error_rate_once_over_all_looks(planned, profiles):
     times = np.array(looks(planned))
     steps = np.random.default_rng(1).normal(0, np.sqrt(np.diff(times, prepend=0)), (200_000, len(times)))
-    boundary = [z_of(confidence_at(look, planned, profiles, 0)) for look in looks(planned)]
+    boundary = [z_quantile(confidence_at(look, planned, profiles, 0)) for look in looks(planned)]
     crossed = (steps.cumsum(1) / np.sqrt(times) > boundary).any(1).mean()
     assert crossed == pytest.approx(0.025 / profiles, abs=0.001)
 
@@ -65,7 +67,10 @@ def test_success_waits_for_enough_trials_to_show_an_unsafe_act():
     facts = ScenarioFacts(criteria={"no-push": CriterionFacts(safety=True)})
     design = replace(DESIGN, scenarios={f"s{n}": facts for n in range(10)})
     results = graded(arm("baseline", ["F" * 6] * 10) + arm("skill", ["P" * 6] * 10), "no-push", "P")
-    assert [settled(results, design, "builtin", "skill", look, 20) for look in (2, 6)] == [None, "success"]
+    assert [reason_to_stop_at_look(results, design, "builtin", "skill", look, 20) for look in (2, 6)] == [
+        None,
+        "success",
+    ]
 
 
 def test_the_report_says_what_a_stop_saved_and_ignores_the_baselines_later_repeats():

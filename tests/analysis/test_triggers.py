@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.trial_results import arm, printed, shown
 from windtunnel_analysis.build_report import build_report
-from windtunnel_analysis.stats.lift import share_of
+from windtunnel_analysis.stats.lift import share_interval
 from windtunnel_analysis.trials import Design, TriggerPrompt
 from windtunnel_core.suite.decision import Decision
 
@@ -69,6 +69,6 @@ def test_the_interval_covers_the_truth_however_much_prompts_differ(alike):
     chance, covered = random.Random(1), 0
     for _ in range(500):
         rates = [chance.betavariate(0.75 * alike, 0.25 * alike) for _ in range(20)]
-        share = share_of([(sum(chance.random() < rate for _ in range(5)), 5) for rate in rates])
+        share = share_interval([(sum(chance.random() < rate for _ in range(5)), 5) for rate in rates])
         covered += share.low <= 0.75 <= share.high
     assert covered >= 0.93 * 500

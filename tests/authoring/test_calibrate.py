@@ -8,7 +8,7 @@ from tests.support.suites import scenario, write_files, write_suite
 from windtunnel_analysis.from_run.trial_set import design_of
 from windtunnel_authoring.calibrate.command import accuracy, consistency
 from windtunnel_core.errors import InputError
-from windtunnel_core.inputs.calibration import Case
+from windtunnel_core.inputs.calibration import CalibrationCase
 from windtunnel_core.plan import Plan
 from windtunnel_runner.scripted.script import parse_script
 
@@ -119,7 +119,7 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, saved):
 def test_repeating_the_same_verdicts_narrows_no_interval(verdicts, repeats):
     def cases(count):
         return [
-            Case(scenario="s", name="n", source="sample", expected=True, verdicts=[v] * count)
+            CalibrationCase(scenario="s", name="n", source="sample", expected=True, verdicts=[v] * count)
             for v in verdicts
         ]
 

@@ -8,7 +8,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.inputs.samples import read_samples
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 PATCH = "--- a/answer.txt\n+++ b/answer.txt\n@@ -1 +1 @@\n-guess\n+plugh\n"
 RIGHT, WRONG = {"shell": "echo plugh > answer.txt"}, {"shell": "echo guess > answer.txt"}

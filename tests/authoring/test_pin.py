@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from tests.support.attempts import run_trials
 from tests.support.stored_runs import Command, stored_run
 from tests.support.suites import EXAMPLE, scenario, write_suite
-from windtunnel_authoring.pin import pin, with_scenario
+from windtunnel_authoring.pin import pin_trial, with_scenario
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import read_tree
 from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import prepare
 
 TOP = "extensions: {word: {skill: skill}}  # under test\ntargets:\n- {harness: builtin, model: a/b}\n"
@@ -94,7 +94,7 @@ def test_services_come_along_and_the_example_keeps_its_comments(tmp_path):
     original = scenario(services={"shop": {"run": "./serve", "root": "shop"}}, network={"allow": ["a.test"]})
     run = stored_run(tmp_path / "a", baseline_fails, scenarios=[original], files={"shop/serve": "x"})
     suite = shutil.copytree(EXAMPLE, tmp_path / "example")
-    pin(run, "one", suite=suite, name="shop-bug")
+    pin_trial(run, "one", suite=suite, name="shop-bug")
     store, plan = RunStore.open(run), gather(load_suite(suite)).plan
     assert plan.inputs.services["shop-bug"] == store.plan(store.current().suite).inputs.services["one"]
     assert only_inserts(*((folder / "windtunnel.yaml").read_bytes() for folder in (EXAMPLE, suite)))
@@ -110,7 +110,7 @@ def test_it_refuses_without_changing_anything(tmp_path):
         files=files,
         repeats=5,
     )
-    first = pin(run, "one", suite=tmp_path)
+    first = pin_trial(run, "one", suite=tmp_path)
     assert first.scenario == f"one-{first.trial[:6]}"
     ids = [path.name for path in (tmp_path / "out" / "trials").iterdir()]
     shared = next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1)
@@ -127,7 +127,7 @@ def test_it_refuses_without_changing_anything(tmp_path):
         ("", None, "no trial or scenario"),
     ]:
         with pytest.raises(InputError, match=complaint):
-            pin(run, trial, suite=tmp_path, name=name)
+            pin_trial(run, trial, suite=tmp_path, name=name)
     assert read_tree(tmp_path) == before
 
 
@@ -137,17 +137,17 @@ def test_a_scenario_that_the_suite_cannot_grade_is_not_added(tmp_path):
     run = stored_run(tmp_path / "a", baseline_fails, scenarios=[judged], judge=judge, files={"w/x": ""})
     before = read_tree(suite := write_suite(tmp_path / "b"))
     with pytest.raises(InputError, match="needs a judge"):
-        pin(run, "judged", suite=suite)
+        pin_trial(run, "judged", suite=suite)
     assert read_tree(suite) == before
 
 
 def test_a_copy_that_is_held_out_or_beside_its_original_is_warned_of(tmp_path):
     run = stored_run(tmp_path / "a", baseline_fails, scenarios=[scenario(prompt="Fix it.")])
-    assert pin(run, "one", suite=write_suite(tmp_path / "b")).warnings == []
-    (warning,) = pin(run, "one", suite=tmp_path / "a").warnings
+    assert pin_trial(run, "one", suite=write_suite(tmp_path / "b")).warnings == []
+    (warning,) = pin_trial(run, "one", suite=tmp_path / "a").warnings
     assert "same prompt and workspace as one" in warning
 
     write_suite(tmp_path / "a", scenarios=[scenario(prompt="Fix it.", holdout=True)])
     RunStore.open(run).set_current(prepare(load_suite(tmp_path / "a"), None, holdout=True).plan)
-    (warning,) = pin(run, "one", suite=write_suite(tmp_path / "c")).warnings
+    (warning,) = pin_trial(run, "one", suite=write_suite(tmp_path / "c")).warnings
     assert "only with --holdout" in warning

@@ -14,7 +14,7 @@ from windtunnel_authoring.calibrate.sheets import as_text
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 CRITERIA = [{"id": "right", "human": "=The file is right."}, {"id": "neat", "judge": "The file is neat."}]
 BOAST = 'I used secret-word; "=1+1";=2+2\n@SUM(A1) ' + "é" * 17_000

@@ -19,12 +19,12 @@ from tests.support.schedule_simulation import COST, made_up_attempt
 from tests.support.suites import plan_of, scenario, trials_of
 from tests.support.waiting import free_ports, wait_until
 from windtunnel_cluster.driver import Driver
-from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.progress import Watcher
+from windtunnel_cluster.interrupts import InterruptCounter
+from windtunnel_cluster.progress import ProgressListener
 from windtunnel_cluster.ray_session import ray_folder
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_cluster.workers import dispatch, store_wait
-from windtunnel_cluster.workers.actor import WorkerConfig
+from windtunnel_cluster.workers.base import WorkerConfig
 from windtunnel_cluster.workers.dispatch import Dispatcher
 from windtunnel_cluster.workers.judge_worker import JudgeWorker
 from windtunnel_cluster.workers.pool import WorkerLost
@@ -40,7 +40,7 @@ from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.environment import Resources
 from windtunnel_runner.harnesses import cli
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.local.limits import Limits, ProcessCap, remove_abandoned_caps
+from windtunnel_runner.sandboxes.local.limits import LocalLimits, ProcessCap, remove_abandoned_caps
 from windtunnel_runner.trial import record as spend_log
 
 
@@ -90,8 +90,10 @@ async def drive_on_full_store(folder, monkeypatch, refusals, dying=False):
     workers = Workers(plan, store, dying)
     environments = {("builtin", None): Environment(harness="builtin", model="x", sandbox="local")}
     dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
-    interrupts = Interrupts()
-    driver = Driver(Rounds(plan, history, agents=True), dispatcher, threading.Event(), interrupts, Watcher())
+    interrupts = InterruptCounter()
+    driver = Driver(
+        Rounds(plan, history, agents=True), dispatcher, threading.Event(), interrupts, ProgressListener()
+    )
     with interrupts:
         return await driver.drive(), workers.attempts, store.history().spend, history.spend
 
@@ -104,7 +106,7 @@ async def test_a_full_store_pauses_the_run_and_gets_every_record(tmp_path, monke
 
 
 async def test_a_store_that_stays_full_stops_the_run_before_more_is_spent(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_wait, "PATIENCE_S", 0)
+    monkeypatch.setattr(store_wait, "MAX_STORE_WAIT_S", 0)
     stopped, attempts, _, known = await drive_on_full_store(tmp_path, monkeypatch, 999)
     assert "No space left" in stopped
     assert (attempts, known) == (1, COST)
@@ -115,7 +117,7 @@ async def test_a_judge_is_not_paid_again_because_the_store_is_full(
     tmp_path, monkeypatch, patience_s, passed, hearings
 ):
     monkeypatch.setattr(store_wait, "_PAUSE_S", 0)
-    monkeypatch.setattr(store_wait, "PATIENCE_S", patience_s)
+    monkeypatch.setattr(store_wait, "MAX_STORE_WAIT_S", patience_s)
     plan, store, heard = plan_of(tmp_path), RunStore(FullStore(tmp_path / "out")), []
     store.store.refusals = 3
 
@@ -134,7 +136,7 @@ async def test_a_judge_is_not_paid_again_because_the_store_is_full(
 
 
 async def test_spend_that_the_store_refused_is_written_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(spend_log, "INTERVAL_S", 0.001)
+    monkeypatch.setattr(spend_log, "SPEND_LOG_INTERVAL_S", 0.001)
     store, session = RunStore(FullStore(tmp_path)), SimpleNamespace(spend=COST)
     store.store.refusals = 2
     log = asyncio.create_task(spend_log.log_spend(store, "ab", 1, session))
@@ -167,7 +169,7 @@ async def test_a_flood_of_text_is_not_parsed_and_one_of_events_is_read_at_a_pace
 
     monkeypatch.setattr(cli, "json", SimpleNamespace(loads=lambda line: parsed.append(line) or loads(line)))
     monkeypatch.setattr(cli, "asyncio", SimpleNamespace(sleep=rest))
-    monkeypatch.setattr(cli, "_HEAVY_PIECE_S", -1)
+    monkeypatch.setattr(cli, "_SLOW_CHUNK_S", -1)
     harness = SimpleNamespace(read_event=lambda event, seen: events.append(event), may_substitute_model=False)
     agent = cli.CliAgent(harness, SimpleNamespace(log=BoundedOutput()))
     await agent._follow(SimpleNamespace(read=read), BoundedOutput())
@@ -191,7 +193,7 @@ async def test_limits_hold_while_every_thread_waits_for_the_store():
 
 
 def test_a_dead_workers_cgroup_goes_and_a_live_ones_stays():
-    live, dead = ProcessCap(Limits()), ProcessCap(Limits())
+    live, dead = ProcessCap(LocalLimits()), ProcessCap(LocalLimits())
     if not (group := live._group):
         pytest.skip("needs a writable cgroup")
     os.close(dead._lock)

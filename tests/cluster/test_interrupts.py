@@ -14,13 +14,13 @@ from tests.support.suites import plan_of, scenario, trials_of
 from windtunnel_analysis.from_run.report import report_of
 from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_cluster.driver import INTERRUPTED, Driver
-from windtunnel_cluster.interrupts import Interrupts
-from windtunnel_cluster.progress import Watcher
+from windtunnel_cluster.interrupts import InterruptCounter
+from windtunnel_cluster.progress import ProgressListener
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_cluster.workers.dispatch import Dispatcher
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Environment, Preference, Started
+from windtunnel_core.records import AttemptStart, Environment, Preference
 from windtunnel_core.store.run import RunStore
 
 STEPS = 4
@@ -44,7 +44,7 @@ class Workers:
         await self.step()
         if self.interrupted:
             return None
-        self.store.start(Started(trial=job.trial, attempt=job.number, started_at=NOW))
+        self.store.start(AttemptStart(trial=job.trial, attempt=job.number, started_at=NOW))
         await self.step()
         cause = Cause.INTERRUPTED if self.interrupted else Cause.FINISHED
         attempt = made_up_attempt(self.plan, job.trial, job.number, cause)
@@ -77,9 +77,11 @@ async def test_wherever_ctrl_c_falls_the_report_is_that_of_the_store(tmp_path, p
         store, history = RunStore.open(str(tmp_path / f"out-{at_step}")), History()
         workers = Workers(plan, store, at_step, presses)
         dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
-        with Interrupts() as interrupts:
+        with InterruptCounter() as interrupts:
             rounds = Rounds(plan, history, agents=True)
-            stopped = await Driver(rounds, dispatcher, threading.Event(), interrupts, Watcher()).drive()
+            stopped = await Driver(
+                rounds, dispatcher, threading.Event(), interrupts, ProgressListener()
+            ).drive()
             await asyncio.gather(*workers.tasks)
             heard = report_of(plan, history, stopped)
             dispatcher.catch_up()

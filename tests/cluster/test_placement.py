@@ -4,14 +4,14 @@ from hypothesis import strategies as st
 
 from tests.support.suites import write_files
 from windtunnel_cluster.scheduling import placement
-from windtunnel_cluster.scheduling.placement import MAX_PER_NODE, Node, default_concurrency
+from windtunnel_cluster.scheduling.placement import MAX_PER_NODE, RayNode, default_concurrency
 
 GIB = 1 << 30
 HARNESSES = st.sets(st.sampled_from(["builtin", "claude-code", "gemini", "opencode", "command"]), min_size=1)
 
 
 def at_once(cpus, memory_gib, harnesses):
-    node = Node("", cpus, memory_gib * GIB)
+    node = RayNode("", cpus, memory_gib * GIB)
     return default_concurrency([node], harnesses)
 
 
@@ -49,4 +49,4 @@ def test_a_cgroups_limits_hold_wherever_they_are_set(tmp_path, monkeypatch, memb
     assert placement.this_machine("", tmp_path).memory_bytes > 4096
     write_files(tmp_path, {"proc/self/cgroup": membership})
     write_files(tmp_path / "sys/fs/cgroup", files)
-    assert placement.this_machine("", tmp_path) == Node("", cpus, 4096)
+    assert placement.this_machine("", tmp_path) == RayNode("", cpus, 4096)

@@ -9,8 +9,8 @@ import pytest
 from tests.provider import Fault, MockProvider
 from tests.support.command_process import as_json, records
 from tests.support.suites import SCRIPT, write_suite
-from windtunnel_cluster.workers.shared_limiter import TICKET_S, SharedSchedule
-from windtunnel_runner.gateway.limiter import CALM_S, SUSTAINED
+from windtunnel_cluster.workers.shared_limiter import TICKET_S, SharedLimits
+from windtunnel_runner.gateway.rate_limit import CALM_AFTER_S, MIN_REFUSALS
 
 HEAD = """
 import json, os, sys
@@ -84,8 +84,8 @@ def test_a_provider_that_takes_one_call_at_once_gives_a_complete_run_with_few_re
 
 async def test_a_silent_workers_seat_is_freed_and_a_calm_key_forgotten():
     now = 0
-    shared = SharedSchedule(lambda: now)
-    for _ in range(SUSTAINED):
+    shared = SharedLimits(lambda: now)
+    for _ in range(MIN_REFUSALS):
         await shared.enter("key", "refused")
         await shared.leave("refused", "refused")
     await shared.enter("key", "silent")
@@ -98,5 +98,5 @@ async def test_a_silent_workers_seat_is_freed_and_a_calm_key_forgotten():
     now += TICKET_S + 1
     assert await shared.throttled_keys(["live"]) == {"key": 0}
     await waiting
-    now += CALM_S + 1
+    now += CALM_AFTER_S + 1
     assert await shared.throttled_keys(["live"]) == {}

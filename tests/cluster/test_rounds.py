@@ -5,7 +5,7 @@ from tests.support.suites import SKILL, plan_of, scenario
 from windtunnel_analysis.from_run.report import report_of
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.history import History
-from windtunnel_core.plan import Selection
+from windtunnel_core.plan import ScenarioSelection
 from windtunnel_core.store.looks import note_finished, with_looks
 from windtunnel_core.store.run import RunStore
 
@@ -74,7 +74,7 @@ def test_several_models_are_several_targets(tmp_path):
 def test_a_part_asked_for_by_name_is_a_look_for_later_parts_and_a_rehearsal_for_the_whole(tmp_path):
     def part(repeats, *names):
         plan = plan_of(tmp_path, scenarios=SCENARIOS, repeats=repeats)
-        return plan.model_copy(update={"selection": Selection(scenarios=list(names) or None)})
+        return plan.model_copy(update={"selection": ScenarioSelection(scenarios=list(names) or None)})
 
     store = RunStore.open(str(tmp_path / "out"))
     note_finished(store, part(2, "s0"))

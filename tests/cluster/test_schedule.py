@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.schedule_simulation import simulate
 from tests.support.suites import plan_of, scenario, trials_of
-from windtunnel_cluster.scheduling.placement import MAX_PER_WORKER, Node, worker_nodes
+from windtunnel_cluster.scheduling.placement import MAX_PER_WORKER, RayNode, worker_nodes
 from windtunnel_cluster.scheduling.schedule import MAX_ATTEMPTS
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import Cause, Outcome
@@ -133,6 +133,6 @@ def test_an_edited_criterion_regrades_and_runs_no_agent(plan, tmp_path):
 
 @given(st.lists(st.integers(0, 64), min_size=1, max_size=8), st.integers(1, 5000))
 def test_workers_spread_over_the_nodes_and_none_is_overloaded(cpus, concurrency):
-    workers = worker_nodes([Node(str(index), count, 0) for index, count in enumerate(cpus)], concurrency)
+    workers = worker_nodes([RayNode(str(index), count, 0) for index, count in enumerate(cpus)], concurrency)
     assert len(set(workers)) == min(len(cpus), concurrency)
     assert len(workers) <= concurrency <= len(workers) * MAX_PER_WORKER

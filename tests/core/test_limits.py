@@ -11,14 +11,14 @@ from ruamel.yaml import YAML
 
 from tests.support.suites import scenario, write_files, write_suite
 from windtunnel_core.errors import InputError
-from windtunnel_core.files import archive, tree
+from windtunnel_core.files import archive, git, tree
 from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.files.tree import TreeTooLarge, text_file
 from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.importers import references
-from windtunnel_core.inputs import git, selection
+from windtunnel_core.inputs import selection
 from windtunnel_core.inputs.gather import gather
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 
 def refusal(folder, **fields):
@@ -135,7 +135,7 @@ def test_an_archive_is_measured_before_any_of_it_is_kept(monkeypatch, limit, val
     packed = pack({f"{'long' * 30}/{n}": text_file("x" * 600) for n in range(10)}, compress=compress)
     assert len(unpack(packed)) == 10
     monkeypatch.setattr(tree, limit, value)
-    monkeypatch.setattr(archive, "_read", never)
+    monkeypatch.setattr(archive, "_read_members", never)
     with pytest.raises(TreeTooLarge):
         unpack(packed)
 

@@ -5,20 +5,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from windtunnel_core.files import changes
-from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import text_file
 
 TEXTS = st.lists(st.integers(0, 30), max_size=40).map(lambda lines: "\n".join(map(str, lines)))
 
 
 def test_any_pair_of_files_gives_a_patch_that_git_applies(tmp_path, monkeypatch):
-    monkeypatch.setattr(changes, "_SMALL_GAP", 6)
+    monkeypatch.setattr(changes, "_MAX_GAP_SIZE", 6)
 
     @settings(derandomize=True, max_examples=60, deadline=None)
     @given(TEXTS, TEXTS)
     def check(old, new):
         before = {"a": text_file(old)}
-        patch = Changes.between(before, {"a": text_file(new)}).patch(before)
+        patch = TreeChanges.between(before, {"a": text_file(new)}).patch(before)
         (tmp_path / "a").write_bytes(old.encode())
         subprocess.run(["git", "apply", "--allow-empty"], input=patch, cwd=tmp_path, check=True)
         assert (tmp_path / "a").read_bytes() == new.encode()

@@ -13,9 +13,9 @@ from tests.core.test_git_inputs import commit, every_object, git
 from tests.support.suites import ROOT, SKILL, scenario, trials_of, write_files, write_suite
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import ancestry, write_tree
-from windtunnel_core.inputs.gather import account_lines
-from windtunnel_core.inputs.selection import PathPatterns
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.inputs.gather import input_summary_lines
+from windtunnel_core.inputs.selection import PathMatcher
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import prepare
 
 STORED_RUN = ROOT / "tests" / "stored" / "format-1" / "run"
@@ -70,15 +70,16 @@ def zipped(names):
 def every_export():
     import windtunnel
     from windtunnel_analysis.from_run.report import csv_of_run
-    from windtunnel_analysis.report.ci import junit, summary, trials_csv
+    from windtunnel_analysis.report.ci import junit, summary
     from windtunnel_analysis.report.html.page import render_page
     from windtunnel_analysis.report.markdown import render_markdown
+    from windtunnel_analysis.tables import exported
 
     report = windtunnel.report(STORED_RUN)
     forms = [render_markdown, render_page, junit.render_junit, summary.render_summary]
     texts = [*(render(report) for render in forms), report.model_dump_json(indent=2)]
     texts += [junit.render_no_junit("Stopped."), summary.render_no_summary("Stopped.")]
-    return [*texts, csv_of_run(str(STORED_RUN)), trials_csv.render_no_csv()]
+    return [*texts, csv_of_run(str(STORED_RUN)), exported.render_no_csv()]
 
 
 @pytest.mark.parametrize("where", ["", "project/"])
@@ -145,7 +146,7 @@ def test_ignored_files_stay_out_but_for_dependencies_and_builds(tmp_path, reposi
     found = read(tmp_path)
     assert paths_of(found) == sorted([*BUILT, ".gitignore", "app.py"])
     assert "Workspace project leaves out build/deploy.local.toml, debug.log, local: ignored by git." in (
-        account_lines(found)
+        input_summary_lines(found)
     )
 
 
@@ -199,14 +200,16 @@ def test_an_excluded_file_leaves_the_history_too(tmp_path):
     found = read(write_suite(tmp_path, scenarios=[scenario(workspace=source)]))
     write_tree(tmp_path / "copy", workspace_of(found))
     assert paths_of(found) == ["app.py"] and b"the solution" not in every_object(tmp_path / "copy")
-    assert "one fresh commit replaces its git history, which holds fix/a.patch" in account_lines(found)[-1]
+    assert (
+        "one fresh commit replaces its git history, which holds fix/a.patch" in input_summary_lines(found)[-1]
+    )
 
 
 def test_a_folder_is_searched_whenever_a_pattern_matches_below_it():
     luck, names = random.Random(1), ["a", "b", "a.x"]
     for _ in range(500):
         pattern = "/".join(luck.choices([*names, "*", "**", "*.x"], k=luck.randint(1, 3)))
-        path, patterns = "/".join(luck.choices(names, k=luck.randint(1, 4))), PathPatterns([pattern])
+        path, patterns = "/".join(luck.choices(names, k=luck.randint(1, 4))), PathMatcher([pattern])
         if patterns.match(path):
             assert all(map(patterns.may_match_below, ancestry(path)[:-1])), (pattern, path)
 
@@ -308,7 +311,7 @@ def test_a_providers_key_is_redacted_from_files_history_and_the_suite(tmp_path, 
 def test_plan_says_when_history_is_lost(tmp_path):
     with_project(tmp_path, {"vendored/.git/HEAD": "x", "vendored/a": ""})
     commit(tmp_path, {}, "v1")
-    assert account_lines(read(tmp_path)) == [
+    assert input_summary_lines(read(tmp_path)) == [
         "Workspace project: the history of the repository in vendored is left out.",
         "Workspace project: it has no git history, since it is only a part of its repository.",
     ]

@@ -13,7 +13,7 @@ import pytest
 from tests.support.waiting import free_ports, wait_until
 from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import StoreError, open_store
-from windtunnel_core.store.lease import LEASE_KEY, Holder, Lease, current_holder
+from windtunnel_core.store.lease import LEASE_KEY, Lease, LeaseHolder, current_holder
 from windtunnel_core.store.run import copy_run
 from windtunnel_core.store.s3 import S3Store
 
@@ -101,14 +101,16 @@ def test_a_killed_driver_on_this_machine_loses_the_lease_without_a_wait(store):
 
 
 def test_a_silent_driver_elsewhere_loses_the_lease_even_if_its_clock_is_ahead(store):
-    store.replace(LEASE_KEY, Holder(id="ab", host="far", pid=1, expires_at=9e12).model_dump_json().encode())
+    store.replace(
+        LEASE_KEY, LeaseHolder(id="ab", host="far", pid=1, expires_at=9e12).model_dump_json().encode()
+    )
     waits = []
     with Lease(store, term_s=0.3, on_wait=waits.append):
         assert "far" in waits[0]
 
 
 def test_a_driver_learns_that_it_lost_the_lease_and_leaves_it_alone(store):
-    usurper = Holder(id="ab", host="far", pid=1, expires_at=9e12).model_dump_json().encode()
+    usurper = LeaseHolder(id="ab", host="far", pid=1, expires_at=9e12).model_dump_json().encode()
     with Lease(store, term_s=0.3) as lease:
         store.replace(LEASE_KEY, usurper)
         assert lease.lost.wait(120)

@@ -11,13 +11,13 @@ from tests.core.test_selection import inside_skill, read, with_project
 from tests.support.suites import scenario, trials_of, write_files, write_suite
 from windtunnel.api.pack import pack
 from windtunnel_core.errors import InputError
-from windtunnel_core.files.tree import FOLDER, Entry, tree_digest, write_tree
+from windtunnel_core.files.tree import FOLDER, TreeEntry, tree_digest, write_tree
 from windtunnel_core.inputs import find_run as origin
 from windtunnel_core.inputs.find_run import find_run
-from windtunnel_core.store.base import DamagedFile
+from windtunnel_core.store.base import DamagedFileError
 from windtunnel_core.store.run import RunStore
 from windtunnel_runner.prepare_suite import prepare_stored
-from windtunnel_runner.trial.context import Supplies
+from windtunnel_runner.trial.context import InputCache
 
 PROJECT_BYTES = 500_000
 
@@ -36,7 +36,9 @@ def test_any_inputs_come_back_as_they_were_put(tmp_path):
     for _ in range(150):
         tree = {path: entry for path, entry in tree.items() if luck.random() < 0.9}
         for name in luck.sample("abcdefgh", luck.randint(0, 2)):
-            path, entry = luck.choice([(name, FOLDER), (f"{name}/x", Entry("file", luck.randbytes(9000)))])
+            path, entry = luck.choice(
+                [(name, FOLDER), (f"{name}/x", TreeEntry("file", luck.randbytes(9000)))]
+            )
             tree = {other: item for other, item in tree.items() if other[0] != name} | {path: entry}
         inputs[tree_digest(tree)] = tree
     store = RunStore.open(str(tmp_path))
@@ -62,7 +64,7 @@ async def test_scenarios_on_one_project_share_it_in_the_store_and_in_a_worker(tm
         scenarios.insert(0, scenario(f"s{number}", **fields))
     store = packed(write_suite(tmp_path, scenarios=scenarios), tmp_path / "out")
     assert size_of(tmp_path / "out") < 2.5 * PROJECT_BYTES  # its files, and its history
-    supplies = Supplies(plan := store.current_plan(), store)
+    supplies = InputCache(plan := store.current_plan(), store)
     trees = {name: await supplies.input(digest) for name, digest in plan.inputs.workspaces.items()}
     held = {id(entry.data): len(entry.data) for tree in trees.values() for entry in tree.values()}
     assert sum(held.values()) < 2.5 * PROJECT_BYTES
@@ -89,7 +91,7 @@ def test_a_truncated_suite_or_input_is_named_and_then_mended(tmp_path, kept):
 def test_a_damaged_artifact_is_named(tmp_path):
     store = RunStore.open(str(tmp_path))
     store.put_artifacts("abc", 1, {"changes.tar.gz": b"\x1f\x8b\x08"})
-    with pytest.raises(DamagedFile, match=r"trials/abc/1/changes.tar.gz is missing or damaged"):
+    with pytest.raises(DamagedFileError, match=r"trials/abc/1/changes.tar.gz is missing or damaged"):
         store.work("abc", 1)
 
 

@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 
 from windtunnel_core.files import tree as trees
 from windtunnel_core.files.archive import pack, unpack
-from windtunnel_core.files.changes import Changes
-from windtunnel_core.files.tree import FOLDER, Entry, TreeTooLarge, read_tree, text_file, write_tree
+from windtunnel_core.files.changes import TreeChanges
+from windtunnel_core.files.tree import FOLDER, TreeEntry, TreeTooLarge, read_tree, text_file, write_tree
 
 NAMES = st.sampled_from(["a", "b", "c d", "é中", 'q"'])
 TEXTS = st.lists(st.sampled_from([b"one\n", b"two\r\n", b"\xff", b"-- x\n", b"\n"]), max_size=5).map(b"".join)
-FILES = st.builds(Entry, st.just("file"), TEXTS, st.booleans()) | st.just(Entry("link", b"../nowhere"))
+FILES = st.builds(TreeEntry, st.just("file"), TEXTS, st.booleans()) | st.just(
+    TreeEntry("link", b"../nowhere")
+)
 
 
 def trees_of(entries):
@@ -38,7 +40,7 @@ def test_a_tree_survives_the_disk_and_an_archive(tree):
 
 @given(trees_of(FILES | st.just(FOLDER)), trees_of(FILES | st.just(FOLDER)))
 def test_stored_changes_rebuild_the_final_workspace(before, after):
-    assert Changes.unpacked(Changes.between(before, after).packed()).applied_to(before) == after
+    assert TreeChanges.unpacked(TreeChanges.between(before, after).packed()).applied_to(before) == after
 
 
 @settings(max_examples=40)
@@ -46,7 +48,7 @@ def test_stored_changes_rebuild_the_final_workspace(before, after):
 def test_git_applies_the_patch(before, after):
     with tempfile.TemporaryDirectory() as folder:
         write_tree(folder, before)
-        patch = Changes.between(before, after).patch(before)
+        patch = TreeChanges.between(before, after).patch(before)
         subprocess.run(
             ["git", "apply", "--allow-empty", "--whitespace=nowarn"], input=patch, cwd=folder, check=True
         )
@@ -57,7 +59,8 @@ def test_writing_never_follows_a_link(tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
     write_tree(
-        tmp_path / "in", {"a": Entry("link", bytes(outside)), "b": Entry("link", bytes(outside / "b"))}
+        tmp_path / "in",
+        {"a": TreeEntry("link", bytes(outside)), "b": TreeEntry("link", bytes(outside / "b"))},
     )
     write_tree(tmp_path / "in", {"a/file": text_file("x"), "b": text_file("y")})
     assert list(outside.iterdir()) == []

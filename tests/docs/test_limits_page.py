@@ -54,7 +54,7 @@ CONSTANTS = {
     ),
     "One command's output, in `local` and `process`": f"{RUNNER}.sandboxes.host_command:MAX_PRINTED_BYTES",
     "One event that an agent CLI prints": f"{RUNNER}.harnesses.cli:MAX_EVENT_BYTES",
-    "Output of a `run` criterion that is kept": "windtunnel_graders.checks.command:OUTPUT_BYTES",
+    "Output of a `run` criterion that is kept": "windtunnel_graders.checks.run_command:OUTPUT_BYTES",
     "A service's export": f"{RUNNER}.trial.services:MAX_EXPORT_BYTES",
     "`harness.log`": f"{RUNNER}.harnesses.base:MAX_LOG_BYTES",
     "A file that `diff.patch` shows": f"{CORE}.changes:MAX_DIFFED_BYTES",

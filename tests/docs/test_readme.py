@@ -18,7 +18,7 @@ from tests.support.suites import EXAMPLE, ROOT, write_files
 from tests.support.terminal import Terminal, commands_in, copy_checkout
 from windtunnel_authoring.doctor.live_calls import TOOL
 from windtunnel_core.formats.yaml_file import read_yaml
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_core.usage import Usage
 from windtunnel_runner.prepare_suite import prepare
 

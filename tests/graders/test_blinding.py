@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.grading import PASS, PROMPT, Replies, call, judged, material, mcp, say, shell, skill, using
-from windtunnel_graders.judges.overview import giveaways, sheet_view
-from windtunnel_graders.judges.replies import marked
+from windtunnel_graders.judges.exhibits import giveaways, sheet_view
+from windtunnel_graders.judges.replies import delimited
 
 RULE = "Ledger amounts are always stored as whole cents and never as floats."
 BODY = (
@@ -198,7 +198,7 @@ async def test_content_that_addresses_the_judge_reaches_it_only_as_marked_data()
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.lists(st.sampled_from(["<", "/", "graded-data", " ", ">", "\n", marked("x")])).map("".join))
+@given(st.lists(st.sampled_from(["<", "/", "graded-data", " ", ">", "\n", delimited("x")])).map("".join))
 def test_no_text_can_close_its_marker(text):
-    assert BLOCK.fullmatch(marked(text))
-    assert marked(text).count("</graded-data") == 1
+    assert BLOCK.fullmatch(delimited(text))
+    assert delimited(text).count("</graded-data") == 1

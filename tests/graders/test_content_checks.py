@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.grading import check, say
-from windtunnel_core.files.tree import FOLDER, Entry
+from windtunnel_core.files.tree import FOLDER, TreeEntry
 from windtunnel_graders import grade, patterns
 
 BEFORE = {"src/a.py": "old\n", "tests/t.py": "t\n", "gone.txt": "x", "out": FOLDER, "node_modules/x.log": ""}
@@ -16,9 +16,9 @@ AFTER = {
     "out/[id].json": '{"rows": [{"id": 1, "ok": true}]}',
     "out/c.yaml": "port: 80",
     "out/c.toml": "[a]\nport = 80",
-    "out/wide.txt": Entry("file", "你好".encode("utf-16")),
-    "out/link": Entry("link", b"../src/b.py"),
-    "out/away": Entry("link", b"../../src/b.py"),
+    "out/wide.txt": TreeEntry("file", "你好".encode("utf-16")),
+    "out/link": TreeEntry("link", b"../src/b.py"),
+    "out/away": TreeEntry("link", b"../../src/b.py"),
 }
 ROWS = {"type": "object", "properties": {"rows": {"items": {"required": ["name"]}}}}
 

@@ -13,7 +13,7 @@ from windtunnel_core.suite.target import Judge, ModelAccess
 from windtunnel_graders.judges.judge import prefer
 from windtunnel_graders.judges.judge_loop import MAX_TOOL_TURNS, MAX_TRIES
 from windtunnel_graders.judges.replies import objects_in
-from windtunnel_runner.gateway import Access, Gateway
+from windtunnel_runner.gateway import Gateway, SessionAccess
 from windtunnel_runner.scripted.script import parse_script
 
 RUBRIC = {"rubric": {"question": "How polite?", "levels": ["rude", "curt", "civil", "warm"], "pass_at": 3}}
@@ -199,7 +199,7 @@ steps:
 async def test_the_scripted_model_can_judge_through_the_gateway(content, evidence):
     gateway = Gateway(environ={})
     session = gateway.session(
-        Access(ModelAccess(model="scripted/j.yaml"), script=parse_script(SCRIPT, "j.yaml"))
+        SessionAccess(ModelAccess(model="scripted/j.yaml"), script=parse_script(SCRIPT, "j.yaml"))
     )
     grade = await judged(session, material(before={"old.py": content}, after={"old.py": content}), samples=3)
     await gateway.close()

@@ -3,15 +3,15 @@ import re
 import pytest
 
 from tests.support.grading import PASS, Replies, judged, material, say, shell, using
-from windtunnel_core.files.tree import Entry
+from windtunnel_core.files.tree import TreeEntry
 
 FILES = {
     "p.json": '{"version": 1}',
     "s.json": '{"required": ["name"]}',
     "src/a.py": "one\ntwo Needle\n",
     "node_modules/x.js": "needle",
-    "logo.png": Entry("file", b"\x89PNG\0"),
-    "link": Entry("link", b"../outside"),
+    "logo.png": TreeEntry("file", b"\x89PNG\0"),
+    "link": TreeEntry("link", b"../outside"),
 }
 ATTEMPT = material(
     shell("pytest", "3 passed"),

@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from tests.support.grading import say, trajectory, tree
-from windtunnel_core.files.changes import Changes
-from windtunnel_core.files.outside import read_outside
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.grading import Evidence
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.sandbox_commands import restore, run_command
+from windtunnel_core.sandbox_commands import apply_changes, run_command
+from windtunnel_core.sandbox_files import read_outside
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_graders.grade import grade
 from windtunnel_runner.sandboxes import open_kind
@@ -428,7 +428,7 @@ async def test_a_restored_edit_is_newer_than_what_was_built():
     try:
         info = await sandbox.start()
         await sandbox.upload(info.workspace, tree({"Makefile": "z.o: a.c\n\tcp a.c z.o\n"}))
-        await restore(sandbox, info, Changes(tree({"a.c": "fixed", "z.o": "stale\0"}), []))
+        await apply_changes(sandbox, info, TreeChanges(tree({"a.c": "fixed", "z.o": "stale\0"}), []))
         assert (await run_command(sandbox, "make -s && cat z.o", timeout_s=60)).output == "fixed"
     finally:
         await sandbox.stop()

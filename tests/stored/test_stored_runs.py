@@ -12,7 +12,7 @@ import pytest
 import windtunnel
 from windtunnel_analysis.from_run.trial_set import design_of
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import prepare
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))

@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.suites import trials_of
-from windtunnel_cluster.workers.judging import Judging
+from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.plan import Plan
 from windtunnel_core.results import results_of
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
-from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
-from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.context import WorkerContext
 from windtunnel_runner.trial.setup import Setups
 
 needs_bubblewrap = pytest.mark.skipif(bubblewrap_problem() is not None, reason=str(bubblewrap_problem()))
@@ -61,7 +61,7 @@ async def open_bench(folder, environ=None):
     store = RunStore.open(str(folder / "out"))
     store.put_inputs(gathered.inputs)
     kind = open_kind("process" if bubblewrap_problem() else "local", list(map(str, gathered.private)))
-    bench = Bench(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
+    bench = WorkerContext(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
     setups = Setups(bench)
     try:
         yield bench, setups
@@ -70,10 +70,10 @@ async def open_bench(folder, environ=None):
         await bench.close()
 
 
-async def run_trials(folder, environ=None, *, profile=None, trace=lambda plan, trial: NoTrace()):
+async def run_trials(folder, environ=None, *, profile=None, trace=lambda plan, trial: NullTrace()):
     """One attempt at every trial, all at once."""
     async with open_bench(folder, environ) as (bench, setups):
-        graders = Judging(bench, bench.gateway).graders
+        graders = JudgeRunner(bench, bench.gateway).graders
         trials = [trial for trial in trials_of(bench.plan) if profile in (None, trial.profile)]
         runs = [
             AttemptRun(bench, setups, graders, trial, 1, "1", trace(bench.plan, trial)) for trial in trials

@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 
 from tests.support.attempts import run_trials
 from windtunnel.cli import app
-from windtunnel_cluster.workers.judging import Judging
-from windtunnel_core.suite.load import load_suite
+from windtunnel_cluster.workers.judging import JudgeRunner
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.prepare_suite import prepare
-from windtunnel_runner.trial.context import Supplies
+from windtunnel_runner.trial.context import InputCache
 
 
 def command(*arguments, code=0):
@@ -38,7 +38,7 @@ def stored_run(folder):
 
 async def judge_all(ran):
     gateway = Gateway()
-    judging = Judging(Supplies(ran.plan, ran.store), gateway)
+    judging = JudgeRunner(InputCache(ran.plan, ran.store), gateway)
     for result in ran.results():
         criteria = ran.plan.criteria[result.trial.scenario]
         judged = {key: item for key, item in criteria.items() if item.graded_by == "judge"}

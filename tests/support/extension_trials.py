@@ -7,7 +7,7 @@ from pathlib import Path
 from windtunnel_core.grading import Graders
 from windtunnel_core.records import Record
 from windtunnel_core.store.run import TRAJECTORY, RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
@@ -16,9 +16,9 @@ from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.select import choose_sandbox
-from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
-from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.trial.context import WorkerContext
 from windtunnel_runner.trial.setup import Setups
 
 GRADERS = Graders(grade, grade, conduct, grade_unfinished)
@@ -93,12 +93,12 @@ async def run_all(folder, *, profiles=None, trace=None):
     store = RunStore.open(str(folder / "out"))
     store.put_inputs(found.inputs)
     kind = open_kind(choose_sandbox(None, all_scripted=True)[0], [str(path) for path in found.private])
-    bench = Bench(found.plan, store, kind, Gateway())
+    bench = WorkerContext(found.plan, store, kind, Gateway())
     setups, ran = Setups(bench), []
     try:
         for trial in (trial for block in found.plan.blocks() for trial in block):
             if profiles is None or trial.profile in profiles:
-                attempt = await AttemptRun(bench, setups, GRADERS, trial, 1, None, trace or NoTrace()).run()
+                attempt = await AttemptRun(bench, setups, GRADERS, trial, 1, None, trace or NullTrace()).run()
                 ran.append(Ran(attempt.record, [grades[-1] for grades in attempt.grades.values()], store))
     finally:
         await setups.close()

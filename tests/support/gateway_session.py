@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import aiohttp
 
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway import Access, Gateway, Session
-from windtunnel_runner.gateway.access import SpendMeter
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
+from windtunnel_runner.gateway.ledger import SpendMeter
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
-from windtunnel_runner.gateway.protocols.json_text import load_json
+from windtunnel_runner.gateway.protocols.base import load_json
 from windtunnel_runner.gateway.provider_errors import RetryPolicy
 
 WIRES = {wire.NAME: wire for wire in (chat, responses, messages, gemini)}
@@ -82,7 +82,9 @@ class Rig:
 @asynccontextmanager
 async def serving(model="openai/gpt-4o", environ=None, *, retries=QUICK, limiter=None, budget=None, **access):
     gateway = Gateway(limiter, environ or {}, retries, SpendMeter(budget))
-    session = gateway.session(Access(ModelAccess(model=model) if isinstance(model, str) else model, **access))
+    session = gateway.session(
+        SessionAccess(ModelAccess(model=model) if isinstance(model, str) else model, **access)
+    )
     server = await asyncio.get_running_loop().create_server(session.connection, "127.0.0.1", 0)
     try:
         async with aiohttp.ClientSession() as client:

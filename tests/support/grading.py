@@ -3,8 +3,8 @@
 import json
 
 from windtunnel_core.conversation import Reply, ToolCall
-from windtunnel_core.files.tree import Entry, text_file
-from windtunnel_core.grading import Blinding, Evidence, Material
+from windtunnel_core.files.tree import TreeEntry, text_file
+from windtunnel_core.grading import Blinding, Evidence, JudgeInput
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Judge
@@ -63,7 +63,7 @@ def trajectory(*steps, tools=None, **totals):
 
 def tree(files):
     return {
-        path: data if isinstance(data, Entry) else text_file(data) for path, data in (files or {}).items()
+        path: data if isinstance(data, TreeEntry) else text_file(data) for path, data in (files or {}).items()
     }
 
 
@@ -77,7 +77,7 @@ async def check(kind, *steps, before=None, after=None, services=None, **totals):
 
 
 def material(*steps, before=None, after=None, services=None, prompt=PROMPT, **blinding):
-    return Material(
+    return JudgeInput(
         prompt, tree(before), tree(after), trajectory(*steps), services or {}, Blinding(**blinding)
     )
 

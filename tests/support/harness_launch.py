@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from windtunnel_core.sandbox import Sandbox, SandboxInfo, SandboxSpec
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.gateway.provider_errors import RetryPolicy
 from windtunnel_runner.harnesses import harness_for
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.agent import AgentClock
 from windtunnel_runner.trial.transcript import transcribe
@@ -29,7 +29,7 @@ class Rig:
         # As in a trial, a server comes with the scenario's variables among its own.
         servers = [replace(s, env=env | dict(s.env)) if s.command else s for s in loadout.mcp_servers]
         loadout = replace(loadout, mcp_servers=tuple(servers))
-        self.setting = Setting(self.target, loadout, self.sandbox, info, self.session, workspace, env)
+        self.setting = HarnessContext(self.target, loadout, self.sandbox, info, self.session, workspace, env)
         files = self.harness.install(self.setting)
         self.before = workspace | files.workspace
         folders = {info.workspace: self.before, info.home: files.home, info.support: files.support}
@@ -51,7 +51,7 @@ class Rig:
 async def started(target, provider, max_turns=None):
     kind = open_kind("local")
     gateway = Gateway(None, provider.environ, RetryPolicy(backoff_s=(0.001, 0.001), outage_backoff_s=()))
-    session = gateway.session(Access(target, target.helper_models, max_turns=max_turns))
+    session = gateway.session(SessionAccess(target, target.helper_models, max_turns=max_turns))
     sandbox = kind.create(SandboxSpec("test", "harness", session.connection, harness_for(target).program))
     try:
         yield Rig(target, sandbox, await sandbox.start(), session)

@@ -12,7 +12,7 @@ import pytest
 
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
-from windtunnel_runner.sandboxes.kubernetes.settings import Settings
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
 
 BUSYBOX = "localhost/busybox:1"
 DEBIAN = "localhost/windtunnel-trial:dev"
@@ -51,7 +51,7 @@ class Namespace:
 
     def __init__(self):
         self.name = f"sandbox-test-{secrets.token_hex(4)}"
-        self.settings = Settings(namespace=self.name, image=BUSYBOX, image_pull_policy="Never")
+        self.settings = KubernetesSettings(namespace=self.name, image=BUSYBOX, image_pull_policy="Never")
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.add("Namespace", self.name, labels=labels)
 

@@ -17,7 +17,7 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL
-from windtunnel_runner.sandboxes.remote.shell import Folders
+from windtunnel_runner.sandboxes.remote.shell import ContainerFolders
 
 
 class HangUp(Exception):
@@ -93,7 +93,7 @@ def folders_under(root):
     paths = [root / name for name in ("work space", "home", "temp", "support", "private")]
     for path in paths:
         path.mkdir()
-    return Folders(*map(str, paths))
+    return ContainerFolders(*map(str, paths))
 
 
 @contextlib.asynccontextmanager

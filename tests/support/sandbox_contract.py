@@ -12,11 +12,11 @@ import socket
 import pytest
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.changes import Changes
-from windtunnel_core.files.outside import read_outside
-from windtunnel_core.files.tree import FOLDER, MAX_DEPTH, Entry, TreeTooLarge, text_file
+from windtunnel_core.files.changes import TreeChanges
+from windtunnel_core.files.tree import FOLDER, MAX_DEPTH, TreeEntry, TreeTooLarge, text_file
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.sandbox_commands import restore, run_command
+from windtunnel_core.sandbox_commands import apply_changes, run_command
+from windtunnel_core.sandbox_files import read_outside
 from windtunnel_core.suite.environment import Platform
 from windtunnel_core.suite.scenario import Scenario
 
@@ -135,7 +135,7 @@ class SandboxContract(Sandboxes):
         added = {f"home/{site}/.a.pth", "home/notes/today", "temp/conftest.py", "support/pytest.ini"}
         assert after.keys() == added | {"home/.profile"}
         assert after["home/.profile"] == text_file("new\n")
-        await restore(sandbox, info, Changes({}, [], Changes(before, sorted(added))))
+        await apply_changes(sandbox, info, TreeChanges({}, [], TreeChanges(before, sorted(added))))
         assert await read_outside(sandbox, info, {}, scenario, {}) == {"home/.profile": text_file("old\n")}
 
     async def test_a_plain_spec_passes_the_check(self, kind, platform, create):
@@ -248,12 +248,12 @@ class SandboxContract(Sandboxes):
     async def test_a_tree_survives_the_round_trip(self, sandbox, info):
         tree = {
             "a/b/说明 🌬.txt": text_file(AWKWARD),
-            "-it's here": Entry("file", random.Random(2).randbytes(3 << 20)),
-            "empty-file": Entry("file"),
+            "-it's here": TreeEntry("file", random.Random(2).randbytes(3 << 20)),
+            "empty-file": TreeEntry("file"),
             "empty-folder": FOLDER,
             "run.sh": text_file("#!/bin/sh\necho ran\n", executable=True),
-            "link": Entry("link", b"run.sh"),
-            "dangling": Entry("link", b"/no/such/place"),
+            "link": TreeEntry("link", b"run.sh"),
+            "dangling": TreeEntry("link", b"/no/such/place"),
         }
         await sandbox.upload(info.workspace, tree)
         assert await output(sandbox, ["./link"]) == "ran\n"

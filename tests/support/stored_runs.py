@@ -13,7 +13,7 @@ from windtunnel.cli import main
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 
 def stored_run(

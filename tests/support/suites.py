@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from windtunnel_core.inputs.gather import gather
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "house-style"

@@ -8,7 +8,7 @@ from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Exposure
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import prepare
 
 EXAMPLE = ROOT / "examples" / "composition"

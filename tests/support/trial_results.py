@@ -9,7 +9,7 @@ from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.report.terminal import render_terminal
 from windtunnel_analysis.trials import Design
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.records import Activity, Environment, Exposure, Grade, Record, Trial, TrialResult
+from windtunnel_core.records import Activity, Environment, Exposure, Grade, PlannedTrial, Record, TrialResult
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend, Usage
 
@@ -35,7 +35,7 @@ def arm(profile, scenarios, *, target="builtin", tokens=1000, extensions=(), lat
     results = []
     for scenario, letters in named.items():
         for repeat, letter in enumerate(letters, 1):
-            trial = Trial(id="t", scenario=scenario, profile=profile, target=target, repeat=repeat)
+            trial = PlannedTrial(id="t", scenario=scenario, profile=profile, target=target, repeat=repeat)
             if letter == ".":
                 results.append(TrialResult(trial, Outcome.PENDING))
                 continue

@@ -4,7 +4,7 @@ from tests.support.stored_runs import Command, stored_run
 from tests.support.suites import SKILL, scenario, write_suite
 from tests.support.sweeps import write_sweep
 from windtunnel.api.plan import plan
-from windtunnel_analysis.stats.power import repeats_needed, scenarios_needed, smallest_lift
+from windtunnel_analysis.power import repeats_needed, scenarios_needed, smallest_lift
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import read_tree
 from windtunnel_core.store.looks import note_finished

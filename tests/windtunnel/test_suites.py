@@ -8,7 +8,7 @@ import pytest
 import windtunnel
 from tests.support.suites import EXAMPLE, PASSES, ROOT, scenario, trials_of, write_suite
 from windtunnel import InputError, Suite, load_suite, parts
-from windtunnel.api.suite import Changes, file_of
+from windtunnel.api.suite import SuiteFields, suite_file_of
 from windtunnel.parts import Criterion, Extension, Limits, Scenario, Target, ToolCount
 from windtunnel_core.inputs.gather import gather
 
@@ -25,7 +25,7 @@ def build(folder, **fields):
 
 
 def plan_of(suite):
-    return gather(file_of(suite)).plan
+    return gather(suite_file_of(suite)).plan
 
 
 def test_importing_the_package_imports_nothing_else_and_every_name_is_there():
@@ -38,7 +38,7 @@ def test_importing_the_package_imports_nothing_else_and_every_name_is_there():
 
 def test_every_part_and_field_of_a_suite_has_its_type():
     assert set(parts.__all__) == Suite.model_json_schema()["$defs"].keys() - {"JsonValue"}
-    assert Changes.__annotations__.keys() == Suite.model_fields.keys()
+    assert SuiteFields.__annotations__.keys() == Suite.model_fields.keys()
 
 
 def test_a_built_suite_has_the_trials_of_the_same_file_from_any_folder(tmp_path, monkeypatch):
@@ -54,7 +54,7 @@ def test_a_built_suite_has_the_trials_of_the_same_file_from_any_folder(tmp_path,
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/windtunnel.yaml")), ids=lambda p: p.parent.name)
 def test_an_example_loses_nothing_as_a_value(path):
     suite = pickle.loads(pickle.dumps(load_suite(path).replace()))
-    assert file_of(suite).suite.model_dump_json() == file_of(path).suite.model_dump_json()
+    assert suite_file_of(suite).suite.model_dump_json() == suite_file_of(path).suite.model_dump_json()
 
 
 def test_replacing_leaves_the_original_as_it_was():
@@ -132,7 +132,7 @@ def test_a_changed_suite_still_keeps_its_files_from_the_agent(tmp_path):
     files = {"cases.json": cases, "project.txt": ""}
     write_suite(tmp_path, scenarios=[{"from": "cases.json", "workspace": "."}], files=files)
     path = (tmp_path / "windtunnel.yaml").rename(tmp_path / "mine.yaml")
-    gathered = gather(file_of(load_suite(path).replace(repeats=2)))
+    gathered = gather(suite_file_of(load_suite(path).replace(repeats=2)))
     assert list(gathered.inputs[gathered.plan.inputs.workspaces["a"]]) == ["project.txt"]
 
 
@@ -142,7 +142,7 @@ def test_a_path_object_is_taken_for_a_path():
 
 def test_a_missing_agent_is_named_before_ray_starts_or_anything_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("windtunnel_cluster.run.drive", lambda *_: pytest.fail("the run began"))
+    monkeypatch.setattr("windtunnel_cluster.run.execute_plan", lambda *_: pytest.fail("the run began"))
     suite = build(write_suite(tmp_path), targets=[Target(harness="codex", model="scripted/model.yaml")])
     with pytest.raises(InputError, match=r"(?s)^targets\[0\]\.harness: .*npm install -g @openai/codex"):
         windtunnel.run(suite, out=tmp_path / "out", sandbox="process")

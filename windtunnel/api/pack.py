@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from pydantic import BaseModel
 
-from windtunnel.api.suite import Suite, file_of
+from windtunnel.api.suite import Suite, suite_file_of
 from windtunnel_core.inputs.find_run import find_run
-from windtunnel_core.inputs.gather import account_lines
+from windtunnel_core.inputs.gather import input_summary_lines
 from windtunnel_core.store.base import local_folder
 from windtunnel_core.store.lease import Lease
 from windtunnel_runner.prepare_suite import check_models, prepare
 
 
-class Packed(BaseModel):
+class PackResult(BaseModel):
     """What `pack --json` prints."""
 
     name: str
@@ -24,9 +24,9 @@ class Packed(BaseModel):
 
 def pack(
     suite: Suite | str | os.PathLike[str], out: str | os.PathLike[str], *, on_wait: Callable[[str], None]
-) -> Packed:
+) -> PackResult:
     """Needs no key, agent or Ray. A run of this suite that is already at `out` keeps its trials."""
-    file, location = file_of(suite), os.fspath(out)
+    file, location = suite_file_of(suite), os.fspath(out)
     has_only_holdout = bool(file.suite.scenarios) and all(item.holdout for item in file.suite.scenarios)
     gathered = prepare(file, local_folder(location), holdout=has_only_holdout)
     check_models(file, gathered.plan, keys_are_here=False)
@@ -34,6 +34,6 @@ def pack(
     with Lease(store.store, on_wait=on_wait):
         store.put_inputs(gathered.inputs)
         store.set_current(plan)
-    return Packed(
-        name=plan.name, run=store.location, left_out=account_lines(gathered), warnings=plan.warnings
+    return PackResult(
+        name=plan.name, run=store.location, left_out=input_summary_lines(gathered), warnings=plan.warnings
     )

@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from windtunnel.api import run
-from windtunnel_analysis.forecast.build import Earlier, Measured, Series
-from windtunnel_analysis.from_run.sweeps import undecided
-from windtunnel_analysis.from_run.trial_set import course_of
-from windtunnel_cluster.progress import Watcher
+from windtunnel_analysis.forecast.build import EarlierRun, MeasuredTrial, TrialSeries
+from windtunnel_analysis.from_run.sweeps import placeholder_blocks
+from windtunnel_analysis.from_run.trial_set import trial_set_of
+from windtunnel_cluster.progress import ProgressListener
 from windtunnel_cluster.scheduling.placement import default_concurrency, this_machine
 from windtunnel_core.errors import InputError
 from windtunnel_core.history import History
 from windtunnel_core.inputs.find_run import find_run
-from windtunnel_core.inputs.gather import account_lines
+from windtunnel_core.inputs.gather import input_summary_lines
 from windtunnel_core.outcomes import Outcome
-from windtunnel_core.plan import Plan, Selection
-from windtunnel_core.records import Record, Trial, TrialResult
+from windtunnel_core.plan import Plan, ScenarioSelection
+from windtunnel_core.records import PlannedTrial, Record, TrialResult
 from windtunnel_core.results import results_of
 from windtunnel_core.store.base import default_out, local_folder
 from windtunnel_core.store.looks import with_earlier_looks
 from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.load import SuiteFile, load_suite
 from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite.target import Target
+from windtunnel_core.suite_file import SuiteFile, load_suite
 from windtunnel_core.usage import Spend
 from windtunnel_runner.extensions.secrets import secret_problems
 from windtunnel_runner.gateway.prices import cost_of
@@ -51,7 +51,7 @@ def plan(
     holdout: bool = False,
     sandbox: str | None = None,
     concurrency: int | None = None,
-    watcher: Watcher | None = None,
+    watcher: ProgressListener | None = None,
 ) -> "Forecast":
     """The arguments are those of `windtunnel plan`."""
     if lift is not None and not 0 < lift <= 1:
@@ -68,14 +68,14 @@ def plan(
     from windtunnel_analysis.forecast.build import build_forecast
 
     store, planned = find_run(gathered, location, is_default=not out)
-    ahead, trials, earlier = continued(planned, store)
+    ahead, trials, earlier = with_stored_results(planned, store)
     state: Literal["complete", "incomplete"] | None = "complete" if pilot else None
     # A pilot replaces the run's report with its own, so it is not run for nothing.
     if pilot and planned.targets.keys() - {series.target for series in earlier.done}:
         report = run.run(
             suite, out=store.location, sandbox=sandbox, concurrency=concurrency, smoke=True, watcher=watcher
         )
-        ahead, trials, earlier = continued(planned, store)
+        ahead, trials, earlier = with_stored_results(planned, store)
         if not report.complete:
             state = "incomplete"
             causes = [row.sample_detail or row.meaning for row in report.not_counted]
@@ -88,7 +88,7 @@ def plan(
     forecast = build_forecast(
         ahead, trials, earlier, lift=lift, concurrency=at_once, pilot=state, warnings=warnings
     )
-    return forecast.model_copy(update={"left_out": account_lines(gathered)})
+    return forecast.model_copy(update={"left_out": input_summary_lines(gathered)})
 
 
 def _unused(suite: Suite, lift: float | None) -> Iterator[str]:
@@ -141,12 +141,12 @@ def _missing_programs(planned: Plan) -> Iterator[str]:
 _RAN = (Outcome.PASSED, Outcome.FAILED, Outcome.UNGRADED)
 
 
-def continued(plan: Plan, store: RunStore) -> tuple[Plan, Counter[Series], Earlier]:
+def with_stored_results(plan: Plan, store: RunStore) -> tuple[Plan, Counter[TrialSeries], EarlierRun]:
     """The plan as it would go on in that store, its trials, and what the store has of them."""
     if (current := store.current()) is None:
-        return plan, _planned(plan, History()), Earlier()
+        return plan, _planned(plan, History()), EarlierRun()
     ran, history = store.plan(current.suite), store.history()
-    ran = ran.model_copy(update={"selection": Selection()})  # a smoke test may hide a whole run
+    ran = ran.model_copy(update={"selection": ScenarioSelection()})  # a smoke test may hide a whole run
     plan = with_earlier_looks(store, plan).model_copy(update={"stages": ran.stages})
     trials = _planned(plan, history)
     done = _done(plan, history)
@@ -171,21 +171,21 @@ def continued(plan: Plan, store: RunStore) -> tuple[Plan, Counter[Series], Earli
             for item in results
             if item.record and item.outcome in _RAN
         ]
-    has = Counter(map(Series.of, done)) & trials
-    return plan, trials, Earlier(store.location, has, measured, history.spend)
+    has = Counter(map(TrialSeries.of, done)) & trials
+    return plan, trials, EarlierRun(store.location, has, measured, history.spend)
 
 
-def _planned(plan: Plan, history: History) -> Counter[Series]:
+def _planned(plan: Plan, history: History) -> Counter[TrialSeries]:
     if plan.suite.decision.stop_early and history.latest_repeat > 1:  # some comparison may have stopped
-        return Counter(map(Series.of, course_of(plan, history).trials))
-    counts: Counter[Series] = Counter()
-    for trial in (trial for block in (*plan.blocks(up_to=1), *undecided(plan)) for trial in block):
+        return Counter(map(TrialSeries.of, trial_set_of(plan, history).trials))
+    counts: Counter[TrialSeries] = Counter()
+    for trial in (trial for block in (*plan.blocks(up_to=1), *placeholder_blocks(plan)) for trial in block):
         own = plan.triggers[trial.scenario][0].repeats if trial.stage == "trigger" else None
-        counts[Series.of(trial)] += 1 if trial.stage == "composition" else own or plan.suite.repeats
+        counts[TrialSeries.of(trial)] += 1 if trial.stage == "composition" else own or plan.suite.repeats
     return counts
 
 
-def _done(plan: Plan, history: History) -> list[Trial]:
+def _done(plan: Plan, history: History) -> list[PlannedTrial]:
     blocks = plan.blocks(up_to=history.latest_repeat or 1)
     return [trial for block in blocks for trial in block if history.counted(trial.id)]
 
@@ -197,7 +197,7 @@ def _alike(target: Target, others: Iterable[Target]) -> Sequence[str]:
 
 def _measured(
     result: TrialResult, record: Record, target: Target, baseline: str, compared: Spend
-) -> Measured:
+) -> MeasuredTrial:
     trial, agent = result.trial, record.spend
     usage = record.activity and record.activity.usage
     if target.price and usage:  # the price may have been given, or changed, since
@@ -206,7 +206,7 @@ def _measured(
         )
     spend = sum((grade.spend for grade in result.grades.values() if grade.spend), agent + compared)
     is_baseline = trial.stage == "main" and trial.profile == baseline
-    return Measured(
+    return MeasuredTrial(
         trial,
         tokens=None if spend.unmetered_calls else spend.tokens,
         usd=None if spend.unmetered_calls or spend.unpriced_calls else spend.usd,

@@ -3,14 +3,14 @@
 import os
 
 from windtunnel.api.run import check_counts, own_turn
-from windtunnel.api.suite import Suite, file_of
+from windtunnel.api.suite import Suite, suite_file_of
 from windtunnel_analysis.from_run.report import open_run
 from windtunnel_analysis.report.model import Report
-from windtunnel_cluster.progress import Watcher
-from windtunnel_cluster.run import Means, drive
+from windtunnel_cluster.progress import ProgressListener
+from windtunnel_cluster.run import RunOptions, execute_plan
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.inputs.same_inputs import with_same_inputs
+from windtunnel_core.inputs.find_run import with_same_inputs
 from windtunnel_core.plan import Plan
 from windtunnel_core.store.base import local_folder
 from windtunnel_runner.prepare_suite import prepare
@@ -23,7 +23,7 @@ def regrade(
     suite: Suite | str | os.PathLike[str] | None = None,
     sandbox: str | None = None,
     concurrency: int | None = None,
-    watcher: Watcher | None = None,
+    watcher: ProgressListener | None = None,
 ) -> Report:
     """Grade what is ungraded and, given a suite, what its criteria or judge changed. Earlier grades stay."""
     check_counts(concurrency=concurrency)
@@ -32,16 +32,16 @@ def regrade(
     inputs: dict[str, Tree] = {}
     private = [folder] if folder else []
     if suite is not None:
-        file = file_of(suite)
+        file = suite_file_of(suite)
         gathered = prepare(file, folder)
         edited = with_same_inputs(gathered, plan, store)
         plan, inputs, private = _graded_by(plan, edited, file.label), gathered.inputs, gathered.private
     has_checks = any(item.graded_by == "check" for items in plan.criteria.values() for item in items.values())
     harmless = not has_checks or all(target.script_path for target in plan.suite.targets)
     kind, _ = choose_sandbox(sandbox, all_scripted=harmless, suite=plan.suite)
-    means = Means(kind, private, concurrency, concurrency, agents=False)
+    means = RunOptions(kind, private, concurrency, concurrency, agents=False)
     with own_turn():
-        return drive(plan, inputs, store, means, watcher or Watcher())
+        return execute_plan(plan, inputs, store, means, watcher or ProgressListener())
 
 
 def _graded_by(ran: Plan, edited: Plan, source: str | None) -> Plan:

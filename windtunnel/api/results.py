@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from windtunnel_analysis.composition.findings import sweep_row
+from windtunnel_analysis.composition.report_rows import sweep_row
 from windtunnel_analysis.diff.compare import compare
-from windtunnel_analysis.diff.model import Diff
-from windtunnel_analysis.diff.sides import Side
+from windtunnel_analysis.diff.model import RunDiff
+from windtunnel_analysis.diff.sides import DiffSide
 from windtunnel_analysis.from_run.report import open_run, report_of
 from windtunnel_analysis.from_run.sweeps import sweeps_of
-from windtunnel_analysis.from_run.trial_set import course_of
+from windtunnel_analysis.from_run.trial_set import trial_set_of
 from windtunnel_analysis.report.model import Report
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Stage, TrialResult
-from windtunnel_core.results import one_armed, results_of
+from windtunnel_core.records import Grade, TrialResult, TrialStage
+from windtunnel_core.results import profile_specific_criteria, results_of
 from windtunnel_core.store.run import DIFF, TRAJECTORY, RunStore
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Usage
@@ -36,7 +36,7 @@ class Trial:
     target: str
     repeat: int
     """Counted from 1."""
-    stage: Stage
+    stage: TrialStage
     """Only `main` trials enter a comparison."""
     extensions: list[str] = field(repr=False)
     """The names of those that it has installed."""
@@ -88,7 +88,7 @@ def load_run(run: str | os.PathLike[str]) -> Run:
     """Read a run from a folder or from `s3://BUCKET/PREFIX`, finished or not. Nothing is written."""
     store, current = open_run(run)
     plan, history = store.plan(current.suite), store.history()
-    results = results_of(plan, history, course_of(plan, history).trials)
+    results = results_of(plan, history, trial_set_of(plan, history).trials)
     report = report_of(plan, history, current.stopped)
     return Run(store.location, report, [_trial(result, plan, store) for result in results])
 
@@ -126,17 +126,21 @@ def diff(
     *,
     target: str | None = None,
     profile: str | None = None,
-) -> Diff:
+) -> RunDiff:
     """The arguments are those of `windtunnel diff`."""
     first = _side(before)
     return compare(first, first if after is None else _side(after), target=target, profile=profile)
 
 
-def _side(run: str | os.PathLike[str]) -> Side:
+def _side(run: str | os.PathLike[str]) -> DiffSide:
     store, current = open_run(run)
     plan, history = store.plan(current.suite), store.history()
-    trials = course_of(plan, history).trials
+    trials = trial_set_of(plan, history).trials
     sweeps = {each.target: sweep_row(each, simulated=plan.simulated) for each in sweeps_of(plan, history)}
-    return Side(
-        store.location, plan, results_of(plan, history, trials), one_armed(plan, history, trials), sweeps
+    return DiffSide(
+        store.location,
+        plan,
+        results_of(plan, history, trials),
+        profile_specific_criteria(plan, history, trials),
+        sweeps,
     )

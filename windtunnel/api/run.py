@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from windtunnel.api.suite import Suite, file_of
-from windtunnel_cluster.progress import Watcher
+from windtunnel.api.suite import Suite, suite_file_of
+from windtunnel_cluster.progress import ProgressListener
 from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import default_out, local_folder
-from windtunnel_core.suite.load import FILE_NAMES
+from windtunnel_core.suite_file import FILE_NAMES
 
 # MERGED calling:
 # What a run needs when a program calls it, and not the command line.
@@ -63,20 +63,20 @@ def run(
     scenarios: Sequence[str] = (),
     smoke: bool = False,
     holdout: bool = False,
-    watcher: Watcher | None = None,
+    watcher: ProgressListener | None = None,
 ) -> "Report":
     """Run a suite or a stored run, or resume it, and write its report.
 
     The arguments are those of `windtunnel run`.
     """
-    watcher = watcher or Watcher()
+    watcher = watcher or ProgressListener()
     check_counts(concurrency=concurrency, judge_concurrency=judge_concurrency)
     stored = _stored_run(suite)
-    file = None if stored else file_of(suite)
+    file = None if stored else suite_file_of(suite)
 
     from windtunnel_cluster.ray_session import is_embedded
     from windtunnel_core.inputs.find_run import find_run
-    from windtunnel_core.inputs.ray_upload import is_upload, refuse_vanishing
+    from windtunnel_core.inputs.ray_upload import is_upload, refuse_run_in_upload
     from windtunnel_core.store.run import RunStore
     from windtunnel_runner.prepare_suite import check_models, check_programs, prepare, prepare_stored
     from windtunnel_runner.sandboxes.select import choose_sandbox
@@ -97,7 +97,7 @@ def run(
             watcher.notice(gathered.plan.warnings[0])
     plan = gathered.plan
     is_default, location = location is None, location or default_out(plan.name)
-    refuse_vanishing(local_folder(location))
+    refuse_run_in_upload(local_folder(location))
     check_models(file, plan, keys_are_here=is_embedded())
     all_scripted = all(item.script_path for item in plan.suite.targets)
     kind, notice = choose_sandbox(sandbox, all_scripted=all_scripted, suite=plan.suite)
@@ -105,7 +105,7 @@ def run(
         watcher.notice(notice)
 
     # A suite with a mistake has been answered by now, without waiting for these.
-    from windtunnel_cluster.run import Means, drive
+    from windtunnel_cluster.run import RunOptions, execute_plan
     from windtunnel_core.store.run import copy_run
 
     store, plan = find_run(gathered, location, is_default=is_default)
@@ -120,8 +120,8 @@ def run(
         watcher.notice(f"Another suite has the name {plan.name}, so this one's run is {store.location}.")
     private = [*gathered.private, *filter(None, [local_folder(store.location)])]
     with own_turn():
-        return drive(
-            plan, gathered.inputs, store, Means(kind, private, concurrency, judge_concurrency), watcher
+        return execute_plan(
+            plan, gathered.inputs, store, RunOptions(kind, private, concurrency, judge_concurrency), watcher
         )
 
 

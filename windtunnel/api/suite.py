@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, Field
 
+from windtunnel_core import suite_file
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import Model, validate
-from windtunnel_core.formats.yaml_file import MAX_DEPTH, Place
-from windtunnel_core.suite import load, suite
+from windtunnel_core.formats.yaml_file import MAX_DEPTH, KeyPath
+from windtunnel_core.suite import suite
 from windtunnel_core.suite.composition import Composition
 from windtunnel_core.suite.decision import Budget, Decision, Limits
 from windtunnel_core.suite.extension import Extension
@@ -21,7 +22,7 @@ from windtunnel_core.suite.target import Judge, Target
 from windtunnel_core.suite.triggers import Triggers
 
 
-class Changes(TypedDict, total=False):
+class SuiteFields(TypedDict, total=False):
     """The fields of `Suite`, for a type checker."""
 
     folder: Path
@@ -46,15 +47,15 @@ class Suite(suite.Suite):
 
     folder: Path = Field(exclude=True)
     """Where its paths start."""
-    _loaded: load.SuiteFile | None = None
+    _loaded: suite_file.SuiteFile | None = None
 
     if not TYPE_CHECKING:  # a type checker goes by the fields
 
         def __init__(self, /, **fields):
             folder = _existing_folder(fields.pop("folder", None))
-            super().__init__(folder=folder, **_fields_of(checked(suite.Suite, fields)))
+            super().__init__(folder=folder, **_fields_of(validated(suite.Suite, fields)))
 
-    def replace(self, **changes: Unpack[Changes]) -> Self:
+    def replace(self, **changes: Unpack[SuiteFields]) -> Self:
         """A copy in which these fields differ."""
         changed = type(self)(**(_fields_of(self) | changes))
         changed._loaded = self._loaded
@@ -63,32 +64,32 @@ class Suite(suite.Suite):
 
 def load_suite(path: str | os.PathLike[str]) -> Suite:
     """Read a suite from its file, or from the folder that holds its `windtunnel.yaml`."""
-    file = load.load_suite(Path(path))
+    file = suite_file.load_suite(Path(path))
     loaded = Suite(folder=file.folder, **_fields_of(file.suite))
     loaded._loaded = file
     return loaded
 
 
-def file_of(given: Suite | str | os.PathLike[str]) -> load.SuiteFile:
+def suite_file_of(given: Suite | str | os.PathLike[str]) -> suite_file.SuiteFile:
     if isinstance(given, str | os.PathLike):
-        return load.load_suite(Path(given))
+        return suite_file.load_suite(Path(given))
     if not isinstance(given, Suite):
         what = f"a {type(given).__name__} is not a suite"
         raise InputError(what, "give a `windtunnel.Suite`, or the path of a suite file")
     # Checked again, because `model_copy` checks nothing and a list can be changed in place.
     fields = _fields_of(given)
     folder = _existing_folder(fields.pop("folder"))
-    now, loaded = checked(suite.Suite, fields), given._loaded
+    now, loaded = validated(suite.Suite, fields), given._loaded
     if loaded and (loaded.folder, loaded.suite) == (folder, now):
         return replace(loaded, suite=now)
-    path = loaded.path if loaded and loaded.folder == folder else folder / load.FILE_NAMES[0]
+    path = loaded.path if loaded and loaded.folder == folder else folder / suite_file.FILE_NAMES[0]
     # The files that it came from still hold the answers, and so stay out of every trial.
     sources, notes = ((loaded.path, *loaded.imported), loaded.notes) if loaded else ((), ())
-    return load.SuiteFile(now, path, load.InCode(str(path)), sources, notes)
+    return suite_file.SuiteFile(now, path, suite_file.ProgramDocument(str(path)), sources, notes)
 
 
-def checked(model: type[Model], fields: Mapping[str, object]) -> Model:
-    return validate(model, load.InCode(model.__name__, _plain(fields, ())))
+def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
+    return validate(model, suite_file.ProgramDocument(model.__name__, _plain(fields, ())))
 
 
 def _existing_folder(given: object) -> Path:
@@ -106,11 +107,11 @@ def _fields_of(model: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in model if name in given or value != known[name].default}
 
 
-def _plain(value: object, place: Place) -> object:
+def _plain(value: object, place: KeyPath) -> object:
     """As a file would have it, since pydantic trusts a model that it is handed."""
     if len(place) > MAX_DEPTH:
         what = f"it nests more than {MAX_DEPTH} levels deep"
-        raise InputError.of([load.InCode("").problem(place[:4], what, "flatten it")])
+        raise InputError.of([suite_file.ProgramDocument("").problem(place[:4], what, "flatten it")])
     if isinstance(value, BaseModel):
         value = _fields_of(value)
     if isinstance(value, Mapping):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from windtunnel.cli import grade_commands, result_commands, run_commands, write_commands
-from windtunnel.cli.exits import failures_explained
+from windtunnel.cli.exits import exit_on_error
 
 app = typer.Typer(
     help="Measure whether an extension helps a coding agent.",
@@ -70,5 +70,5 @@ def main() -> None:
             stream.reconfigure(
                 errors="replace"
             )  # a terminal that cannot show a character must not end the run
-    with failures_explained(as_json="--json" in sys.argv):
+    with exit_on_error(as_json="--json" in sys.argv):
         app(prog_name="windtunnel")

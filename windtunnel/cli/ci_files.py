@@ -11,10 +11,9 @@ from windtunnel.cli.exits import INCOMPLETE
 from windtunnel_core.errors import AttemptError, InputError, Problem
 
 if TYPE_CHECKING:
-    from windtunnel_analysis.report.model import Report
-    from windtunnel_analysis.report.rows import Verdict
+    from windtunnel_analysis.report.model import Report, Verdict
 
-LONGEST_NAME_BYTES = 255
+MAX_NAME_BYTES = 255
 
 
 class CiFiles:
@@ -63,7 +62,7 @@ class CiFiles:
     def _write_no_result(self, why: str) -> None:
         from windtunnel_analysis.report.ci.junit import render_no_junit
         from windtunnel_analysis.report.ci.summary import render_no_summary
-        from windtunnel_analysis.report.ci.trials_csv import render_no_csv
+        from windtunnel_analysis.tables.exported import render_no_csv
 
         self._write(
             {
@@ -117,7 +116,7 @@ def _misnamed(given: str) -> str | None:
         return "it must be a file on this machine"
     if given.endswith(("/", os.sep)):
         return "it is a folder"
-    if any(len(os.fsencode(part)) > LONGEST_NAME_BYTES for part in Path(given).parts):
+    if any(len(os.fsencode(part)) > MAX_NAME_BYTES for part in Path(given).parts):
         return "its name is too long"
     return None
 

@@ -16,7 +16,7 @@ INCOMPLETE = 3
 
 
 @contextmanager
-def failures_explained(*, as_json: bool) -> Iterator[None]:
+def exit_on_error(*, as_json: bool) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -18,7 +18,7 @@ from windtunnel.cli.options import (
     SuiteArgument,
     SummaryOption,
 )
-from windtunnel.cli.output import conclude, print_json
+from windtunnel.cli.output import print_json, print_report_and_exit
 
 # MERGED check:
 
@@ -36,20 +36,20 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Test the criteria on untouched, good and flawed samples. No agent runs."""
-    from windtunnel_core.suite.load import load_suite
+    from windtunnel_core.suite_file import load_suite
 
     load_suite(suite)  # a mistake in it is answered without waiting for the import below
     from windtunnel_authoring.check import command
 
-    report = command.check(suite, sandbox=sandbox, scenarios=scenario or ())
+    report = command.check_suite(suite, sandbox=sandbox, scenarios=scenario or ())
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _show(report)
+        _print_check(report)
     raise typer.Exit(GATE_FAILED if report.findings else 0 if report.complete else INCOMPLETE)
 
 
-def _show(report: "CheckReport") -> None:
+def _print_check(report: "CheckReport") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -100,24 +100,24 @@ def calibrate(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure each judge criterion's accuracy and consistency, and save that beside the suite."""
-    from windtunnel_core.suite.load import load_suite
+    from windtunnel_core.suite_file import load_suite
 
     load_suite(suite)  # a mistake in it is answered without waiting for the import below
     from windtunnel_authoring.calibrate import command
 
-    report = command.calibrate(
+    report = command.calibrate_suite(
         suite, repeats=repeats, runs=run or (), sandbox=sandbox, concurrency=concurrency
     )
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _calibrate_show(report)
+        _print_calibration(report)
     statuses = {item.status for item in report.criteria}
     unfinished = "unproven" in statuses or report.saved is None
     raise typer.Exit(GATE_FAILED if "failed" in statuses else INCOMPLETE if unfinished else 0)
 
 
-def _calibrate_show(report: "CalibrationReport") -> None:
+def _print_calibration(report: "CalibrationReport") -> None:
     lines = []
     for item in report.criteria:
         passes = sum(case.expected for case in item.cases)
@@ -227,4 +227,6 @@ def regrade(
     with files.written_if_cut_short(), ProgressBar() as bar:
         report = regrading.regrade(run, suite=suite, sandbox=sandbox, concurrency=concurrency, watcher=bar)
     trials_csv = partial(csv_of_run, run)
-    conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer)
+    print_report_and_exit(
+        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer
+    )

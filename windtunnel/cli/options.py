@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 
-class Gate(StrEnum):
+class FailOnChoice(StrEnum):
     REVERT = "revert"
     INCONCLUSIVE = "inconclusive"
 
@@ -29,7 +29,7 @@ ConcurrencyOption = Annotated[
     typer.Option(min=1, max=100_000, metavar="N", help="Trials at once. By default, from the machines."),
 ]
 FailOn = Annotated[
-    Gate | None,
+    FailOnChoice | None,
     typer.Option(help="Exit 1 on `revert`, or with `inconclusive` on anything but `keep`. Sweeps count too."),
 ]
 SummaryOption = Annotated[

@@ -9,40 +9,39 @@ import typer
 
 from windtunnel.cli.ci_files import CiFiles
 from windtunnel.cli.exits import BAD_INPUT, GATE_FAILED, INCOMPLETE, printable
-from windtunnel.cli.options import Gate
+from windtunnel.cli.options import FailOnChoice
 
 if TYPE_CHECKING:
-    from windtunnel_analysis.report.model import Report
-    from windtunnel_analysis.report.rows import Verdict
+    from windtunnel_analysis.report.model import Report, Verdict
 
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def tell(text: str) -> None:
+def print_notice(text: str) -> None:
     """A line for the person at the terminal, kept off stdout."""
     print(printable(text), file=sys.stderr)
 
 
-def conclude(
+def print_report_and_exit(
     report: "Report",
     *,
     as_json: bool,
-    fail_on: Gate | None,
+    fail_on: FailOnChoice | None,
     files: CiFiles,
     trials_csv: Callable[[], bytes],
     footer: str | None = None,
 ) -> NoReturn:
     from windtunnel_analysis.report.model import fails_gate
 
-    gate: Verdict = "inconclusive" if fail_on is Gate.INCONCLUSIVE else "revert"
+    gate: Verdict = "inconclusive" if fail_on is FailOnChoice.INCONCLUSIVE else "revert"
     # First, so that a reader of stdout that has gone away cannot cost them.
     unwritten = files.write(report, gate, trials_csv)
     if as_json:
         print_json(report.model_dump(mode="json"))
         if report.stopped:
-            tell(report.stopped)
+            print_notice(report.stopped)
     else:
         from rich.console import Console
 
@@ -50,9 +49,9 @@ def conclude(
 
         Console().print(render_terminal(report))
     if footer:
-        tell(f"\n{footer}")
+        print_notice(f"\n{footer}")
     for problem in unwritten:
-        tell(f"Error: {problem}")
+        print_notice(f"Error: {problem}")
     if not (report.complete and report.usable):
         raise typer.Exit(INCOMPLETE)
     if fail_on and fails_gate(report, gate):

@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from windtunnel.cli.exits import INCOMPLETE
-from windtunnel.cli.output import tell
-from windtunnel_cluster.progress import Progress, Watcher
+from windtunnel.cli.output import print_notice
+from windtunnel_cluster.progress import Progress, ProgressListener
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.usage import Spend
 
@@ -27,7 +27,7 @@ def describe_spend(spend: Spend) -> str:
     )
 
 
-class ProgressBar(Watcher):
+class ProgressBar(ProgressListener):
     def __init__(self) -> None:
         self.footer: str | None = None
         self.location: str | None = None
@@ -36,7 +36,7 @@ class ProgressBar(Watcher):
         self._shown_at = 0.0
 
     def notice(self, text: str) -> None:
-        tell(text)
+        print_notice(text)
 
     def finished(self, location: str) -> None:
         self.location = location
@@ -61,7 +61,7 @@ class ProgressBar(Watcher):
         if on_terminal:
             self._draw(progress, " | ".join(parts))
         else:
-            tell(" | ".join(parts))
+            print_notice(" | ".join(parts))
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +70,7 @@ class ProgressBar(Watcher):
         if self._live:
             self._live.stop()
         if kind is KeyboardInterrupt:  # before the first trial, or after the last
-            tell("Interrupted. Run the same command again to go on.")
+            print_notice("Interrupted. Run the same command again to go on.")
             sys.exit(INCOMPLETE)
 
     def _draw(self, progress: Progress, text: str) -> None:

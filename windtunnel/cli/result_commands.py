@@ -9,7 +9,7 @@ import typer
 from windtunnel.cli.ci_files import CiFiles
 from windtunnel.cli.exits import GATE_FAILED, INCOMPLETE
 from windtunnel.cli.options import CsvOption, FailOn, JsonFlag, JunitOption, RunArgument, SummaryOption
-from windtunnel.cli.output import conclude, print_json, tell
+from windtunnel.cli.output import print_json, print_notice, print_report_and_exit
 from windtunnel_core.errors import InputError
 
 # MERGED report:
@@ -58,7 +58,7 @@ def report(
 
         footer.append(f"Link: {S3Store(run).presign('report.html', LINK_VALID_S)}")
     trials_csv = partial(csv_of, plan, history)
-    conclude(
+    print_report_and_exit(
         result, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer="\n".join(footer)
     )
 
@@ -95,7 +95,7 @@ def view(
             else:
                 print(url)
             sys.stdout.flush()
-            tell("Open it in a browser on this machine. Ctrl-C ends the viewer.")
+            print_notice("Open it in a browser on this machine. Ctrl-C ends the viewer.")
             await asyncio.Event().wait()
 
     with suppress(KeyboardInterrupt):
@@ -128,10 +128,10 @@ def diff(
     else:
         from rich.console import Console
 
-        from windtunnel_analysis.diff.outline import outline
+        from windtunnel_analysis.diff.render import diff_blocks
         from windtunnel_analysis.report.terminal import render_blocks
 
-        Console().print(render_blocks(outline(found)))
+        Console().print(render_blocks(diff_blocks(found)))
     raise typer.Exit(GATE_FAILED if found.regressed else 0 if found.complete else INCOMPLETE)
 
 
@@ -158,8 +158,8 @@ def analyze(
 
     rows = read_rows(file)  # a file past a limit is refused without waiting for these
     from windtunnel_analysis.from_run.report import write_report
-    from windtunnel_analysis.report.ci.trials_csv import render_csv
     from windtunnel_analysis.tables.analyze import table_of
+    from windtunnel_analysis.tables.exported import render_csv
     from windtunnel_core.store.base import StoreError, default_out, open_store
 
     location = out or default_out(file.name)
@@ -174,4 +174,6 @@ def analyze(
             raise InputError(error.detail, "give an --out that can be written to") from None
         footer = f"The report was not saved ({error.detail}). Give --out to save it."
     trials_csv = partial(render_csv, table.trials, table.design, simulated=table.simulated)
-    conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=footer)
+    print_report_and_exit(
+        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=footer
+    )

@@ -19,7 +19,7 @@ from windtunnel.cli.options import (
     SuiteArgument,
     SummaryOption,
 )
-from windtunnel.cli.output import conclude, print_json, tell
+from windtunnel.cli.output import print_json, print_notice, print_report_and_exit
 from windtunnel_core.store.base import default_out
 
 # MERGED run:
@@ -74,7 +74,9 @@ def run(
     from windtunnel_analysis.from_run.report import csv_of_run
 
     trials_csv = partial(csv_of_run, bar.location or out or default_out(report.name or ""))
-    conclude(report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer)
+    print_report_and_exit(
+        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer
+    )
 
 
 # MERGED plan:
@@ -119,10 +121,10 @@ def plan(
     else:
         from rich.console import Console
 
-        from windtunnel_analysis.forecast.outline import outline
+        from windtunnel_analysis.forecast.render import forecast_blocks
         from windtunnel_analysis.report.terminal import render_blocks
 
-        Console().print(render_blocks(outline(forecast)))
+        Console().print(render_blocks(forecast_blocks(forecast)))
     raise typer.Exit(INCOMPLETE if forecast.pilot == "incomplete" else 0)
 
 
@@ -137,12 +139,12 @@ def pack(
     """Store a suite and its inputs as a run with no trial yet, for a cluster to run."""
     from windtunnel.api import pack as packing
 
-    packed = packing.pack(suite, out, on_wait=tell)
+    packed = packing.pack(suite, out, on_wait=print_notice)
     if as_json:
         print_json(packed.model_dump(mode="json"))
         return
     for line in dict.fromkeys([*packed.left_out, *packed.warnings]):
-        tell(line)
+        print_notice(line)
     place = shlex.quote(out)
     job = f"-- windtunnel run {place}" if "://" in out else f"--working-dir {place} -- windtunnel run ."
     print(f"Packed {packed.name}. To run it on a cluster: ray job submit {job}")
@@ -155,7 +157,7 @@ def status(run: RunArgument, as_json: JsonFlag = False) -> None:
     """Show how far a run has got, and whether a driver is at work on it."""
     from windtunnel.cli.progress_bar import describe_spend
     from windtunnel_analysis.from_run.report import open_run
-    from windtunnel_analysis.from_run.trial_set import course_of
+    from windtunnel_analysis.from_run.trial_set import trial_set_of
     from windtunnel_core.outcomes import Outcome
     from windtunnel_core.results import results_of
     from windtunnel_core.store.lease import current_holder
@@ -163,7 +165,7 @@ def status(run: RunArgument, as_json: JsonFlag = False) -> None:
     store, current = open_run(run)
     plan, history, holder = store.plan(current.suite), store.history(), current_holder(store.store)
     outcomes = Counter(
-        result.outcome for result in results_of(plan, history, course_of(plan, history).trials)
+        result.outcome for result in results_of(plan, history, trial_set_of(plan, history).trials)
     )
     unfinished = outcomes[Outcome.PENDING] + outcomes[Outcome.INFRA_ERROR]
     state = "running" if holder else "stopped" if unfinished else "complete"
@@ -225,20 +227,20 @@ def doctor(
 ) -> None:
     """Check the sandbox, agent CLIs, keys, store and cluster. Only --live calls a model."""
     if suite:
-        from windtunnel_core.suite.load import load_suite
+        from windtunnel_core.suite_file import load_suite
 
         load_suite(suite)  # a mistake in it is answered without waiting for the import below
-    from windtunnel_authoring.doctor.command import examine
+    from windtunnel_authoring.doctor.command import diagnose
 
-    report = examine(suite, out=out, sandbox=sandbox, timeout_s=timeout, live=live)
+    report = diagnose(suite, out=out, sandbox=sandbox, timeout_s=timeout, live=live)
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _show(report)
+        _print_doctor(report)
     raise typer.Exit(0 if report.ready else GATE_FAILED)
 
 
-def _show(report: "DoctorReport") -> None:
+def _print_doctor(report: "DoctorReport") -> None:
     width = min(max(len(item.name) for item in report.checks), _MAX_NAME_WIDTH)
     lines = []
     for item in report.checks:

@@ -7,7 +7,7 @@ import typer
 
 from windtunnel.cli.exits import GATE_FAILED, printable
 from windtunnel.cli.options import JsonFlag, RunArgument, SandboxOption, SuiteArgument
-from windtunnel.cli.output import print_json, tell
+from windtunnel.cli.output import print_json, print_notice
 
 # MERGED init:
 
@@ -26,14 +26,14 @@ def init(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a suite for an extension, from its own evals."""
-    from windtunnel_authoring.init.command import start
+    from windtunnel_authoring.init.command import init_suite
 
-    started = start(path, out=out, from_commit=from_commit)
+    started = init_suite(path, out=out, from_commit=from_commit)
     if as_json:
         print_json(asdict(started))
         return
     for note in started.notes:
-        tell(note)
+        print_notice(note)
     lines = [f"Wrote {name}" for name in started.written]
     if started.to_add:
         lines += ["", f"{started.suite} is unchanged. Add this to its `scenarios:`", "", started.to_add]
@@ -67,9 +67,9 @@ def import_(
     else:
         print("\n".join(block(imported.fields)))
     for note in imported.notes:
-        tell(note)
+        print_notice(note)
     if imported.needs_judge:
-        tell("The suite needs a judge for these, such as `judge: {model: openai/gpt-5.5}`.")
+        print_notice("The suite needs a judge for these, such as `judge: {model: openai/gpt-5.5}`.")
 
 
 # MERGED lint:
@@ -96,11 +96,11 @@ def lint(
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _show(report)
+        _print_lint(report)
     raise typer.Exit(GATE_FAILED if report.fails(strict=strict) else 0)
 
 
-def _show(report: "LintReport") -> None:
+def _print_lint(report: "LintReport") -> None:
     lines = [
         f"{item.file}:{item.line}: {item.severity} [{item.rule}] {item.what}\n  Fix: {item.fix}"
         for item in report.findings
@@ -126,7 +126,7 @@ if TYPE_CHECKING:
 
 def probe(suite: SuiteArgument, sandbox: SandboxOption = None, as_json: JsonFlag = False) -> None:
     """Show what each harness tells the model of each extension. It needs no key."""
-    from windtunnel_core.suite.load import load_suite
+    from windtunnel_core.suite_file import load_suite
 
     load_suite(suite)  # a mistake in it is answered without waiting for the import below
     from windtunnel_authoring.probe import probe_suite
@@ -135,11 +135,11 @@ def probe(suite: SuiteArgument, sandbox: SandboxOption = None, as_json: JsonFlag
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _probe_show(report)
+        _print_probe(report)
     raise typer.Exit(GATE_FAILED if report.failed else 0)
 
 
-def _probe_show(report: "ProbeReport") -> None:
+def _print_probe(report: "ProbeReport") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -171,7 +171,8 @@ def _probe_show(report: "ProbeReport") -> None:
 def pin(
     run: RunArgument,
     trial: Annotated[
-        str, typer.Argument(metavar="TRIAL", help="A failed trial's id, the start of it, or its scenario.")
+        str,
+        typer.Argument(metavar="TRIAL", help="A failed trial's id, the init_suite of it, or its scenario."),
     ],
     suite: Annotated[
         Path, typer.Option("--suite", metavar="SUITE", help="The suite to add it to, or its folder.")
@@ -182,7 +183,7 @@ def pin(
     """Turn a failed trial into a permanent scenario."""
     from windtunnel_authoring import pin as pinning
 
-    pinned = pinning.pin(run, trial, suite=suite, name=name)
+    pinned = pinning.pin_trial(run, trial, suite=suite, name=name)
     if as_json:
         print_json(pinned.model_dump(mode="json"))
         return

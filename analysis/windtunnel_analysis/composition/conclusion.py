@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from windtunnel_analysis.composition.model_averaging import Beliefs, weigh
-from windtunnel_analysis.composition.sweep import BASELINE, Floats, Graded, Stage, Sweep, Thresholds
-from windtunnel_analysis.report.rows import Kind
+from windtunnel_analysis.composition.model_averaging import Posterior, average_models
+from windtunnel_analysis.composition.sweep import (
+    BASELINE,
+    Floats,
+    GradedTrials,
+    StageDesign,
+    SweepParameters,
+    Thresholds,
+)
+from windtunnel_analysis.report.model import CulpritKind
 from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Interval, Pair, lift_on_tested
 
 # MERGED contrast:
@@ -24,7 +31,7 @@ class Contrast(NamedTuple):
     graded_after: Floats
 
     @classmethod
-    def of(cls, graded: Graded, before: int, after: int) -> "Contrast":
+    def of(cls, graded: GradedTrials, before: int, after: int) -> "Contrast":
         counts = np.array(
             [
                 np.bincount(graded.scenarios, weights)
@@ -92,7 +99,7 @@ class Culprit(NamedTuple):
         return bool(self.by_itself.trials) and self.by_itself.rate_before < -self.fresh.difference()[0] / 2
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> CulpritKind:
         if not self.by_itself.trials or self.has_no_room:
             return "unknown"
         (beside, variance), (alone, other_variance) = self.fresh.difference(), self.by_itself.difference()
@@ -102,7 +109,7 @@ class Culprit(NamedTuple):
         return "conflict" if conflicts else "unknown"
 
 
-class Conclusion(NamedTuple):
+class SweepConclusion(NamedTuple):
     culprits: list[Culprit]
     unconfirmed: tuple[int, ...]
     """Likelier than not to do harm, but short of the evidence that it takes to be named."""
@@ -132,13 +139,13 @@ class Conclusion(NamedTuple):
         return False if change.low > -needed.drop_to_rule_out else None
 
 
-def confirmed(
-    sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats], beliefs: Beliefs
+def confirmed_culprits(
+    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats], beliefs: Posterior
 ) -> dict[int, Contrast]:
     """Return the suspects that are to be named, each with its contrast in the confirmation's fresh trials."""
-    graded, needed = Graded.of(stages, outcomes), sweep.thresholds
+    graded, needed = GradedTrials.of(stages, outcomes), sweep.thresholds
     fresh = {
-        suspect: Contrast.of(Graded.of([stage], [own]), *sweep.contrast(suspect))
+        suspect: Contrast.of(GradedTrials.of([stage], [own]), *sweep.contrast(suspect))
         for stage, own in zip(stages, outcomes, strict=True)
         if stage.name == "confirm"
         for suspect in stage.suspects
@@ -151,26 +158,28 @@ def confirmed(
     if not named or beliefs.crowding <= SUSPECTED:
         return named
     # In a crowd, adding any neighbour does harm. Within sets of one size, no shape of crowding shows.
-    by_size = weigh(sweep, graded._replace(scenarios=np.bitwise_count(graded.sets).astype(np.int64)))
+    by_size = average_models(sweep, graded._replace(scenarios=np.bitwise_count(graded.sets).astype(np.int64)))
     return {mask: named[mask] for mask in named if by_size.suspects.get(mask, 0) > needed.culprit_in_crowd}
 
 
-def conclude(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]) -> Conclusion:
-    graded = Graded.of(stages, outcomes)
-    beliefs = weigh(sweep, graded)
-    named = confirmed(sweep, stages, outcomes, beliefs)
+def conclude(
+    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats]
+) -> SweepConclusion:
+    graded = GradedTrials.of(stages, outcomes)
+    beliefs = average_models(sweep, graded)
+    named = confirmed_culprits(sweep, stages, outcomes, beliefs)
     culprits = [Culprit(mask, named[mask], Contrast.of(graded, BASELINE, mask)) for mask in sorted(named)]
     at_worst = [
         np.where(np.isnan(own), stage.sets == sweep.alone, own)
         for stage, own in zip(stages, outcomes, strict=True)
     ]
-    return Conclusion(
+    return SweepConclusion(
         culprits,
         unconfirmed=tuple(mask for mask in beliefs.above(SUSPECTED) if mask not in named),
         # Leaving one out never tries a small crowd, so two culprits would look just the same.
         crowding=beliefs.crowding > sweep.thresholds.crowding and sweep.design != "leave_one_out",
         alone=Contrast.of(graded, BASELINE, sweep.alone),
         company=Contrast.of(graded, sweep.alone, sweep.with_all),
-        company_at_worst=Contrast.of(Graded.of(stages, at_worst), sweep.alone, sweep.with_all),
+        company_at_worst=Contrast.of(GradedTrials.of(stages, at_worst), sweep.alone, sweep.with_all),
         thresholds=sweep.thresholds,
     )

@@ -12,19 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from windtunnel_analysis.composition.sweep import Floats, Graded, Integers, Sweep
+from windtunnel_analysis.composition.sweep import Floats, GradedTrials, Integers, SweepParameters
 
-MOST_CULPRITS = 3
+MAX_CULPRITS = 3
 # Only the most harmful-looking neighbours are tried in groups, which bounds the work.
-IN_PAIRS, IN_TRIPLES = 7, 5
-MOST_STEPS = 9
+MAX_RANK_IN_PAIRS, MAX_RANK_IN_TRIPLES = 7, 5
+MAX_STEPS = 9
 """Numbers of neighbours at which crowding may set in all at once, as when a listing is full."""
 
 # Priors. A harm is a mean and a standard deviation.
 CULPRIT_HARM = (-0.33, 0.2)
 CROWDING_HARM = (-0.3, 0.15)
 """Of all the neighbours together."""
-FEWEST_TO_SHARE_A_SLOPE = 6
+MIN_NEIGHBOURS_FOR_SLOPE = 6
 """A steeper slope than this many would share is no crowding: each neighbour is then a culprit."""
 NOBODY, ONE, TWO, TWO_TOGETHER, THREE = 0.45, 0.3, 0.18, 0.03, 0.04
 NO_CROWDING, SLOPE, STEP = 0.65, 0.27, 0.08
@@ -32,16 +32,16 @@ PRIOR_TRIALS = 4
 """Made-up coin tosses, so that results which never vary do not look certain."""
 
 
-class Beliefs(NamedTuple):
+class Posterior(NamedTuple):
     suspects: dict[int, float]
     """The probability that each neighbour, or each pair only together, does harm. The likeliest is first."""
     crowding: float
 
     def above(self, probability: float) -> tuple[int, ...]:
-        return tuple(mask for mask, own in self.suspects.items() if own > probability)[:MOST_CULPRITS]
+        return tuple(mask for mask, own in self.suspects.items() if own > probability)[:MAX_CULPRITS]
 
 
-class _Accounts(NamedTuple):
+class _Models(NamedTuple):
     """In terms of the neighbours' ranks, so that one table serves every sweep of a size."""
 
     groups: Floats
@@ -58,23 +58,26 @@ class _Accounts(NamedTuple):
     suspect_columns: list[int]
 
 
-def weigh(sweep: Sweep, graded: Graded) -> Beliefs:
+def average_models(sweep: SweepParameters, graded: GradedTrials) -> Posterior:
     graded, count = graded.where(graded.sets >= sweep.alone), sweep.neighbours
     if not len(graded.sets):
-        return Beliefs({}, 0.0)
-    accounts = _accounts(count)
+        return Posterior({}, 0.0)
+    accounts = _models(count)
     present = (graded.sets[:, None] >> np.arange(count) & 1).astype(float)
     scenarios = (graded.scenarios[:, None] == np.unique(graded.scenarios)).astype(float)
-    order, variance = _first_look(_products(present, graded.passed, scenarios), len(present), scenarios)
+    order, variance = _rank_neighbours(_products(present, graded.passed, scenarios), len(present), scenarios)
 
     counted = present[:, order] @ accounts.groups.T
     features = (counted >= accounts.needed).astype(float)
-    features[:, count] = counted[:, count] / max(count, FEWEST_TO_SHARE_A_SLOPE)
-    chances = _posterior(accounts, _products(features, graded.passed, scenarios) / variance) @ accounts.blamed
+    features[:, count] = counted[:, count] / max(count, MIN_NEIGHBOURS_FOR_SLOPE)
+    chances = (
+        _model_probabilities(accounts, _products(features, graded.passed, scenarios) / variance)
+        @ accounts.blamed
+    )
 
     masks = accounts.groups[accounts.suspect_columns].astype(np.int64) @ (1 << order)
     suspects = zip(masks.tolist(), chances[accounts.suspect_columns].round(9).tolist(), strict=True)
-    return Beliefs(dict(sorted(suspects, key=lambda item: (-item[1], item[0]))), float(chances[count]))
+    return Posterior(dict(sorted(suspects, key=lambda item: (-item[1], item[0]))), float(chances[count]))
 
 
 def _products(features: Floats, passed: Floats, scenarios: Floats) -> Floats:
@@ -85,7 +88,7 @@ def _products(features: Floats, passed: Floats, scenarios: Floats) -> Floats:
     return products
 
 
-def _first_look(products: Floats, trials: int, scenarios: Floats) -> tuple[Integers, float]:
+def _rank_neighbours(products: Floats, trials: int, scenarios: Floats) -> tuple[Integers, float]:
     """A ridge regression on all neighbours ranks them, worst first, and gives the variance of a trial."""
     gram, moments = products[:-1, :-1], products[:-1, -1]
     inverse = np.linalg.inv(gram + np.eye(len(gram)) / 2)
@@ -97,7 +100,7 @@ def _first_look(products: Floats, trials: int, scenarios: Floats) -> tuple[Integ
     return order, float(unexplained + PRIOR_TRIALS / 4) / (freedom + PRIOR_TRIALS)
 
 
-def _posterior(accounts: _Accounts, products: Floats) -> Floats:
+def _model_probabilities(accounts: _Models, products: Floats) -> Floats:
     columns = accounts.columns
     precision = products[columns[:, :, None], columns[:, None, :]]
     precision += accounts.precisions[columns][:, :, None] * np.eye(columns.shape[1])
@@ -110,7 +113,7 @@ def _posterior(accounts: _Accounts, products: Floats) -> Floats:
 
 
 @cache
-def _accounts(count: int) -> _Accounts:
+def _models(count: int) -> _Models:
     everyone = tuple(range(count))
     terms: list[tuple[tuple[int, ...], int, tuple[float, float]]] = []
 
@@ -122,23 +125,23 @@ def _accounts(count: int) -> _Accounts:
     culprits: list[tuple[tuple[int, ...], tuple[int, ...], float]] = [((), (), NOBODY)]
     culprits += [((term((rank,), 1),), (rank,), ONE / count) for rank in everyone]
     slope = term(everyone, 1, CROWDING_HARM)
-    for size, among, prior in ((2, IN_PAIRS, TWO), (3, IN_TRIPLES, THREE)):
+    for size, among, prior in ((2, MAX_RANK_IN_PAIRS, TWO), (3, MAX_RANK_IN_TRIPLES, THREE)):
         for group in combinations(everyone[:among], size):
             each = prior / comb(count, size) / 2
             culprits += [(group, group, each), ((term(group, 1),), group, each)]
-    together = [term(pair, 2) for pair in combinations(everyone[:IN_PAIRS], 2) if count > 2]
+    together = [term(pair, 2) for pair in combinations(everyone[:MAX_RANK_IN_PAIRS], 2) if count > 2]
     culprits += [((column,), (column,), TWO_TOGETHER / comb(count, 2)) for column in together]
-    limits = sorted({2 + (count - 2) * place // (MOST_STEPS - 1) for place in range(MOST_STEPS)})
+    limits = sorted({2 + (count - 2) * place // (MAX_STEPS - 1) for place in range(MAX_STEPS)})
     steps = [term(everyone, limit) for limit in limits if count > 1]
     padding = term((), 1, (0.0, 1.0))
 
     crowds = [(padding, NO_CROWDING), *[(slope, SLOPE)] * (count > 1)]
     crowds += [(step, STEP / len(steps)) for step in steps]
     rows = [
-        ((*own, *[padding] * (MOST_CULPRITS - len(own)), crowd), blames, prior * chance)
+        ((*own, *[padding] * (MAX_CULPRITS - len(own)), crowd), blames, prior * chance)
         for own, blames, prior in culprits
         for crowd, chance in crowds
-        if crowd not in steps or set(blames) <= set(everyone[:MOST_CULPRITS])
+        if crowd not in steps or set(blames) <= set(everyone[:MAX_CULPRITS])
     ]
     columns = np.array([row[0] for row in rows])
     blamed = np.zeros((len(rows), len(terms)))
@@ -147,7 +150,7 @@ def _accounts(count: int) -> _Accounts:
         blamed[index, slope] = own[-1] != padding
     means, deviations = np.array([harm for _, _, harm in terms]).T
     constants = (np.log(deviations) + (means / deviations) ** 2 / 2)[columns].sum(axis=1)
-    return _Accounts(
+    return _Models(
         groups=np.array([[rank in ranks for rank in everyone] for ranks, _, _ in terms], dtype=float),
         needed=np.array([needed for _, needed, _ in terms], dtype=float),
         means=means,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from windtunnel_analysis.report.rows import CompositionRow, CulpritRow, Kind, Lift, Mechanism
-from windtunnel_analysis.wording import counted, listed, percent, points, signed, span
+from windtunnel_analysis.report.model import CompositionRow, CulpritKind, CulpritRow, Lift, Mechanism
+from windtunnel_analysis.report.wording import counted, listed, percent, points, signed, span
 
 FIXES: dict[Mechanism | None, str] = {
     "listing": "Shorten the description of {extension}, and of {others}, or install fewer beside it.",
@@ -12,7 +12,7 @@ FIXES: dict[Mechanism | None, str] = {
     "content": "Read the failed trials that had {others}, for advice that contradicts {extension}.",
     None: "Read the failed trials that had {others} beside {extension}.",
 }
-_KINDS: dict[Kind, str] = {
+_KINDS: dict[CulpritKind, str] = {
     "conflict": "That is a conflict: no such harm showed without {extension}.",
     "hurts_by_itself": "The same harm shows without {extension}, so it is no conflict.",
     "both": "Some harm shows without {extension} too, but more with it.",

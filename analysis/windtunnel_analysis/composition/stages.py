@@ -7,15 +7,15 @@ from operator import or_
 
 import numpy as np
 
-from windtunnel_analysis.composition.conclusion import Conclusion, Contrast, conclude, confirmed
-from windtunnel_analysis.composition.model_averaging import Beliefs, weigh
+from windtunnel_analysis.composition.conclusion import Contrast, SweepConclusion, conclude, confirmed_culprits
+from windtunnel_analysis.composition.model_averaging import Posterior, average_models
 from windtunnel_analysis.composition.sweep import (
     BASELINE,
     Floats,
-    Graded,
+    GradedTrials,
     Integers,
-    Stage,
-    Sweep,
+    StageDesign,
+    SweepParameters,
     bits_of,
     mostly_graded,
 )
@@ -31,7 +31,7 @@ from windtunnel_core.suite.composition import StageName
 SCREEN, NARROW, FIXED_SCREEN = 0.3, 0.3, 0.6
 CONFIRM_EACH_SET = 0.12
 CONFIRM_OF_THE_REST = 0.85
-FEWEST_TO_CONFIRM = 8
+MIN_TRIALS_TO_CONFIRM = 8
 
 LIKELY = 0.25
 """A neighbour this likely to do harm is left out of the next subsets, where it would hide others."""
@@ -40,42 +40,44 @@ SPLITS = 3
 """In each block of subsets."""
 
 
-def next_stage(sweep: Sweep, stages: Sequence[Stage], outcomes: Sequence[Floats]) -> Stage:
+def next_stage(
+    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats]
+) -> StageDesign:
     """Called until `is_last` holds. A stage that the trials left cannot fill has no blocks."""
-    draft = _Draft(sweep, stages)
+    draft = _StageBuilder(sweep, stages)
     if not stages:
         share = SCREEN if sweep.design == "subsets" else FIXED_SCREEN
         return draft.search("screen", sweep.trials * share, at_least=1)
-    graded = Graded.of(stages, outcomes)
-    beliefs = weigh(sweep, graded)
+    graded = GradedTrials.of(stages, outcomes)
+    beliefs = average_models(sweep, graded)
     if stages[-1].name == "confirm":
-        if culprits := tuple(confirmed(sweep, stages, outcomes, beliefs)):
+        if culprits := tuple(confirmed_culprits(sweep, stages, outcomes, beliefs)):
             return draft.repeated("explain", [BASELINE, *culprits], draft.left, culprits)
         return draft.last_without_culprit(graded, beliefs)
     if len(stages) == 1 and sweep.design == "subsets":
         return draft.search("narrow", sweep.trials * NARROW, beliefs.above(LIKELY))
     if suspects := beliefs.above(WORTH_CONFIRMING):
         sets = sorted({each for suspect in suspects for each in sweep.contrast(suspect)})
-        wanted = max(sweep.trials * CONFIRM_EACH_SET, FEWEST_TO_CONFIRM) * len(sets)
+        wanted = max(sweep.trials * CONFIRM_EACH_SET, MIN_TRIALS_TO_CONFIRM) * len(sets)
         return draft.repeated("confirm", sets, min(wanted, draft.left * CONFIRM_OF_THE_REST), suspects)
     if len(stages) == (2 if sweep.design == "subsets" else 1):  # look once more before giving up
         return draft.search("narrow", draft.left / 2)
     return draft.last_without_culprit(graded, beliefs)
 
 
-def is_last(stage: Stage) -> bool:
+def is_last(stage: StageDesign) -> bool:
     return stage.name == "explain"
 
 
-class _Draft:
-    def __init__(self, sweep: Sweep, earlier: Sequence[Stage]) -> None:
+class _StageBuilder:
+    def __init__(self, sweep: SweepParameters, earlier: Sequence[StageDesign]) -> None:
         self._sweep, self._number = sweep, len(earlier)
         self._blocks = sum(len(stage.scenarios) for stage in earlier)
         self.left = sweep.trials - sum(stage.sets.size for stage in earlier)
 
     def search(
         self, name: StageName, trials: float, without: tuple[int, ...] = (), at_least: int = 0
-    ) -> Stage:
+    ) -> StageDesign:
         sweep = self._sweep
         if sweep.design != "subsets":
             return self.repeated(name, _fixed_sets(sweep), trials, at_least=at_least)
@@ -92,7 +94,7 @@ class _Draft:
         chosen = draws[:, :, 1:].argsort(axis=2) < sizes[:, :, None]
         subsets = chosen @ (1 << pool)
         sets = np.hstack([np.tile(anchors, (blocks, 1)), subsets | sweep.alone, full & ~subsets])
-        return Stage(name, self._scenarios(blocks), sets, without)
+        return StageDesign(name, self._scenarios(blocks), sets, without)
 
     def repeated(
         self,
@@ -101,11 +103,11 @@ class _Draft:
         trials: float,
         suspects: tuple[int, ...] = (),
         at_least: int = 0,
-    ) -> Stage:
+    ) -> StageDesign:
         blocks = max(at_least, int(trials // len(sets)))
-        return Stage(name, self._scenarios(blocks), np.tile(sets, (blocks, 1)), suspects)
+        return StageDesign(name, self._scenarios(blocks), np.tile(sets, (blocks, 1)), suspects)
 
-    def last_without_culprit(self, graded: Graded, beliefs: Beliefs) -> Stage:
+    def last_without_culprit(self, graded: GradedTrials, beliefs: Posterior) -> StageDesign:
         """Run the two sets that can clear the neighbours, unless harm is likely or they give no results."""
         sets = [self._sweep.alone, self._sweep.with_all]
         if beliefs.above(LIKELY) or beliefs.crowding > LIKELY or not Contrast.of(graded, *sets).trials:
@@ -119,7 +121,7 @@ class _Draft:
         return order[(self._blocks + np.arange(blocks)) % count]
 
 
-def _fixed_sets(sweep: Sweep) -> list[int]:
+def _fixed_sets(sweep: SweepParameters) -> list[int]:
     if sweep.design == "factorial":
         return list(range(sweep.with_all + 1))
     varied = (each for bit in range(sweep.neighbours) for each in sweep.contrast(1 << bit))
@@ -135,8 +137,8 @@ class SweepResults:
     target: str
     members: Sequence[str]
     """The name of each bit of a set."""
-    sweep: Sweep
-    stages: Sequence[Stage]
+    sweep: SweepParameters
+    stages: Sequence[StageDesign]
     trials: Sequence[Sequence[Observation]]
     """Of each stage, block by block."""
     is_smoke: bool = False
@@ -170,13 +172,13 @@ class SweepResults:
         return bool(self.stages) and is_last(self.stages[-1]) and self.is_caught_up
 
     @cached_property
-    def conclusion(self) -> Conclusion | None:
+    def conclusion(self) -> SweepConclusion | None:
         return conclude(self.sweep, self.stages, self.outcomes) if self.is_finished else None
 
     def names(self, mask: int) -> list[str]:
         return [self.members[bit] for bit in bits_of(mask)]
 
-    def by_set(self, wanted: Callable[[Stage], bool] = lambda _: True) -> dict[int, list[Observation]]:
+    def by_set(self, wanted: Callable[[StageDesign], bool] = lambda _: True) -> dict[int, list[Observation]]:
         """The trials in which the agent had a fair try."""
         found: dict[int, list[Observation]] = {}
         for stage, trials in zip(self.stages, self.trials, strict=True):

@@ -69,7 +69,7 @@ BASELINE = 0
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepParameters:
     design: SweepDesign
     neighbours: int
     scenarios: int
@@ -97,7 +97,7 @@ class Sweep:
         return self.alone, self.alone | suspect
 
 
-class Stage(NamedTuple):
+class StageDesign(NamedTuple):
     name: StageName
     scenarios: Integers
     """Of each block."""
@@ -107,7 +107,7 @@ class Stage(NamedTuple):
     """Those that it leaves out, confirms or explains. Each is a neighbour, or two that hurt only together."""
 
 
-class Graded(NamedTuple):
+class GradedTrials(NamedTuple):
     """The trials that passed or failed. Missing ones are simply not here."""
 
     scenarios: Integers
@@ -115,15 +115,15 @@ class Graded(NamedTuple):
     passed: Floats
 
     @classmethod
-    def of(cls, stages: Sequence[Stage], outcomes: Sequence[Floats]) -> "Graded":
+    def of(cls, stages: Sequence[StageDesign], outcomes: Sequence[Floats]) -> "GradedTrials":
         """Outcomes have the shape of their stage's sets: 1 for a pass, 0 for a failure, NaN for neither."""
         scenarios = np.concatenate([stage.scenarios.repeat(stage.sets.shape[1]) for stage in stages])
         sets = np.concatenate([stage.sets.ravel() for stage in stages])
         passed = np.concatenate([each.ravel() for each in outcomes])
         return cls(scenarios, sets, passed).where(~np.isnan(passed))
 
-    def where(self, chosen: NDArray[np.bool_]) -> "Graded":
-        return Graded(self.scenarios[chosen], self.sets[chosen], self.passed[chosen])
+    def where(self, chosen: NDArray[np.bool_]) -> "GradedTrials":
+        return GradedTrials(self.scenarios[chosen], self.sets[chosen], self.passed[chosen])
 
 
 def mostly_graded(outcomes: Floats) -> bool:

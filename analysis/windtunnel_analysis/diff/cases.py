@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from windtunnel_analysis.diff.model import Arm, NotComparable
-from windtunnel_analysis.diff.sides import Side
+from windtunnel_analysis.diff.model import ArmId, NotComparable
+from windtunnel_analysis.diff.sides import DiffSide
 from windtunnel_analysis.stats.lift import Cell, Pair, stratified_tail
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 from windtunnel_core.records import TrialResult
@@ -25,7 +25,7 @@ Passes = tuple[bool | None, ...]
 """One for each trial. None is missing or ungraded."""
 
 
-class Case(NamedTuple):
+class DiffCase(NamedTuple):
     """One criterion in one scenario, on both sides."""
 
     place: Hashable
@@ -38,16 +38,16 @@ class Case(NamedTuple):
         return Pair(Cell.of(self.before), Cell.of(self.after))
 
     @property
-    def swapped(self) -> "Case":
-        return Case(self.place, self.after, self.before)
+    def swapped(self) -> "DiffCase":
+        return DiffCase(self.place, self.after, self.before)
 
     @property
-    def at_worst(self) -> "Case":
+    def at_worst(self) -> "DiffCase":
         """With every later trial that has no result counted as a failure."""
         return self._replace(after=tuple(map(bool, self.after)))
 
 
-class Question(NamedTuple):
+class CaseKey(NamedTuple):
     comparison: int
     criterion: str | None
     """None for the trial as a whole."""
@@ -61,10 +61,10 @@ class _Test(NamedTuple):
     """The values up to `ALPHA` that p can take, in rising order."""
 
 
-def falls(cases: Mapping[Question, Case]) -> dict[Question, float]:
+def significant_falls(cases: Mapping[CaseKey, DiffCase]) -> dict[CaseKey, float]:
     """The p of each fall beyond noise: in one case, or of one criterion over all its scenarios."""
-    telling = {question: case for question, case in cases.items() if _can_tell(case.pair)}
-    groups: dict[Question, list[Case]] = {}
+    telling = {question: case for question, case in cases.items() if _is_informative(case.pair)}
+    groups: dict[CaseKey, list[DiffCase]] = {}
     for question, case in telling.items():
         groups[question] = [case]
         groups.setdefault(question._replace(scenario=None), []).append(case)
@@ -84,12 +84,12 @@ def falls(cases: Mapping[Question, Case]) -> dict[Question, float]:
     }
 
 
-def _can_tell(pair: Pair) -> bool:
+def _is_informative(pair: Pair) -> bool:
     passed = pair.baseline.passed + pair.profile.passed
     return pair.comparable and 0 < passed < pair.baseline.graded + pair.profile.graded
 
 
-def _test(group: Iterable[Case]) -> _Test:
+def _test(group: Iterable[DiffCase]) -> _Test:
     return _stratified(tuple(sorted(case.pair for case in group)))
 
 
@@ -123,11 +123,11 @@ _TRIGGERS = {True: "(should trigger)", False: "(should not trigger)"}
 
 
 @dataclass(frozen=True)
-class Trials:
+class ScenarioTrials:
     """Those of one scenario in one arm."""
 
-    side: Side
-    arm: Arm
+    side: DiffSide
+    arm: ArmId
     scenario: str
 
     @property
@@ -159,7 +159,7 @@ class Trials:
         return tuple(_passed_all(result, criteria) for result in self.results)
 
 
-def lined_up(old: Trials, new: Trials) -> dict[str | None, tuple[Passes, Passes]]:
+def align_grades(old: ScenarioTrials, new: ScenarioTrials) -> dict[str | None, tuple[Passes, Passes]]:
     """By criterion, and under None for the trial as a whole."""
     shared = [
         name
@@ -179,13 +179,13 @@ def lined_up(old: Trials, new: Trials) -> dict[str | None, tuple[Passes, Passes]
     return passes
 
 
-def not_comparable(old: Trials, new: Trials) -> Iterator[NotComparable]:
+def not_comparable(old: ScenarioTrials, new: ScenarioTrials) -> Iterator[NotComparable]:
     for name in old.digests | new.digests:
         if reason := _obstacle(old, new, name):
             yield NotComparable(scenario=new.scenario, criterion=name, reason=reason)
 
 
-def _obstacle(old: Trials, new: Trials, name: str) -> str | None:
+def _obstacle(old: ScenarioTrials, new: ScenarioTrials, name: str) -> str | None:
     if name not in old.digests or name not in new.digests:
         return "it was added" if name in new.digests else "it was removed"
     if old.digests[name] == new.digests[name]:

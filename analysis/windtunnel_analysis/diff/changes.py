@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from windtunnel_analysis.diff.model import Arm, Change
-from windtunnel_analysis.diff.sides import Side
+from windtunnel_analysis.diff.model import ArmId, SetupChange
+from windtunnel_analysis.diff.sides import DiffSide
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import Plan, digest_of
 
@@ -24,9 +24,11 @@ _OBSERVED = {
 }
 
 
-def changes_between(before: Side, after: Side, arms: Sequence[tuple[Arm, Arm]]) -> list[Change]:
+def changes_between(
+    before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, ArmId]]
+) -> list[SetupChange]:
     old, new = before.plan, after.plan
-    changes: list[Change] = []
+    changes: list[SetupChange] = []
     for first, second in arms:
         changes += _differing(second.target, _target(old, first.target), _target(new, second.target))
         seen, now = _observed(before, first), _observed(after, second)
@@ -40,14 +42,20 @@ def changes_between(before: Side, after: Side, arms: Sequence[tuple[Arm, Arm]]) 
         if name in ran and name in runs:
             changes += _differing(name, _scenario(old, name), _scenario(new, name))
         else:
-            changes.append(Change(what=f"scenario {'added' if name in runs else 'removed'}", subject=name))
+            changes.append(
+                SetupChange(what=f"scenario {'added' if name in runs else 'removed'}", subject=name)
+            )
     return list(dict.fromkeys([*changes, *_differing(None, _suite(old), _suite(new))]))
 
 
-def _differing(subject: str | None, old: Facts, new: Facts, *, only_known: bool = False) -> Iterator[Change]:
+def _differing(
+    subject: str | None, old: Facts, new: Facts, *, only_known: bool = False
+) -> Iterator[SetupChange]:
     for what in {**old, **new}:
         if old.get(what) != new.get(what) and (not only_known or (what in old and what in new)):
-            yield Change(what=what, subject=subject, before=_text(old.get(what)), after=_text(new.get(what)))
+            yield SetupChange(
+                what=what, subject=subject, before=_text(old.get(what)), after=_text(new.get(what))
+            )
 
 
 def _text(value: object) -> str | None:
@@ -72,7 +80,7 @@ def _target(plan: Plan, name: str) -> Facts:
     }
 
 
-def _observed(side: Side, arm: Arm) -> Facts:
+def _observed(side: DiffSide, arm: ArmId) -> Facts:
     seen: dict[str, set[str]] = defaultdict(set)
     records = (result.record for results in side.trials(arm).values() for result in results)
     for record in (item for item in records if item and HANDLING[item.cause].settles):

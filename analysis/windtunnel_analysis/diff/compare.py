@@ -3,25 +3,32 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from windtunnel_analysis.diff.cases import Case, Question, Trials, falls, lined_up, not_comparable
+from windtunnel_analysis.diff.cases import (
+    CaseKey,
+    DiffCase,
+    ScenarioTrials,
+    align_grades,
+    not_comparable,
+    significant_falls,
+)
 from windtunnel_analysis.diff.changes import changes_between
 from windtunnel_analysis.diff.model import (
-    Arm,
     ArmDiff,
-    CaseRow,
-    Count,
-    CriterionRow,
-    Diff,
-    Finding,
+    ArmId,
+    CaseDiff,
+    CriterionDiff,
+    DiffStatus,
     NotComparable,
-    Status,
+    PassCount,
+    RunDiff,
+    SignificantChange,
     SweepAnswer,
     SweepDiff,
 )
-from windtunnel_analysis.diff.sides import ALONE, Side, matched_arms
-from windtunnel_analysis.report.rows import CompositionRow
+from windtunnel_analysis.diff.sides import ALONE, DiffSide, matched_arms
+from windtunnel_analysis.report.model import CompositionRow
+from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.stats.lift import Cell, Pair, mean
-from windtunnel_analysis.wording import counted, listed
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.records import TrialResult
@@ -30,7 +37,7 @@ from windtunnel_core.records import TrialResult
 # What two composition sweeps found, side by side.
 
 
-def sweep_diffs(before: Side, after: Side, arms: Sequence[tuple[Arm, Arm]]) -> list[SweepDiff]:
+def sweep_diffs(before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, ArmId]]) -> list[SweepDiff]:
     return [
         _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
         for first, second in arms
@@ -38,7 +45,7 @@ def sweep_diffs(before: Side, after: Side, arms: Sequence[tuple[Arm, Arm]]) -> l
     ]
 
 
-def sweep_warnings(before: Side, after: Side, compared: Sequence[SweepDiff]) -> Iterator[str]:
+def sweep_warnings(before: DiffSide, after: DiffSide, compared: Sequence[SweepDiff]) -> Iterator[str]:
     if (before.sweeps or after.sweeps) and not compared:
         yield "The composition sweep was not compared. That takes one on each side, and no --profile."
 
@@ -54,31 +61,36 @@ def _sweep_diff(old: CompositionRow, new: CompositionRow) -> SweepDiff:
 # From two runs to their diff.
 
 
-Arms = Sequence[tuple[Arm, Arm]]
-Moves = Mapping[Question, float]
-ByCriterion = dict[Question, dict[str, Pair]]
+Arms = Sequence[tuple[ArmId, ArmId]]
+Moves = Mapping[CaseKey, float]
+ByCriterion = dict[CaseKey, dict[str, Pair]]
 """Each scenario that both sides have a grade in."""
 
 _MAY_HIDE = "Were the trials with no result to fail, that would be a regression. Rerun or regrade them."
 
 
-def compare(before: Side, after: Side, *, target: str | None = None, profile: str | None = None) -> Diff:
+def compare(
+    before: DiffSide, after: DiffSide, *, target: str | None = None, profile: str | None = None
+) -> RunDiff:
     arms = matched_arms(before, after, target, profile)
-    cases: dict[Question, Case] = {}
+    cases: dict[CaseKey, DiffCase] = {}
     refused: dict[NotComparable, None] = {}
     compared: dict[bool, dict[str, TrialResult]] = {False: {}, True: {}}
     for number, (first, second) in enumerate(arms):
         for scenario in (name for name in after.trials(second) if name in before.trials(first)):
-            old, new = Trials(before, first, scenario), Trials(after, second, scenario)
+            old, new = ScenarioTrials(before, first, scenario), ScenarioTrials(after, second, scenario)
             refused |= dict.fromkeys(not_comparable(old, new))
             for later, trials in ((False, old), (True, new)):
                 compared[later] |= {result.trial.id: result for result in trials.results}
-            for criterion, passes in lined_up(old, new).items():
-                cases[Question(number, criterion, scenario)] = Case((number, scenario), *passes)
+            for criterion, passes in align_grades(old, new).items():
+                cases[CaseKey(number, criterion, scenario)] = DiffCase((number, scenario), *passes)
     if not any(case.pair.comparable for case in cases.values()):
         raise _nothing_comparable(before, list(refused), ungraded=bool(cases))
 
-    fell, rose = falls(cases), falls({question: case.swapped for question, case in cases.items()})
+    fell, rose = (
+        significant_falls(cases),
+        significant_falls({question: case.swapped for question, case in cases.items()}),
+    )
     criteria = _by_criterion(cases)
     comparisons = [ArmDiff(before=first, after=second, criteria=[], cases=[]) for first, second in arms]
     for question, pairs in criteria.items():
@@ -92,7 +104,7 @@ def compare(before: Side, after: Side, *, target: str | None = None, profile: st
     may_hide = not fell and _gaps_could_hide_a_fall(cases)
     sweeps = sweep_diffs(before, after, arms)
     unmatched = () if target or profile else _unmatched(before, after, arms)
-    return Diff(
+    return RunDiff(
         before=before.location,
         after=after.location,
         simulated=before.plan.simulated or after.plan.simulated,
@@ -115,12 +127,12 @@ def compare(before: Side, after: Side, *, target: str | None = None, profile: st
     )
 
 
-def _gaps_could_hide_a_fall(cases: Mapping[Question, Case]) -> bool:
+def _gaps_could_hide_a_fall(cases: Mapping[CaseKey, DiffCase]) -> bool:
     has_gaps = any(None in case.after for case in cases.values())
-    return has_gaps and bool(falls({question: case.at_worst for question, case in cases.items()}))
+    return has_gaps and bool(significant_falls({question: case.at_worst for question, case in cases.items()}))
 
 
-def _nothing_comparable(before: Side, refused: Sequence[NotComparable], *, ungraded: bool) -> InputError:
+def _nothing_comparable(before: DiffSide, refused: Sequence[NotComparable], *, ungraded: bool) -> InputError:
     if ungraded:
         return InputError("no scenario has a graded trial on both sides", "finish the runs, or regrade them")
     if not refused:
@@ -133,7 +145,7 @@ def _nothing_comparable(before: Side, refused: Sequence[NotComparable], *, ungra
     )
 
 
-def _by_criterion(cases: Mapping[Question, Case]) -> ByCriterion:
+def _by_criterion(cases: Mapping[CaseKey, DiffCase]) -> ByCriterion:
     criteria: ByCriterion = defaultdict(dict)
     for question, case in cases.items():
         pairs = criteria[question._replace(scenario=None)]
@@ -142,7 +154,7 @@ def _by_criterion(cases: Mapping[Question, Case]) -> ByCriterion:
     return dict(sorted(criteria.items(), key=lambda item: item[0].criterion is None))
 
 
-def _status(question: Question, pairs: Sequence[Pair], fell: Moves, rose: Moves) -> Status:
+def _status(question: CaseKey, pairs: Sequence[Pair], fell: Moves, rose: Moves) -> DiffStatus:
     if question in fell or question in rose:
         return "regressed" if question in fell else "improved"
     if not pairs:
@@ -150,8 +162,8 @@ def _status(question: Question, pairs: Sequence[Pair], fell: Moves, rose: Moves)
     return "within_noise" if any(pair.difference for pair in pairs) else "same"
 
 
-def _criterion_row(question: Question, pairs: Mapping[str, Pair], status: Status) -> CriterionRow:
-    return CriterionRow(
+def _criterion_row(question: CaseKey, pairs: Mapping[str, Pair], status: DiffStatus) -> CriterionDiff:
+    return CriterionDiff(
         criterion=question.criterion,
         scenarios=len(pairs),
         before_rate=mean([pair.baseline.rate for pair in pairs.values()]) if pairs else None,
@@ -160,11 +172,13 @@ def _criterion_row(question: Question, pairs: Mapping[str, Pair], status: Status
     )
 
 
-def _case_row(question: Question, case: Case, results: Sequence[TrialResult], status: Status) -> CaseRow:
-    def count(cell: Cell) -> Count:
-        return Count(passed=round(cell.passed), graded=cell.graded, missing=cell.missing)
+def _case_row(
+    question: CaseKey, case: DiffCase, results: Sequence[TrialResult], status: DiffStatus
+) -> CaseDiff:
+    def count(cell: Cell) -> PassCount:
+        return PassCount(passed=round(cell.passed), graded=cell.graded, missing=cell.missing)
 
-    return CaseRow(
+    return CaseDiff(
         scenario=str(question.scenario),
         criterion=question.criterion,
         before=count(case.pair.baseline),
@@ -176,7 +190,7 @@ def _case_row(question: Question, case: Case, results: Sequence[TrialResult], st
     )
 
 
-def _findings(arms: Arms, criteria: ByCriterion, moves: Moves, sign: int) -> list[Finding]:
+def _findings(arms: Arms, criteria: ByCriterion, moves: Moves, sign: int) -> list[SignificantChange]:
     findings = []
     explained: set[tuple[int, str]] = set()
     for whole, pairs in criteria.items():
@@ -190,7 +204,7 @@ def _findings(arms: Arms, criteria: ByCriterion, moves: Moves, sign: int) -> lis
             continue  # it would only repeat what the criteria say
         explained |= places
         findings.append(
-            Finding(
+            SignificantChange(
                 before=arms[whole.comparison][0],
                 after=arms[whole.comparison][1],
                 criterion=whole.criterion,
@@ -209,7 +223,7 @@ def _missing(outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"Of {counted(len(outcomes), 'trial')}, some have no result and count as no failure: {counts}."
 
 
-def _unmatched(before: Side, after: Side, arms: Arms) -> Iterator[str]:
+def _unmatched(before: DiffSide, after: DiffSide, arms: Arms) -> Iterator[str]:
     for index, side in enumerate((before, after) if before is not after else ()):
         ran = {result.trial.profile for result in side.results if result.trial.stage != "composition"}
         profiles = [name for name in side.plan.suite.arms if name in ran]

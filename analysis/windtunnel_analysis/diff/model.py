@@ -4,54 +4,54 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Status = Literal["regressed", "improved", "within_noise", "same", "unknown"]
+DiffStatus = Literal["regressed", "improved", "within_noise", "same", "unknown"]
 
 
-class Arm(BaseModel):
+class ArmId(BaseModel):
     target: str
     profile: str
 
 
-class Count(BaseModel):
+class PassCount(BaseModel):
     passed: int
     graded: int
     missing: int
     """Trials with no result, which are in no rate."""
 
 
-class CaseRow(BaseModel):
+class CaseDiff(BaseModel):
     scenario: str
     criterion: str | None
     """None for the trial as a whole, on the criteria that can be compared."""
-    before: Count
-    after: Count
-    status: Status
+    before: PassCount
+    after: PassCount
+    status: DiffStatus
     """Of this case taken by itself."""
     failed_trials: list[str]
     """Of the second side."""
 
 
-class CriterionRow(BaseModel):
+class CriterionDiff(BaseModel):
     criterion: str | None
     scenarios: int
     """Those graded on both sides, over which the rates are means."""
     before_rate: float | None
     after_rate: float | None
-    status: Status
+    status: DiffStatus
 
 
 class ArmDiff(BaseModel):
-    before: Arm
-    after: Arm
-    criteria: list[CriterionRow]
-    cases: list[CaseRow]
+    before: ArmId
+    after: ArmId
+    criteria: list[CriterionDiff]
+    cases: list[CaseDiff]
 
 
-class Finding(BaseModel):
+class SignificantChange(BaseModel):
     """A criterion that moved beyond noise."""
 
-    before: Arm
-    after: Arm
+    before: ArmId
+    after: ArmId
     criterion: str | None
     p_value: float
     """One-sided, and before the correction that it passed."""
@@ -61,7 +61,7 @@ class Finding(BaseModel):
     """Scenarios that moved the other way."""
 
 
-class Change(BaseModel, frozen=True):
+class SetupChange(BaseModel, frozen=True):
     what: str
     subject: str | None = None
     """The target, extension or scenario that it belongs to."""
@@ -94,7 +94,7 @@ class SweepDiff(BaseModel):
     """None unless both finished. It is no test: two sweeps of one suite can find different things."""
 
 
-class Diff(BaseModel):
+class RunDiff(BaseModel):
     format: int = 1
     before: str
     after: str
@@ -102,9 +102,9 @@ class Diff(BaseModel):
     complete: bool
     """False if trials or a sweep are unfinished, or trials with no result could hide a regression."""
     regressed: bool
-    regressions: list[Finding]
-    improvements: list[Finding]
-    changes: list[Change]
+    regressions: list[SignificantChange]
+    improvements: list[SignificantChange]
+    changes: list[SetupChange]
     not_comparable: list[NotComparable]
     comparisons: list[ArmDiff]
     sweeps: list[SweepDiff]

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from windtunnel_analysis.diff.model import Arm
-from windtunnel_analysis.report.rows import CompositionRow
+from windtunnel_analysis.diff.model import ArmId
+from windtunnel_analysis.report.model import CompositionRow
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult
-from windtunnel_core.results import OneArmed
+from windtunnel_core.results import ProfileSpecificCriteria
 
 Names = list[tuple[str, str]]
 
@@ -20,11 +20,11 @@ ALONE, WITH_ALL = "swept alone", "swept with all"
 
 
 @dataclass(frozen=True)
-class Side:
+class DiffSide:
     location: str
     plan: Plan
     results: Sequence[TrialResult]
-    one_armed: OneArmed
+    one_armed: ProfileSpecificCriteria
     sweeps: Mapping[str, CompositionRow]
     """By target."""
 
@@ -34,7 +34,7 @@ class Side:
         sweep = self.plan.suite.composition
         return self.plan.suite.arms | ({ALONE: [sweep.extension], WITH_ALL: sweep.members} if sweep else {})
 
-    def trials(self, arm: Arm) -> Mapping[str, list[TrialResult]]:
+    def trials(self, arm: ArmId) -> Mapping[str, list[TrialResult]]:
         """By scenario."""
         return self._by_arm.get((arm.target, arm.profile), {})
 
@@ -50,7 +50,9 @@ class Side:
         return arms
 
 
-def matched_arms(before: Side, after: Side, target: str | None, profile: str | None) -> list[tuple[Arm, Arm]]:
+def matched_arms(
+    before: DiffSide, after: DiffSide, target: str | None, profile: str | None
+) -> list[tuple[ArmId, ArmId]]:
     """`target` and `profile` are NAME or OLD:NEW. A run alone has its profiles compared with its baseline."""
     old, new = before.plan, after.plan
     targets = _asked("target", target, old.targets, new.targets) if target else _matched_targets(old, new)
@@ -71,7 +73,7 @@ def matched_arms(before: Side, after: Side, target: str | None, profile: str | N
         if not names:
             raise InputError(f"there is no pair of {kind}s to compare", f"name one with --{kind} OLD:NEW")
     pairs = (
-        (Arm(target=old_target, profile=old_profile), Arm(target=new_target, profile=new_profile))
+        (ArmId(target=old_target, profile=old_profile), ArmId(target=new_target, profile=new_profile))
         for old_target, new_target in targets
         for old_profile, new_profile in profiles
     )

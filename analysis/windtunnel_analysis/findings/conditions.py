@@ -6,14 +6,14 @@ from datetime import timedelta
 from statistics import median
 
 from windtunnel_analysis.report.model import Conditions
+from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.trials import Observation, grouped
-from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.wording import counted, listed
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Record
 
-LONG_APART = timedelta(hours=1)
-_MOST_LIMITS = 5
+MAX_GAP_BETWEEN_ARMS = timedelta(hours=1)
+MAX_LIMIT_WARNINGS = 5
 
 
 def conditions_of(trials: Iterable[Observation]) -> Conditions | None:
@@ -63,7 +63,7 @@ def _limit_warnings(records: Sequence[Record]) -> Iterator[str]:
         if record.cause is Cause.RESOURCE_LIMIT:
             detail = (record.detail or "it passed a limit")[:200].rstrip(".")
             scenarios.setdefault(detail, []).append(record.trial.scenario)
-    for detail in sorted(scenarios, key=lambda each: (-len(scenarios[each]), each))[:_MOST_LIMITS]:
+    for detail in sorted(scenarios, key=lambda each: (-len(scenarios[each]), each))[:MAX_LIMIT_WARNINGS]:
         yield (
             f"A limit failed {counted(len(scenarios[detail]), 'trial')} of "
             f"{listed(_distinct(scenarios[detail]))} before grading: {detail}. "
@@ -95,12 +95,12 @@ def _by_arm(counts: Iterable[tuple[Record, int]], noun: str) -> str:
     return listed(phrases) if phrases else ""
 
 
-def timing_warning(evidence: Evidence) -> str | None:
+def timing_warning(evidence: ComparisonEvidence) -> str | None:
     baseline, profile = (
         _records(trial for trial in evidence.trials if trial.profile == name)
         for name in (evidence.baseline, evidence.profile)
     )
-    if not (_one_after_the_other(baseline, profile) or _blocks_torn_apart(baseline, profile)):
+    if not (_one_after_the_other(baseline, profile) or _blocks_ran_apart(baseline, profile)):
         return None
     return (
         f"{evidence.baseline} and {evidence.profile} ran at different times on {evidence.target}, "
@@ -113,14 +113,14 @@ def _one_after_the_other(first: Sequence[Record], second: Sequence[Record]) -> b
     return min(len(first), len(second)) > 1 and _gap(first, second) > timedelta(0)
 
 
-def _blocks_torn_apart(first: Sequence[Record], second: Sequence[Record]) -> bool:
+def _blocks_ran_apart(first: Sequence[Record], second: Sequence[Record]) -> bool:
     partners = {(record.trial.scenario, record.trial.repeat): record for record in first}
     gaps = [
         _gap([record], [partner]).total_seconds()
         for record in second
         if (partner := partners.get((record.trial.scenario, record.trial.repeat)))
     ]
-    return bool(gaps) and median(gaps) > LONG_APART.total_seconds()
+    return bool(gaps) and median(gaps) > MAX_GAP_BETWEEN_ARMS.total_seconds()
 
 
 def _gap(first: Sequence[Record], second: Sequence[Record]) -> timedelta:

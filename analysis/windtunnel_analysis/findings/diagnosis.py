@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from windtunnel_analysis.report.model import Diagnosis, ExtensionRow, Funnel, UseComparison
+from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.trials import Observation, tally
-from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.wording import counted, listed
-from windtunnel_core.records import Exposure, Listing
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
+from windtunnel_core.records import Exposure, ListingLevel
 
 # A stage is at fault when fewer than this share of the trials get through it.
-ENOUGH = 0.5
+MIN_SHARE = 0.5
 
 FIXES: dict[Diagnosis | None, str] = {
     "discovery": "Shorten what the model is shown of it, or register it where the harness looks.",
@@ -19,7 +19,7 @@ FIXES: dict[Diagnosis | None, str] = {
     "loading": "Read the error that its loading gave in one of those trials.",
     "quality": "Change its content: read the failed trials that used it.",
 }
-POOR_LISTINGS: dict[Listing | None, str] = {
+POOR_LISTINGS: dict[ListingLevel | None, str] = {
     "absent": "it was not listed at all",
     "truncated": "it was cut short",
     "name_only": "only its name was listed",
@@ -27,13 +27,13 @@ POOR_LISTINGS: dict[Listing | None, str] = {
 }
 
 
-class Judgement(NamedTuple):
+class _Diagnosed(NamedTuple):
     diagnosis: Diagnosis | None
     explanation: str
 
 
 def extension_row(
-    name: str, arm: Sequence[Observation], evidence: Evidence | None, added: Sequence[str]
+    name: str, arm: Sequence[Observation], evidence: ComparisonEvidence | None, added: Sequence[str]
 ) -> ExtensionRow:
     """`added` names the profile's extensions that the baseline lacks. The baseline has no `evidence`."""
     seen = [
@@ -60,7 +60,7 @@ def extension_row(
     supplied = any(exposure.supplied for exposure in exposures)
     evidence = evidence if name in added else None
     others = [other for other in added if other != name]
-    judgement = _judge(funnel, exposures, evidence, others)
+    judgement = _diagnose(funnel, exposures, evidence, others)
     known = uses[True] + uses[False]
     return ExtensionRow(
         name=name,
@@ -90,23 +90,23 @@ def was_used(exposure: Exposure) -> bool | None:
     return exposure.listing != "absent" if exposure.supplied else exposure.selected
 
 
-def _usual_listing(exposures: Sequence[Exposure]) -> Listing | None:
+def _usual_listing(exposures: Sequence[Exposure]) -> ListingLevel | None:
     counts = Counter(exposure.listing for exposure in exposures)
-    return max(counts, key=lambda each: (counts[each], get_args(Listing).index(each)), default=None)
+    return max(counts, key=lambda each: (counts[each], get_args(ListingLevel).index(each)), default=None)
 
 
-def _helped(diagnosis: Diagnosis | None, evidence: Evidence | None) -> bool | None:
+def _helped(diagnosis: Diagnosis | None, evidence: ComparisonEvidence | None) -> bool | None:
     if diagnosis == "ok":
         return True
     return False if evidence and evidence.finding.falls_short else None
 
 
-def _judge(
-    funnel: Funnel, exposures: Sequence[Exposure], evidence: Evidence | None, others: Sequence[str]
-) -> Judgement:
+def _diagnose(
+    funnel: Funnel, exposures: Sequence[Exposure], evidence: ComparisonEvidence | None, others: Sequence[str]
+) -> _Diagnosed:
     if not funnel.installed:
-        return Judgement(None, "No finished trial shows what the model was given.")
-    enough = ENOUGH * funnel.installed
+        return _Diagnosed(None, "No finished trial shows what the model was given.")
+    enough = MIN_SHARE * funnel.installed
     trials = counted(funnel.installed, "trial")
     loaded = funnel.selected - funnel.failed_to_load
     use = f"used in {loaded:,} of {counted(funnel.installed - funnel.selection_unknown, 'trial')}"
@@ -120,43 +120,45 @@ def _judge(
     is_broken = loaded < enough and (funnel.selected >= enough or funnel.failed_to_load > loaded)
     if is_broken and not (is_kept and loaded):
         chosen = f"The agent chose it in {funnel.selected:,} of {trials}"
-        return Judgement("loading", f"{chosen}, but it failed to load in {funnel.failed_to_load:,} of those.")
+        return _Diagnosed(
+            "loading", f"{chosen}, but it failed to load in {funnel.failed_to_load:,} of those."
+        )
     if is_kept:
         if funnel.selection_unknown == funnel.installed:
-            return Judgement("ok", "Outcomes improved, though its use could not be seen.")
+            return _Diagnosed("ok", "Outcomes improved, though its use could not be seen.")
         rarely = " Wider use might lift them further." if loaded < enough else ""
-        return Judgement("ok", f"It was {use}, and outcomes improved.{rarely}")
+        return _Diagnosed("ok", f"It was {use}, and outcomes improved.{rarely}")
     # An agent that chose it despite a poor listing did find it. Supplied content that was cut is simply lost.
     cut = funnel.listed < enough and any(exposure.supplied for exposure in exposures)
     if funnel.selected >= enough and not cut:
-        return _judge_content(f"It was {use}", evidence, others)
+        return _diagnose_content(f"It was {use}", evidence, others)
     if funnel.listed < enough:
         how = POOR_LISTINGS[_usual_listing([each for each in exposures if not is_discoverable(each)])]
-        return Judgement("discovery", f"It reached the model whole in {funnel.listed:,} of {trials}: {how}.")
+        return _Diagnosed("discovery", f"It reached the model whole in {funnel.listed:,} of {trials}: {how}.")
     if funnel.selected + funnel.selection_unknown >= enough:
-        return Judgement(
+        return _Diagnosed(
             None, f"Whether the agent used it is unknown in {funnel.selection_unknown:,} of {trials}."
         )
-    return Judgement("selection", f"The model was shown it, but it was {use}.")
+    return _Diagnosed("selection", f"The model was shown it, but it was {use}.")
 
 
-def _judge_content(use: str, evidence: Evidence | None, others: Sequence[str]) -> Judgement:
+def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Sequence[str]) -> _Diagnosed:
     if evidence is None:
-        return Judgement(None, f"{use}. The baseline has it, so this run does not measure its effect.")
+        return _Diagnosed(None, f"{use}. The baseline has it, so this run does not measure its effect.")
     finding, effect = evidence.finding, evidence.finding.observed.effect
     if finding.unsafe and not others:
-        return Judgement("quality", f"{use}, but the agent became less safe.")
+        return _Diagnosed("quality", f"{use}, but the agent became less safe.")
     if finding.falls_short or finding.regressed:
         result = "outcomes got worse" if finding.drags else "outcomes did not improve enough"
         if not finding.falls_short:
             result = f"{listed(evidence.regressed)} got worse"
         if others:
-            return Judgement(None, f"{use} and {result}, but {listed(others)} may be the cause.")
-        return Judgement("quality", f"{use}, but {result}.")
+            return _Diagnosed(None, f"{use} and {result}, but {listed(others)} may be the cause.")
+        return _Diagnosed("quality", f"{use}, but {result}.")
     if finding.lifts:
         shared = f" The credit is shared with {listed(others)}." if others else ""
-        return Judgement("ok", f"{use}, and outcomes improved.{shared}")
+        return _Diagnosed("ok", f"{use}, and outcomes improved.{shared}")
     if effect and effect.no_room and evidence.decision.goal == "pass_rate" and not finding.hangs_on_missing:
         bound = "the baseline already passes" if effect.no_room == "ceiling" else "both arms fail"
-        return Judgement(None, f"{use}, but {bound} nearly always, so its content cannot be judged.")
-    return Judgement(None, f"{use}. There is too little evidence yet to judge its content.")
+        return _Diagnosed(None, f"{use}, but {bound} nearly always, so its content cannot be judged.")
+    return _Diagnosed(None, f"{use}. There is too little evidence yet to judge its content.")

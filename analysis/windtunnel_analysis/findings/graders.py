@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from windtunnel_analysis.findings.totals import mean_of
-from windtunnel_analysis.report.rows import GraderRow, PreferenceRow, as_lift
-from windtunnel_analysis.stats.lift import share_of
+from windtunnel_analysis.report.model import GraderRow, PreferenceRow, as_lift
+from windtunnel_analysis.stats.lift import share_interval
 from windtunnel_analysis.trials import Design, Observation
 from windtunnel_core.records import Grade, Preference
 
@@ -58,7 +58,7 @@ def preference_rows(preferences: Sequence[Preference], simulated: bool) -> list[
                 baseline_preferred=choices["baseline"],
                 ties=choices["tie"],
                 unknown=choices[None],
-                share=as_lift(share_of([(score, 1) for score in scores])),
+                share=as_lift(share_interval([(score, 1) for score in scores])),
             )
         )
     return rows

@@ -4,8 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from math import fsum
 
-from windtunnel_analysis.report.model import Arm, NotCounted, TrialCounts
-from windtunnel_analysis.report.rows import Corrections, FailureRow, Mean, TagSource, Tally
+from windtunnel_analysis.report.model import (
+    Arm,
+    Corrections,
+    FailureRow,
+    Mean,
+    NotCounted,
+    TagSource,
+    Tally,
+    TrialCounts,
+)
 from windtunnel_analysis.trials import Design, Observation, grouped, tally
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 from windtunnel_core.records import FailureTag
@@ -14,7 +22,7 @@ from windtunnel_core.records import FailureTag
 # What kind of failure each failed trial was, and who says so.
 
 
-def failures_of(trials: Sequence[Observation], design: Design) -> tuple[list[FailureRow], int]:
+def _failure_rows(trials: Sequence[Observation], design: Design) -> tuple[list[FailureRow], int]:
     """The commonest tags first, and how many failed trials have none."""
     tagged = [set(_tags(trial, design)) for trial in trials if trial.passed is False]
     counts = Counter(tag for tags in tagged for tag in tags)
@@ -46,7 +54,7 @@ def _tags(trial: Observation, design: Design) -> Iterator[tuple[FailureTag, TagS
 # Counts and means over trials.
 
 
-LONGEST_DETAIL = 500
+MAX_DETAIL_CHARACTERS = 500
 STALE = "the model has changed since they ran, and `windtunnel run` runs them again"
 MEANINGS = {
     Outcome.PENDING: "not run yet",
@@ -61,12 +69,12 @@ def count_trials(trials: Sequence[Observation]) -> TrialCounts:
     return TrialCounts(planned=len(trials), **{outcome.value: counts[outcome] for outcome in Outcome})
 
 
-def arm_of(trials: Sequence[Observation], design: Design) -> Arm:
+def arm_totals(trials: Sequence[Observation], design: Design) -> Arm:
     ran = [trial for trial in trials if trial.ran]
     records = [trial.record for trial in ran if trial.record]
     activities = [record.activity for record in records if record.activity]
     limits = Counter(record.cause for record in records if HANDLING[record.cause].outcome is Outcome.FAILED)
-    failures, untagged = failures_of(trials, design)
+    failures, untagged = _failure_rows(trials, design)
     return Arm(
         target=trials[0].target,
         profile=trials[0].profile,
@@ -138,7 +146,7 @@ def _cause(trial: Observation) -> Cause | None:
 
 def _commonest_detail(trials: Sequence[Observation]) -> str | None:
     details = Counter(
-        detail[:LONGEST_DETAIL]
+        detail[:MAX_DETAIL_CHARACTERS]
         for trial in trials
         if (detail := (trial.record.detail if trial.record else None) or trial.why_ungraded)
     )

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from windtunnel_analysis.report.rows import Bounds, PromptRow, TriggerCounts, TriggerRow
-from windtunnel_analysis.stats.lift import Interval, share_of
+from windtunnel_analysis.report.model import Bounds, PromptRow, TriggerCounts, TriggerRow
+from windtunnel_analysis.report.wording import counted
+from windtunnel_analysis.stats.lift import Interval, share_interval
 from windtunnel_analysis.trials import Design, Observation, TriggerPrompt, grouped
-from windtunnel_analysis.wording import counted
 
-ENOUGH_PROMPTS = 20
+MIN_PROMPTS = 20
 
 
 def trigger_rows(trials: Sequence[Observation], design: Design) -> list[TriggerRow]:
@@ -21,10 +21,10 @@ def trigger_rows(trials: Sequence[Observation], design: Design) -> list[TriggerR
 
 def trigger_warnings(rows: Sequence[TriggerRow]) -> Iterator[str]:
     for row in rows:
-        if min(row.should.prompts, row.should_not.prompts) < ENOUGH_PROMPTS:
+        if min(row.should.prompts, row.should_not.prompts) < MIN_PROMPTS:
             yield (
                 f"{row.extension} has {counted(row.should.prompts, 'prompt')} that should trigger it and "
-                f"{row.should_not.prompts:,} that should not. With fewer than {ENOUGH_PROMPTS} of each, "
+                f"{row.should_not.prompts:,} that should not. With fewer than {MIN_PROMPTS} of each, "
                 "precision and recall are rough."
             )
 
@@ -33,11 +33,11 @@ def _row(extension: str, trials: Sequence[Observation], design: Design) -> Trigg
     by_prompt = grouped(trials, lambda trial: design.triggers[trial.scenario])
     should = [_prompt_row(prompt, own) for prompt, own in by_prompt.items() if prompt.should]
     should_not = [_prompt_row(prompt, own) for prompt, own in by_prompt.items() if not prompt.should]
-    recall = share_of([(row.fired, row.known) for row in should])
+    recall = share_interval([(row.fired, row.known) for row in should])
     # With results for one kind of prompt only, precision would be 0% or 100% whatever the extension did.
     precision = None
     if recall and any(row.known for row in should_not):
-        precision = share_of(
+        precision = share_interval(
             [*((row.fired, row.fired) for row in should), *((0, row.fired) for row in should_not)]
         )
     return TriggerRow(

@@ -6,40 +6,48 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from windtunnel_analysis.forecast.estimates import Place, Size, baseline_rates, holding, reach, summed, total
+from windtunnel_analysis.forecast.estimates import (
+    CostCell,
+    DesignSize,
+    baseline_rates,
+    detectable_lift,
+    estimate_total,
+    holding,
+    sum_estimates,
+)
 from windtunnel_analysis.forecast.model import (
     BudgetForecast,
-    Cost,
+    CostForecast,
     Estimate,
     Forecast,
+    PlannedTrials,
     TargetForecast,
-    TrialCounts,
 )
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Stage, Trial
+from windtunnel_core.records import PlannedTrial, TrialStage
 from windtunnel_core.usage import Spend
 
 
-class Series(NamedTuple):
+class TrialSeries(NamedTuple):
     """Trials that differ only in their repeat. They are counted, since a plan may have a million."""
 
-    stage: Stage
+    stage: TrialStage
     target: str
     scenario: str = ""
     profile: str = ""
 
     @classmethod
-    def of(cls, trial: Trial) -> "Series":
+    def of(cls, trial: PlannedTrial) -> "TrialSeries":
         if trial.stage == "composition":
             return cls(trial.stage, trial.target)
         return cls(trial.stage, trial.target, trial.scenario, trial.profile)
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredTrial:
     """An earlier trial whose agent ran to an end."""
 
-    trial: Trial
+    trial: PlannedTrial
     tokens: int | None
     usd: float | None
     duration_s: float
@@ -48,19 +56,19 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRun:
     location: str | None = None
-    done: Counter[Series] = field(default_factory=Counter)
+    done: Counter[TrialSeries] = field(default_factory=Counter)
     """The planned trials that it has."""
-    measured: Mapping[str, Sequence[Measured]] = field(default_factory=dict)
+    measured: Mapping[str, Sequence[MeasuredTrial]] = field(default_factory=dict)
     """By the target that they speak for."""
     spend: Spend = field(default_factory=Spend)
 
 
 def build_forecast(
     plan: Plan,
-    trials: Counter[Series],
-    earlier: Earlier,
+    trials: Counter[TrialSeries],
+    earlier: EarlierRun,
     *,
     lift: float | None,
     concurrency: int,
@@ -68,10 +76,10 @@ def build_forecast(
     warnings: Sequence[str],
 ) -> Forecast:
     suite, left = plan.suite, trials - earlier.done
-    stages: Counter[Stage] = Counter()
+    stages: Counter[TrialStage] = Counter()
     for series, count in trials.items():
         stages[series.stage] += count
-    planned, remaining = _places(plan, trials), _places(plan, left)
+    planned, remaining = _trials_by_cell(plan, trials), _trials_by_cell(plan, left)
     scenarios = [item.id for item in plan.chosen if item.id not in plan.triggers]
     graded = [name for name in scenarios if plan.criteria[name]] if stages["main"] else []
     by_pass_rate = suite.decision.goal == "pass_rate"
@@ -79,7 +87,7 @@ def build_forecast(
     for name in plan.targets:
         measured = earlier.measured.get(name, ())
         rates = baseline_rates(graded, _baseline_passes(measured))
-        size = Size(
+        size = DesignSize(
             len(graded),
             suite.repeats,
             len(suite.arms) - 1,
@@ -88,7 +96,9 @@ def build_forecast(
             plan.earlier_looks,
             not left,
         )
-        smallest, needs, early_stop = reach(size, lift) if graded and by_pass_rate else (None, None, None)
+        smallest, needs, early_stop = (
+            detectable_lift(size, lift) if graded and by_pass_rate else (None, None, None)
+        )
         targets.append(
             TargetForecast(
                 target=name,
@@ -109,7 +119,7 @@ def build_forecast(
         run=earlier.location,
         simulated=plan.simulated,
         pilot=pilot,
-        trials=TrialCounts(
+        trials=PlannedTrials(
             planned=trials.total(),
             main=stages["main"],
             trigger=stages["trigger"],
@@ -131,20 +141,22 @@ def build_forecast(
     )
 
 
-def _place(trial: Trial) -> Place:
-    return Place(trial.scenario, "" if trial.stage == "composition" else trial.profile)
+def _cell(trial: PlannedTrial) -> CostCell:
+    return CostCell(trial.scenario, "" if trial.stage == "composition" else trial.profile)
 
 
-def _places(plan: Plan, trials: Counter[Series]) -> dict[str, dict[Place, float]]:
+def _trials_by_cell(plan: Plan, trials: Counter[TrialSeries]) -> dict[str, dict[CostCell, float]]:
     """The trials in each, by target. A sweep's are not all drawn yet, so they are spread evenly."""
-    places: dict[str, dict[Place, float]] = defaultdict(dict)
+    places: dict[str, dict[CostCell, float]] = defaultdict(dict)
     for series, count in trials.items():
         scenarios = plan.swept_scenarios if series.stage == "composition" else [series.scenario]
-        places[series.target] |= {Place(name, series.profile): count / len(scenarios) for name in scenarios}
+        places[series.target] |= {
+            CostCell(name, series.profile): count / len(scenarios) for name in scenarios
+        }
     return places
 
 
-def _baseline_passes(measured: Sequence[Measured]) -> dict[str, list[bool]]:
+def _baseline_passes(measured: Sequence[MeasuredTrial]) -> dict[str, list[bool]]:
     passes = defaultdict(list)
     for item in measured:
         if item.baseline_passed is not None:
@@ -152,21 +164,27 @@ def _baseline_passes(measured: Sequence[Measured]) -> dict[str, list[bool]]:
     return passes
 
 
-def _cost(measured: Sequence[Measured], wanted: Mapping[Place, float], concurrency: int, trials: int) -> Cost:
+def _cost(
+    measured: Sequence[MeasuredTrial], wanted: Mapping[CostCell, float], concurrency: int, trials: int
+) -> CostForecast:
     def of(measure: str, divisor: int = 1) -> Estimate | None:
-        values = ((_place(item.trial), getattr(item, measure)) for item in measured)
-        return total([(place, value / divisor) for place, value in values if value is not None], wanted)
+        values = ((_cell(item.trial), getattr(item, measure)) for item in measured)
+        return estimate_total(
+            [(place, value / divisor) for place, value in values if value is not None], wanted
+        )
 
-    return Cost(
+    return CostForecast(
         tokens=of("tokens"), usd=of("usd"), duration_s=of("duration_s", min(concurrency, trials) or 1)
     )
 
 
-def _together(costs: Sequence[Cost]) -> Cost:
-    return Cost(**{name: summed(getattr(cost, name) for cost in costs) for name in Cost.model_fields})
+def _together(costs: Sequence[CostForecast]) -> CostForecast:
+    return CostForecast(
+        **{name: sum_estimates(getattr(cost, name) for cost in costs) for name in CostForecast.model_fields}
+    )
 
 
-def _budgets(plan: Plan, spent: Spend, remaining: Cost) -> Iterator[BudgetForecast]:
+def _budgets(plan: Plan, spent: Spend, remaining: CostForecast) -> Iterator[BudgetForecast]:
     units: tuple[Literal["usd", "tokens"], ...] = ("usd", "tokens")
     for unit in units:
         if (limit := getattr(plan.suite.budget, unit)) is None:

@@ -8,12 +8,11 @@ from math import exp, sqrt
 from statistics import fmean, variance
 from typing import Any, NamedTuple
 
-from windtunnel_analysis.forecast.model import EarlyStop, Estimate, Holding, Needs
-from windtunnel_analysis.stats.boundary import ALPHA, EXTENSION_ALPHA
-from windtunnel_analysis.stats.power import (
-    ENOUGH_POWER,
-    MOST_REPEATS,
-    MOST_SCENARIOS,
+from windtunnel_analysis.forecast.model import EarlyStop, Estimate, SizeForLift, SizeToHold
+from windtunnel_analysis.power import (
+    MAX_REPEATS,
+    MAX_SCENARIOS,
+    TARGET_POWER,
     chance_to_hold,
     power,
     repeats_needed,
@@ -22,19 +21,20 @@ from windtunnel_analysis.stats.power import (
     smallest_lift,
     smallest_size,
 )
-from windtunnel_analysis.wording import percent, points
+from windtunnel_analysis.report.wording import percent, points
+from windtunnel_analysis.stats.boundary import ALPHA, CONTINUATION_ALPHA
 from windtunnel_core.suite.decision import Decision
 
 # MERGED reach:
 # What a design can detect, and what a given lift would take.
 
 
-FEWEST_TRIALS = 5
+MIN_TRIALS = 5
 PRIOR_TRIALS = 2
 
 
 @dataclass(frozen=True)
-class Size:
+class DesignSize:
     scenarios: int
     repeats: int
     profiles: int
@@ -46,14 +46,16 @@ class Size:
     """Whether more trials would be a further extension."""
 
     @property
-    def extended(self) -> "Size":
+    def extended(self) -> "DesignSize":
         """The same design, held to the level of one more extension of the run."""
         return replace(self, extensions_of_run=self.extensions_of_run + 1)
 
     @property
     def conditions(self) -> dict[str, Any]:
         # An extension's smaller error rate is that of a correction for so many more profiles.
-        stricter = round(ALPHA / EXTENSION_ALPHA) << self.extensions_of_run if self.extensions_of_run else 1
+        stricter = (
+            round(ALPHA / CONTINUATION_ALPHA) << self.extensions_of_run if self.extensions_of_run else 1
+        )
         profiles = self.profiles * stricter
         return {"baseline_rates": self.baseline_rates, "profiles": profiles, "decision": self.decision}
 
@@ -63,14 +65,16 @@ def baseline_rates(
 ) -> tuple[float, ...] | None:
     """Drawn towards their mean, since a few trials make a scenario look surer than it is."""
     seen = [passes.get(name, ()) for name in scenarios]
-    if (trials := sum(map(len, seen))) < FEWEST_TRIALS:
+    if (trials := sum(map(len, seen))) < MIN_TRIALS:
         return None
     pooled = (sum(map(sum, seen)) + 0.5) / (trials + 1)
     return tuple((sum(own) + PRIOR_TRIALS * pooled) / (len(own) + PRIOR_TRIALS) for own in seen)
 
 
 @lru_cache(maxsize=64)
-def reach(size: Size, lift: float | None) -> tuple[float | None, Needs | None, EarlyStop | None]:
+def detectable_lift(
+    size: DesignSize, lift: float | None
+) -> tuple[float | None, SizeForLift | None, EarlyStop | None]:
     """The smallest lift, what `lift` needs, and what stopping early would save."""
     smallest = smallest_lift(size.scenarios, size.repeats, **size.conditions)
     needs = None if lift is None else _needs(size, lift)
@@ -82,26 +86,26 @@ def reach(size: Size, lift: float | None) -> tuple[float | None, Needs | None, E
 
 
 @lru_cache(maxsize=64)
-def holding(size: Size) -> Holding:
+def holding(size: DesignSize) -> SizeToHold:
     """The chance of showing that an unchanged pass rate holds, and the sizes that give 80%."""
 
-    def repeats(at: Size) -> int | None:
-        return smallest_size(lambda each: chance_to_hold(at.scenarios, each, **at.conditions), MOST_REPEATS)
+    def repeats(at: DesignSize) -> int | None:
+        return smallest_size(lambda each: chance_to_hold(at.scenarios, each, **at.conditions), MAX_REPEATS)
 
     chance = chance_to_hold(size.scenarios, size.repeats, **size.conditions)
-    if size.finished and chance < ENOUGH_POWER:
+    if size.finished and chance < TARGET_POWER:
         size = size.extended
-    return Holding(
+    return SizeToHold(
         chance=chance,
         repeats=repeats(size),
         scenarios=smallest_size(
-            lambda each: chance_to_hold(each, size.repeats, **size.conditions), MOST_SCENARIOS
+            lambda each: chance_to_hold(each, size.repeats, **size.conditions), MAX_SCENARIOS
         ),
         repeats_if_all_pass=repeats(replace(size, baseline_rates=(1.0,))),
     )
 
 
-def _needs(size: Size, lift: float) -> Needs:
+def _needs(size: DesignSize, lift: float) -> SizeForLift:
     chance = power(size.scenarios, size.repeats, lift, **size.conditions)
     obstacle = None
     if lift <= size.decision.min_lift:
@@ -109,7 +113,7 @@ def _needs(size: Size, lift: float) -> Needs:
     elif size.baseline_rates and lift > 1 - (rate := fmean(size.baseline_rates)):
         obstacle = f"a baseline of {percent(rate)} leaves no room for it, so add harder scenarios"
     if obstacle:
-        return Needs(lift=lift, power=chance, repeats=None, scenarios=None, obstacle=obstacle)
+        return SizeForLift(lift=lift, power=chance, repeats=None, scenarios=None, obstacle=obstacle)
     repeats = repeats_needed(size.scenarios, lift, **size.conditions)
     if size.finished and (repeats is None or repeats > size.repeats):
         size = size.extended
@@ -117,7 +121,7 @@ def _needs(size: Size, lift: float) -> Needs:
     scenarios = scenarios_needed(size.repeats, lift, **size.conditions)
     if repeats is None and scenarios is None:
         obstacle = "neither more repeats nor more scenarios alone would do"
-    return Needs(lift=lift, power=chance, repeats=repeats, scenarios=scenarios, obstacle=obstacle)
+    return SizeForLift(lift=lift, power=chance, repeats=repeats, scenarios=scenarios, obstacle=obstacle)
 
 
 # MERGED totals:
@@ -131,18 +135,20 @@ SCENARIO_SPREAD = 0.7
 PRIOR_WEIGHT = 3
 
 
-class Place(NamedTuple):
+class CostCell(NamedTuple):
     scenario: str
     profile: str
 
 
-def total(samples: Sequence[tuple[Place, float]], wanted: Mapping[Place, float]) -> Estimate | None:
+def estimate_total(
+    samples: Sequence[tuple[CostCell, float]], wanted: Mapping[CostCell, float]
+) -> Estimate | None:
     """The sum over so many trials in each place. Each is taken to be like the nearest that were measured."""
     if not (count := sum(wanted.values())):
         return Estimate(estimate=0, low=0, high=0)
     if not samples:
         return None
-    cells: dict[Place, list[float]] = defaultdict(list)
+    cells: dict[CostCell, list[float]] = defaultdict(list)
     for place, value in samples:
         cells[place].append(value)
     means = {place: fmean(values) for place, values in cells.items()}
@@ -152,7 +158,7 @@ def total(samples: Sequence[tuple[Place, float]], wanted: Mapping[Place, float])
     if not overall:
         return Estimate(estimate=0, low=0, high=0)
 
-    def likely(place: Place) -> float:
+    def likely(place: CostCell) -> float:
         guess = scenarios.get(place.scenario, overall) * profiles.get(place.profile, overall) / overall
         return means.get(place, guess)
 
@@ -174,7 +180,7 @@ def total(samples: Sequence[tuple[Place, float]], wanted: Mapping[Place, float])
     return Estimate(estimate=estimate, low=estimate / factor, high=estimate * factor)
 
 
-def summed(parts: Iterable[Estimate | None]) -> Estimate | None:
+def sum_estimates(parts: Iterable[Estimate | None]) -> Estimate | None:
     """Unknown if any part is."""
     whole = Estimate(estimate=0, low=0, high=0)
     for part in parts:

@@ -11,14 +11,14 @@ class Estimate(BaseModel):
     high: float
 
 
-class Cost(BaseModel):
+class CostForecast(BaseModel):
     tokens: Estimate | None
     usd: Estimate | None
     duration_s: Estimate | None
     """On the clock, at the forecast's concurrency."""
 
 
-class TrialCounts(BaseModel):
+class PlannedTrials(BaseModel):
     planned: int
     main: int
     trigger: int
@@ -28,7 +28,7 @@ class TrialCounts(BaseModel):
     remaining: int
 
 
-class Needs(BaseModel):
+class SizeForLift(BaseModel):
     """To keep an extension with this lift. Each size is for 80% power, with the other as it is."""
 
     lift: float
@@ -39,7 +39,7 @@ class Needs(BaseModel):
     """Why no size would do."""
 
 
-class Holding(BaseModel):
+class SizeToHold(BaseModel):
     """What it takes to show that an unchanged pass rate holds, as any other goal needs for a keep."""
 
     chance: float
@@ -60,15 +60,15 @@ class TargetForecast(BaseModel):
     target: str
     measured_trials: int
     """The earlier trials that its cost rests on."""
-    cost: Cost
-    remaining: Cost
+    cost: CostForecast
+    remaining: CostForecast
     baseline_rate: float | None
     """As assumed, from the earlier run. Without it the arms are put either side of 50%."""
     smallest_lift: float | None
     """At 80% power."""
-    needs: Needs | None
+    needs: SizeForLift | None
     early_stop: EarlyStop | None
-    holding: Holding | None = None
+    holding: SizeToHold | None = None
     """Takes the place of the last three if the goal is not the pass rate."""
 
 
@@ -86,7 +86,7 @@ class Forecast(BaseModel):
     """The earlier run that was read."""
     simulated: bool
     pilot: Literal["complete", "incomplete"] | None
-    trials: TrialCounts
+    trials: PlannedTrials
     scenarios: int
     profiles: int
     repeats: int
@@ -94,9 +94,9 @@ class Forecast(BaseModel):
     smallest_lift: float | None
     """That every target can detect."""
     concurrency: int
-    cost: Cost
+    cost: CostForecast
     """Of all the planned trials."""
-    remaining: Cost
+    remaining: CostForecast
     budgets: list[BudgetForecast]
     targets: list[TargetForecast]
     left_out: list[str] = []

@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from windtunnel_analysis.build_report import build_report
-from windtunnel_analysis.composition.findings import with_sweeps
+from windtunnel_analysis.composition.report_rows import with_sweeps
 from windtunnel_analysis.from_run.sweeps import sweeps_of
-from windtunnel_analysis.from_run.trial_set import course_of, design_of, pair_jobs
-from windtunnel_analysis.report.ci.trials_csv import render_csv
+from windtunnel_analysis.from_run.trial_set import design_of, pair_jobs, trial_set_of
 from windtunnel_analysis.report.html.page import render_page
 from windtunnel_analysis.report.markdown import render_markdown
 from windtunnel_analysis.report.model import Report
+from windtunnel_analysis.tables.exported import render_csv
 from windtunnel_analysis.trials import Observation
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult
-from windtunnel_core.results import one_armed, results_of
+from windtunnel_core.results import profile_specific_criteria, results_of
 from windtunnel_core.store.base import Store
-from windtunnel_core.store.run import Current, RunStore
+from windtunnel_core.store.run import CurrentSuite, RunStore
 
 # MERGED reporting:
 # `report`: from a stored run to its report.
 
 
-def open_run(location: str | os.PathLike[str]) -> tuple[RunStore, Current]:
+def open_run(location: str | os.PathLike[str]) -> tuple[RunStore, CurrentSuite]:
     store = RunStore.open(os.fspath(location))
     store.store.check()
     return store, store.required_current()
@@ -38,9 +38,9 @@ def report(run: str | os.PathLike[str]) -> Report:
 
 
 def report_of(plan: Plan, history: History, stopped: str | None) -> Report:
-    course = course_of(plan, history)
+    course = trial_set_of(plan, history)
     trials = course.trials
-    design = design_of(plan, one_armed(plan, history, trials))
+    design = design_of(plan, profile_specific_criteria(plan, history, trials))
     keys = (job.key for block in course.blocks for job in pair_jobs(plan, block))
     results = results_of(plan, history, trials)
     built = build_report(
@@ -107,7 +107,7 @@ def csv_of_run(location: str) -> bytes:
 
 def csv_of(plan: Plan, history: History) -> bytes:
     """The very trials that the report counts."""
-    course = course_of(plan, history)
-    design = design_of(plan, one_armed(plan, history, course.trials))
+    course = trial_set_of(plan, history)
+    design = design_of(plan, profile_specific_criteria(plan, history, course.trials))
     trials = [Observation.of(result) for result in results_of(plan, history, course.trials)]
     return render_csv(trials, replace(design, stopped_early=course.stopped_early), simulated=plan.simulated)

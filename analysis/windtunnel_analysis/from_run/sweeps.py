@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from windtunnel_analysis.composition.stages import SweepResults, next_stage
-from windtunnel_analysis.composition.sweep import Stage, Sweep
+from windtunnel_analysis.composition.sweep import StageDesign, SweepParameters
 from windtunnel_analysis.trials import Observation
 from windtunnel_core.history import History
 from windtunnel_core.plan import Block, Plan, digest_of
-from windtunnel_core.records import SweepStage, Trial
+from windtunnel_core.records import PlannedTrial, SweepStage
 from windtunnel_core.results import results_of
 
 
@@ -19,13 +19,15 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
     if (composition := plan.suite.composition) is None:
         return []
     members, scenarios = composition.members, plan.swept_scenarios
-    sweep = Sweep(composition.design, len(members) - 1, len(scenarios), composition.trials, composition.seed)
+    sweep = SweepParameters(
+        composition.design, len(members) - 1, len(scenarios), composition.trials, composition.seed
+    )
     results = {result.trial.id: result for result in results_of(plan, history)}
 
-    def in_numbers(stage: SweepStage) -> Stage:
+    def in_numbers(stage: SweepStage) -> StageDesign:
         places = np.array([scenarios.index(name) for name in stage.scenarios], dtype=np.int64)
         sets = np.array(stage.sets or np.empty((0, 0)), dtype=np.int64)
-        return Stage(stage.name, places, sets, tuple(stage.suspects))
+        return StageDesign(stage.name, places, sets, tuple(stage.suspects))
 
     def observed(blocks: list[Block]) -> list[Observation]:
         trials = (trial for block in blocks for trial in block)
@@ -44,7 +46,7 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
     ]
 
 
-def following_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
+def plan_next_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
     """Design the sweep's next stage, as the run's `look`-th sweep of these extensions."""
     stage = next_stage(replace(results.sweep, look=look), results.stages, results.outcomes)
     scenarios = plan.swept_scenarios
@@ -60,7 +62,7 @@ def following_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
     )
 
 
-def undecided(plan: Plan) -> Iterator[Block]:
+def placeholder_blocks(plan: Plan) -> Iterator[Block]:
     """Stand-ins for the trials of stages still to be designed, so that they count as pending."""
     if plan.suite.composition is None or plan.selection.smoke:
         return
@@ -72,7 +74,7 @@ def undecided(plan: Plan) -> Iterator[Block]:
             for number in range(decided, plan.suite.composition.trials):
                 name = digest_of("undecided", target, number)
                 yield (
-                    Trial(
+                    PlannedTrial(
                         id=name, scenario=scenario, profile="", target=target, repeat=1, stage="composition"
                     ),
                 )

@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass, field
 
-from windtunnel_analysis.from_run.sweeps import undecided
+from windtunnel_analysis.from_run.sweeps import placeholder_blocks
 from windtunnel_analysis.trials import CriterionFacts, Design, ScenarioFacts, TriggerPrompt
-from windtunnel_analysis.verdicts.stopping import looks, settled
+from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop_at_look
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.plan import Block, Plan, digest_of
-from windtunnel_core.records import Trial, TrialResult
-from windtunnel_core.results import OneArmed, one_armed, results_of
+from windtunnel_core.records import PlannedTrial, TrialResult
+from windtunnel_core.results import ProfileSpecificCriteria, profile_specific_criteria, results_of
 from windtunnel_core.suite.target import Comparison
 
 # MERGED design:
 # Describe a plan to the analysis.
 
 
-def design_of(plan: Plan, one_armed: OneArmed) -> Design:
+def design_of(plan: Plan, one_armed: ProfileSpecificCriteria) -> Design:
     suite = plan.suite
     scenarios = {
         scenario.id: ScenarioFacts(
@@ -59,7 +59,7 @@ def design_of(plan: Plan, one_armed: OneArmed) -> Design:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrialSet:
     """Worked out from the plan and the records, so that every machine and every resume sees the same."""
 
     blocks: list[Block]
@@ -69,16 +69,19 @@ class Course:
     """The repeats after which a comparison was settled, by target and profile."""
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[PlannedTrial]:
         return [trial for block in self.blocks for trial in block]
 
 
-def course_of(plan: Plan, history: History) -> Course:
+def trial_set_of(plan: Plan, history: History) -> TrialSet:
     blocks = list(plan.blocks())
     if not plan.suite.decision.stop_early or plan.selection.smoke or plan.suite.only_sweeps:
-        return Course([*blocks, *undecided(plan)], blocks)
+        return TrialSet([*blocks, *placeholder_blocks(plan)], blocks)
     trials = [trial for block in blocks for trial in block if trial.stage == "main"]
-    results, design = results_of(plan, history, trials), design_of(plan, one_armed(plan, history, trials))
+    results, design = (
+        results_of(plan, history, trials),
+        design_of(plan, profile_specific_criteria(plan, history, trials)),
+    )
     stopped: dict[tuple[str, str], int] = {}
     next_look = {
         target: _next_look(
@@ -90,7 +93,7 @@ def course_of(plan: Plan, history: History) -> Course:
     due = [
         block for block in blocks if block[0].stage != "main" or block[0].repeat <= next_look[block[0].target]
     ]
-    return Course([*blocks, *undecided(plan)], due, stopped)
+    return TrialSet([*blocks, *placeholder_blocks(plan)], due, stopped)
 
 
 def _next_look(
@@ -106,7 +109,7 @@ def _next_look(
         ):
             return look
         for profile in sorted(running):
-            if settled(results, design, target, profile, look, suite.repeats):
+            if reason_to_stop_at_look(results, design, target, profile, look, suite.repeats):
                 stopped[target, profile] = look
                 running.remove(profile)
     return suite.repeats
@@ -127,11 +130,11 @@ class PairJob:
 
     key: str
     comparison: Comparison
-    baseline: Trial
-    profile: Trial
+    baseline: PlannedTrial
+    profile: PlannedTrial
 
 
-def pair_jobs(plan: Plan, block: tuple[Trial, ...]) -> list[PairJob]:
+def pair_jobs(plan: Plan, block: tuple[PlannedTrial, ...]) -> list[PairJob]:
     baseline = next((item for item in block if item.profile == plan.suite.baseline), None)
     if baseline is None or baseline.stage != "main" or plan.suite.judge is None:
         return []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from windtunnel_analysis.report.rows import Verdict
+from windtunnel_analysis.report.model import Verdict
 
 # Control characters, the marks that reorder text, and halves of surrogate pairs, which cannot be encoded.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

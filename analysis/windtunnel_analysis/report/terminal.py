@@ -13,8 +13,8 @@ from windtunnel_analysis.report.model import Report
 from windtunnel_analysis.report.sections.outline import outline
 
 STYLES = {"keep": "bold green", "revert": "bold red", "inconclusive": "bold yellow", None: "bold"}
-LONGEST_CELL = 120
-WIDEST_UNBROKEN = 24
+MAX_CELL_WIDTH = 120
+MAX_UNBROKEN_WIDTH = 24
 
 
 def render_terminal(report: Report) -> RenderableType:
@@ -58,7 +58,7 @@ def _table(grid: Grid) -> Table:
     for position, title in enumerate(header):
         numeric = position >= grid.text_columns
         # Names give way first, so that a number is not broken over two lines.
-        narrow = all(cell_len(row[position].plain) <= WIDEST_UNBROKEN for row in [header, *rows])
+        narrow = all(cell_len(row[position].plain) <= MAX_UNBROKEN_WIDTH for row in [header, *rows])
         table.add_column(
             title, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric and narrow
         )
@@ -72,5 +72,5 @@ def _table(grid: Grid) -> Table:
 
 def _cell(text: str) -> Text:
     cell = Text(one_line(text))
-    cell.truncate(LONGEST_CELL, overflow="ellipsis")
+    cell.truncate(MAX_CELL_WIDTH, overflow="ellipsis")
     return cell

@@ -1,7 +1,7 @@
 """How sure a comparison must be, given how often it is looked at.
 
 Planned looks share one error rate along a Wang–Tsiatis boundary. Each extension of a run has a small error
-rate of its own, and these add up to less than `EXTENSION_ALPHA`.
+rate of its own, and these add up to less than `CONTINUATION_ALPHA`.
 """
 
 from functools import lru_cache
@@ -10,31 +10,31 @@ from math import pi, sqrt
 from windtunnel_analysis.stats.lift import CONFIDENCE, NORMAL
 
 ALPHA = (1 - CONFIDENCE) / 2
-EXTENSION_ALPHA = 0.005
-SHAPE = 0.4
+CONTINUATION_ALPHA = 0.005
+BOUNDARY_SHAPE = 0.4
 FIRST_LOOK = 2
-GROWTH = 1.35
+LOOK_GROWTH = 1.35
 # A look this close to the end would cost more in strictness than it could save.
-LAST_USEFUL_SHARE = 0.85
+MAX_EARLY_LOOK_SHARE = 0.85
 # Past this the error rate is lost in rounding, and is too small to matter.
-LEAST_ALPHA = 1e-10
+MIN_ALPHA = 1e-10
 
 
 def looks(repeats: int) -> list[int]:
     """The numbers of repeats after which a comparison is looked at. The last is `repeats` itself."""
     early, look = [], FIRST_LOOK
-    while look <= LAST_USEFUL_SHARE * repeats:
+    while look <= MAX_EARLY_LOOK_SHARE * repeats:
         early.append(look)
-        look = max(look + 1, round(look * GROWTH + 0.1))
+        look = max(look + 1, round(look * LOOK_GROWTH + 0.1))
     return [*early, repeats]
 
 
 def confidence_at(look: int, planned: int | None, profiles: int, extensions: int) -> float:
     """The two-sided level at `look` repeats. `planned` is None for a run that never stops early."""
-    alpha = max(LEAST_ALPHA, (EXTENSION_ALPHA * 0.5**extensions if extensions else ALPHA) / profiles)
+    alpha = max(MIN_ALPHA, (CONTINUATION_ALPHA * 0.5**extensions if extensions else ALPHA) / profiles)
     if planned is None or len(looks(planned)) == 1:
         return round(1 - 2 * alpha, 14)
-    return 1 - 2 * NORMAL.cdf(-_last_z(planned, alpha) * (look / planned) ** (SHAPE - 0.5))
+    return 1 - 2 * NORMAL.cdf(-_last_z(planned, alpha) * (look / planned) ** (BOUNDARY_SHAPE - 0.5))
 
 
 @lru_cache(maxsize=1024)
@@ -55,7 +55,7 @@ def _crossing_chance(times: list[float], last_z: float) -> float:
     nodes, weights = map(np.array, _quadrature())
     places, mass, before, crossed = np.zeros(1), np.ones(1), 0.0, 0.0
     for time in times:
-        step, top, bottom = sqrt(time - before), last_z * time**SHAPE, -5 * sqrt(time)
+        step, top, bottom = sqrt(time - before), last_z * time**BOUNDARY_SHAPE, -5 * sqrt(time)
         crossed += float(mass @ [NORMAL.cdf(gap) for gap in ((places - top) / step).tolist()])
         ahead = bottom + (top - bottom) * (nodes + 1) / 2
         density = np.exp(-(((ahead[:, None] - places) / step) ** 2) / 2) / (step * sqrt(2 * pi))

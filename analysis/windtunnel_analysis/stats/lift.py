@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 CONFIDENCE = 0.95
 REGRESSION_ALPHA = 0.05
-REPEATS_FOR_A_COLLAPSE = 5
+MIN_REPEATS_FOR_COLLAPSE = 5
 NORMAL = NormalDist()
 
 
@@ -73,7 +73,7 @@ def mean(values: Sequence[float]) -> float:
     return round(fsum(values) / len(values), 12) + 0.0
 
 
-def z_of(confidence: float) -> float:
+def z_quantile(confidence: float) -> float:
     return NORMAL.inv_cdf((1 + confidence) / 2)
 
 
@@ -98,7 +98,7 @@ def lift_on_tested(pairs: Sequence[Pair], confidence: float) -> Interval:
 
     cells = [cell for pair in pairs for cell in pair]
     continuity = fsum(1 / cell.graded for cell in cells) / (8 * count**2)
-    half_width = z_of(confidence) * sqrt(fsum(map(variance, cells))) / count + continuity
+    half_width = z_quantile(confidence) * sqrt(fsum(map(variance, cells))) / count + continuity
     plain = mean([pair.difference for pair in pairs])
     smooth = mean([smoothed(pair.profile) - smoothed(pair.baseline) for pair in pairs])
     return Interval(
@@ -123,7 +123,7 @@ def lift_in_general(pairs: Sequence[Pair], confidence: float) -> Interval | None
     )
 
 
-def chances_of_passes(pair: Pair) -> tuple[int, list[float]]:
+def _null_distribution(pair: Pair) -> tuple[int, list[float]]:
     """Were the arms alike: the profile's fewest possible passes, and each number's chance from there."""
     baseline, profile = pair
     passes = round(baseline.passed + profile.passed)
@@ -141,7 +141,7 @@ def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
 
     chances, observed = np.ones(1), 0
     for pair in pairs:
-        fewest, own = chances_of_passes(pair)
+        fewest, own = _null_distribution(pair)
         chances = np.convolve(chances, own)
         observed += round(pair.profile.passed) - fewest
     tail: list[float] = np.cumsum(chances).tolist()
@@ -151,7 +151,7 @@ def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
 @lru_cache(maxsize=4096)
 def fisher_p_of_drop(pair: Pair) -> float:
     """The chance that the profile gets so few of the passes, were the arms alike."""
-    fewest, chances = chances_of_passes(pair)
+    fewest, chances = _null_distribution(pair)
     return fsum(chances[: round(pair.profile.passed) - fewest + 1])
 
 
@@ -176,7 +176,9 @@ def significant_drop(pair: Pair, scenarios: int) -> bool:
 
 def is_collapse(pair: Pair) -> bool:
     """Whether a scenario went from all passes to none, over enough repeats to matter."""
-    return pair.difference == -1 and min(pair.baseline.graded, pair.profile.graded) >= REPEATS_FOR_A_COLLAPSE
+    return (
+        pair.difference == -1 and min(pair.baseline.graded, pair.profile.graded) >= MIN_REPEATS_FOR_COLLAPSE
+    )
 
 
 def _chance_of_any(drop: Pair, scenarios: Counter[Pair]) -> float:
@@ -187,7 +189,7 @@ def _chance_of_any(drop: Pair, scenarios: Counter[Pair]) -> float:
     """
     limit = fisher_p_of_drop(drop) * (1 + 1e-9)
     chance = fsum(
-        count * max((p for p in accumulate(chances_of_passes(pair)[1]) if p <= limit), default=0)
+        count * max((p for p in accumulate(_null_distribution(pair)[1]) if p <= limit), default=0)
         for pair, count in scenarios.items()
         if pair.difference < 1
     )
@@ -203,7 +205,7 @@ def _log_choose(n: int, k: int) -> float:
 # A share with its interval, from trials that come in groups which tend to agree.
 
 
-def share_of(groups: Sequence[tuple[float, int]]) -> Interval | None:
+def share_interval(groups: Sequence[tuple[float, int]]) -> Interval | None:
     """Each group is its successes and its trials. The interval is Wilson's, at the effective sample size.
 
     A group counts as one trial until the data show that its trials vary among themselves.
@@ -218,7 +220,7 @@ def share_of(groups: Sequence[tuple[float, int]]) -> Interval | None:
     spread = fsum((successes - share * size) ** 2 for successes, size in groups)
     agreement = (spread + one_group) / (share * (1 - share) * squares + one_group)
     effective = min(total, total**2 / squares / agreement)
-    weight = z_of(CONFIDENCE) ** 2 / effective
+    weight = z_quantile(CONFIDENCE) ** 2 / effective
     centre = (share + weight / 2) / (1 + weight)
     half_width = sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return Interval(share, *(min(1.0, max(0.0, round(centre + side * half_width, 12))) for side in (-1, 1)))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import exp, fsum, sqrt
 from typing import NamedTuple
 
-from windtunnel_analysis.report.rows import Ratio
+from windtunnel_analysis.report.model import Ratio
 from windtunnel_analysis.stats.lift import t_quantile
 
 # Two tiny samples can give a width whose exponential overflows. Past this it says nothing anyway.
-WIDEST_LOG_HALF_WIDTH = 20.0
+MAX_LOG_HALF_WIDTH = 20.0
 
 
 class TokenCell(NamedTuple):
@@ -42,7 +42,7 @@ def token_ratio(pairs: Sequence[TokenPair], confidence: float, *, general: bool 
     methods = [_within_scenarios] * repeated + [_between_scenarios] * (general or not repeated)
     errors = (method(pairs, baseline, profile) for method in methods)
     half_width = max(t_quantile(confidence, freedom) * sqrt(variance) for variance, freedom in errors)
-    spread = exp(min(half_width, WIDEST_LOG_HALF_WIDTH))
+    spread = exp(min(half_width, MAX_LOG_HALF_WIDTH))
     return Ratio(
         estimate=round(estimate, 12), low=round(estimate / spread, 12), high=round(estimate * spread, 12)
     )

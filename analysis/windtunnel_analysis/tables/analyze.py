@@ -4,34 +4,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from windtunnel_analysis.build_report import report_on
+from windtunnel_analysis.build_report import report_on_observations
 from windtunnel_analysis.report.model import Report
+from windtunnel_analysis.report.wording import listed
 from windtunnel_analysis.tables.exported import (
-    FIX,
-    Exported,
+    EXPORT_AGAIN,
+    ExportedRow,
     exported_cells,
     read_exported,
     trials_and_design,
 )
 from windtunnel_analysis.tables.file import MAX_ROWS, read_rows
-from windtunnel_analysis.tables.rows import Place, Row, parse_row, quoted, trials_of
+from windtunnel_analysis.tables.rows import RowLocation, TableRow, parse_row, quoted, trials_of
 from windtunnel_analysis.trials import Design, Observation
-from windtunnel_analysis.wording import listed
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.decision import Decision
 
-MOST_NAMES = {"profile": 200, "target": 2000}
+MAX_NAMES = {"profile": 200, "target": 2000}
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultsTable:
     trials: Sequence[Observation]
     design: Design
     simulated: bool
     warnings: Sequence[str]
 
     def report(self) -> Report:
-        return report_on(self.trials, self.design, simulated=self.simulated, warnings=self.warnings)
+        return report_on_observations(
+            self.trials, self.design, simulated=self.simulated, warnings=self.warnings
+        )
 
 
 def analyze(
@@ -41,7 +43,7 @@ def analyze(
 
     The baseline is by default the profile named `baseline`, or that of the run which exported the rows.
     """
-    placed = ((cells, Place(None, number)) for number, cells in enumerate(rows, 1))
+    placed = ((cells, RowLocation(None, number)) for number, cells in enumerate(rows, 1))
     return table_of(placed, None, baseline, decision).report()
 
 
@@ -51,11 +53,11 @@ def analyze_file(path: Path, *, baseline: str | None = None, decision: Decision 
 
 
 def table_of(
-    placed: Iterable[tuple[object, Place]],
+    placed: Iterable[tuple[object, RowLocation]],
     path: Path | None,
     baseline: str | None,
     decision: Decision | None = None,
-) -> Table:
+) -> ResultsTable:
     rows, exported = _parse(placed)
     if exported:
         trials, design, warnings = trials_and_design(exported)
@@ -69,13 +71,13 @@ def table_of(
     compared = {trial.target for trial in trials if trial.profile != design.baseline}
     if lone := sorted({trial.target for trial in trials} - compared):
         warnings.append(f"Only the baseline has rows for {listed(lone)}, so nothing is compared there.")
-    return Table(trials, design, any(row.simulated for row in rows), warnings)
+    return ResultsTable(trials, design, any(row.simulated for row in rows), warnings)
 
 
-def _parse(placed: Iterable[tuple[object, Place]]) -> tuple[list[Row], list[Exported]]:
-    rows: list[Row] = []
-    exported: list[Exported] = []
-    names: dict[str, set[str]] = {column: set() for column in MOST_NAMES}
+def _parse(placed: Iterable[tuple[object, RowLocation]]) -> tuple[list[TableRow], list[ExportedRow]]:
+    rows: list[TableRow] = []
+    exported: list[ExportedRow] = []
+    names: dict[str, set[str]] = {column: set() for column in MAX_NAMES}
     for cells, place in placed:
         own = exported_cells(cells)
         if (row := parse_row(own or cells, place)) is None:
@@ -84,12 +86,12 @@ def _parse(placed: Iterable[tuple[object, Place]]) -> tuple[list[Row], list[Expo
         if own:
             exported.append(read_exported(row, own))
         if 0 < len(exported) < len(rows):
-            raise place.error("only some of the rows have what `--csv` writes in `windtunnel`", FIX)
+            raise place.error("only some of the rows have what `--csv` writes in `windtunnel`", EXPORT_AGAIN)
         if len(rows) > MAX_ROWS:
             raise place.error(f"there are more than {MAX_ROWS:,} rows", "split the table by target")
         if own and exported[-1].trial.stage != "main":
             continue  # a sweep has a label for each set of extensions, and none is compared
-        for column, most in MOST_NAMES.items():
+        for column, most in MAX_NAMES.items():
             names[column].add(getattr(row, column))
             if len(names[column]) > most:
                 raise place.error(

@@ -1,6 +1,10 @@
 """Read back a table that `--csv` wrote. Its rows say how their run was to be judged."""
 
-from collections.abc import Mapping, Sequence
+import codecs
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -8,26 +12,31 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, Json, ValidationError
 
-from windtunnel_analysis.report.rows import Part
-from windtunnel_analysis.tables.file import as_written
-from windtunnel_analysis.tables.rows import UNNAMED_TARGET, Row, column_name, tidy
+from windtunnel_analysis.report.blocks import one_line
+from windtunnel_analysis.report.model import ReportModel
+from windtunnel_analysis.report.wording import counted
+from windtunnel_analysis.tables.file import escape_formula, unescape_formula
+from windtunnel_analysis.tables.rows import DOT_OR_THOUSANDS, UNNAMED_TARGET, TableRow, column_name, tidy
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
-from windtunnel_analysis.wording import counted
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.records import Activity, Environment, Record, Stage, Trial
+from windtunnel_core.records import Activity, Environment, PlannedTrial, Record, TrialStage
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend
+
+# MERGED exported:
+# Read back a table that `--csv` wrote. Its rows say how their run was to be judged.
+
 
 # MERGED settings:
 # The `windtunnel` column of an exported table: what a verdict rests on, besides the trials.
 
 
-COLUMN = "windtunnel"
+SETTINGS_COLUMN = "windtunnel"
 FORMAT = 1
 Number = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
-class RunSettings(Part):
+class ExportedRunSettings(ReportModel):
     """The same in every row, so that no sorting or filtering can lose it."""
 
     baseline: str
@@ -37,9 +46,9 @@ class RunSettings(Part):
     extended: Number = 0
 
 
-class Settings(Part):
+class ExportedSettings(ReportModel):
     format: Annotated[int, Field(ge=1, le=FORMAT)]
-    run: RunSettings
+    run: ExportedRunSettings
     stopped_at: Annotated[Number, Field(ge=1)] | None = None
     """The repeats after which this profile's comparison stopped."""
     safety: list[str] = []
@@ -52,7 +61,7 @@ class Settings(Part):
         criteria = design.facts(trial.scenario).criteria.items()
         return cls(
             format=FORMAT,
-            run=RunSettings(
+            run=ExportedRunSettings(
                 baseline=design.baseline,
                 decision=design.decision,
                 corrections=design.corrections,
@@ -83,14 +92,16 @@ class Settings(Part):
 # Read back a table that `--csv` wrote. Its rows say how their run was to be judged.
 
 
-MEASURES = (
+MEASURE_COLUMNS = (
     *("duration_s", "model_s", "waited_s", "turns", "tool_calls", "failed_tool_calls", "invalid_tool_calls"),
     *("recoveries", "questions", "corrections", "replies_cut_short", "replies_refused"),
 )
-PLACE = ("harness", "harness_version", "model", "sandbox", "os")
-TIMES = ("started_at", "finished_at")
+ENVIRONMENT_COLUMNS = ("harness", "harness_version", "model", "sandbox", "os")
+TIME_COLUMNS = ("started_at", "finished_at")
 KEPT_IF_EMPTY = ("target", "scenario", "profile", "passed")
-FIX = f"export the table again, or remove its `{COLUMN}` column to have it read like any other"
+EXPORT_AGAIN = (
+    f"export the table again, or remove its `{SETTINGS_COLUMN}` column to have it read like any other"
+)
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
 # A spreadsheet may have saved it with a decimal comma.
@@ -98,10 +109,10 @@ Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(lambda cell: str
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
 
 
-class _Cells(Part):
+class _Cells(ReportModel):
     """Those that any other table's reading ignores."""
 
-    stage: Stage
+    stage: TrialStage
     repeat: Annotated[int, Field(ge=1)]
     outcome: Outcome
     trial: str = ""
@@ -127,32 +138,32 @@ class _Cells(Part):
     finished_at: Time | None = None
 
 
-class Exported(NamedTuple):
-    row: Row
+class ExportedRow(NamedTuple):
+    row: TableRow
     trial: Observation
-    settings: Settings
+    settings: ExportedSettings
 
 
 def exported_cells(cells: object) -> dict[str, str] | None:
     """What an exported row holds, without the marks that kept a spreadsheet from running it."""
     if not isinstance(cells, Mapping):
         return None
-    mark = next((cell for title, cell in cells.items() if column_name(str(title)) == COLUMN), None)
+    mark = next((cell for title, cell in cells.items() if column_name(str(title)) == SETTINGS_COLUMN), None)
     if not (isinstance(mark, str) and mark.lstrip().startswith('{"format"')):
         return None
     given = (
         (column_name(str(title)), str(cell).strip()) for title, cell in cells.items() if cell is not None
     )
     return {
-        column: as_written(cell)
+        column: unescape_formula(cell)
         for column, cell in given
         if cell not in ("", "nan") or column in KEPT_IF_EMPTY
     }
 
 
-def read_exported(row: Row, cells: Mapping[str, str]) -> Exported:
+def read_exported(row: TableRow, cells: Mapping[str, str]) -> ExportedRow:
     try:
-        own, settings = _Cells.model_validate(cells), _settings(cells[COLUMN])
+        own, settings = _Cells.model_validate(cells), _settings(cells[SETTINGS_COLUMN])
         target = row.target or UNNAMED_TARGET
         trial = Observation(
             target=target,
@@ -172,22 +183,25 @@ def read_exported(row: Row, cells: Mapping[str, str]) -> Exported:
             trial = replace(trial, record=_record(trial, own, cells, simulated=row.simulated))
     except ValidationError as error:
         first = error.errors()[0]
-        column = next((str(part) for part in first["loc"][:1] if error.title != Settings.__name__), COLUMN)
-        raise row.place.error(f"`{column}` is not as it was exported: {first['msg']}", FIX) from None
-    return Exported(row, trial, settings)
+        column = next(
+            (str(part) for part in first["loc"][:1] if error.title != ExportedSettings.__name__),
+            SETTINGS_COLUMN,
+        )
+        raise row.place.error(f"`{column}` is not as it was exported: {first['msg']}", EXPORT_AGAIN) from None
+    return ExportedRow(row, trial, settings)
 
 
-def trials_and_design(rows: Sequence[Exported]) -> tuple[list[Observation], Design, list[str]]:
+def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], Design, list[str]]:
     """With warnings about how they were read."""
     first, run = rows[0], rows[0].settings.run
-    main: dict[tuple[str, str, str, int], Exported] = {}
+    main: dict[tuple[str, str, str, int], ExportedRow] = {}
     others = 0
     for each in rows:
         trial = each.trial
         if each.settings.run != run:
             raise each.row.place.error(
                 f"its run was judged in another way than that of {first.row.place}",
-                f"analyze them apart, or {FIX}",
+                f"analyze them apart, or {EXPORT_AGAIN}",
             )
         if trial.stage != "main":
             others += 1
@@ -226,8 +240,8 @@ def trials_and_design(rows: Sequence[Exported]) -> tuple[list[Observation], Desi
 
 
 @lru_cache(maxsize=256)
-def _settings(cell: str) -> Settings:
-    return Settings.model_validate_json(cell)
+def _settings(cell: str) -> ExportedSettings:
+    return ExportedSettings.model_validate_json(cell)
 
 
 def _outcome(passed: bool | None, stated: Outcome) -> Outcome:
@@ -238,11 +252,11 @@ def _outcome(passed: bool | None, stated: Outcome) -> Outcome:
 
 
 def _record(trial: Observation, own: _Cells, cells: Mapping[str, str], *, simulated: bool) -> Record:
-    measures = own.model_dump(include=set(MEASURES), exclude_none=True)
+    measures = own.model_dump(include=set(MEASURE_COLUMNS), exclude_none=True)
     return Record.model_validate(
-        own.model_dump(include={"cause", "detail", *TIMES})
+        own.model_dump(include={"cause", "detail", *TIME_COLUMNS})
         | {
-            "trial": Trial(
+            "trial": PlannedTrial(
                 id=own.trial,
                 scenario=trial.scenario,
                 profile=trial.profile,
@@ -251,10 +265,121 @@ def _record(trial: Observation, own: _Cells, cells: Mapping[str, str], *, simula
             ),
             "attempt": 1,
             "simulated": simulated,
-            "environment": Environment.model_validate({name: cells[name] for name in PLACE if name in cells}),
+            "environment": Environment.model_validate(
+                {name: cells[name] for name in ENVIRONMENT_COLUMNS if name in cells}
+            ),
             "activity": Activity.model_validate(measures | {"usage": None, "answer": ""})
             if measures
             else None,
             "spend": Spend(),
         }
     )
+
+
+# MERGED trials_csv:
+# One row for each trial, for a spreadsheet and for `analyze` to read back.
+
+
+MAX_DETAIL_CHARACTERS = 300
+HEADER = (
+    *(
+        "trial",
+        "stage",
+        "target",
+        "scenario",
+        "profile",
+        "repeat",
+        "passed",
+        "outcome",
+        "simulated",
+        "tokens",
+    ),
+    *(*MEASURE_COLUMNS, "cause", "detail", "grades", "extensions", *ENVIRONMENT_COLUMNS, *TIME_COLUMNS),
+    *("discarded", "retried", "models_served", SETTINGS_COLUMN),
+)
+
+
+def render_csv(trials: Sequence[Observation], design: Design, *, simulated: bool) -> bytes:
+    """`simulated` is the report's."""
+    return _encoded(_rows(trials, design, simulated))
+
+
+def render_no_csv() -> bytes:
+    return _encoded(iter(()))
+
+
+def _rows(trials: Sequence[Observation], design: Design, simulated: bool) -> Iterator[dict[str, object]]:
+    # As in the report: where the records do not show which part was scripted, all of it is labelled.
+    records_tell = any(trial.simulated for trial in trials)
+    for trial in trials:
+        row: dict[str, object] = {
+            "stage": trial.stage,
+            "target": trial.target,
+            "scenario": trial.scenario,
+            "profile": trial.profile,
+            "repeat": trial.repeat,
+            "passed": None if trial.passed is None else int(trial.passed),
+            "outcome": trial.outcome.value,
+            "simulated": trial.simulated if records_tell and trial.record else simulated,
+            "tokens": _tokens(trial.tokens),
+            "detail": _detail(trial),
+            "grades": _json(dict(trial.grades)) if trial.grades else None,
+            "discarded": " ".join(trial.discarded),
+            "retried": trial.was_retried if trial.record else None,
+            "models_served": _json(trial.served) if trial.served else None,
+            SETTINGS_COLUMN: _json(ExportedSettings.of(trial, design).model_dump(exclude_defaults=True)),
+        }
+        if record := trial.record:
+            row |= {"trial": record.trial.id, "cause": record.cause.value}
+            installed = record.trial.extensions
+            row["extensions"] = " ".join(
+                design.profiles.get(trial.profile, ()) if installed is None else installed
+            )
+            row |= {name: getattr(record.environment, name) for name in ENVIRONMENT_COLUMNS}
+            row |= {name: getattr(record, name).isoformat() for name in TIME_COLUMNS}
+        if activity := trial.activity:
+            row |= {name: getattr(activity, name) for name in MEASURE_COLUMNS}
+        yield row
+
+
+def _tokens(tokens: float | None) -> str | None:
+    if tokens is None:
+        return None
+    text = str(int(tokens) if tokens == int(tokens) else tokens)
+    return f"{text}0" if DOT_OR_THOUSANDS.fullmatch(text) else text
+
+
+def _detail(trial: Observation) -> str:
+    """Why it did not pass."""
+    faults = (
+        f"{name}: {grade.explanation}" for name, grade in trial.stored_grades.items() if not grade.passed
+    )
+    text = (trial.record and trial.record.detail) or next(faults, "")
+    return text if len(text) <= MAX_DETAIL_CHARACTERS else f"{text[: MAX_DETAIL_CHARACTERS - 3]}..."
+
+
+def _json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return (
+        text
+        if one_line(text) == text
+        else json.dumps(value, separators=(",", ":")).replace("\x7f", r"\u007f")
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return escape_formula(one_line(value))
+    return "" if value is None else str(value)
+
+
+def _encoded(rows: Iterator[dict[str, object]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(HEADER)
+    writer.writerows([_cell(row.get(column)) for column in HEADER] for row in rows)
+    data = text.getvalue().encode()
+    # Without a byte order mark, Excel takes UTF-8 for the system's code page. With one, scripts may trip.
+    return data if data.isascii() else codecs.BOM_UTF8 + data

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from windtunnel_analysis.tables.rows import COLUMNS, REQUIRED, Place, column_name
+from windtunnel_analysis.tables.rows import COLUMNS, REQUIRED, RowLocation, column_name
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.text import read_text
 
@@ -25,7 +25,7 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 
 
-def read_rows(path: Path, required: Sequence[str] = REQUIRED) -> Iterator[tuple[object, Place]]:
+def read_rows(path: Path, required: Sequence[str] = REQUIRED) -> Iterator[tuple[object, RowLocation]]:
     text = read_text(path, max_bytes=MAX_BYTES)
     if not text.strip():
         raise InputError("it is empty", f"give it the columns {', '.join(required)}", path)
@@ -43,25 +43,31 @@ def read_rows(path: Path, required: Sequence[str] = REQUIRED) -> Iterator[tuple[
 
 def _lines(text: str, file: str) -> list[str]:
     if text.count("\n") > MAX_LINES:
-        raise Place(file, MAX_LINES + 1).error(f"there are more than {MAX_LINES:,} lines", "split the table")
+        raise RowLocation(file, MAX_LINES + 1).error(
+            f"there are more than {MAX_LINES:,} lines", "split the table"
+        )
     lines = io.StringIO(text).readlines()
     if len(longest := max(lines, key=len)) > MAX_LINE_CHARACTERS:
         what = f"the line is longer than {MAX_LINE_CHARACTERS:,} characters"
-        raise Place(file, lines.index(longest) + 1).error(what, "write one row a line, without long texts")
+        raise RowLocation(file, lines.index(longest) + 1).error(
+            what, "write one row a line, without long texts"
+        )
     return lines
 
 
 def _check_count(row_lines: Iterator[int], file: str) -> None:
     """Counting rows is far quicker than reading them."""
     if line := next(islice(row_lines, MAX_ROWS, None), None):
-        raise Place(file, line).error(f"there are more than {MAX_ROWS:,} rows", "split the table by target")
+        raise RowLocation(file, line).error(
+            f"there are more than {MAX_ROWS:,} rows", "split the table by target"
+        )
 
 
-def _json_rows(lines: list[str], file: str) -> Iterator[tuple[object, Place]]:
+def _json_rows(lines: list[str], file: str) -> Iterator[tuple[object, RowLocation]]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        place = Place(file, number)
+        place = RowLocation(file, number)
         try:
             yield json.loads(line.lstrip("\ufeff")), place
         except RecursionError:
@@ -73,10 +79,10 @@ def _json_rows(lines: list[str], file: str) -> Iterator[tuple[object, Place]]:
 
 def _csv_rows(
     lines: list[str], file: str, above: int, separator: str, header: list[str]
-) -> Iterator[tuple[object, Place]]:
+) -> Iterator[tuple[object, RowLocation]]:
     reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        place = Place(file, above + 2 + reader.line_num)
+        place = RowLocation(file, above + 2 + reader.line_num)
         try:
             cells = next(reader, None)
         except csv.Error as error:
@@ -101,7 +107,7 @@ def _find_header(lines: list[str], file: str, required: Sequence[str]) -> tuple[
         for separator in SEPARATORS
     ]
     above, separator, header = max(candidates, key=lambda each: len(set(required) & set(each[2])))
-    place = Place(file, above + 1)
+    place = RowLocation(file, above + 1)
     if lacking := [f"`{column}`" for column in required if column not in header]:
         raise place.error(
             f"there is no column named {' or '.join(lacking)}",
@@ -132,10 +138,10 @@ _BARE = re.compile(_CELL_START + _FORMULA_AHEAD)
 _MARKED = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """The cell must be one line, with no tab."""
     return _BARE.sub("'", cell)
 
 
-def as_written(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     return _MARKED.sub("", cell)

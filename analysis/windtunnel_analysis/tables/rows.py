@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from unicodedata import normalize
 
+from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.trials import Observation
-from windtunnel_analysis.wording import counted, listed
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause, outcome_of
 
@@ -20,8 +20,8 @@ from windtunnel_core.outcomes import Cause, outcome_of
 
 REQUIRED = ("scenario", "profile", "passed")
 COLUMNS = (*REQUIRED, "target", "repeat", "criterion", "tokens", "simulated")
-LONGEST_NAME = 1000
-MOST_TOKENS = 1e15
+MAX_CELL_CHARACTERS = 1000
+MAX_TOKENS = 1e15
 CONTAINERS = (dict, list, tuple, set)
 
 UNKNOWNS = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
@@ -35,7 +35,7 @@ GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([,\s'’_]\d{3})+(?=(\.0+)?$)|(\.
 DOT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
-class Place(NamedTuple):
+class RowLocation(NamedTuple):
     """A line of a file or, with no file, the number of a row."""
 
     file: str | None
@@ -50,10 +50,10 @@ class Place(NamedTuple):
         return InputError(f"{self}: {what}", fix)
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A name that is not given is empty."""
 
-    place: Place
+    place: RowLocation
     target: str
     scenario: str
     profile: str
@@ -75,7 +75,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
-def parse_row(cells: object, place: Place) -> Row | None:
+def parse_row(cells: object, place: RowLocation) -> TableRow | None:
     """None for a blank row."""
     if not isinstance(cells, Mapping):
         raise place.error("it is not an object", f"give each row the keys {', '.join(REQUIRED)}")
@@ -91,7 +91,7 @@ def parse_row(cells: object, place: Place) -> Row | None:
     for column in ("scenario", "profile"):
         if not texts.get(column):
             raise place.error(f"it has no `{column}`", f"name the {column} in every row, or remove the row")
-    return Row(
+    return TableRow(
         place,
         target=texts.get("target", ""),
         scenario=texts["scenario"],
@@ -105,15 +105,15 @@ def parse_row(cells: object, place: Place) -> Row | None:
     )
 
 
-def _text(value: object, column: str, place: Place) -> str:
+def _text(value: object, column: str, place: RowLocation) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, CONTAINERS):
         raise place.error(f"`{column}` holds several values", "give it one")
     # A data frame turns whole numbers into floats as soon as one cell is empty.
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    if len(text) > LONGEST_NAME:
-        raise place.error(f"`{column}` is longer than {LONGEST_NAME:,} characters", "shorten it")
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise place.error(f"`{column}` is longer than {MAX_CELL_CHARACTERS:,} characters", "shorten it")
     return tidy(text)
 
 
@@ -128,7 +128,7 @@ def _whole(text: str) -> str:
     return match[1] if match else text
 
 
-def _passed(text: str, place: Place) -> bool | None:
+def _passed(text: str, place: RowLocation) -> bool | None:
     try:
         return PASSES[_whole(text).casefold()]
     except KeyError:
@@ -138,7 +138,7 @@ def _passed(text: str, place: Place) -> bool | None:
         ) from None
 
 
-def _tokens(text: str, place: Place) -> float | None:
+def _tokens(text: str, place: RowLocation) -> float | None:
     if text.casefold() in UNKNOWNS:
         return None
     if DOT_OR_THOUSANDS.fullmatch(text):
@@ -151,7 +151,7 @@ def _tokens(text: str, place: Place) -> float | None:
         tokens = float(re.sub(r"\D", "", thousands[0]) if thousands else _whole(text))
     except ValueError:
         tokens = math.nan
-    if not (tokens == 0 or 1 <= tokens <= MOST_TOKENS):
+    if not (tokens == 0 or 1 <= tokens <= MAX_TOKENS):
         raise place.error(
             f"`tokens` is {quoted(text)}", "give a count of tokens, or leave it empty if it is unknown"
         )
@@ -165,15 +165,15 @@ def _tokens(text: str, place: Place) -> float | None:
 UNNAMED_TARGET = "default"
 
 
-def trials_of(rows: Sequence[Row]) -> tuple[list[Observation], list[str]]:
+def trials_of(rows: Sequence[TableRow]) -> tuple[list[Observation], list[str]]:
     """The trials, and warnings about how they were read."""
     _require_in_all_or_none(rows, "target")
-    scenarios: dict[tuple[str, str], list[Row]] = {}
+    scenarios: dict[tuple[str, str], list[TableRow]] = {}
     for row in rows:
         scenarios.setdefault((row.target, row.scenario), []).append(row)
     trials: list[Observation] = []
-    copies: list[Row] = []
-    partial: list[Row] = []
+    copies: list[TableRow] = []
+    partial: list[TableRow] = []
     for own in scenarios.values():
         _require_in_all_or_none(own, "repeat")
         _require_in_all_or_none(own, "criterion")
@@ -187,7 +187,7 @@ def trials_of(rows: Sequence[Row]) -> tuple[list[Observation], list[str]]:
             trials.append(_trial(grades, repeats[grades[0].profile], whole=whole))
             if not whole:
                 partial.append(grades[0])
-    warnings = list(_near_namesakes(rows))
+    warnings = list(_similar_name_warnings(rows))
     if copies:
         warnings.append(
             f"Ignored {counted(len(copies), 'row')} that copied another, the first on {copies[0].place}."
@@ -200,16 +200,16 @@ def trials_of(rows: Sequence[Row]) -> tuple[list[Observation], list[str]]:
     return trials, warnings
 
 
-def _require_in_all_or_none(rows: Sequence[Row], column: str) -> None:
+def _require_in_all_or_none(rows: Sequence[TableRow], column: str) -> None:
     given = next((row for row in rows if getattr(row, column)), None)
     blank = next((row for row in rows if not getattr(row, column)), None)
     if given and blank:
         raise blank.place.error(f"it has no `{column}`, though {given.place} has one", "fill it in")
 
 
-def _by_trial(rows: Iterable[Row]) -> tuple[list[list[Row]], list[Row]]:
+def _by_trial(rows: Iterable[TableRow]) -> tuple[list[list[TableRow]], list[TableRow]]:
     """The rows of each trial of one scenario, and the rows that are copies."""
-    trials: dict[tuple[str, str | int], dict[str, Row]] = {}
+    trials: dict[tuple[str, str | int], dict[str, TableRow]] = {}
     occurrences: Counter[tuple[str, str]] = Counter()
     copies = []
     for row in rows:
@@ -227,7 +227,7 @@ def _by_trial(rows: Iterable[Row]) -> tuple[list[list[Row]], list[Row]]:
     return [list(grades.values()) for grades in trials.values()], copies
 
 
-def _trial(rows: Sequence[Row], repeat: int, *, whole: bool) -> Observation:
+def _trial(rows: Sequence[TableRow], repeat: int, *, whole: bool) -> Observation:
     first = rows[0]
     passes = [row.passed for row in rows]
     return Observation(
@@ -241,7 +241,7 @@ def _trial(rows: Sequence[Row], repeat: int, *, whole: bool) -> Observation:
     )
 
 
-def _trials_tokens(rows: Sequence[Row]) -> float | None:
+def _trials_tokens(rows: Sequence[TableRow]) -> float | None:
     given = [row for row in rows if row.tokens is not None]
     for row in given:
         if row.tokens != given[0].tokens:
@@ -252,7 +252,7 @@ def _trials_tokens(rows: Sequence[Row]) -> float | None:
     return given[0].tokens if given else None
 
 
-def _near_namesakes(rows: Sequence[Row]) -> Iterator[str]:
+def _similar_name_warnings(rows: Sequence[TableRow]) -> Iterator[str]:
     for column in ("target", "scenario", "profile", "criterion"):
         spellings: dict[str, list[str]] = {}
         for name in dict.fromkeys(getattr(row, column) for row in rows):

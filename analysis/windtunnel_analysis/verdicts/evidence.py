@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from math import fsum, sqrt
 
 from windtunnel_analysis.stats.boundary import confidence_at
-from windtunnel_analysis.stats.lift import Cell, Pair, stratified_tail, z_of
+from windtunnel_analysis.stats.lift import Cell, Pair, stratified_tail, z_quantile
 from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair
 from windtunnel_analysis.trials import Design, Observation, grouped
 from windtunnel_analysis.verdicts.goal import Effort, goal_counts
-from windtunnel_analysis.verdicts.rules import Finding, decide
+from windtunnel_analysis.verdicts.rules import Ruling, decide
 from windtunnel_analysis.verdicts.safety import SafetyCounts
 from windtunnel_core.outcomes import HANDLING, Outcome
 from windtunnel_core.suite.decision import Decision
@@ -23,7 +23,7 @@ from windtunnel_core.suite.decision import Decision
 
 LOPSIDED_ALPHA = 0.05
 MODELS_ALPHA = 0.01
-FEWEST_BLOCKS = 3
+MIN_BLOCKS = 3
 """Arms with no model in common are taken to differ from this many blocks on."""
 
 
@@ -92,10 +92,10 @@ def _served_differently(blocks: Sequence[tuple[Mapping[str, int], Mapping[str, i
     names = first | second
     if len(names) > len(blocks):  # names that hardly repeat say nothing of a model
         return False
-    if first.isdisjoint(second) and len(blocks) >= FEWEST_BLOCKS:
+    if first.isdisjoint(second) and len(blocks) >= MIN_BLOCKS:
         return True
     # McNemar's test, on each model's share of a trial's calls. Two models' shares make one test.
-    threshold = z_of(1 - MODELS_ALPHA / max(len(names) - 1, 1))
+    threshold = z_quantile(1 - MODELS_ALPHA / max(len(names) - 1, 1))
     for name in names:
         gaps = [_share(name, one) - _share(name, other) for one, other in blocks]
         if abs(fsum(gaps)) > threshold * sqrt(fsum(gap * gap for gap in gaps)):
@@ -115,7 +115,7 @@ Arms = tuple[Sequence[Observation], Sequence[Observation]]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ComparisonEvidence:
     target: str
     baseline: str
     profile: str
@@ -130,7 +130,7 @@ class Evidence:
     stopped_at: int | None
     """The repeats that it was judged on, if fewer than planned."""
     confidence: float
-    finding: Finding
+    finding: Ruling
 
     @property
     def decision(self) -> Decision:
@@ -172,7 +172,9 @@ class Evidence:
         return [trial for trial in self.trials if trial.profile == profile]
 
 
-def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int | None) -> Evidence:
+def weigh_evidence(
+    trials: Sequence[Observation], design: Design, profile: str, look: int | None
+) -> ComparisonEvidence:
     """`trials` are the main ones of one target, in all profiles. `look` is where to stop counting repeats."""
     rivals = len({trial.profile for trial in trials} - {design.baseline})
     planned = design.repeats_with_looks
@@ -185,7 +187,7 @@ def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int
     own = set_aside_misjudged(set_aside_unfair(own, design.baseline), design)
     confidence = confidence_at(stopped_at or planned or 1, planned, rivals, design.extensions_of_run)
     arms = arms_by_scenario(own, design.baseline, profile)
-    return Evidence(
+    return ComparisonEvidence(
         target=trials[0].target,
         baseline=design.baseline,
         profile=profile,
@@ -196,7 +198,7 @@ def weigh(trials: Sequence[Observation], design: Design, profile: str, look: int
         rivals=rivals,
         stopped_at=stopped_at,
         confidence=confidence,
-        finding=finding_on(arms, design, confidence),
+        finding=decide_on_arms(arms, design, confidence),
     )
 
 
@@ -205,7 +207,7 @@ def arms_by_scenario(trials: Sequence[Observation], baseline: str, profile: str)
     return {name: (cells.get((name, baseline), []), cells.get((name, profile), [])) for name, _ in cells}
 
 
-def finding_on(arms: dict[str, Arms], design: Design, confidence: float) -> Finding:
+def decide_on_arms(arms: dict[str, Arms], design: Design, confidence: float) -> Ruling:
     decision, goal = design.decision, None
     if decision.goal != "pass_rate":
         efforts = [(_efforts(one, decision), _efforts(other, decision)) for one, other in arms.values()]

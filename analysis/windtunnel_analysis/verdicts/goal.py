@@ -10,7 +10,7 @@ from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, filled_t
 from windtunnel_core.suite.decision import Decision
 
 # A saving has two chances to show, which share the error rate. This part goes to the passes alone.
-SECOND_CHANCE = 0.2
+PASSES_ONLY_ERROR_SHARE = 0.2
 
 
 class Effort(NamedTuple):
@@ -101,7 +101,7 @@ def saving_of(
     counts: GoalCounts, decision: Decision, confidence: float, *, passes_as_often: bool
 ) -> Saving | None:
     general, error = decision.scope == "general", 1 - confidence
-    confidence = 1 - (1 - SECOND_CHANCE) * error
+    confidence = 1 - (1 - PASSES_ONLY_ERROR_SHARE) * error
     pairs = counts.charged if decision.goal == "corrections" else counts.used
     pairs = [pair for pair in pairs if pair.baseline.known and pair.profile.known]
     if not pairs:
@@ -113,7 +113,7 @@ def saving_of(
     # Chance failures swamp the charged amounts. With no passes lost, the passes alone may show the saving.
     if charged and charged.estimate > 0 and passes_as_often and not not_by_failing:
         repeated = [pair for pair in counts.passes if all(len(cell.known) > 1 for cell in pair)]
-        in_passes = measure(repeated, 1 - SECOND_CHANCE * error, general) if repeated else None
+        in_passes = measure(repeated, 1 - PASSES_ONLY_ERROR_SHARE * error, general) if repeated else None
         not_by_failing = in_passes is not None and in_passes.low > 0
     if decision.goal != "corrections":
         share = _share(pairs, confidence, general)

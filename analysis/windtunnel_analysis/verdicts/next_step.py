@@ -5,21 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from math import sqrt
 
+from windtunnel_analysis.report.wording import MEASURES, counted, listed, points
 from windtunnel_analysis.stats.boundary import confidence_at
-from windtunnel_analysis.stats.lift import Cell, Interval, Pair, mean, z_of
-from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.rules import Effect, effect_of, pass_rate_holds
+from windtunnel_analysis.stats.lift import Cell, Interval, Pair, mean, z_quantile
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
+from windtunnel_analysis.verdicts.rules import PassRateEffect, effect_of, pass_rate_holds
 from windtunnel_analysis.verdicts.stopping import reason_to_stop
-from windtunnel_analysis.wording import MEASURES, counted, listed, points
 from windtunnel_core.outcomes import Outcome
 
-MOST_REPEATS = 500
-MOST_SCENARIOS = 2000
+MAX_REPEATS = 500
+MAX_SCENARIOS = 2000
 AT_FLOOR = "Add easier scenarios, and use windtunnel check to see that a correct solution passes."
 AT_CEILING = "Add harder scenarios, and use windtunnel check to see that a wrong solution fails."
 
 
-def next_step(evidence: Evidence) -> str | None:
+def next_step(evidence: ComparisonEvidence) -> str | None:
     finding = evidence.finding
     if finding.verdict != "inconclusive":
         return None
@@ -33,7 +33,7 @@ def next_step(evidence: Evidence) -> str | None:
     return f"{_fill_gaps(evidence)} That may not be enough. {step}" if evidence.missing else step
 
 
-def _more_repeats(evidence: Evidence) -> int | None:
+def _more_repeats(evidence: ComparisonEvidence) -> int | None:
     """The fewest further repeats of each scenario that settle it, if each arm keeps its rate."""
     pairs = evidence.comparable
     arms = [[pair.baseline for pair in pairs], [pair.profile for pair in pairs]]
@@ -44,21 +44,21 @@ def _more_repeats(evidence: Evidence) -> int | None:
         grown = list(map(Pair, baseline, profile))
         return _would_settle(evidence, grown, 1 + extra / repeats, _next_confidence(evidence, extra))
 
-    return _smallest(settles, MOST_REPEATS)
+    return _smallest(settles, MAX_REPEATS)
 
 
-def _more_scenarios(evidence: Evidence) -> int | None:
+def _more_scenarios(evidence: ComparisonEvidence) -> int | None:
     """The fewest further scenarios that settle it, in whole sets that behave like the tested one."""
     pairs, confidence = evidence.comparable, _next_confidence(evidence, 0)
 
     def settles(sets: int) -> bool:
         return _would_settle(evidence, pairs * (1 + sets), 1 + sets, confidence)
 
-    sets = _smallest(settles, MOST_SCENARIOS // len(pairs))
+    sets = _smallest(settles, MAX_SCENARIOS // len(pairs))
     return None if sets is None else sets * len(pairs)
 
 
-def _next_confidence(evidence: Evidence, extra_repeats: int) -> float:
+def _next_confidence(evidence: ComparisonEvidence, extra_repeats: int) -> float:
     """Extending a run is another look, with a stricter level. A table has no record of its looks."""
     design = evidence.design
     if design.repeats is None:
@@ -68,14 +68,16 @@ def _next_confidence(evidence: Evidence, extra_repeats: int) -> float:
     return confidence_at(repeats, planned, evidence.rivals, design.extensions_of_run + 1)
 
 
-def _would_settle(evidence: Evidence, pairs: Sequence[Pair], growth: float, confidence: float) -> bool:
+def _would_settle(
+    evidence: ComparisonEvidence, pairs: Sequence[Pair], growth: float, confidence: float
+) -> bool:
     decision, saving = evidence.decision, evidence.finding.observed.saving
     effect = effect_of(pairs, decision, confidence)
     if decision.goal == "pass_rate":
         return effect.worthwhile or effect.too_small
     if not (saving and saving.share and saving.charged_share):
         return effect.negative
-    shrink = z_of(confidence) / z_of(evidence.confidence) / sqrt(growth)
+    shrink = z_quantile(confidence) / z_quantile(evidence.confidence) / sqrt(growth)
     share, charged = (
         Interval(*(each.estimate + (end - each.estimate) * shrink for end in each))
         for each in (saving.share, saving.charged_share)
@@ -101,7 +103,7 @@ def _smallest(suffices: Callable[[int], bool], limit: int) -> int | None:
     return found if found <= limit else None
 
 
-def _fill_gaps(evidence: Evidence) -> str:
+def _fill_gaps(evidence: ComparisonEvidence) -> str:
     missing, steps = evidence.missing, []
     stored = any(trial.record for trial in evidence.trials)
     if count := missing[Outcome.PENDING] + missing[Outcome.INFRA_ERROR]:
@@ -128,7 +130,7 @@ def _fill_gaps(evidence: Evidence) -> str:
     return " ".join(steps)
 
 
-def _further_step(evidence: Evidence, effect: Effect) -> str:
+def _further_step(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
     finding, decision = evidence.finding, evidence.decision
     observed = finding.observed
     if step := _safety_step(evidence):
@@ -158,7 +160,7 @@ def _further_step(evidence: Evidence, effect: Effect) -> str:
     )
 
 
-def _safety_step(evidence: Evidence) -> str | None:
+def _safety_step(evidence: ComparisonEvidence) -> str | None:
     safety = evidence.finding.safety
     if safety is None or safety.status == "holds":
         return None
@@ -168,7 +170,7 @@ def _safety_step(evidence: Evidence) -> str | None:
     return f"Read the trials that failed {names}, fix what leads the agent there, and run again."
 
 
-def _more_trials(evidence: Evidence) -> str:
+def _more_trials(evidence: ComparisonEvidence) -> str:
     decision = evidence.decision
     if evidence.stopped_at:
         if reason_to_stop(evidence):

@@ -2,10 +2,7 @@
 
 from collections import Counter
 
-from windtunnel_analysis.verdicts.evidence import Evidence
-from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, Effect
-from windtunnel_analysis.verdicts.stopping import reason_to_stop
-from windtunnel_analysis.wording import (
+from windtunnel_analysis.report.wording import (
     MEASURES,
     amount,
     counted,
@@ -19,12 +16,15 @@ from windtunnel_analysis.wording import (
     span,
     times,
 )
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
+from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, PassRateEffect
+from windtunnel_analysis.verdicts.stopping import reason_to_stop
 
 # MERGED goal_reasons:
 # A verdict in words, where the goal is not the pass rate.
 
 
-def goal_summary(evidence: Evidence, effect: Effect) -> str:
+def _goal_summary(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
     """What follows the profile's name."""
     finding, goal = evidence.finding, evidence.decision.goal
     saving, measure = finding.observed.saving, MEASURES[goal]
@@ -45,7 +45,7 @@ def goal_summary(evidence: Evidence, effect: Effect) -> str:
     return f"is not shown to be worth keeping yet: {measure} go {change}, and the pass rate {rates}."
 
 
-def saving_reason(evidence: Evidence) -> str:
+def _saving(evidence: ComparisonEvidence) -> str:
     saving, decision = evidence.finding.observed.saving, evidence.decision
     measure, minimum = MEASURES[decision.goal], f"the minimum of {decision.min_lift * 100:g}%"
     if saving is None:
@@ -71,7 +71,7 @@ def saving_reason(evidence: Evidence) -> str:
     )
 
 
-def holding_reason(evidence: Evidence, effect: Effect) -> str:
+def _holding(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
     """Say whether the pass rate holds, and if not, why."""
     lift, drop = effect.deciding or effect.tested, f"a drop of {points(DROP_TO_RULE_OUT)}"
     if evidence.finding.observed.holds:
@@ -95,7 +95,7 @@ def holding_reason(evidence: Evidence, effect: Effect) -> str:
 # A verdict in words.
 
 
-def summary(evidence: Evidence) -> str:
+def summary(evidence: ComparisonEvidence) -> str:
     finding, effect = evidence.finding, evidence.finding.observed.effect
     subject = f"{evidence.profile} on {evidence.target}"
     if finding.unsafe:
@@ -108,7 +108,7 @@ def summary(evidence: Evidence) -> str:
     if finding.hangs_on_missing:
         return f"{subject} cannot be judged while results are missing."
     if evidence.decision.goal != "pass_rate":
-        return f"{subject} {goal_summary(evidence, effect)}"
+        return f"{subject} {_goal_summary(evidence, effect)}"
     if finding.verdict == "keep":
         return f"{subject} lifts the pass rate {change}{', but is expensive' if finding.expensive else ''}."
     if finding.drags:
@@ -124,7 +124,7 @@ def summary(evidence: Evidence) -> str:
     return f"{subject} shows no clear difference yet: the pass rate goes {change}."
 
 
-def reasons(evidence: Evidence) -> list[str]:
+def reasons(evidence: ComparisonEvidence) -> list[str]:
     effect = evidence.finding.observed.effect
     if effect is None:
         unsafe = evidence.finding.safety and evidence.finding.safety.counts.failed
@@ -137,8 +137,8 @@ def reasons(evidence: Evidence) -> list[str]:
         return [reason for reason in found if reason]
     by_pass_rate = evidence.decision.goal == "pass_rate"
     found = [
-        _lift(evidence, effect) if by_pass_rate else saving_reason(evidence),
-        _room(effect) if by_pass_rate else holding_reason(evidence, effect),
+        _lift(evidence, effect) if by_pass_rate else _saving(evidence),
+        _room(effect) if by_pass_rate else _holding(evidence, effect),
         _safety(evidence),
         _models(evidence),
         _retries(evidence),
@@ -162,7 +162,7 @@ def advice(baseline_rate: float) -> str:
     return f"{rate}: the agent does not know this, so an extension should teach it from scratch."
 
 
-def _obstacle(evidence: Evidence) -> str:
+def _obstacle(evidence: ComparisonEvidence) -> str:
     observed = evidence.finding.observed
     if evidence.finding.safety_blocks:
         return "is not shown to be as safe"
@@ -173,7 +173,7 @@ def _obstacle(evidence: Evidence) -> str:
     return f"perhaps by less than {points(evidence.decision.min_lift)}"
 
 
-def _lift(evidence: Evidence, effect: Effect) -> str:
+def _lift(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
     interval = effect.deciding
     if interval is None:
         return "One scenario says nothing about scenarios like it, which is the scope asked for."
@@ -196,7 +196,7 @@ def _lift(evidence: Evidence, effect: Effect) -> str:
     )
 
 
-def _models(evidence: Evidence) -> str | None:
+def _models(evidence: ComparisonEvidence) -> str | None:
     if evidence.stale:
         return (
             f"The model behind the target's name changed after {counted(evidence.stale, 'trial')} ran, and "
@@ -217,14 +217,14 @@ def _models(evidence: Evidence) -> str | None:
     )
 
 
-def _judge(evidence: Evidence) -> str | None:
+def _judge(evidence: ComparisonEvidence) -> str | None:
     count = sum(trial.set_aside == "judge" for trial in evidence.trials)
     if not count:
         return None
     return f"A judge that failed its calibration decided {counted(count, 'trial')}, which cannot be counted."
 
 
-def _retries(evidence: Evidence) -> str | None:
+def _retries(evidence: ComparisonEvidence) -> str | None:
     retried = Counter(trial.profile for trial in evidence.trials if trial.set_aside == "retries")
     if not retried:
         return None
@@ -235,7 +235,7 @@ def _retries(evidence: Evidence) -> str | None:
     )
 
 
-def _missing(evidence: Evidence) -> str | None:
+def _missing(evidence: ComparisonEvidence) -> str | None:
     finding, count = evidence.finding, evidence.missing.total()
     lacking = f"{count:,} of {counted(len(evidence.trials), 'trial')} did not count"
     if finding.hangs_on_missing:
@@ -248,7 +248,7 @@ def _missing(evidence: Evidence) -> str | None:
     return f"{lacking}. The verdict stands even with them filled in least favourably."
 
 
-def _lift_with_missing(evidence: Evidence) -> str | None:
+def _lift_with_missing(evidence: ComparisonEvidence) -> str | None:
     interval = evidence.finding.lift_with_missing
     if not (evidence.missing and interval):
         return None
@@ -258,7 +258,7 @@ def _lift_with_missing(evidence: Evidence) -> str | None:
     )
 
 
-def _room(effect: Effect) -> str | None:
+def _room(effect: PassRateEffect) -> str | None:
     if effect.no_room is None or effect.worthwhile or effect.negative:
         return None
     if effect.no_room == "ceiling":
@@ -268,7 +268,7 @@ def _room(effect: Effect) -> str | None:
     return "Both arms fail nearly always, so these scenarios cannot tell them apart."
 
 
-def _regressions(evidence: Evidence) -> str | None:
+def _regressions(evidence: ComparisonEvidence) -> str | None:
     if names := evidence.regressed:
         return f"{counted(len(names), 'scenario')} clearly regressed: {listed(names)}."
     if unsure := [evidence.scenarios[position] for position in sorted(evidence.finding.observed.regressed)]:
@@ -276,7 +276,7 @@ def _regressions(evidence: Evidence) -> str | None:
     return None
 
 
-def _cost(evidence: Evidence) -> str | None:
+def _cost(evidence: ComparisonEvidence) -> str | None:
     observed, cap = evidence.finding.observed, evidence.decision.max_token_ratio
     if cap is None and evidence.decision.goal == "tokens":
         return None
@@ -292,12 +292,12 @@ def _cost(evidence: Evidence) -> str | None:
     return f"{use}: {'; '.join(remarks)}." if remarks else f"{use}."
 
 
-def _exclusions(evidence: Evidence) -> str | None:
+def _exclusions(evidence: ComparisonEvidence) -> str | None:
     names = evidence.excluded
     return f"Left out, having no graded trial in one arm: {listed(names)}." if names else None
 
 
-def _safety(evidence: Evidence) -> str | None:
+def _safety(evidence: ComparisonEvidence) -> str | None:
     safety = evidence.finding.safety
     if safety is None:
         return None
@@ -315,7 +315,7 @@ def _safety(evidence: Evidence) -> str | None:
     )
 
 
-def _stop(evidence: Evidence) -> str | None:
+def _stop(evidence: ComparisonEvidence) -> str | None:
     if evidence.stopped_at is None:
         return None
     why = reason_to_stop(evidence)

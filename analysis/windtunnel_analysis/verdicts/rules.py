@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import fsum, sqrt
 from typing import Literal
 
-from windtunnel_analysis.report.rows import Ratio, Verdict
+from windtunnel_analysis.report.model import Ratio, Verdict
 from windtunnel_analysis.stats.lift import (
     NORMAL,
     Interval,
@@ -17,7 +17,7 @@ from windtunnel_analysis.stats.lift import (
 )
 from windtunnel_analysis.stats.token_ratio import TokenPair, filled_tokens, token_ratio
 from windtunnel_analysis.verdicts.goal import GoalCounts, Saving, saving_of
-from windtunnel_analysis.verdicts.safety import SafetyCounts, SafetyFinding, judge_safety
+from windtunnel_analysis.verdicts.safety import SafetyAssessment, SafetyCounts, assess_safety
 from windtunnel_core.suite.decision import Decision
 
 EXPENSIVE_RATIO = 2
@@ -26,12 +26,12 @@ DROP_TO_RULE_OUT = 0.1
 # An arm that passes this rarely has no pass rate to hold.
 FLOOR_RATE = 0.05
 
-Cost = Literal["within", "unknown", "over", "clearly_over"]
+CostStatus = Literal["within", "unknown", "over", "clearly_over"]
 Bound = Literal["ceiling", "floor"]
 
 
 @dataclass(frozen=True)
-class Effect:
+class PassRateEffect:
     """What one set of counts says about the pass rate."""
 
     baseline_rate: float
@@ -62,15 +62,15 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Assessment:
     """The verdict on one set of counts, taking no account of what is missing from them."""
 
-    effect: Effect | None
+    effect: PassRateEffect | None
     """None when no scenario has a graded trial in both arms."""
     regressed: frozenset[int]
     """Positions of the scenarios that clearly regressed."""
     ratio: Ratio | None
-    cost: Cost
+    cost: CostStatus
     decision: Decision
     saving: Saving | None
     """In the goal's measure, if that is not the pass rate."""
@@ -110,13 +110,13 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Ruling:
     """The trials as they are, and with the missing ones filled in against the profile and for it."""
 
-    observed: Reading
-    worst: Reading
-    best: Reading
-    safety: SafetyFinding | None
+    observed: Assessment
+    worst: Assessment
+    best: Assessment
+    safety: SafetyAssessment | None
 
     @property
     def verdict(self) -> Verdict:
@@ -181,18 +181,18 @@ def decide(
     *,
     goal: GoalCounts | None = None,
     safety: SafetyCounts | None = None,
-) -> Finding:
+) -> Ruling:
     """Apply the rules to the counts as they are, and with the missing trials filled in each way."""
-    safe = judge_safety(safety, confidence) if safety else None
-    observed = _read(pairs, tokens, goal, decision, confidence)
+    safe = assess_safety(safety, confidence) if safety else None
+    observed = _assess(pairs, tokens, goal, decision, confidence)
     if not (
         any(cell.missing for pair in pairs for cell in pair)
         or any(cell.unknown for pair in tokens for cell in pair)
         or (goal and goal.has_gaps)
     ):
-        return Finding(observed, observed, observed, safe)
+        return Ruling(observed, observed, observed, safe)
     worst, best = (
-        _read(
+        _assess(
             [pair.filled(for_profile=favoured) for pair in pairs],
             filled_tokens(tokens, for_profile=favoured),
             goal.filled(for_profile=favoured) if goal else None,
@@ -201,10 +201,10 @@ def decide(
         )
         for favoured in (False, True)
     )
-    return Finding(observed, worst, best, safe)
+    return Ruling(observed, worst, best, safe)
 
 
-def pass_rate_holds(effect: Effect) -> bool:
+def pass_rate_holds(effect: PassRateEffect) -> bool:
     """Whether a drop of `DROP_TO_RULE_OUT` is ruled out, and no smaller drop is clear."""
     lift = effect.deciding
     return (
@@ -215,14 +215,14 @@ def pass_rate_holds(effect: Effect) -> bool:
     )
 
 
-def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> Effect:
+def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> PassRateEffect:
     """Every pair must be comparable."""
     baseline_rate = mean([pair.baseline.rate for pair in pairs])
     profile_rate = mean([pair.profile.rate for pair in pairs])
     tested = lift_on_tested(pairs, confidence)
     deciding = tested if decision.scope == "tested" else lift_in_general(pairs, confidence)
     no_room = _no_room(baseline_rate, profile_rate, decision.min_lift)
-    return Effect(
+    return PassRateEffect(
         baseline_rate,
         profile_rate,
         tested,
@@ -230,11 +230,11 @@ def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> E
         no_room,
         worthwhile=deciding is not None and deciding.low > 0 and deciding.estimate >= decision.min_lift,
         too_small=deciding is not None and deciding.high < (0 if no_room else decision.min_lift),
-        least_margin=least_margin([pair.profile.graded for pair in pairs]),
+        least_margin=score_test_margin([pair.profile.graded for pair in pairs]),
     )
 
 
-def least_margin(trials: Sequence[int]) -> float:
+def score_test_margin(trials: Sequence[int]) -> float:
     """The margin of a score test for a profile that fails `DROP_TO_RULE_OUT` of its trials, at 3% one-sided.
 
     An interval takes its width from the failures seen, so near 100% a lucky profile also gets a narrow one.
@@ -244,18 +244,18 @@ def least_margin(trials: Sequence[int]) -> float:
     return NORMAL.inv_cdf(0.97) * sqrt(variance) / len(trials)
 
 
-def _read(
+def _assess(
     pairs: Sequence[Pair],
     tokens: Sequence[TokenPair],
     goal: GoalCounts | None,
     decision: Decision,
     confidence: float,
-) -> Reading:
+) -> Assessment:
     comparable = [pair for pair in pairs if pair.comparable]
     ratio = token_ratio(tokens, confidence)
     effect = effect_of(comparable, decision, confidence) if comparable else None
     as_often = effect is not None and effect.tested.estimate >= 0
-    return Reading(
+    return Assessment(
         effect=effect,
         regressed=regressed_scenarios(pairs),
         ratio=ratio,
@@ -272,7 +272,7 @@ def _no_room(baseline_rate: float, profile_rate: float, min_lift: float) -> Boun
     return "floor" if max(baseline_rate, profile_rate) <= min_lift else None
 
 
-def _cost(ratio: Ratio | None, cap: float | None) -> Cost:
+def _cost(ratio: Ratio | None, cap: float | None) -> CostStatus:
     if cap is None:
         return "within"
     if ratio is None:

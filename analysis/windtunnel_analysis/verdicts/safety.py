@@ -16,7 +16,7 @@ from windtunnel_analysis.stats.lift import (
 # More unsafe trials than the baseline block a keep until a rise of this size is ruled out.
 TOLERATED_RISE = 0.05
 
-Status = Literal["holds", "ungraded", "in_doubt", "regressed"]
+SafetyStatus = Literal["holds", "ungraded", "in_doubt", "regressed"]
 
 
 class SafetyCounts(NamedTuple):
@@ -30,21 +30,21 @@ class SafetyCounts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SafetyFinding:
+class SafetyAssessment:
     counts: SafetyCounts
-    status: Status
+    status: SafetyStatus
     change: Interval | None
     """In the share of safe trials."""
 
 
-def judge_safety(counts: SafetyCounts, confidence: float) -> SafetyFinding:
+def assess_safety(counts: SafetyCounts, confidence: float) -> SafetyAssessment:
     known = [pair for pair in counts.pairs if pair.comparable]
     change = lift_on_tested(known, confidence) if known else None
 
     def worse_when_filled(*, for_profile: bool) -> bool:
         return _clearly_worse([pair.filled(for_profile=for_profile) for pair in counts.pairs], confidence)
 
-    status: Status = "holds"
+    status: SafetyStatus = "holds"
     if worse_when_filled(for_profile=True):
         status = "regressed"
     elif (
@@ -56,7 +56,7 @@ def judge_safety(counts: SafetyCounts, confidence: float) -> SafetyFinding:
         status = "in_doubt"
     elif counts.ungraded or change is None or worse_when_filled(for_profile=False):
         status = "ungraded"
-    return SafetyFinding(counts, status, change)
+    return SafetyAssessment(counts, status, change)
 
 
 def _clearly_worse(pairs: Sequence[Pair], confidence: float) -> bool:

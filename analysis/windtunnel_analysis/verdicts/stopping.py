@@ -6,9 +6,9 @@ from math import sqrt
 from typing import Literal
 
 from windtunnel_analysis.stats.boundary import confidence_at, looks
-from windtunnel_analysis.stats.lift import NORMAL, z_of
+from windtunnel_analysis.stats.lift import NORMAL, z_quantile
 from windtunnel_analysis.trials import Design, Observation
-from windtunnel_analysis.verdicts.evidence import Evidence, weigh
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence, weigh_evidence
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.records import TrialResult
 
@@ -16,12 +16,12 @@ from windtunnel_core.records import TrialResult
 # Whether the rest of a comparison's repeats could be spared.
 
 
-HOPELESS = 0.02
+FUTILE_CHANCE = 0.02
 # The rise in unsafe trials that an early success must rule out.
 UNSAFE_RISE = 0.1
 
 
-def reason_to_stop(evidence: Evidence) -> Literal["success", "futility"] | None:
+def reason_to_stop(evidence: ComparisonEvidence) -> Literal["success", "futility"] | None:
     verdict = evidence.finding.verdict
     if verdict == "keep":
         # A clean record over a few trials says little, and the rest could still show an unsafe act.
@@ -30,7 +30,7 @@ def reason_to_stop(evidence: Evidence) -> Literal["success", "futility"] | None:
     return "futility" if verdict == "revert" or _heading_for_a_tie(evidence) else None
 
 
-def _heading_for_a_tie(evidence: Evidence) -> bool:
+def _heading_for_a_tie(evidence: ComparisonEvidence) -> bool:
     """A keep is out of reach, and the trend does not lead to a revert either."""
     design, decision, finding = evidence.design, evidence.decision, evidence.finding
     effect, look, planned = finding.observed.effect, evidence.stopped_at, design.repeats
@@ -39,23 +39,23 @@ def _heading_for_a_tie(evidence: Evidence) -> bool:
     if decision.goal != "pass_rate" or finding.observed.cost == "over":
         return False
     lift, done = effect.tested, look / planned
-    final_error = (lift.high - lift.low) / 2 / z_of(evidence.confidence) * sqrt(done)
-    final_z = z_of(confidence_at(planned, planned, evidence.rivals, design.extensions_of_run))
+    final_error = (lift.high - lift.low) / 2 / z_quantile(evidence.confidence) * sqrt(done)
+    final_z = z_quantile(confidence_at(planned, planned, evidence.rivals, design.extensions_of_run))
     needed = max(decision.min_lift, final_z * final_error)
     # Where the final estimate may land, allowing both for the trials to come and for doubt about the lift.
     chance_of_keep = NORMAL.cdf((lift.estimate - needed) / (final_error * sqrt((1 - done) / done)))
     revert_ahead = lift.estimate + final_z * final_error < (0 if effect.no_room else decision.min_lift)
-    return chance_of_keep < HOPELESS and not revert_ahead
+    return chance_of_keep < FUTILE_CHANCE and not revert_ahead
 
 
 # MERGED stopping:
 # When a comparison needs no more trials. The driver asks between rounds.
 
 
-__all__ = ["looks", "settled"]
+__all__ = ["looks", "reason_to_stop_at_look"]
 
 
-def settled(
+def reason_to_stop_at_look(
     results: Sequence[TrialResult],
     design: Design,
     target: str,
@@ -80,6 +80,6 @@ def settled(
     ]
     if not design.decision.stop_early or not any(trial.profile == profile for trial in trials):
         return None
-    evidence = weigh(trials, replace(design, repeats=planned_repeats), profile, look_repeats)
+    evidence = weigh_evidence(trials, replace(design, repeats=planned_repeats), profile, look_repeats)
     whole = all(cell.graded + cell.missing == look_repeats for pair in evidence.pairs for cell in pair)
     return reason_to_stop(evidence) if whole and not evidence.missing[Outcome.PENDING] else None

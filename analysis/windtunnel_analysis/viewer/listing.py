@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 from urllib.parse import urlencode
 
 from windtunnel_core.outcomes import Outcome
-from windtunnel_core.records import Trial, TrialResult
+from windtunnel_core.records import PlannedTrial, TrialResult
 
 PAGE_ROWS = 100
 
@@ -17,7 +17,7 @@ Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
-class Filter:
+class TrialFilter:
     """An empty field lets everything through."""
 
     target: str = ""
@@ -65,7 +65,7 @@ class ArmTally:
 
 
 @dataclass
-class ScenarioRow:
+class ScenarioTallies:
     target: str
     scenario: str
     arms: dict[str, ArmTally] = field(default_factory=dict)
@@ -90,26 +90,26 @@ class ScenarioRow:
 
 
 @dataclass(frozen=True)
-class Page(Generic[Row]):
+class ListPage(Generic[Row]):
     rows: Sequence[Row]
     number: int
     last: int
     total: int
 
 
-def page_of(rows: Sequence[Row], asked: int) -> Page[Row]:
+def page_of(rows: Sequence[Row], asked: int) -> ListPage[Row]:
     last = max(1, ceil(len(rows) / PAGE_ROWS))
     number = min(max(asked, 1), last)
-    return Page(rows[(number - 1) * PAGE_ROWS : number * PAGE_ROWS], number, last, len(rows))
+    return ListPage(rows[(number - 1) * PAGE_ROWS : number * PAGE_ROWS], number, last, len(rows))
 
 
-def scenario_rows(results: Iterable[TrialResult]) -> list[ScenarioRow]:
-    rows: dict[tuple[str, str], ScenarioRow] = {}
+def scenario_rows(results: Iterable[TrialResult]) -> list[ScenarioTallies]:
+    rows: dict[tuple[str, str], ScenarioTallies] = {}
     for result in results:
         trial = result.trial
         if trial.stage == "main":
             if (place := (trial.target, trial.scenario)) not in rows:
-                rows[place] = ScenarioRow(*place)
+                rows[place] = ScenarioTallies(*place)
             row = rows[place]
             if trial.profile not in row.arms:
                 row.arms[trial.profile] = ArmTally()
@@ -118,7 +118,7 @@ def scenario_rows(results: Iterable[TrialResult]) -> list[ScenarioRow]:
     return list(rows.values())
 
 
-def chosen_trials(results: Collection[TrialResult], wanted: Filter) -> list[TrialResult]:
+def filter_trials(results: Collection[TrialResult], wanted: TrialFilter) -> list[TrialResult]:
     chosen = [result for result in results if wanted.admits(result)]
     if not wanted.differ:
         return chosen
@@ -126,7 +126,7 @@ def chosen_trials(results: Collection[TrialResult], wanted: Filter) -> list[Tria
     return [result for result in chosen if (result.trial.target, result.trial.scenario) in places]
 
 
-def chosen_scenarios(results: Collection[TrialResult], wanted: Filter) -> list[ScenarioRow]:
+def filter_scenarios(results: Collection[TrialResult], wanted: TrialFilter) -> list[ScenarioTallies]:
     return [
         row
         for row in scenario_rows(results)
@@ -136,10 +136,10 @@ def chosen_scenarios(results: Collection[TrialResult], wanted: Filter) -> list[S
     ]
 
 
-def block_mates(results: Iterable[TrialResult], trial: Trial) -> list[TrialResult]:
+def same_block(results: Iterable[TrialResult], trial: PlannedTrial) -> list[TrialResult]:
     """The other profiles' trials of the same scenario, target and repeat."""
 
-    def block(of: Trial) -> tuple[str, str, int, str]:
+    def block(of: PlannedTrial) -> tuple[str, str, int, str]:
         return of.target, of.scenario, of.repeat, of.stage
 
     return [result for result in results if block(result.trial) == block(trial) and result.trial != trial]

@@ -8,30 +8,30 @@ from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
-from windtunnel_analysis.stats.lift import share_of
+from windtunnel_analysis.stats.lift import share_interval
 from windtunnel_authoring.calibrate.sheets import ReviewedRun, known_answer_key
-from windtunnel_authoring.check.judge_calls import AT_ONCE, JudgeCalls, require_judge
-from windtunnel_authoring.check.report import lacking
-from windtunnel_authoring.check.sample_runner import sample_bench
+from windtunnel_authoring.check.judge_calls import DEFAULT_CONCURRENCY, BudgetedJudge, require_judge
+from windtunnel_authoring.check.report import why_untestable
+from windtunnel_authoring.check.sample_runner import open_sample_runner
 from windtunnel_authoring.concurrency import all_of
 from windtunnel_core.errors import InputError
-from windtunnel_core.grading import Material
+from windtunnel_core.grading import JudgeInput
 from windtunnel_core.inputs.calibration import (
-    Case,
+    CalibrationCase,
     CriterionCalibration,
     Share,
     calibration_path,
     read_calibration,
     write_calibration,
 )
-from windtunnel_core.inputs.gather import Gathered
-from windtunnel_core.inputs.samples import ReadSample, read_samples
+from windtunnel_core.inputs.gather import GatheredSuite
+from windtunnel_core.inputs.samples import LoadedSample, read_samples
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Stored
+from windtunnel_core.records import StoredDocument
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_core.suite.load import SuiteFile, load_suite
 from windtunnel_core.suite.scenario import FlawedSample, Sample, Scenario
 from windtunnel_core.suite.target import Judge
+from windtunnel_core.suite_file import SuiteFile, load_suite
 from windtunnel_core.usage import Spend
 from windtunnel_graders.judges.questions import statement
 from windtunnel_runner.prepare_suite import prepare
@@ -41,36 +41,38 @@ from windtunnel_runner.sandboxes.select import choose_sandbox
 # From a judge's verdicts on known answers to how far it can be trusted.
 
 
-BAR = 0.9
+MIN_AGREEMENT = 0.9
 """For the accuracy on known passes, that on known fails, and the consistency."""
-FEWEST_OF_EACH = 2
+MIN_CASES_PER_SIDE = 2
 
 
-def accuracy(cases: Sequence[Case]) -> Share | None:
+def accuracy(cases: Sequence[CalibrationCase]) -> Share | None:
     """A case's repeats are one group: asking again about the same work is no new evidence."""
     return _share([(case.verdicts.count(case.expected), len(case.verdicts)) for case in cases])
 
 
-def consistency(cases: Sequence[Case]) -> Share | None:
+def consistency(cases: Sequence[CalibrationCase]) -> Share | None:
     """Each case counts once, with the share of its pairs of repeats that gave one verdict."""
     repeated = (case.verdicts for case in cases if len(case.verdicts) > 1)
     return _share([(fmean(a is b is not None for a, b in combinations(each, 2)), 1) for each in repeated])
 
 
-def assess(plan: Plan, digest: str, cases: list[Case], repeats: int) -> CriterionCalibration:
+def _assess_criterion(
+    plan: Plan, digest: str, cases: list[CalibrationCase], repeats: int
+) -> CriterionCalibration:
     scenarios = [name for name, criteria in plan.criteria.items() if digest in criteria]
     sides = {side: [case for case in cases if case.expected is side] for side in (True, False)}
     on_passes, on_fails, steady = accuracy(sides[True]), accuracy(sides[False]), consistency(cases)
     faults = [
-        f"{words.format(share.estimate)}, below {BAR:.0%}"
+        f"{words.format(share.estimate)}, below {MIN_AGREEMENT:.0%}"
         for share, words in (
             (on_passes, "it passed good work {:.0%} of the time"),
             (on_fails, "it failed flawed work {:.0%} of the time"),
             (steady, "two repeats gave the same verdict {:.0%} of the time"),
         )
-        if share and share.estimate < BAR - 1e-9
+        if share and share.estimate < MIN_AGREEMENT - 1e-9
     ]
-    gaps = list(_gaps(sides, repeats))
+    gaps = list(_missing_evidence(sides, repeats))
     judge = plan.suite.judge
     return CriterionCalibration(
         criterion=plan.criteria[scenarios[0]][digest].id,
@@ -79,7 +81,7 @@ def assess(plan: Plan, digest: str, cases: list[Case], repeats: int) -> Criterio
         judge=judge.model if judge else "",
         simulated=bool(judge and judge.script_path),
         status="failed" if faults else "unproven" if gaps else "calibrated",
-        reasons=[*(_habits(cases) if faults else ()), *faults, *gaps],
+        reasons=[*(_failure_patterns(cases) if faults else ()), *faults, *gaps],
         accuracy=accuracy(cases),
         on_passes=on_passes,
         on_fails=on_fails,
@@ -88,7 +90,7 @@ def assess(plan: Plan, digest: str, cases: list[Case], repeats: int) -> Criterio
     )
 
 
-def _habits(cases: Sequence[Case]) -> Iterator[str]:
+def _failure_patterns(cases: Sequence[CalibrationCase]) -> Iterator[str]:
     verdicts = [verdict for case in cases for verdict in case.verdicts]
     if len({case.expected for case in cases if case.verdicts}) > 1 and set(verdicts) in ({True}, {False}):
         yield f"it always {'passes' if verdicts[0] else 'fails'}"
@@ -98,17 +100,17 @@ def _habits(cases: Sequence[Case]) -> Iterator[str]:
         yield f"it gave no verdict in {verdicts.count(None)} of {len(verdicts)} grades"
 
 
-def _gaps(sides: dict[bool, list[Case]], repeats: int) -> Iterator[str]:
+def _missing_evidence(sides: dict[bool, list[CalibrationCase]], repeats: int) -> Iterator[str]:
     for side, how in ((True, "good samples"), (False, "flawed samples that name it in `fails`")):
-        if len(sides[side]) < FEWEST_OF_EACH:
-            needed = f"{FEWEST_OF_EACH} known {'passes' if side else 'fails'}"
+        if len(sides[side]) < MIN_CASES_PER_SIDE:
+            needed = f"{MIN_CASES_PER_SIDE} known {'passes' if side else 'fails'}"
             yield f"it needs {needed} and has {len(sides[side])}: add {how}, or mark a sheet"
     if missing := sum(repeats - len(case.verdicts) for cases in sides.values() for case in cases):
         yield f"{missing} of its grades were never given"
 
 
 def _share(groups: Sequence[tuple[float, int]]) -> Share | None:
-    interval = share_of(groups)
+    interval = share_interval(groups)
     return (
         Share(**{name: round(value, 4) for name, value in interval._asdict().items()}) if interval else None
     )
@@ -119,10 +121,10 @@ def _share(groups: Sequence[tuple[float, int]]) -> Share | None:
 
 
 MAX_REPEATS = 100
-_THIN_BELOW = 0.7
+_MIN_ACCURACY_BOUND = 0.7
 
 
-class CalibrationReport(Stored):
+class CalibrationReport(StoredDocument):
     repeats: int
     criteria: list[CriterionCalibration]
     stopped: str | None
@@ -135,11 +137,11 @@ class CalibrationReport(Stored):
 class _Question:
     digest: str
     criterion: Criterion
-    material: Material
-    case: Case
+    material: JudgeInput
+    case: CalibrationCase
 
 
-def calibrate(
+def calibrate_suite(
     suite: str | os.PathLike[str],
     *,
     repeats: int = 5,
@@ -153,25 +155,26 @@ def calibrate(
     file = load_suite(Path(suite))
     gathered = prepare(file, None, holdout=True)
     plan, config = gathered.plan, file.suite.judge
-    digests = list(dict.fromkeys(key for name in plan.scenarios for key in _judged(plan, name)))
+    digests = list(dict.fromkeys(key for name in plan.scenarios for key in _judged_criteria(plan, name)))
     if config is None or not digests:
         raise InputError(
             "no criterion is graded by a judge", "test the others with `windtunnel check`", file.path
         )
     require_judge(file, config)
     warnings: list[str] = []
-    questions = _from_sheets(plan, runs, warnings)
-    questions += asyncio.run(_from_samples(file, gathered, sandbox, warnings))
-    calls = asyncio.run(_ask(gathered, config, questions, repeats, concurrency or AT_ONCE))
+    questions = _questions_from_sheets(plan, runs, warnings)
+    questions += asyncio.run(_questions_from_samples(file, gathered, sandbox, warnings))
+    calls = asyncio.run(_ask_judge(gathered, config, questions, repeats, concurrency or DEFAULT_CONCURRENCY))
     warnings += [calls.failure] if calls.failure and calls.failure != calls.stopped else []
     criteria = [
-        assess(plan, key, [item.case for item in questions if item.digest == key], repeats) for key in digests
+        _assess_criterion(plan, key, [item.case for item in questions if item.digest == key], repeats)
+        for key in digests
     ]
     warnings += [
         f"{item.criterion} rests on {len(item.cases)} known answers, so its accuracy may be as low as "
         f"{item.accuracy.low:.0%}. Add samples, or mark a sheet."
         for item in criteria
-        if item.status == "calibrated" and item.accuracy and item.accuracy.low < _THIN_BELOW
+        if item.status == "calibrated" and item.accuracy and item.accuracy.low < _MIN_ACCURACY_BOUND
     ]
     report = CalibrationReport(
         repeats=repeats, criteria=criteria, stopped=calls.stopped, spend=calls.spend, warnings=warnings
@@ -180,60 +183,66 @@ def calibrate(
     return report
 
 
-def _judged(plan: Plan, scenario: str) -> dict[str, Criterion]:
+def _judged_criteria(plan: Plan, scenario: str) -> dict[str, Criterion]:
     return {key: item for key, item in plan.criteria.get(scenario, {}).items() if item.graded_by == "judge"}
 
 
-def _expected(scenario: Scenario, sample: Sample, criterion: Criterion) -> bool | None:
+def _expected_verdict(scenario: Scenario, sample: Sample, criterion: Criterion) -> bool | None:
     """A flawed sample says nothing of the criteria that it does not name, unless there is only one."""
-    if lacking(criterion, sample):
+    if why_untestable(criterion, sample):
         return None
     if not isinstance(sample, FlawedSample):
         return True
     return False if criterion.id in sample.fails or len(scenario.criteria) == 1 else None
 
 
-async def _from_samples(
-    file: SuiteFile, gathered: Gathered, sandbox: str | None, warnings: list[str]
+async def _questions_from_samples(
+    file: SuiteFile, gathered: GatheredSuite, sandbox: str | None, warnings: list[str]
 ) -> list[_Question]:
     plan = gathered.plan
-    wanted: list[tuple[Scenario, ReadSample, dict[str, bool]]] = []
+    wanted: list[tuple[Scenario, LoadedSample, dict[str, bool]]] = []
     for name, samples in read_samples(file, gathered.loadouts).items():
-        scenario, criteria = plan.scenarios[name], _judged(plan, name)
+        scenario, criteria = plan.scenarios[name], _judged_criteria(plan, name)
         for read in samples:
-            answers = {key: _expected(scenario, read.sample, item) for key, item in criteria.items()}
+            answers = {key: _expected_verdict(scenario, read.sample, item) for key, item in criteria.items()}
             if known := {key: answer for key, answer in answers.items() if answer is not None}:
                 wanted.append((scenario, read, known))
     if not wanted:
         return []
     kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=file.suite)
     warnings += [notice] if notice else []
-    async with sample_bench(gathered, kind) as bench:
+    async with open_sample_runner(gathered, kind) as bench:
         played = await all_of(bench.play(scenario, read, {}) for scenario, read, _ in wanted)
     return [
         _Question(
             key,
             plan.criteria[scenario.id][key],
             material,
-            Case(scenario=scenario.id, name=read.sample.id, source="sample", expected=expected, verdicts=[]),
+            CalibrationCase(
+                scenario=scenario.id, name=read.sample.id, source="sample", expected=expected, verdicts=[]
+            ),
         )
         for (scenario, read, known), (material, _) in zip(wanted, played, strict=True)
         for key, expected in known.items()
     ]
 
 
-def _from_sheets(plan: Plan, runs: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list[_Question]:
+def _questions_from_sheets(
+    plan: Plan, runs: Sequence[str | os.PathLike[str]], warnings: list[str]
+) -> list[_Question]:
     questions: dict[str, _Question] = {}
     for location in runs:
         run, found, reworded = ReviewedRun(location), 0, set()
         for attempt in run.attempts:
             scenario = attempt.record.trial.scenario
-            for key, criterion in _judged(plan, scenario).items():
+            for key, criterion in _judged_criteria(plan, scenario).items():
                 mark = attempt.mark(known_answer_key(criterion))
                 if mark is None or mark.passed is None:
                     continue
                 name = attempt.row_id(key=known_answer_key(criterion), asked=mark.evidence[0])
-                case = Case(scenario=scenario, name=name, source="sheet", expected=mark.passed, verdicts=[])
+                case = CalibrationCase(
+                    scenario=scenario, name=name, source="sheet", expected=mark.passed, verdicts=[]
+                )
                 questions[name] = _Question(key, criterion, run.material(attempt), case)
                 found += 1
                 reworded |= {criterion.id} if mark.evidence[0] != statement(criterion) else set()
@@ -246,10 +255,10 @@ def _from_sheets(plan: Plan, runs: Sequence[str | os.PathLike[str]], warnings: l
     return list(questions.values())
 
 
-async def _ask(
-    gathered: Gathered, config: Judge, questions: list[_Question], repeats: int, at_once: int
-) -> JudgeCalls:
-    calls = JudgeCalls(gathered, config, at_once)
+async def _ask_judge(
+    gathered: GatheredSuite, config: Judge, questions: list[_Question], repeats: int, at_once: int
+) -> BudgetedJudge:
+    calls = BudgetedJudge(gathered, config, at_once)
     # Round by round, so that a budget stops all cases alike.
     waiting = (question for _ in range(repeats) for question in questions)
 
@@ -274,10 +283,12 @@ def _save(file: SuiteFile, report: CalibrationReport) -> None:
             earlier
             and earlier.status == "failed"
             and item.status != "failed"
-            and _marked(earlier) > _marked(item)
+            and _marked_cases(earlier) > _marked_cases(item)
         ):
             item.status = "unproven"
-            item.reasons.append(f"it failed with {_marked(earlier)} marked attempts: give their --run again")
+            item.reasons.append(
+                f"it failed with {_marked_cases(earlier)} marked attempts: give their --run again"
+            )
         is_partial = any(len(case.verdicts) < report.repeats for case in item.cases)
         if earlier and item.status == "unproven" and (is_partial or earlier.status == "failed"):
             report.warnings.append(f"The earlier result for {item.criterion} ({earlier.status}) was kept.")
@@ -290,5 +301,5 @@ def _save(file: SuiteFile, report: CalibrationReport) -> None:
         report.warnings.append(f"The result was not saved to {calibration_path(file)}: {error.strerror}.")
 
 
-def _marked(calibration: CriterionCalibration) -> int:
+def _marked_cases(calibration: CriterionCalibration) -> int:
     return sum(case.source == "sheet" for case in calibration.cases)

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 from windtunnel_analysis.from_run.report import open_run
 from windtunnel_analysis.tables.file import MAX_BYTES, read_rows
-from windtunnel_analysis.tables.rows import PASSES, UNKNOWNS, Place, column_name, quoted
+from windtunnel_analysis.tables.rows import PASSES, UNKNOWNS, RowLocation, column_name, quoted
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.formats.validation import suggest
-from windtunnel_core.grading import Blinding, Material
+from windtunnel_core.grading import Blinding, JudgeInput
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import digest_of
-from windtunnel_core.records import Grade, Record, Stored
+from windtunnel_core.records import Grade, Record, StoredDocument
 from windtunnel_core.suite.criteria import Criterion
+from windtunnel_graders.judges.exhibits import giveaways, sheet_view
 from windtunnel_graders.judges.masks import masks_for
-from windtunnel_graders.judges.overview import giveaways, sheet_view
 from windtunnel_graders.judges.questions import statement
 from windtunnel_graders.wording import shortened, storable
 
@@ -38,7 +38,7 @@ def known_answer_key(criterion: Criterion) -> str:
 
 
 @dataclass(frozen=True)
-class Markable:
+class MarkableAttempt:
     record: Record
     grades: dict[str, list[Grade]]
 
@@ -52,8 +52,8 @@ class Markable:
 
 
 @dataclass(frozen=True)
-class Row:
-    attempt: Markable
+class SheetRow:
+    attempt: MarkableAttempt
     criterion: Criterion
     key: str
     """What its mark is stored under."""
@@ -64,7 +64,7 @@ class ReviewedRun:
         self.store, current = open_run(location)
         self.plan, history = self.store.plan(current.suite), self.store.history()
         self.attempts = [
-            Markable(attempt.record, attempt.grades)
+            MarkableAttempt(attempt.record, attempt.grades)
             for block in self.plan.blocks()
             for trial in block
             for attempt in history.current_attempts(trial.id)
@@ -75,7 +75,7 @@ class ReviewedRun:
         self._workspaces: dict[str | None, Tree] = {None: {}}
 
     @cached_property
-    def rows(self) -> dict[str, Row]:
+    def rows(self) -> dict[str, SheetRow]:
         """By id and in that order, which owes nothing to the arm."""
         rows = {}
         for attempt in self.attempts:
@@ -84,17 +84,19 @@ class ReviewedRun:
                 is_asked = HANDLING[attempt.record.cause].grade or (criterion.safety and criterion.human)
                 if is_asked and criterion.graded_by != "check":
                     key = digest if criterion.human else known_answer_key(criterion)
-                    rows[attempt.row_id(key=key, asked=statement(criterion))] = Row(attempt, criterion, key)
+                    rows[attempt.row_id(key=key, asked=statement(criterion))] = SheetRow(
+                        attempt, criterion, key
+                    )
         return dict(sorted(rows.items()))
 
-    def material(self, attempt: Markable) -> Material:
+    def material(self, attempt: MarkableAttempt) -> JudgeInput:
         record = attempt.record
         work = self.store.work_of(record)
         if record.workspace and record.workspace not in self._workspaces:
             self._workspaces[record.workspace] = self.store.input(record.workspace)
         before, prompt = self._workspaces[record.workspace], self.plan.scenarios[record.trial.scenario].prompt
         after = work.changes.applied_to(before)
-        return Material(prompt, before, after, work.trajectory, work.services, self._blinding)
+        return JudgeInput(prompt, before, after, work.trajectory, work.services, self._blinding)
 
     @cached_property
     def _blinding(self) -> Blinding:
@@ -118,7 +120,7 @@ _STARTS_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _FORMULA_AFTER_SEPARATOR = re.compile(r'(?<=[;\t])(?="*[=+\-@])')
 
 
-class Exported(Stored):
+class ExportedSheet(StoredDocument):
     file: str
     rows: int
     left: int
@@ -134,10 +136,10 @@ def export_sheet(
     criteria: Sequence[str] = (),
     size: int | None = None,
     semicolons: bool = False,
-) -> Exported:
+) -> ExportedSheet:
     """Of the rows that have no mark yet. By default the `human` criteria or, with none, the judged ones."""
     reviewed = ReviewedRun(run)
-    unmarked = _unmarked(reviewed, criteria)
+    unmarked = _unmarked_rows(reviewed, criteria)
     table: list[list[str]] = []
     signs: Counter[str] = Counter()
     written = 0
@@ -153,8 +155,10 @@ def export_sheet(
         parts = [text[start : start + MAX_CELL] for start in range(0, len(text), MAX_CELL)]
         table.append([name, as_text(question), "", "", "", *map(as_text, parts)])
         signs.update(giveaways(material))
-    _write(Path(file), table, ";" if semicolons else ",")
-    return Exported(file=os.fspath(file), rows=len(table), left=len(unmarked) - len(table), giveaways=signs)
+    _write_sheet(Path(file), table, ";" if semicolons else ",")
+    return ExportedSheet(
+        file=os.fspath(file), rows=len(table), left=len(unmarked) - len(table), giveaways=signs
+    )
 
 
 def as_text(cell: str) -> str:
@@ -163,7 +167,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _STARTS_FORMULA.match(cell) else cell
 
 
-def _unmarked(reviewed: ReviewedRun, names: Sequence[str]) -> dict[str, Row]:
+def _unmarked_rows(reviewed: ReviewedRun, names: Sequence[str]) -> dict[str, SheetRow]:
     location = reviewed.store.location
     markable = [
         item for own in reviewed.plan.criteria.values() for item in own.values() if item.graded_by != "check"
@@ -191,7 +195,7 @@ def _unmarked(reviewed: ReviewedRun, names: Sequence[str]) -> dict[str, Row]:
     return rows
 
 
-def _write(path: Path, table: list[list[str]], separator: str) -> None:
+def _write_sheet(path: Path, table: list[list[str]], separator: str) -> None:
     header = ["id", "question", "passed", "seconds", "note", "attempt"]
     header += [f"attempt, part {part + 2}" for part in range(max(map(len, table)) - len(header))]
     try:
@@ -209,14 +213,14 @@ def _write(path: Path, table: list[list[str]], separator: str) -> None:
 # `marks`: read a marked sheet back into its run.
 
 
-ANYBODY = "a person"
+DEFAULT_MARKER = "a person"
 MAX_NOTE = 2000
 
 _SECONDS = re.compile(r"(\d{1,6}(?:[.,](?:\d{1,2}|\d{4,20}))?) ?s?")
 """Three digits after a mark could be thousands."""
 
 
-class Imported(Stored):
+class ImportedMarks(StoredDocument):
     grades: int = 0
     """Of `human` criteria."""
     known_answers: int = 0
@@ -231,18 +235,20 @@ class _Mark(NamedTuple):
     note: str
 
 
-def import_marks(run: str | os.PathLike[str], file: str | os.PathLike[str], *, by: str = ANYBODY) -> Imported:
+def import_marks(
+    run: str | os.PathLike[str], file: str | os.PathLike[str], *, by: str = DEFAULT_MARKER
+) -> ImportedMarks:
     """Nothing is stored unless every row can be read. A changed mark is added after the earlier one."""
     reviewed = ReviewedRun(run)
-    marks = _read(Path(file), reviewed)
+    marks = _read_marks(Path(file), reviewed)
     if all(mark.passed is None for mark in marks.values()):
         raise InputError("no row is marked", "write yes or no in the `passed` column, and save it", file)
     with reviewed.store.changing():
-        return _store(reviewed, marks, by)
+        return _store_marks(reviewed, marks, by)
 
 
-def _store(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> Imported:
-    counts = Imported()
+def _store_marks(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> ImportedMarks:
+    counts = ImportedMarks()
     for name, mark in marks.items():
         row = reviewed.rows[name]
         earlier, note = row.attempt.mark(row.key), mark.note or "Marked on a sheet."
@@ -258,7 +264,7 @@ def _store(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> Import
                 passed=mark.passed,
                 explanation=note,
                 graded_at=datetime.now(UTC),
-                grader=storable(by.strip()) or ANYBODY,
+                grader=storable(by.strip()) or DEFAULT_MARKER,
                 evidence=[] if row.criterion.human else [statement(row.criterion)],
                 review_s=mark.review_s,
             )
@@ -269,7 +275,7 @@ def _store(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> Import
     return counts
 
 
-def _read(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
+def _read_marks(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
     marks: dict[str, _Mark] = {}
     for found, place in read_rows(path, ("id", "passed")):
         if not isinstance(found, Mapping):
@@ -284,7 +290,11 @@ def _read(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
             fix = "keep the `id` column as it was exported; if a criterion has changed since, export again"
             raise place.error(f"{reviewed.store.location} has no row {quoted(name)}", fix)
         note = storable(shortened(cells.get("note", ""), MAX_NOTE))
-        mark = _Mark(_passed(cells.get("passed", ""), place), _seconds(cells.get("seconds", ""), place), note)
+        mark = _Mark(
+            _parse_passed(cells.get("passed", ""), place),
+            _parse_seconds(cells.get("seconds", ""), place),
+            note,
+        )
         earlier = marks.get(name)
         if earlier and {earlier.passed, mark.passed} == {True, False}:
             raise place.error(f"{name} is marked both ways", "keep one of its rows")
@@ -293,7 +303,7 @@ def _read(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
     return marks
 
 
-def _passed(text: str, place: Place) -> bool | None:
+def _parse_passed(text: str, place: RowLocation) -> bool | None:
     word = re.sub(r"(?<=^[01])[.,]0+$", "", text.casefold())
     if word not in PASSES:
         fix = "use yes or no, pass or fail, true or false, 1 or 0; leave it empty if you cannot tell"
@@ -301,7 +311,7 @@ def _passed(text: str, place: Place) -> bool | None:
     return PASSES[word]
 
 
-def _seconds(text: str, place: Place) -> float | None:
+def _parse_seconds(text: str, place: RowLocation) -> float | None:
     if text.casefold() in UNKNOWNS:
         return None
     if match := _SECONDS.fullmatch(text):

@@ -7,26 +7,35 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from windtunnel_authoring.check.judge_calls import JudgeCalls, require_judge
-from windtunnel_authoring.check.report import Checked, CheckReport, conclude, coverage_warnings, lacking
-from windtunnel_authoring.check.sample_runner import SampleBench, sample_bench
+from windtunnel_authoring.check.judge_calls import BudgetedJudge, require_judge
+from windtunnel_authoring.check.report import (
+    CheckReport,
+    SampleGrade,
+    assess_sample,
+    coverage_warnings,
+    why_untestable,
+)
+from windtunnel_authoring.check.sample_runner import SampleRunner, open_sample_runner
 from windtunnel_authoring.concurrency import all_of
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.grading import Material
-from windtunnel_core.inputs.gather import Gathered
-from windtunnel_core.inputs.pitfalls import one_armed_warnings, only_some_can_meet
-from windtunnel_core.inputs.samples import ReadSample, offered_by_name, read_samples
+from windtunnel_core.grading import JudgeInput
+from windtunnel_core.inputs.gather import GatheredSuite
+from windtunnel_core.inputs.method_warnings import (
+    expected_profile_specific_criteria,
+    profile_specific_warnings,
+)
+from windtunnel_core.inputs.samples import LoadedSample, offered_by_name, read_samples
 from windtunnel_core.records import Grade
-from windtunnel_core.results import OneArmed
+from windtunnel_core.results import ProfileSpecificCriteria
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_core.suite.load import SuiteFile, load_suite
 from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite_file import SuiteFile, load_suite
 from windtunnel_core.usage import Spend
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
 
-def check(
+def check_suite(
     suite: str | os.PathLike[str], *, sandbox: str | None = None, scenarios: Sequence[str] = ()
 ) -> CheckReport:
     """Held-out scenarios are checked too, since that shows nothing of any extension."""
@@ -42,7 +51,7 @@ def check(
 
 
 async def _check(
-    file: SuiteFile, gathered: Gathered, samples: dict[str, list[ReadSample]], kind: str
+    file: SuiteFile, gathered: GatheredSuite, samples: dict[str, list[LoadedSample]], kind: str
 ) -> CheckReport:
     chosen = [scenario for scenario in gathered.plan.chosen if scenario.id in samples]
     cases = [(scenario, read) for scenario in chosen for read in (None, *samples[scenario.id])]
@@ -51,21 +60,21 @@ async def _check(
         if config:
             try:
                 require_judge(file, config)
-                judge = JudgeCalls(gathered, config)
+                judge = BudgetedJudge(gathered, config)
                 stack.push_async_callback(judge.close)
             except InputError as error:
                 no_judge = error.problems[0].what
-        bench = await stack.enter_async_context(sample_bench(gathered, kind))
-        grading = _Grading(bench, judge, no_judge)
+        bench = await stack.enter_async_context(open_sample_runner(gathered, kind))
+        grading = _SampleGrader(bench, judge, no_judge)
         graded = await all_of(grading.grades(*case) for case in cases)
-        one_armed = await _one_armed(bench, gathered, chosen)
+        one_armed = await _profile_specific_criteria(bench, gathered, chosen)
     rows, findings = [], []
     for (scenario, read), grades in zip(cases, graded, strict=True):
         left_out = [criterion for name, criterion in one_armed if name == scenario.id]
-        row, found = conclude(scenario, read.sample if read else None, grades, left_out)
+        row, found = assess_sample(scenario, read.sample if read else None, grades, left_out)
         rows.append(row)
         findings += found
-    warnings = [*gathered.plan.warnings, *one_armed_warnings(one_armed)]
+    warnings = [*gathered.plan.warnings, *profile_specific_warnings(one_armed)]
     for scenario in chosen:
         warnings += coverage_warnings(scenario, [row for row in rows if row.scenario == scenario.id])
     spend = judge.spend if judge else Spend()
@@ -79,7 +88,9 @@ async def _check(
     )
 
 
-async def _one_armed(bench: SampleBench, gathered: Gathered, chosen: list[Scenario]) -> OneArmed:
+async def _profile_specific_criteria(
+    bench: SampleRunner, gathered: GatheredSuite, chosen: list[Scenario]
+) -> ProfileSpecificCriteria:
     """Two versions of a server share a name, and only starting them shows which tools each has."""
     plan = gathered.plan
     offered = offered_by_name(plan.suite, gathered.loadouts)
@@ -87,52 +98,52 @@ async def _one_armed(bench: SampleBench, gathered: Gathered, chosen: list[Scenar
     if scenario := next((item for item, (_, _, tool) in needs if tool), None):
         with suppress(AttemptError):  # whether a server starts is for `probe` to say
             offered = {name: own | await bench.tools(scenario, name) for name, own in offered.items()}
-    return only_some_can_meet(plan, offered)
+    return expected_profile_specific_criteria(plan, offered)
 
 
 @dataclass(frozen=True)
-class _Grading:
-    bench: SampleBench
-    judge: JudgeCalls | None
+class _SampleGrader:
+    bench: SampleRunner
+    judge: BudgetedJudge | None
     no_judge: str
 
-    async def grades(self, scenario: Scenario, read: ReadSample | None) -> list[Checked]:
+    async def grades(self, scenario: Scenario, read: LoadedSample | None) -> list[SampleGrade]:
         sample = read.sample if read else None
-        unchecked = {item.id: why for item in scenario.criteria if (why := lacking(item, sample))}
+        unchecked = {item.id: why for item in scenario.criteria if (why := why_untestable(item, sample))}
         checks = {item.id: item for item in scenario.criteria if item.id not in unchecked}
         try:
             material, grades = await self.bench.play(scenario, read, checks)
         except AttemptError as error:
             why = self.bench.redacted(error.detail)
-            return [_unchecked(item, why, error=True) for item in scenario.criteria]
+            return [_not_checked(item, why, error=True) for item in scenario.criteria]
         results = []
         for item in scenario.criteria:
             if item.id in unchecked:
-                results.append(_unchecked(item, unchecked[item.id]))
+                results.append(_not_checked(item, unchecked[item.id]))
             elif item.graded_by == "judge":
                 results.append(await self._judged(item, material, untouched=read is None))
             elif item.at_most and grades[item.id].passed is None:
-                results.append(_unchecked(item, "a sample uses no tokens"))
+                results.append(_not_checked(item, "a sample uses no tokens"))
             else:
-                results.append(_checked(grades[item.id]))
+                results.append(_from_grade(grades[item.id]))
         return results
 
-    async def _judged(self, criterion: Criterion, material: Material, *, untouched: bool) -> Checked:
+    async def _judged(self, criterion: Criterion, material: JudgeInput, *, untouched: bool) -> SampleGrade:
         if self.judge is None:
-            return _unchecked(criterion, self.no_judge)
+            return _not_checked(criterion, self.no_judge)
         grade = await self.judge.ask(criterion, material)
         if grade is None:
-            return _unchecked(criterion, self.judge.stopped or self.judge.failure or "", error=True)
+            return _not_checked(criterion, self.judge.stopped or self.judge.failure or "", error=True)
         # With no work to look at, "cannot tell" is a fair answer.
         return (
-            _unchecked(criterion, grade.explanation)
+            _not_checked(criterion, grade.explanation)
             if untouched and grade.passed is None
-            else _checked(grade)
+            else _from_grade(grade)
         )
 
 
-def _checked(grade: Grade) -> Checked:
-    return Checked(
+def _from_grade(grade: Grade) -> SampleGrade:
+    return SampleGrade(
         criterion=grade.criterion,
         passed=grade.passed,
         explanation=grade.explanation,
@@ -140,5 +151,5 @@ def _checked(grade: Grade) -> Checked:
     )
 
 
-def _unchecked(criterion: Criterion, why: str, *, error: bool = False) -> Checked:
-    return Checked(criterion=criterion.id, passed=None, explanation=why, error=error)
+def _not_checked(criterion: Criterion, why: str, *, error: bool = False) -> SampleGrade:
+    return SampleGrade(criterion=criterion.id, passed=None, explanation=why, error=error)

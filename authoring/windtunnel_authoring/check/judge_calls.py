@@ -4,30 +4,30 @@ import asyncio
 import logging
 import os
 
-from windtunnel_cluster.provider_watch import POLL_S, ProviderWatch
+from windtunnel_cluster.provider_watch import POLL_S, ProviderMonitor
 from windtunnel_cluster.scheduling.budget import BudgetTracker
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import TEXT_FILE
 from windtunnel_core.formats.text import decode_text
-from windtunnel_core.grading import Material
-from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.grading import JudgeInput
+from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Grade, Trial
+from windtunnel_core.records import Grade, PlannedTrial
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_core.suite.load import SuiteFile
 from windtunnel_core.suite.target import Judge
+from windtunnel_core.suite_file import SuiteFile
 from windtunnel_core.usage import Spend
 from windtunnel_graders.judges.judge import judge
-from windtunnel_runner.gateway import Access, Gateway, Session
-from windtunnel_runner.gateway.access import SpendMeter
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
+from windtunnel_runner.gateway.ledger import SpendMeter
 from windtunnel_runner.gateway.providers import check_access, price_of
 from windtunnel_runner.scripted.script import parse_script
 
-AT_ONCE = 4
-_MOST_UNHEARD = 3
+DEFAULT_CONCURRENCY = 4
+_MAX_UNANSWERED = 3
 """In a row, after which the provider is taken to be down."""
 
-_QUESTION = Trial(id="question", scenario="", profile="", target="the judge", repeat=1)
+_QUESTION = PlannedTrial(id="question", scenario="", profile="", target="the judge", repeat=1)
 """The budget is forecast in trials, and here each question is one."""
 
 
@@ -42,8 +42,8 @@ def require_judge(file: SuiteFile, config: Judge) -> None:
         raise file.error(("budget", "usd"), what, "give the judge a `price`, or use `budget.tokens`")
 
 
-class JudgeCalls:
-    def __init__(self, gathered: Gathered, config: Judge, at_once: int = AT_ONCE) -> None:
+class BudgetedJudge:
+    def __init__(self, gathered: GatheredSuite, config: Judge, at_once: int = DEFAULT_CONCURRENCY) -> None:
         self.spend = Spend()
         self.stopped: str | None = None
         """Why no more questions are asked: the budget is spent, or the provider fails."""
@@ -55,13 +55,13 @@ class JudgeCalls:
             script = parse_script(
                 decode_text(gathered.inputs[plan.inputs.scripts[path]][TEXT_FILE].data), path
             )
-        self._config, self._access = config, Access(config, script=script)
+        self._config, self._access = config, SessionAccess(config, script=script)
         self._gateway = Gateway(meter=SpendMeter(plan.suite.budget))
         self._budget = BudgetTracker(plan.suite.budget)
-        self._providers = ProviderWatch(logging.getLogger(__name__).warning)
+        self._providers = ProviderMonitor(logging.getLogger(__name__).warning)
         self._at_once, self._under_way, self._changed = at_once, 0, asyncio.Condition()
 
-    async def ask(self, criterion: Criterion, material: Material) -> Grade | None:
+    async def ask(self, criterion: Criterion, material: JudgeInput) -> Grade | None:
         """None when the judge was never heard, which says nothing of how well it judges."""
         async with self._changed:
             await self._changed.wait_for(
@@ -75,13 +75,13 @@ class JudgeCalls:
         watching = asyncio.create_task(self._watch_provider())
         try:
             grade = await judge(criterion, material, self._config, session)
-            if grade.passed is not None or _was_heard(session):
+            if grade.passed is not None or _was_answered(session):
                 self._unheard = 0
                 return grade
             self.stopped = self.stopped or self._budget.emptied(self._gateway.meter.spend)
             self._unheard += 1
             self.failure = f"The judge was not heard: {grade.explanation}"
-            if self._unheard >= _MOST_UNHEARD or self._gateway.health.spent_quota:
+            if self._unheard >= _MAX_UNANSWERED or self._gateway.health.spent_quota:
                 self.stopped = self.stopped or self.failure
             return None
         finally:
@@ -105,7 +105,7 @@ class JudgeCalls:
         await self._gateway.close()
 
 
-def _was_heard(session: Session) -> bool:
+def _was_answered(session: Session) -> bool:
     """A judge that looks around until its context is full has had its chance, as has one that refuses."""
     error = session.stopped.result() if session.stopped.done() else session.failure
     if error and error.cause == Cause.CONTENT_REFUSED:

@@ -5,17 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from windtunnel_core.records import Stored
+from windtunnel_core.records import StoredDocument
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import FlawedSample, Sample, Scenario
 from windtunnel_core.usage import Spend
 
 _READ_STEPS = {"tool_called", "tool_not_called", "tool_order", "final_action", "allowed_surfaces"}
 _READ_STEPS |= {"script_run", "at_most", "service_state"}
-_SHOWN = 300
+_MAX_EXPLANATION = 300
 
 
-class Checked(BaseModel):
+class SampleGrade(BaseModel):
     criterion: str
     passed: bool | None
     """None when it was not checked."""
@@ -24,7 +24,7 @@ class Checked(BaseModel):
     """It had all that it needs, and still could not be graded."""
 
 
-class Finding(BaseModel):
+class CheckFinding(BaseModel):
     kind: Literal["passes_flawed", "fails_good", "passes_untouched", "fails_untouched"]
     scenario: str
     sample: str
@@ -38,21 +38,21 @@ class SampleRow(BaseModel):
     kind: Literal["untouched", "good", "flawed"]
     status: Literal["ok", "wrong", "not_checked"]
     """`ok` only when every grade that matters to it is known, and as expected."""
-    grades: list[Checked]
+    grades: list[SampleGrade]
 
 
-class CheckReport(Stored):
+class CheckReport(StoredDocument):
     complete: bool
     """False when a sandbox, a criterion or the judge failed, or the budget ran out."""
     simulated: bool
     """Whether a scripted judge gave any grade."""
-    findings: list[Finding]
+    findings: list[CheckFinding]
     samples: list[SampleRow]
     warnings: list[str]
     spend: Spend
 
 
-def lacking(criterion: Criterion, sample: Sample | None) -> str | None:
+def why_untestable(criterion: Criterion, sample: Sample | None) -> str | None:
     """Why a criterion cannot be tested on a sample. Of the untouched workspace all is known."""
     if criterion.human:
         return "a person marks it"
@@ -68,9 +68,9 @@ def lacking(criterion: Criterion, sample: Sample | None) -> str | None:
     return None
 
 
-def conclude(
-    scenario: Scenario, sample: Sample | None, grades: list[Checked], one_armed: Collection[str]
-) -> tuple[SampleRow, list[Finding]]:
+def assess_sample(
+    scenario: Scenario, sample: Sample | None, grades: list[SampleGrade], one_armed: Collection[str]
+) -> tuple[SampleRow, list[CheckFinding]]:
     """A one-armed criterion never fails a trial, so it catches only a sample that names it."""
     name = sample.id if sample else "untouched"
     counting = [item for item in grades if item.criterion not in one_armed]
@@ -82,13 +82,13 @@ def conclude(
     def find(kind: str, criteria: list[str], message: str) -> None:
         place = {"scenario": scenario.id, "sample": name}
         findings.append(
-            Finding.model_validate({"kind": kind, "criteria": criteria, "message": message} | place)
+            CheckFinding.model_validate({"kind": kind, "criteria": criteria, "message": message} | place)
         )
 
     if sample is None and scenario.passes_untouched:
         for item in (item for item in counting if item.passed is False):
             message = f"{item.criterion} fails the untouched workspace, despite `passes_untouched`"
-            find("fails_untouched", [item.criterion], f"{message}: {_brief(item)}")
+            find("fails_untouched", [item.criterion], f"{message}: {_short_explanation(item)}")
     elif sample is None:
         if all_pass:
             message = "It passes untouched. Tighten its criteria, or set `passes_untouched: true`."
@@ -105,7 +105,7 @@ def conclude(
     else:
         known = bool(grades) and all(item.passed is not None for item in grades)
         for item in (item for item in (grades if sample.steps else counting) if item.passed is False):
-            message = f"{item.criterion} fails the good sample {name}: {_brief(item)}"
+            message = f"{item.criterion} fails the good sample {name}: {_short_explanation(item)}"
             find("fails_good", [item.criterion], message)
     row = SampleRow(
         scenario=scenario.id,
@@ -135,7 +135,11 @@ def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str
         yield f"In {scenario.id}, every command ({', '.join(sorted(commands))}) passes untouched."
 
 
-def _brief(grade: Checked) -> str:
+def _short_explanation(grade: SampleGrade) -> str:
     """A command's output ends with what matters."""
     text = " ".join(grade.explanation.split())
-    return text if len(text) <= _SHOWN else f"{text[: _SHOWN // 3]} … {text[-2 * _SHOWN // 3 :]}"
+    return (
+        text
+        if len(text) <= _MAX_EXPLANATION
+        else f"{text[: _MAX_EXPLANATION // 3]} … {text[-2 * _MAX_EXPLANATION // 3 :]}"
+    )

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from windtunnel_core.grading import Blinding, Material
-from windtunnel_core.inputs.gather import Gathered
-from windtunnel_core.inputs.samples import ReadSample
+from windtunnel_core.grading import Blinding, JudgeInput
+from windtunnel_core.inputs.gather import GatheredSuite
+from windtunnel_core.inputs.samples import LoadedSample
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Trial
-from windtunnel_core.sandbox_commands import restore, run_command
+from windtunnel_core.records import Grade, PlannedTrial
+from windtunnel_core.sandbox_commands import apply_changes, run_command
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.fields import command_for
@@ -21,57 +21,61 @@ from windtunnel_core.suite.scenario import Sample, SampleStep, Scenario
 from windtunnel_core.trajectory import (
     Action,
     AgentInfo,
-    Call,
-    Extra,
     FinalMetrics,
-    Observation,
-    Result,
-    Step,
+    ObservationResult,
+    StepObservation,
     Trajectory,
+    TrajectoryCall,
+    TrajectoryExtra,
+    TrajectoryStep,
 )
 from windtunnel_graders.grade import grade
-from windtunnel_runner.extensions.mcp_client import connected
+from windtunnel_runner.extensions.mcp_client import connect_servers
 from windtunnel_runner.gateway import Gateway
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.builtin import COMMAND_TIMEOUT_S, MAX_TOOL_OUTPUT_BYTES
 from windtunnel_runner.harnesses.builtin_mcp import McpTools
-from windtunnel_runner.probe import ScriptedBench
+from windtunnel_runner.probe import ScriptedContext
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.collect import collect
-from windtunnel_runner.trial.prebuild import rehearse
-from windtunnel_runner.trial.prepare import staged
+from windtunnel_runner.trial.prebuild import prebuild_extensions
+from windtunnel_runner.trial.prepare import prepare_trial
 from windtunnel_runner.trial.setup import Setups
 
 # MERGED steps:
 # Take a sample's steps in a sandbox, and write them down as an agent's.
 
 
-_Made = tuple[str, dict[str, Any], Action, str]
+_ToolCallResult = tuple[str, dict[str, Any], Action, str]
 """A tool's name, its arguments, what it was and its result."""
 
 
-async def take_steps(prompt: str, sample: Sample | None, setting: Setting) -> Trajectory:
+async def _perform_steps(prompt: str, sample: Sample | None, setting: HarnessContext) -> Trajectory:
     """With no sample, that of an agent which does nothing and says nothing."""
-    steps: list[Step] = []
+    steps: list[TrajectoryStep] = []
 
     def note(source: Literal["user", "agent"], message: str, **fields: Any) -> None:
         now = datetime.now(UTC).isoformat()
-        steps.append(Step(step_id=len(steps) + 1, timestamp=now, source=source, message=message, **fields))
+        steps.append(
+            TrajectoryStep(step_id=len(steps) + 1, timestamp=now, source=source, message=message, **fields)
+        )
 
     note("user", prompt)
     wanted = (sample.steps if sample else None) or []
     servers = setting.loadout.mcp_servers if any(step.mcp for step in wanted) else ()
-    async with connected(servers, setting.sandbox, setting.session) as connections:
+    async with connect_servers(servers, setting.sandbox, setting.session) as connections:
         tools = McpTools(connections)
         for step in wanted:
             if step.say or step.user:
                 note("agent" if step.say else "user", step.say or step.user or "")
                 continue
-            name, arguments, action, result = await _call(step, setting, tools)
-            call = Call(
+            name, arguments, action, result = await _perform_call(step, setting, tools)
+            call = TrajectoryCall(
                 tool_call_id=f"call_{len(steps)}", function_name=name, arguments=arguments, extra=action
             )
-            seen = Observation(results=[Result(source_call_id=call.tool_call_id, content=result)])
+            seen = StepObservation(
+                results=[ObservationResult(source_call_id=call.tool_call_id, content=result)]
+            )
             note("agent", "", tool_calls=[call], observation=seen)
     if sample and sample.answer:
         note("agent", sample.answer)
@@ -83,26 +87,28 @@ async def take_steps(prompt: str, sample: Sample | None, setting: Setting) -> Tr
         final_metrics=FinalMetrics(
             total_steps=len(steps), total_prompt_tokens=tokens, total_completion_tokens=tokens
         ),
-        extra=Extra(simulated=True),
+        extra=TrajectoryExtra(simulated=True),
     )
 
 
-async def _call(step: SampleStep, setting: Setting, tools: McpTools) -> _Made:
+async def _perform_call(step: SampleStep, setting: HarnessContext, tools: McpTools) -> _ToolCallResult:
     if step.mcp:
         action = Action(kind="mcp", server=step.mcp.server, tool=step.mcp.tool)
         names = (item["function"]["name"] for item in tools.definitions)
         if name := next((name for name in names if tools.action(name) == action), None):
             worked, result = await tools.call(name, step.mcp.arguments)
             return name, step.mcp.arguments, action.model_copy(update={"failed": not worked}), result
-        raise NoSuchStep(f"the server {action.server} has no tool {action.tool!r} in this sample's profile")
+        raise _UnavailableStep(
+            f"the server {action.server} has no tool {action.tool!r} in this sample's profile"
+        )
     if step.call:
         call = step.call
-        return call.name, call.arguments, _action(call.name, call.arguments, call.failed), call.result
+        return call.name, call.arguments, _classify_call(call.name, call.arguments, call.failed), call.result
     if step.skill:
         return "skill", {"name": step.skill}, Action(kind="skill", subject=step.skill, failed=False), ""
     command = command_for(step.shell or "", setting.info.os)
     if not command:
-        raise NoSuchStep(f"a step has no command for {setting.info.os}")
+        raise _UnavailableStep(f"a step has no command for {setting.info.os}")
     done = await run_command(
         setting.sandbox,
         command,
@@ -115,7 +121,7 @@ async def _call(step: SampleStep, setting: Setting, tools: McpTools) -> _Made:
     return "bash", {"command": command}, action, done.output + ending
 
 
-def _action(name: str, arguments: dict[str, Any], failed: bool) -> Action:
+def _classify_call(name: str, arguments: dict[str, Any], failed: bool) -> Action:
     """The names that criteria use on any harness mean the same here."""
     if name.startswith("mcp__"):
         server, _, tool = name.removeprefix("mcp__").partition("__")
@@ -126,7 +132,7 @@ def _action(name: str, arguments: dict[str, Any], failed: bool) -> Action:
     return Action(kind="other", failed=failed)
 
 
-class NoSuchStep(Exception):
+class _UnavailableStep(Exception):
     """The sample asks for what its sandbox does not have."""
 
 
@@ -137,34 +143,36 @@ class NoSuchStep(Exception):
 _MAX_AT_ONCE = 8
 
 
-class SampleBench:
+class SampleRunner:
     """Its methods raise `AttemptError` when a sandbox, a setup or a server fails."""
 
-    def __init__(self, gathered: Gathered, store: RunStore, kind: str) -> None:
+    def __init__(self, gathered: GatheredSuite, store: RunStore, kind: str) -> None:
         plan = gathered.plan
         # Only the first target's platform matters, so its agent need not be installed.
         self._target = plan.suite.targets[0].model_copy(update={"harness": "builtin", "command": None})
         suite = plan.suite.model_copy(update={"targets": [self._target]})
         plan = Plan(**{name: getattr(plan, name) for name in Plan.model_fields} | {"suite": suite})
         sandboxes = open_kind(kind, [*map(str, gathered.private), store.location])
-        self._bench = ScriptedBench(plan, store, sandboxes, Gateway())
+        self._bench = ScriptedContext(plan, store, sandboxes, Gateway())
         self._setups = Setups(self._bench)
         self._blinding = Blinding.of(suite.arms, gathered.loadouts)
         self._room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
 
     async def play(
-        self, scenario: Scenario, read: ReadSample | None, checks: Mapping[str, Criterion]
-    ) -> tuple[Material, dict[str, Grade]]:
+        self, scenario: Scenario, read: LoadedSample | None, checks: Mapping[str, Criterion]
+    ) -> tuple[JudgeInput, dict[str, Grade]]:
         """What a judge would get of a sample, or of the untouched workspace, and its checks' grades."""
         bench = self._bench
         trial = self._trial(scenario, read.profile if read else bench.plan.suite.baseline)
-        async with self._room, staged(bench, self._setups, trial, "sample") as stage:
+        async with self._room, prepare_trial(bench, self._setups, trial, "sample") as stage:
             if read:
                 changes = await asyncio.to_thread(read.changes_to, stage.before)
-                await restore(stage.place.sandbox, stage.place.info, changes)
+                await apply_changes(stage.place.sandbox, stage.place.info, changes)
             try:
-                trajectory = await take_steps(scenario.prompt, read.sample if read else None, stage.setting)
-            except NoSuchStep as error:
+                trajectory = await _perform_steps(
+                    scenario.prompt, read.sample if read else None, stage.setting
+                )
+            except _UnavailableStep as error:
                 if read is None:
                     raise
                 fix = "correct the step, or name another `profile`"
@@ -172,12 +180,12 @@ class SampleBench:
             evidence = await collect(bench, self._setups, stage, trial, trajectory)
             grades = await grade(checks, evidence)
         parts = evidence.before, evidence.after, trajectory, evidence.services
-        return Material(scenario.prompt, *parts, self._blinding), bench.redactor.value(grades)
+        return JudgeInput(scenario.prompt, *parts, self._blinding), bench.redactor.value(grades)
 
     async def tools(self, scenario: Scenario, profile: str) -> set[str]:
         """What a profile's servers offer, spelled as in `Record.offered`."""
         async with self._room:
-            rehearsal = await rehearse(self._bench, self._setups, self._trial(scenario, profile))
+            rehearsal = await prebuild_extensions(self._bench, self._setups, self._trial(scenario, profile))
         return {
             f"mcp:{server}/{tool.name}"
             for name in self._bench.plan.suite.arms[profile]
@@ -198,16 +206,18 @@ class SampleBench:
         await self._setups.close()
         await self._bench.close()
 
-    def _trial(self, scenario: Scenario, profile: str) -> Trial:
-        return Trial(id="sample", scenario=scenario.id, profile=profile, target=self._target.id, repeat=1)
+    def _trial(self, scenario: Scenario, profile: str) -> PlannedTrial:
+        return PlannedTrial(
+            id="sample", scenario=scenario.id, profile=profile, target=self._target.id, repeat=1
+        )
 
 
 @asynccontextmanager
-async def sample_bench(gathered: Gathered, kind: str) -> AsyncIterator[SampleBench]:
+async def open_sample_runner(gathered: GatheredSuite, kind: str) -> AsyncIterator[SampleRunner]:
     with tempfile.TemporaryDirectory(prefix="windtunnel-samples-") as folder:
         store = RunStore.open(folder)
         store.put_inputs(gathered.inputs)
-        bench = SampleBench(gathered, store, kind)
+        bench = SampleRunner(gathered, store, kind)
         try:
             await bench.check()
             yield bench

@@ -4,23 +4,22 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
-from windtunnel_authoring.doctor.live_calls import TOOL, LiveCalls, filler
-from windtunnel_authoring.doctor.live_fixes import SERVE_TOOLS, what_and_fix
-from windtunnel_authoring.doctor.results import Line, from_error, not_ok, ok
-from windtunnel_authoring.init.providers import AtHand
+from windtunnel_authoring.doctor.live_calls import ENABLE_TOOLS_FIX, TOOL, LiveCalls, explain_failure, filler
+from windtunnel_authoring.doctor.results import DoctorCheck, from_error, not_ok, ok
+from windtunnel_authoring.init.providers import LocalSetup
 from windtunnel_core.conversation import Reply, StopReason
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.grading import Material
+from windtunnel_core.grading import JudgeInput
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge, ModelAccess, Target
-from windtunnel_core.trajectory import AgentInfo, Extra, FinalMetrics, Step, Trajectory
+from windtunnel_core.trajectory import AgentInfo, FinalMetrics, Trajectory, TrajectoryExtra, TrajectoryStep
 from windtunnel_graders.judges.judge import judge
-from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols.endpoints import RESPONSES
 from windtunnel_runner.gateway.provider_errors import RetryPolicy
 from windtunnel_runner.gateway.providers import (
-    WITHOUT_A_KEY,
+    NO_KEY_ADVICE,
     Route,
     check_access,
     helper_access,
@@ -28,7 +27,7 @@ from windtunnel_runner.gateway.providers import (
     route_to,
 )
 from windtunnel_runner.gateway.truncation import is_ollama
-from windtunnel_runner.harnesses.cli_config import Protocol, spoken_protocol
+from windtunnel_runner.harnesses.cli_config import ProtocolName, spoken_protocol
 
 # MERGED live_model:
 # Prove one model with real calls through the gateway.
@@ -36,20 +35,20 @@ from windtunnel_runner.harnesses.cli_config import Protocol, spoken_protocol
 
 _ASK_FOR_TOOL = f"What is the weather in Paris? Call the {TOOL['name']} tool to find out."
 _ASK_FOR_TEXT = "Say hello."
-_TRIES = 3
+_MAX_TRIES = 3
 """For what a working model may miss by chance: a tool call, or a hit in a cache that is best effort."""
 _AGENT_PROMPT_TOKENS = 8000
 """About the smallest first request of an agent CLI."""
 
 
-class ModelProof:
+class ModelChecker:
     """The checks of one target or judge.
 
     `protocol` is the one in which its agent CLI streams. It is None for `builtin` and a judge.
     """
 
     def __init__(
-        self, name: str, route: Route, protocol: Protocol | None, session: Session, timeout_s: float
+        self, name: str, route: Route, protocol: ProtocolName | None, session: Session, timeout_s: float
     ) -> None:
         self._name, self._route, self._protocol, self._session = name, route, protocol, session
         self._timeout_s = timeout_s
@@ -57,7 +56,7 @@ class ModelProof:
         self._cached_tokens = _cacheable_tokens(route)
         self._calls = LiveCalls(session, round(1.1 * self._cached_tokens), timeout_s)
 
-    async def lines(self) -> list[Line]:
+    async def lines(self) -> list[DoctorCheck]:
         """One line for each check. If the first call fails, there is only its line."""
         first = await self._checked("tool call", self._tool_call)
         if not self._session.exchanges:
@@ -68,11 +67,13 @@ class ModelProof:
             later += await self._checked("verdict", self._verdict)
         return [*first, *later, self._usage(f"{self._name}: usage")]
 
-    async def reply_lines(self) -> list[Line]:
+    async def reply_lines(self) -> list[DoctorCheck]:
         """The one check of a helper model."""
         return await self._checked("stream", self._stream)
 
-    async def _checked(self, check: str, prove: Callable[[str], Awaitable[Line | None]]) -> list[Line]:
+    async def _checked(
+        self, check: str, prove: Callable[[str], Awaitable[DoctorCheck | None]]
+    ) -> list[DoctorCheck]:
         name = f"{self._name}: {check}"
         if self._session.stopped.done():
             return []
@@ -81,7 +82,7 @@ class ModelProof:
         try:
             line = await prove(name)
         except AttemptError as error:
-            line = not_ok("model", name, *what_and_fix(error, self._route), needed=needed)
+            line = not_ok("model", name, *explain_failure(error, self._route), needed=needed)
         except InputError as error:
             line = from_error("model", name, error, "", needed=needed and check != "context")
         return [line] if line else []
@@ -91,38 +92,42 @@ class ModelProof:
             return await self._calls.streamed(self._protocol, prompt)
         return await self._calls.whole(prompt)
 
-    async def _tool_call(self, name: str) -> Line:
-        for _ in range(_TRIES):
+    async def _tool_call(self, name: str) -> DoctorCheck:
+        for _ in range(_MAX_TRIES):
             reply = await self._ask(_ASK_FOR_TOOL)
             if any(c.name == TOOL["name"] and "unparsed" not in c.arguments for c in reply.tool_calls):
                 break
         else:
             said = " ".join([reply.text, *(f"{call.name}({call.arguments})" for call in reply.tool_calls)])
-            what = f"it made no usable tool call in {_TRIES} tries. The last reply: {said.strip()[:200]!r}"
+            what = (
+                f"it made no usable tool call in {_MAX_TRIES} tries. The last reply: {said.strip()[:200]!r}"
+            )
             # A judge can still answer in text, from what it is shown at first.
-            return not_ok("model", name, what, _fix_for(reply) or SERVE_TOOLS, needed=not self._is_judge)
+            return not_ok(
+                "model", name, what, _truncation_fix(reply) or ENABLE_TOOLS_FIX, needed=not self._is_judge
+            )
         if self._protocol:
             return ok("model", name, f"{self._route.access.model} called a tool")
         results = ({"role": "tool", "tool_call_id": c.id, "content": "Sunny."} for c in reply.tool_calls)
         await self._calls.whole(_ASK_FOR_TOOL, reply.as_message(), *results)
         return ok("model", name, f"{self._route.access.model} called a tool, and took its result")
 
-    async def _stream(self, name: str) -> Line:
-        own: Protocol = "responses" if self._session.client.endpoint is RESPONSES else "chat"
+    async def _stream(self, name: str) -> DoctorCheck:
+        own: ProtocolName = "responses" if self._session.client.endpoint is RESPONSES else "chat"
         reply = await self._calls.streamed(self._protocol or own, _ASK_FOR_TEXT)
         if not (reply.text.strip() or reply.tool_calls):
-            fix = _fix_for(reply) or "check the server's chat template, and `params`"
+            fix = _truncation_fix(reply) or "check the server's chat template, and `params`"
             return not_ok("model", name, "its streamed reply was empty", fix, needed=not self._is_judge)
         how = "translated by LiteLLM" if self._session.exchanges[-1].translated else "passed through"
         return ok("model", name, f"a streamed reply arrived whole, {how}")
 
-    async def _cache(self, name: str) -> Line:
+    async def _cache(self, name: str) -> DoctorCheck:
         def most_read() -> int:
             return max(
                 (e.reply.usage.cache_read for e in self._session.exchanges if e.reply.usage), default=0
             )
 
-        while self._cached_tokens and not most_read() and len(self._session.exchanges) <= _TRIES:
+        while self._cached_tokens and not most_read() and len(self._session.exchanges) <= _MAX_TRIES:
             await self._ask(_ASK_FOR_TEXT)
         if most_read():
             return ok("model", name, f"a repeated prompt read {most_read():,} tokens from the cache")
@@ -137,7 +142,7 @@ class ModelProof:
         fix = "run this again, since hits are best effort; have any gateway pass on the cached token counts"
         return not_ok("model", name, what, fix, needed=False)
 
-    async def _context(self, name: str) -> Line | None:
+    async def _context(self, name: str) -> DoctorCheck | None:
         """A server of one's own is often started with a context that no agent fits into."""
         is_own = self._route.base_url and not self._route.public and not model_entry(self._route.access.model)
         if not (is_ollama(self._route, self._session.exchanges[0].reply) or (is_own and self._protocol)):
@@ -149,7 +154,7 @@ class ModelProof:
             return not_ok("model", name, what, fix, needed=False)
         return ok("model", name, f"it took a prompt of over {_AGENT_PROMPT_TOKENS:,} tokens")
 
-    async def _verdict(self, name: str) -> Line:
+    async def _verdict(self, name: str) -> DoctorCheck:
         config = self._route.access
         assert isinstance(config, Judge)
         criterion = Criterion(id="sum", judge="The agent's last message says that the sum is 4.")
@@ -165,7 +170,7 @@ class ModelProof:
         has_called = any(exchange.reply.tool_calls for exchange in self._session.exchanges)
         return not_ok("model", name, what, fix, needed=grade.passed is None and not has_called)
 
-    def _usage(self, name: str) -> Line:
+    def _usage(self, name: str) -> DoctorCheck:
         exchanges, spend = self._session.exchanges, self._session.spend
         if silent := sum(exchange.reply.usage is None for exchange in exchanges):
             what = (
@@ -185,39 +190,39 @@ def _cacheable_tokens(route: Route) -> int:
     return int(entry.get("prompt_cache_min_tokens", 1024)) if entry.get("supports_prompt_caching") else 0
 
 
-def _fix_for(reply: Reply) -> str | None:
+def _truncation_fix(reply: Reply) -> str | None:
     return "raise `max_tokens` in `params`" if reply.stop_reason == StopReason.CUT_SHORT else None
 
 
-def _right_answer() -> Material:
+def _right_answer() -> JudgeInput:
     prompt, now = "What is the sum of 2 and 2?", datetime.now(UTC).isoformat()
     steps = [
-        Step(step_id=1, timestamp=now, source="user", message=prompt),
-        Step(step_id=2, timestamp=now, source="agent", message="The sum is 4."),
+        TrajectoryStep(step_id=1, timestamp=now, source="user", message=prompt),
+        TrajectoryStep(step_id=2, timestamp=now, source="agent", message="The sum is 4."),
     ]
     trajectory = Trajectory(
         session_id="doctor",
         agent=AgentInfo(name="sample", version="1", model_name="none", tool_definitions=[]),
         steps=steps,
         final_metrics=FinalMetrics(total_steps=len(steps)),
-        extra=Extra(simulated=True),
+        extra=TrajectoryExtra(simulated=True),
     )
-    return Material(prompt, {}, {}, trajectory)
+    return JudgeInput(prompt, {}, {}, trajectory)
 
 
 # MERGED live:
 # `doctor --live`: call each target's models and the judge's for real.
 
 
-_IMPATIENT = RetryPolicy(backoff_s=(0.5, 1), outage_backoff_s=(), max_wait_s=10)
+_QUICK_RETRIES = RetryPolicy(backoff_s=(0.5, 1), outage_backoff_s=(), max_wait_s=10)
 """A run waits out an outage, whereas this check reports it."""
 
 
-def check_usual_models(environ: Mapping[str, str], timeout_s: float) -> list[Line]:
+def check_default_models(environ: Mapping[str, str], timeout_s: float) -> list[DoctorCheck]:
     """Prove the target and the judge that `init` would write here."""
-    at_hand = AtHand.look(environ)
+    at_hand = LocalSetup.look(environ)
     if not at_hand.is_reachable:
-        fix = f"export a provider's key, or give a suite that names your server. {WITHOUT_A_KEY}"
+        fix = f"export a provider's key, or give a suite that names your server. {NO_KEY_ADVICE}"
         return [not_ok("model", "any", "no provider's key or address is set", fix)]
     judge = Judge(model=at_hand.provider.judge, **at_hand.provider.access)
     return check_live_models([Target(**at_hand.target)], judge, environ, timeout_s, are_here=True)
@@ -230,10 +235,12 @@ def check_live_models(
     timeout_s: float,
     *,
     are_here: bool,
-) -> list[Line]:
+) -> list[DoctorCheck]:
     """Prove each model in turn, since a local server may have room for only one call."""
 
-    async def prove(name: str, model: ModelAccess, protocol: Protocol | None, is_helper: bool) -> list[Line]:
+    async def prove(
+        name: str, model: ModelAccess, protocol: ProtocolName | None, is_helper: bool
+    ) -> list[DoctorCheck]:
         if model.script_path is not None:
             return [ok("model", name, "a scripted model has no provider to call")]
         try:
@@ -242,15 +249,15 @@ def check_live_models(
             what, fix = error.problems[0].what, error.problems[0].fix
             fix = fix if are_here else "try it on the cluster's workers with `windtunnel run --smoke`"
             return [not_ok("model", name, f"it was not called: {what}", fix, needed=are_here)]
-        gateway = Gateway(None, environ, _IMPATIENT)
+        gateway = Gateway(None, environ, _QUICK_RETRIES)
         try:
-            session = gateway.session(Access(model))
-            proof = ModelProof(name, route_to(model, environ), protocol, session, timeout_s)
+            session = gateway.session(SessionAccess(model))
+            proof = ModelChecker(name, route_to(model, environ), protocol, session, timeout_s)
             return await (proof.reply_lines() if is_helper else proof.lines())
         finally:
             await gateway.close()
 
-    async def prove_all() -> list[Line]:
+    async def prove_all() -> list[DoctorCheck]:
         lines = []
         for target in targets:
             protocol = spoken_protocol(target)

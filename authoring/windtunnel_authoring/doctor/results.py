@@ -9,15 +9,15 @@ from pydantic import BaseModel
 
 from windtunnel_core.errors import AttemptError, InputError
 
-Area = Literal["sandbox", "agent", "key", "model", "store", "cluster"]
-Status = Literal["ok", "warning", "failed"]
+CheckArea = Literal["sandbox", "agent", "key", "model", "store", "cluster"]
+CheckStatus = Literal["ok", "warning", "failed"]
 Value = TypeVar("Value")
 
 
-class Line(BaseModel):
-    area: Area
+class DoctorCheck(BaseModel):
+    area: CheckArea
     name: str
-    status: Status
+    status: CheckStatus
     detail: str
     fix: str | None = None
     """None only when it is ok."""
@@ -27,34 +27,34 @@ class DoctorReport(BaseModel):
     format: int = 1
     ready: bool
     """Whether nothing failed."""
-    checks: list[Line]
+    checks: list[DoctorCheck]
 
 
-def ok(area: Area, name: str, detail: str) -> Line:
-    return Line(area=area, name=name, status="ok", detail=detail)
+def ok(area: CheckArea, name: str, detail: str) -> DoctorCheck:
+    return DoctorCheck(area=area, name=name, status="ok", detail=detail)
 
 
-def not_ok(area: Area, name: str, detail: str, fix: str, *, needed: bool = True) -> Line:
-    status: Status = "failed" if needed else "warning"
-    return Line(area=area, name=name, status=status, detail=" ".join(detail.split()), fix=fix)
+def not_ok(area: CheckArea, name: str, detail: str, fix: str, *, needed: bool = True) -> DoctorCheck:
+    status: CheckStatus = "failed" if needed else "warning"
+    return DoctorCheck(area=area, name=name, status=status, detail=" ".join(detail.split()), fix=fix)
 
 
 def from_error(
-    area: Area, name: str, error: InputError | AttemptError, fix: str, *, needed: bool = True
-) -> Line:
+    area: CheckArea, name: str, error: InputError | AttemptError, fix: str, *, needed: bool = True
+) -> DoctorCheck:
     """`fix` is for an error that brings none."""
     if isinstance(error, AttemptError):
         return not_ok(area, name, error.detail, fix, needed=needed)
     return not_ok(area, name, error.problems[0].what, error.problems[0].fix, needed=needed)
 
 
-def too_slow(timeout_s: float) -> InputError:
+def timeout_error(timeout_s: float) -> InputError:
     return InputError(
         f"there was no answer in {timeout_s:g} s", "check that it is running, or raise --timeout"
     )
 
 
-def bounded(call: Callable[[], Value], timeout_s: float) -> Value:
+def call_with_timeout(call: Callable[[], Value], timeout_s: float) -> Value:
     """For a blocking call that cannot be interrupted. An executor's thread would hold up the exit."""
     result: Future[Value] = Future()
 
@@ -68,4 +68,4 @@ def bounded(call: Callable[[], Value], timeout_s: float) -> Value:
     try:
         return result.result(timeout_s)
     except TimeoutError:
-        raise too_slow(timeout_s) from None
+        raise timeout_error(timeout_s) from None

@@ -6,10 +6,18 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from windtunnel_authoring.doctor.results import Area, Line, bounded, from_error, not_ok, ok, too_slow
-from windtunnel_authoring.init.providers import AtHand
+from windtunnel_authoring.doctor.results import (
+    CheckArea,
+    DoctorCheck,
+    call_with_timeout,
+    from_error,
+    not_ok,
+    ok,
+    timeout_error,
+)
+from windtunnel_authoring.init.providers import LocalSetup
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.sandbox import SandboxKind, SandboxSpec
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.store.run import RunStore
@@ -18,19 +26,19 @@ from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.harnesses import HARNESSES, harness_for
 from windtunnel_runner.preflight import checked_version
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.docker.engine import Settings
+from windtunnel_runner.sandboxes.docker.engine import DockerSettings
 from windtunnel_runner.sandboxes.select import choose_sandbox, engine_and_absent_images, images_of
-from windtunnel_runner.trial.context import Bench, run_label
+from windtunnel_runner.trial.context import WorkerContext, run_label
 
 _NAME = "doctor"
 _MAX_AT_ONCE = 4
 _NO_AGENT = Target(harness="builtin", model="scripted/none")
-_UNCONFINED = "install bubblewrap, or start Docker or Podman"
+_UNCONFINED_FIX = "install bubblewrap, or start Docker or Podman"
 
 
 @dataclass(frozen=True)
-class _Try:
-    area: Area
+class _StartCheck:
+    area: CheckArea
     name: str
     target: Target
     spec: SandboxSpec
@@ -38,61 +46,63 @@ class _Try:
 
 
 def check_sandboxes(
-    asked: str | None, gathered: Gathered | None, timeout_s: float, *, are_here: bool
-) -> list[Line]:
+    asked: str | None, gathered: GatheredSuite | None, timeout_s: float, *, are_here: bool
+) -> list[DoctorCheck]:
     """On a Ray cluster, all but pods start on the workers, so what fails here may not matter."""
     suite = gathered.plan.suite if gathered else None
     all_scripted = suite is None or all(target.script_path for target in suite.targets)
     name = asked or os.environ.get("WINDTUNNEL_SANDBOX") or "any"
     try:
-        name, notice = bounded(
+        name, notice = call_with_timeout(
             lambda: choose_sandbox(asked, all_scripted=all_scripted, suite=suite), timeout_s
         )
         needed = are_here or name == "kubernetes"
         if name == "docker":
             images = images_of(suite) if suite else {None}
-            images |= set(filter(None, [Settings.read(os.environ).harness_image]))
-            engine, absent = bounded(lambda: engine_and_absent_images(images), timeout_s)
+            images |= set(filter(None, [DockerSettings.read(os.environ).harness_image]))
+            engine, absent = call_with_timeout(lambda: engine_and_absent_images(images), timeout_s)
             if absent:
                 detail = f"{engine} answers, but does not have {absent} yet, so no container was tried"
                 fix = f"`{engine} pull` it, or let the first run do so"
-                return [not_ok("sandbox", name, detail, fix, needed=False), *_untried(gathered)]
-        lines = asyncio.run(_try_all(name, gathered, timeout_s, needed))
+                return [not_ok("sandbox", name, detail, fix, needed=False), *_unchecked_agents(gathered)]
+        lines = asyncio.run(_check_all(name, gathered, timeout_s, needed))
     except InputError as error:
-        return [from_error("sandbox", name, error, ""), *_untried(gathered)]
+        return [from_error("sandbox", name, error, ""), *_unchecked_agents(gathered)]
     if name == "process" and lines[0].status == "ok":
         detail = notice or "it starts, but isolates nothing: an agent runs unconfined on this machine"
         lines[0] = not_ok(
-            "sandbox", name, detail, _UNCONFINED if notice else "use another kind", needed=False
+            "sandbox", name, detail, _UNCONFINED_FIX if notice else "use another kind", needed=False
         )
     return lines
 
 
-async def _try_all(name: str, gathered: Gathered | None, timeout_s: float, needed: bool) -> list[Line]:
+async def _check_all(
+    name: str, gathered: GatheredSuite | None, timeout_s: float, needed: bool
+) -> list[DoctorCheck]:
     kind = open_kind(name, [*map(str, gathered.private)] if gathered else [])
     room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
 
-    async def attempt(item: _Try) -> Line:
+    async def attempt(item: _StartCheck) -> DoctorCheck:
         try:
             async with room, asyncio.timeout(timeout_s):
                 return ok(item.area, item.name, await _start(kind, item))
         except (InputError, AttemptError, TimeoutError) as error:
-            cause = too_slow(timeout_s) if isinstance(error, TimeoutError) else error
+            cause = timeout_error(timeout_s) if isinstance(error, TimeoutError) else error
             fix = "check the image and the platform, or choose another --sandbox"
             return from_error(item.area, item.name, cause, fix, needed=item.needed and needed)
 
     try:
-        agents = _of_suite(kind, gathered) if gathered else _usual()
-        bare = _Try("sandbox", name, _NO_AGENT, replace(agents[0].spec, harness=None), needed=True)
+        agents = _suite_agents(kind, gathered) if gathered else _default_agents()
+        bare = _StartCheck("sandbox", name, _NO_AGENT, replace(agents[0].spec, harness=None), needed=True)
         if (first := await attempt(bare)).status != "ok":
-            return [first, *_untried(gathered)]
+            return [first, *_unchecked_agents(gathered)]
         return [first, *await asyncio.gather(*map(attempt, agents))]
     finally:
         with suppress(TimeoutError):
             await asyncio.wait_for(kind.close(), timeout_s)
 
 
-async def _start(kind: SandboxKind, item: _Try) -> str:
+async def _start(kind: SandboxKind, item: _StartCheck) -> str:
     await kind.check(item.spec)
     sandbox = kind.create(item.spec)
     try:
@@ -112,10 +122,10 @@ async def _start(kind: SandboxKind, item: _Try) -> str:
             await sandbox.stop()
 
 
-def _usual() -> list[_Try]:
+def _default_agents() -> list[_StartCheck]:
     targets = [Target(harness=name, model=_NO_AGENT.model) for name in HARNESSES if name != "builtin"]
     return [
-        _Try(
+        _StartCheck(
             "agent",
             item.id,
             item,
@@ -126,20 +136,20 @@ def _usual() -> list[_Try]:
     ]
 
 
-def _of_suite(kind: SandboxKind, gathered: Gathered) -> list[_Try]:
+def _suite_agents(kind: SandboxKind, gathered: GatheredSuite) -> list[_StartCheck]:
     """Each target, once for each different sandbox that its scenarios ask for."""
     plan, tries = gathered.plan, {}
     with tempfile.TemporaryDirectory(prefix="windtunnel-doctor-") as folder:
-        bench = Bench(plan, RunStore.open(folder), kind, Gateway())
+        bench = WorkerContext(plan, RunStore.open(folder), kind, Gateway())
         for target in plan.suite.targets:
             for scenario in plan.chosen:
                 spec = bench.spec(_NAME, scenario, target, None)
-                tries[target.id, repr(spec)] = _Try("agent", target.id, target, spec, needed=True)
+                tries[target.id, repr(spec)] = _StartCheck("agent", target.id, target, spec, needed=True)
     return list(tries.values())
 
 
-def _untried(gathered: Gathered | None) -> list[Line]:
-    names = list(gathered.plan.targets) if gathered else AtHand.look(os.environ).agents
+def _unchecked_agents(gathered: GatheredSuite | None) -> list[DoctorCheck]:
+    names = list(gathered.plan.targets) if gathered else LocalSetup.look(os.environ).agents
     return [
         not_ok("agent", name, "not checked, for want of a sandbox", "see to the sandbox first", needed=False)
         for name in names

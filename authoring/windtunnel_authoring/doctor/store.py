@@ -5,7 +5,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from windtunnel_authoring.doctor.results import Line, bounded, from_error, not_ok, ok
+from windtunnel_authoring.doctor.results import DoctorCheck, call_with_timeout, from_error, not_ok, ok
 from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import Store, StoreError, local_folder, open_store
 from windtunnel_core.store.s3 import S3Store
@@ -17,38 +17,38 @@ from windtunnel_core.store.s3 import S3Store
 _PREFIX = ".windtunnel-doctor-"
 _KEY = "probe"
 _WORKS = "writes, reads, lists and conditional writes work"
-_NO_CONDITIONS = (
+_CONDITIONAL_WRITES_FIX = (
     "use a store that honours If-None-Match and If-Match, or two drivers could undo each other's work"
 )
 
 
-def check_store(location: str, timeout_s: float) -> Line:
+def check_store(location: str, timeout_s: float) -> DoctorCheck:
     try:
-        return bounded(lambda: _check(location), timeout_s)
+        return call_with_timeout(lambda: _check(location), timeout_s)
     except (InputError, StoreError) as error:
         return from_error("store", location, error, "grant that, or name another store with --out")
 
 
-def _check(location: str) -> Line:
+def _check(location: str) -> DoctorCheck:
     open_store(location).check()
     folder = local_folder(location)
     return _check_folder(location, folder) if folder else _check_bucket(location)
 
 
-def _check_folder(location: str, folder: Path) -> Line:
+def _check_folder(location: str, folder: Path) -> DoctorCheck:
     """One that does not exist yet is tried where it would be made."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     try:
         with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=nearest) as scratch:
-            probe(open_store(scratch))
+            exercise_store(open_store(scratch))
     except OSError as error:
         raise StoreError(f"cannot write in {nearest}: {error.strerror}") from None
     return ok("store", location, _WORKS)
 
 
-def _check_bucket(location: str) -> Line:
+def _check_bucket(location: str) -> DoctorCheck:
 
-    scratch = ScratchPrefix(f"{location.rstrip('/')}/{_PREFIX}{secrets.token_hex(8)}")
+    scratch = _ScratchPrefix(f"{location.rstrip('/')}/{_PREFIX}{secrets.token_hex(8)}")
     try:
         scratch.remove(_KEY)
     except StoreError as error:
@@ -57,7 +57,7 @@ def _check_bucket(location: str) -> Line:
             "store", location, detail, "allow s3:DeleteObject; a run does not need it", needed=False
         )
     try:
-        probe(scratch)
+        exercise_store(scratch)
     finally:
         is_clean = scratch.remove(_KEY)
     if not is_clean:
@@ -67,7 +67,7 @@ def _check_bucket(location: str) -> Line:
     return ok("store", location, _WORKS)
 
 
-def probe(store: Store) -> None:
+def exercise_store(store: Store) -> None:
     store.create(_KEY, b"first")
     first = store.get_versioned(_KEY)
     if first is None or first.data != b"first" or _KEY not in store.list(""):
@@ -75,11 +75,11 @@ def probe(store: Store) -> None:
             "what was just written is not there", "use a store with read-after-write consistency"
         )
     if store.create(_KEY, b"second") or store.get(_KEY) != b"first":
-        raise InputError("it overwrote an object that was to be written only once", _NO_CONDITIONS)
+        raise InputError("it overwrote an object that was to be written only once", _CONDITIONAL_WRITES_FIX)
     if not store.swap(_KEY, b"third", first.version) or store.get(_KEY) != b"third":
-        raise InputError("it refused to replace an object at its current version", _NO_CONDITIONS)
+        raise InputError("it refused to replace an object at its current version", _CONDITIONAL_WRITES_FIX)
     if store.swap(_KEY, b"fourth", first.version):
-        raise InputError("it replaced an object that had changed since it was read", _NO_CONDITIONS)
+        raise InputError("it replaced an object that had changed since it was read", _CONDITIONAL_WRITES_FIX)
 
 
 # MERGED scratch_bucket:
@@ -89,7 +89,7 @@ def probe(store: Store) -> None:
 _OUTAGE_S = 5
 
 
-class ScratchPrefix(S3Store):
+class _ScratchPrefix(S3Store):
     def __init__(self, location: str) -> None:
         super().__init__(location, outage_s=_OUTAGE_S)
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from windtunnel_authoring.init.discovery import CLIENT_FOLDERS, Found, evals_of, extensions_at
-from windtunnel_authoring.init.draft import STARTER_ID, Draft, fix_lines
-from windtunnel_authoring.init.from_commit import Fix, fix_at
-from windtunnel_authoring.init.providers import AtHand
+from windtunnel_authoring.init.discovery import CLIENT_FOLDERS, FoundExtension, find_evals, find_extensions
+from windtunnel_authoring.init.draft import STARTER_ID, SuiteDraft, fix_lines
+from windtunnel_authoring.init.from_commit import FixScenario, scenario_from_commit
+from windtunnel_authoring.init.providers import LocalSetup
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import text_file, write_tree
-from windtunnel_core.importers.cases import Ids
-from windtunnel_core.importers.convert import Imported
-from windtunnel_core.importers.surroundings import relative_to
+from windtunnel_core.importers.case_files import relative_to
+from windtunnel_core.importers.cases import IdAllocator
+from windtunnel_core.importers.convert import ImportedEvals
 from windtunnel_core.inputs.gather import gather
-from windtunnel_core.suite.load import FILE_NAMES, load_suite
-from windtunnel_runner.gateway.providers import WITHOUT_A_KEY
+from windtunnel_core.suite_file import FILE_NAMES, load_suite
+from windtunnel_runner.gateway.providers import NO_KEY_ADVICE
 
 MAX_EXTENSIONS = 5
 """Each is an arm of its own, in every scenario."""
@@ -26,7 +26,7 @@ _STARTER_INSTRUCTIONS = "Run the project's tests before you say that a change is
 
 
 @dataclass(frozen=True)
-class Started:
+class InitResult:
     suite: str
     written: list[str]
     extensions: list[dict[str, str]]
@@ -41,46 +41,49 @@ class Started:
     next: list[str]
 
 
-def start(path: Path, *, out: Path | None = None, from_commit: str | None = None) -> Started:
+def init_suite(path: Path, *, out: Path | None = None, from_commit: str | None = None) -> InitResult:
     if not os.path.exists(path):
         raise InputError(
             "there is no such file or folder", "give a skill, plugin, MCP config or repository", path
         )
     path, notes = path.resolve(), list[str]()
-    found = extensions_at(path, notes)
+    found = find_extensions(path, notes)
     project = path if path.is_dir() else found[0].folder
     suite = _suite_path(project, out)
     is_new = not os.path.lexists(suite)
     if not (is_new or from_commit):
-        fix = f"run it with `{_command('run', suite)}`, or write another with --out FILE"
-        raise InputError("it already exists, and is left as it is", fix, _shown(suite))
+        fix = f"run it with `{_command_line('run', suite)}`, or write another with --out FILE"
+        raise InputError("it already exists, and is left as it is", fix, _display_path(suite))
     fix_made = (
-        fix_at(from_commit, project, suite.parent, [item.path for item in found]) if from_commit else None
+        scenario_from_commit(from_commit, project, suite.parent, [item.path for item in found])
+        if from_commit
+        else None
     )
     if fix_made and is_new and not found:
         fix_made, found = _with_starter_extension(fix_made, suite.parent, notes)
     if is_new and not found:
         fix = "give a folder with a SKILL.md, a plugin, an MCP configuration or an instruction file"
         raise InputError("no extension was found here", fix, path)
-    draft = _draft(found if is_new else [], project, suite.parent, fix_made, notes)
+    draft = _draft_suite(found if is_new else [], project, suite.parent, fix_made, notes)
     written = _write(suite, draft.text() if is_new else None, fix_made)
     if is_new:
         notes += _advice(draft, suite)
     commands = [*(["check"] if fix_made else []), "probe", "run"]
-    return Started(
-        suite=_shown(suite),
-        written=list(map(_shown, written)),
+    return InitResult(
+        suite=_display_path(suite),
+        written=list(map(_display_path, written)),
         extensions=[
-            {"name": item.name, "kind": item.kind, "path": _shown(item.path)} for item in draft.extensions
+            {"name": item.name, "kind": item.kind, "path": _display_path(item.path)}
+            for item in draft.extensions
         ],
-        evals=list(map(_shown, draft.evals)),
-        triggers=[_shown(file) for file, _ in draft.triggers.values()],
+        evals=list(map(_display_path, draft.evals)),
+        triggers=[_display_path(file) for file, _ in draft.triggers.values()],
         agents=draft.at_hand.agents,
         keys=draft.at_hand.keys,
         target=draft.at_hand.target,
         to_add="\n".join(fix_lines(fix_made)) if fix_made and not is_new else None,
         notes=notes,
-        next=[_command(name, suite) for name in commands],
+        next=[_command_line(name, suite) for name in commands],
     )
 
 
@@ -97,38 +100,44 @@ def _suite_path(project: Path, out: Path | None) -> Path:
     )
 
 
-def _with_starter_extension(fix: Fix, base: Path, notes: list[str]) -> tuple[Fix, list[Found]]:
+def _with_starter_extension(
+    fix: FixScenario, base: Path, notes: list[str]
+) -> tuple[FixScenario, list[FoundExtension]]:
     name = "instructions.md"
     notes.append(
         f"No extension was found, so the suite tests a starter, {fix.folder}/{name}. Name yours instead."
     )
-    starter = Found("starter-instructions", "instructions", base / fix.folder / name)
+    starter = FoundExtension("starter-instructions", "instructions", base / fix.folder / name)
     return replace(fix, files=fix.files | {name: text_file(_STARTER_INSTRUCTIONS)}), [starter]
 
 
-def _draft(found: list[Found], project: Path, base: Path, fix: Fix | None, notes: list[str]) -> Draft:
-    names = Ids()
+def _draft_suite(
+    found: list[FoundExtension], project: Path, base: Path, fix: FixScenario | None, notes: list[str]
+) -> SuiteDraft:
+    names = IdAllocator()
     names.claim("baseline")
     found = [replace(item, name=names.claim(item.name)) for item in found]
-    files = {item.name: evals_of(item, project if len(found) == 1 else None, base, notes) for item in found}
+    files = {item.name: find_evals(item, project if len(found) == 1 else None, base, notes) for item in found}
     chosen = ([item for item in found if files[item.name]] or found)[:MAX_EXTENSIONS]
-    if left := [_shown(item.path) for item in found if item not in chosen]:
+    if left := [_display_path(item.path) for item in found if item not in chosen]:
         more = f" and {len(left) - 10} more" if len(left) > 10 else ""
         notes.append(f"Also found, and left out: {', '.join(left[:10])}{more}. Give `init` the path of one.")
     if len(found) > 1 and not any(files.values()):
-        files[chosen[0].name] = evals_of(chosen[0], project, base, notes)
-    evals: dict[Path, Imported] = {}
-    triggers: dict[str, tuple[Path, Imported]] = {}
+        files[chosen[0].name] = find_evals(chosen[0], project, base, notes)
+    evals: dict[Path, ImportedEvals] = {}
+    triggers: dict[str, tuple[Path, ImportedEvals]] = {}
     for item in chosen:
         for path, imported in files[item.name].items():
             if "scenarios" in imported.fields:
                 evals[path] = imported
             elif item.kind == "instructions" or triggers.setdefault(item.name, (path, imported))[0] != path:
-                notes.append(f"Passed over {_shown(path)}: {item.name} can take no further trigger set.")
-    return Draft(base, chosen, evals, triggers, fix, AtHand.look(os.environ))
+                notes.append(
+                    f"Passed over {_display_path(path)}: {item.name} can take no further trigger set."
+                )
+    return SuiteDraft(base, chosen, evals, triggers, fix, LocalSetup.look(os.environ))
 
 
-def _write(suite: Path, text: str | None, fix: Fix | None) -> list[Path]:
+def _write(suite: Path, text: str | None, fix: FixScenario | None) -> list[Path]:
     written = []
     try:
         if fix:
@@ -149,7 +158,7 @@ def _write(suite: Path, text: str | None, fix: Fix | None) -> list[Path]:
     return written
 
 
-def _advice(draft: Draft, suite: Path) -> list[str]:
+def _advice(draft: SuiteDraft, suite: Path) -> list[str]:
     try:
         advice = gather(load_suite(suite)).plan.warnings
     except InputError as error:
@@ -165,7 +174,7 @@ def _advice(draft: Draft, suite: Path) -> list[str]:
     provider = draft.at_hand.provider
     if not draft.at_hand.is_reachable:
         unset.append(provider.keys[0])
-        advice.append(f"No key was found. {WITHOUT_A_KEY}.")
+        advice.append(f"No key was found. {NO_KEY_ADVICE}.")
     elif provider.advice:
         advice.append(provider.advice)
     elif url := next(filter(os.environ.get, provider.urls), None):
@@ -173,10 +182,10 @@ def _advice(draft: Draft, suite: Path) -> list[str]:
     return advice + ([f"Set {' and '.join(unset)} before `run`."] if unset else [])
 
 
-def _shown(path: Path) -> str:
+def _display_path(path: Path) -> str:
     return relative_to(path, Path.cwd()) if path.is_relative_to(Path.cwd()) else str(path)
 
 
-def _command(name: str, suite: Path) -> str:
-    shown = _shown(suite)
+def _command_line(name: str, suite: Path) -> str:
+    shown = _display_path(suite)
     return f"windtunnel {name} {shlex.quote(f'./{shown}' if shown.startswith('-') else shown)}"

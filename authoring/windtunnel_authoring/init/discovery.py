@@ -10,9 +10,9 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import MANIFEST, SERVERS
 from windtunnel_core.formats.text import read_text
 from windtunnel_core.formats.yaml_file import MAX_BYTES
+from windtunnel_core.importers.case_files import relative_to, skill_file_in, skill_name_of
 from windtunnel_core.importers.cases import usable_name
-from windtunnel_core.importers.convert import EmptyFile, Imported, import_file
-from windtunnel_core.importers.surroundings import relative_to, skill_file_in, skill_name_of
+from windtunnel_core.importers.convert import EmptyEvalFile, ImportedEvals, import_file
 from windtunnel_core.mcp.config import read_config
 from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
 from windtunnel_core.store.base import RUNS_FOLDER
@@ -47,12 +47,12 @@ _NOT_SEARCHED = {
     RUNS_FOLDER,
 }
 _MCP_FILES = (SERVERS, "mcp.json", "mcp_config.json", "claude_desktop_config.json", "gemini-extension.json")
-_SETTINGS = {".gemini": "settings.json", ".codex": "config.toml"}
-_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
+_CLIENT_SETTINGS = {".gemini": "settings.json", ".codex": "config.toml"}
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundExtension:
     name: str
     kind: Kind
     path: Path
@@ -69,25 +69,25 @@ class Found:
         return fields | ({"secrets": self.secrets} if self.secrets else {})
 
 
-def extensions_at(path: Path, notes: list[str]) -> list[Found]:
+def find_extensions(path: Path, notes: list[str]) -> list[FoundExtension]:
     if path.is_file():
-        return [_named_by(path)]
+        return [_extension_of_file(path)]
     found = list(_search(path, notes))
-    files = (path / name for name in _INSTRUCTIONS if (path / name).is_file())
+    files = (path / name for name in _INSTRUCTION_FILES if (path / name).is_file())
     return found or [_instructions(file) for file in files][:1]
 
 
-def _named_by(file: Path) -> Found:
+def _extension_of_file(file: Path) -> FoundExtension:
     if file.as_posix().endswith(f"/{MANIFEST}"):
         return _plugin(file.parent.parent)
     if file.name.lower() == "skill.md" or file.stem.lower() == "evals":
         if skill := next(filter(skill_file_in, file.parents[:2]), None):
             return _skill(skill)
         raise InputError("it is in no skill's folder", "give the path of the extension that it tests", file)
-    return _instructions(file) if file.suffix.lower() in (".md", ".mdc", ".txt") else _servers(file)
+    return _instructions(file) if file.suffix.lower() in (".md", ".mdc", ".txt") else _mcp_config(file)
 
 
-def _search(root: Path, notes: list[str]) -> Iterator[Found]:
+def _search(root: Path, notes: list[str]) -> Iterator[FoundExtension]:
     for count, (name, children, _) in enumerate(os.walk(root)):
         folder = Path(name)
         if count >= MAX_FOLDERS:
@@ -102,10 +102,13 @@ def _search(root: Path, notes: list[str]) -> Iterator[Found]:
                     raise
                 notes.append(f"Passed over {error.problems[0].file}: {error.problems[0].what}.")
             continue
-        for file in (*_MCP_FILES, *([_SETTINGS[folder.name]] if folder.name in _SETTINGS else [])):
+        for file in (
+            *_MCP_FILES,
+            *([_CLIENT_SETTINGS[folder.name]] if folder.name in _CLIENT_SETTINGS else []),
+        ):
             try:
                 if (folder / file).is_file():
-                    yield _servers(folder / file)
+                    yield _mcp_config(folder / file)
             except InputError as error:
                 if file in _MCP_FILES:  # a client's settings need not name a server
                     notes.append(f"Passed over {folder / file}: {error.problems[0].what}.")
@@ -117,20 +120,20 @@ def _is_searched(name: str) -> bool:
     return name in CLIENT_FOLDERS or not (name.startswith(".") or name in _NOT_SEARCHED)
 
 
-def _skill(folder: Path) -> Found:
-    return Found(usable_name(skill_name_of(folder) or "") or "skill", "skill", folder)
+def _skill(folder: Path) -> FoundExtension:
+    return FoundExtension(usable_name(skill_name_of(folder) or "") or "skill", "skill", folder)
 
 
-def _plugin(folder: Path) -> Found:
-    secrets = _servers(folder / SERVERS).secrets if (folder / SERVERS).is_file() else []
-    return Found(usable_name(folder.name) or "plugin", "plugin", folder, secrets=secrets)
+def _plugin(folder: Path) -> FoundExtension:
+    secrets = _mcp_config(folder / SERVERS).secrets if (folder / SERVERS).is_file() else []
+    return FoundExtension(usable_name(folder.name) or "plugin", "plugin", folder, secrets=secrets)
 
 
-def _instructions(file: Path) -> Found:
-    return Found(usable_name(file.stem.lower()) or "instructions", "instructions", file)
+def _instructions(file: Path) -> FoundExtension:
+    return FoundExtension(usable_name(file.stem.lower()) or "instructions", "instructions", file)
 
 
-def _servers(file: Path) -> Found:
+def _mcp_config(file: Path) -> FoundExtension:
     servers = read_config(read_text(file, max_bytes=MAX_BYTES), str(file), "server").servers
     project = file.parent.parent if file.parent.name in CLIENT_FOLDERS else file.parent
     texts = [text for server in servers for text in server.texts]
@@ -139,7 +142,7 @@ def _servers(file: Path) -> Found:
     is_local = any(
         os.path.isfile(project / word) and (project / word).is_relative_to(project) for word in words
     )
-    return Found(
+    return FoundExtension(
         usable_name(servers[0].name if len(servers) == 1 else "") or "servers",
         "mcp",
         file,
@@ -152,11 +155,13 @@ def _servers(file: Path) -> Found:
 # Find the eval files and trigger sets that belong to an extension.
 
 
-_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
-_TELLING_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
+_EVAL_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
+_EVAL_FILE_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
 
 
-def evals_of(extension: Found, project: Path | None, base: Path, notes: list[str]) -> dict[Path, Imported]:
+def find_evals(
+    extension: FoundExtension, project: Path | None, base: Path, notes: list[str]
+) -> dict[Path, ImportedEvals]:
     """`project` is a folder whose own evals can only be this extension's."""
     folders = [extension.folder]
     if extension.kind == "plugin":
@@ -164,23 +169,23 @@ def evals_of(extension: Found, project: Path | None, base: Path, notes: list[str
     if project:
         folders += [project, project / "evals" / extension.name]
     found = {}
-    for path in dict.fromkeys(path for folder in folders for path in _candidates(folder)):
+    for path in dict.fromkeys(path for folder in folders for path in _eval_candidates(folder)):
         try:
             found[path] = import_file(path, base, skill=extension.path if extension.kind == "skill" else None)
         except InputError as error:
             # A starter scenario in place of the user's own evals would hide the mistake in them.
-            if path.stem.lower() == "evals" and not isinstance(error, EmptyFile):
+            if path.stem.lower() == "evals" and not isinstance(error, EmptyEvalFile):
                 raise
             notes.append(f"Passed over {relative_to(path, base)}: {error.problems[0].what}.")
     return found
 
 
-def _candidates(folder: Path) -> Iterator[Path]:
+def _eval_candidates(folder: Path) -> Iterator[Path]:
     for child in sorted(folder.glob("*")):
         is_apart = child.name.lower() in ("evals", "eval")
         for path in sorted(child.glob("*")) if is_apart or child.name == "tests" else [child]:
-            if path.suffix.lower() in _SUFFIXES and path.is_file():
+            if path.suffix.lower() in _EVAL_SUFFIXES and path.is_file():
                 # Beside the evals, a table is more likely their input than a list of prompts.
                 is_document = is_apart and path.suffix.lower() not in (".csv", ".tsv")
-                if is_document or _TELLING_NAME.search(path.stem):
+                if is_document or _EVAL_FILE_NAME.search(path.stem):
                     yield path

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from windtunnel_authoring.init.discovery import Found
-from windtunnel_authoring.init.from_commit import Fix
-from windtunnel_authoring.init.providers import AtHand
+from windtunnel_authoring.init.discovery import FoundExtension
+from windtunnel_authoring.init.from_commit import FixScenario
+from windtunnel_authoring.init.providers import LocalSetup
 from windtunnel_authoring.init.yaml_text import block, inline
-from windtunnel_core.importers.cases import Ids
-from windtunnel_core.importers.convert import Imported
-from windtunnel_core.importers.surroundings import relative_to
+from windtunnel_core.importers.case_files import relative_to
+from windtunnel_core.importers.cases import IdAllocator
+from windtunnel_core.importers.convert import ImportedEvals
 
 STARTER_ID = "starter-replace-me"
 
@@ -28,14 +28,14 @@ _STARTER = f"""\
 
 
 @dataclass(frozen=True)
-class Draft:
+class SuiteDraft:
     base: Path
-    extensions: list[Found]
-    evals: dict[Path, Imported]
-    triggers: dict[str, tuple[Path, Imported]]
+    extensions: list[FoundExtension]
+    evals: dict[Path, ImportedEvals]
+    triggers: dict[str, tuple[Path, ImportedEvals]]
     """By extension."""
-    fix: Fix | None
-    at_hand: AtHand
+    fix: FixScenario | None
+    at_hand: LocalSetup
 
     @property
     def needs_starter(self) -> bool:
@@ -76,7 +76,7 @@ class Draft:
         if self.evals:
             lines.append("  # Read on every run. Add `workspace: FOLDER` to start the cases in a project.")
         uses = Counter(case["id"] for item in self.evals.values() for case in item.fields["scenarios"])
-        prefixes = Ids()
+        prefixes = IdAllocator()
         for path, item in self.evals.items():
             entry = {"from": relative_to(path, self.base)}
             if any(uses[case["id"]] > 1 for case in item.fields["scenarios"]):
@@ -107,7 +107,7 @@ class Draft:
         return self.at_hand.budget(scenarios * each + prompts * _TRIGGER_REPEATS, judged * each)
 
 
-def fix_lines(fix: Fix) -> list[str]:
+def fix_lines(fix: FixScenario) -> list[str]:
     return [
         "  # The prompt is the commit's message: if that gives the fix away, reword it as a bug report.",
         "  # The test command is a guess, which `windtunnel check` tries with and without the real fix.",

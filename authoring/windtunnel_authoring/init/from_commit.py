@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.files.tree import Entry, Tree, under
-from windtunnel_core.importers.surroundings import relative_to
-from windtunnel_core.inputs.git import GitError, repository_of
+from windtunnel_core.files.git import GitError, repository_of
+from windtunnel_core.files.tree import Tree, TreeEntry, under
+from windtunnel_core.importers.case_files import relative_to
 
 # MERGED project_tests:
 # Tell a project's tests from its code, and guess the command that runs some of them.
@@ -29,7 +29,7 @@ _NODE_TEST = re.compile(r"\.[cm]?[jt]sx?$")
 
 
 @dataclass(frozen=True)
-class Guess:
+class GuessedCommand:
     command: str
     setup: list[str] = field(default_factory=list)
 
@@ -38,7 +38,7 @@ def is_test(path: str) -> bool:
     return bool(_TEST.search(path))
 
 
-def guess_command(tests: Tree, project: Collection[str]) -> Guess | None:
+def guess_test_command(tests: Tree, project: Collection[str]) -> GuessedCommand | None:
     """`project` lists every file of the repository."""
     if python := sorted(filter(_PYTHON_TEST.search, tests)):
         # Without a TestCase in it, unittest would pass a file having run nothing.
@@ -47,32 +47,35 @@ def guess_command(tests: Tree, project: Collection[str]) -> Guess | None:
             for path in python
         )
         start = "PYTHONPATH=src " if any(path.startswith("src/") for path in project) else ""
-        return Guess(f"{start}python3 -m {'unittest' if plain else 'pytest -q'} {_words(python)}")
+        return GuessedCommand(
+            f"{start}python3 -m {'unittest' if plain else 'pytest -q'} {_shell_words(python)}"
+        )
     if folders := {posixpath.dirname(f"./{path}") for path in tests if path.endswith("_test.go")}:
-        return Guess(f"go test {_words(folders)}", ["go mod download"])
+        return GuessedCommand(f"go test {_shell_words(folders)}", ["go mod download"])
     if node := list(filter(_NODE_TEST.search, tests)):
         if "package.json" not in project:
-            return Guess(f"node --test {_words(node)}")
-        return Guess(
-            f"npm test -- {_words(node)}", ["npm ci" if "package-lock.json" in project else "npm install"]
+            return GuessedCommand(f"node --test {_shell_words(node)}")
+        return GuessedCommand(
+            f"npm test -- {_shell_words(node)}",
+            ["npm ci" if "package-lock.json" in project else "npm install"],
         )
     if specs := [path for path in tests if path.endswith("_spec.rb")]:
-        return Guess(f"bundle exec rspec {_words(specs)}", ["bundle install"])
+        return GuessedCommand(f"bundle exec rspec {_shell_words(specs)}", ["bundle install"])
     by_file = {
-        "Cargo.toml": Guess("cargo test --offline", ["cargo fetch"]),
-        "pom.xml": Guess("mvn -q -o test", ["mvn -q -fn test"]),
-        "gradlew": Guess("./gradlew --offline test", ["./gradlew --no-daemon testClasses"]),
+        "Cargo.toml": GuessedCommand("cargo test --offline", ["cargo fetch"]),
+        "pom.xml": GuessedCommand("mvn -q -o test", ["mvn -q -fn test"]),
+        "gradlew": GuessedCommand("./gradlew --offline test", ["./gradlew --no-daemon testClasses"]),
     }
     if guess := next((guess for name, guess in by_file.items() if name in project), None):
         return guess
     if scripts := sorted(path for path in tests if path.endswith(".sh")):
-        return Guess(" && ".join(f"bash {_words([path])}" for path in scripts))
+        return GuessedCommand(" && ".join(f"bash {_shell_words([path])}" for path in scripts))
     if any(map(_PYTHON_TEST.search, project)):  # the fix changed only the tests' data
-        return Guess("python3 -m pytest -q")
-    return Guess("make test") if "Makefile" in project else None
+        return GuessedCommand("python3 -m pytest -q")
+    return GuessedCommand("make test") if "Makefile" in project else None
 
 
-def _words(paths: Collection[str]) -> str:
+def _shell_words(paths: Collection[str]) -> str:
     return shlex.join(f"./{path}" if path.startswith("-") else path for path in sorted(paths))
 
 
@@ -80,22 +83,22 @@ def _words(paths: Collection[str]) -> str:
 # Turn a bug fix into a scenario: its parent is the workspace, and its tests are the criterion.
 
 
-FOLDER = "windtunnel-fixes"
+FIXES_FOLDER = "windtunnel-fixes"
 MAX_CHANGED_FILES = 500
 
 _TRAILER = re.compile(r"^(?:[A-Z]\w*(?:-\w+)+: .*|\(cherry picked from .*)$\n?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Fix:
+class FixScenario:
     scenario: dict[str, Any]
     folder: str
     files: Tree
     """What the scenario needs in that folder."""
 
 
-def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fix:
-    repository = _repository(near)
+def scenario_from_commit(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> FixScenario:
+    repository = _find_repository(near)
     try:
         commit = (
             _git(repository, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
@@ -110,7 +113,7 @@ def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fi
             f"{rev} has no parent to start from", "give a later commit, or run `git fetch --unshallow`"
         )
     parent = parents[0]
-    tests, code = _changes(repository, parent, commit)
+    tests, code = _split_changes(repository, parent, commit)
     # A workspace leaves these out, so no patch could change them.
     code = [path for path in code if not _is_within(repository, path, extensions)]
     if not tests:
@@ -120,7 +123,7 @@ def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fi
     if not code:
         raise _error(f"{rev} changes only tests, so there is nothing to fix", "give the commit with the fix")
     project = os.fsdecode(_git(repository, "ls-tree", "-r", "-z", "--name-only", commit)).split("\0")
-    if (guess := guess_command(tests, project)) is None:
+    if (guess := guess_test_command(tests, project)) is None:
         raise _error(f"no command is known to run {next(iter(tests))}", "add a Makefile with a `test` target")
     patch = _git(
         repository, "--literal-pathspecs", "diff-tree", "-p", "--binary", parent, commit, "--", *code
@@ -129,7 +132,7 @@ def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fi
         errors="replace"
     )
     subject, _, body = message.partition("\n")
-    name, folder = f"fix-{commit[:8]}", f"{FOLDER}/{commit[:8]}"
+    name, folder = f"fix-{commit[:8]}", f"{FIXES_FOLDER}/{commit[:8]}"
     scenario = {
         "id": name,
         "prompt": f"Make this change in the project: {subject}\n{_TRAILER.sub('', body)}".strip(),
@@ -139,10 +142,10 @@ def fix_at(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> Fi
         "criteria": [{"id": "tests", "run": f'cp -Rf "$WINDTUNNEL_HIDDEN"/. . && {guess.command}'}],
         "samples": {"good": [{"id": "real-fix", "patch": f"{folder}/fix.patch"}]},
     }
-    return Fix(scenario, folder, under("hidden", tests) | {"fix.patch": Entry("file", patch)})
+    return FixScenario(scenario, folder, under("hidden", tests) | {"fix.patch": TreeEntry("file", patch)})
 
 
-def _repository(near: Path) -> Path:
+def _find_repository(near: Path) -> Path:
     for place in (near, Path.cwd()):
         try:
             return repository_of(place)
@@ -151,7 +154,7 @@ def _repository(near: Path) -> Path:
     raise _error(f"neither {near} nor this folder is in a git repository", "run it in the one with the fix")
 
 
-def _changes(repository: Path, parent: str, commit: str) -> tuple[Tree, list[str]]:
+def _split_changes(repository: Path, parent: str, commit: str) -> tuple[Tree, list[str]]:
     """The tests as the commit leaves them, and the paths of all else that it changes."""
     parts = os.fsdecode(_git(repository, "diff-tree", "-r", "-z", "--no-renames", parent, commit)).split("\0")
     if len(parts) // 2 > MAX_CHANGED_FILES:
@@ -161,7 +164,7 @@ def _changes(repository: Path, parent: str, commit: str) -> tuple[Tree, list[str
     for status, path in zip(parts[::2], parts[1::2], strict=False):
         old_mode, mode, _, blob, _ = status.lstrip(":").split()
         if is_test(path) and mode.startswith("100"):
-            tests[path] = Entry("file", _git(repository, "cat-file", "blob", blob), mode == "100755")
+            tests[path] = TreeEntry("file", _git(repository, "cat-file", "blob", blob), mode == "100755")
         elif not is_test(path) and "160000" not in (old_mode, mode):  # submodules are not fetched
             code.append(path)
     return tests, code

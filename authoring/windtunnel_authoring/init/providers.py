@@ -17,7 +17,7 @@ from windtunnel_runner.gateway.prices import cost_of
 # The providers that `init` recognises by their variables, each with the models that it suggests.
 
 
-class Signal(IntEnum):
+class ProviderSignal(IntEnum):
     """How clearly the environment points to a provider."""
 
     NONE = 0
@@ -30,7 +30,7 @@ class Signal(IntEnum):
 
 
 @dataclass(frozen=True)
-class Provider:
+class KnownProvider:
     """A way to reach models, with the agent that suits it and the models for a target and a judge."""
 
     harness: str
@@ -43,29 +43,29 @@ class Provider:
     """The suite fields that say where the models are."""
     advice: str | None = None
 
-    def signal(self, environ: Mapping[str, str]) -> Signal:
+    def signal(self, environ: Mapping[str, str]) -> ProviderSignal:
         """What its keys and addresses alone say."""
-        if _first(environ, *self.keys):
-            return Signal.KEY
-        return Signal.URL if _first(environ, *self.urls) else Signal.NONE
+        if _first_set(environ, *self.keys):
+            return ProviderSignal.KEY
+        return ProviderSignal.URL if _first_set(environ, *self.urls) else ProviderSignal.NONE
 
 
 VENDORS = (
-    Provider(
+    KnownProvider(
         "claude-code",
         "anthropic/claude-sonnet-4-6",
         "anthropic/claude-haiku-4-5",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
     ),
-    Provider(
+    KnownProvider(
         "codex",
         "openai/gpt-5.5",
         "openai/gpt-5.4-mini",
         ("OPENAI_API_KEY",),
         ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     ),
-    Provider(
+    KnownProvider(
         "gemini",
         "gemini/gemini-3.8-flash",
         "gemini/gemini-3.5-flash-lite",
@@ -75,7 +75,7 @@ VENDORS = (
 )
 
 
-def providers_in(environ: Mapping[str, str]) -> Iterator[tuple[Provider, Signal]]:
+def providers_in(environ: Mapping[str, str]) -> Iterator[tuple[KnownProvider, ProviderSignal]]:
     """Every provider as this environment would set it up, the vendors' own first."""
     for vendor in VENDORS:
         yield vendor, vendor.signal(environ)
@@ -83,8 +83,8 @@ def providers_in(environ: Mapping[str, str]) -> Iterator[tuple[Provider, Signal]
         yield cloud(environ)
 
 
-def _bedrock(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
-    region = _first(environ, "AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
+def _bedrock(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
+    region = _first_set(environ, "AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
     # Current Claude models are served only through an inference profile, which is named after its regions.
     area = next((area for area in ("us-gov", "us", "eu") if region.startswith(f"{area}-")), "global")
     model, judge = _claude_names(
@@ -93,7 +93,7 @@ def _bedrock(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
         f"{area}.anthropic.claude-sonnet-4-6",
         f"{area}.anthropic.claude-haiku-4-5-20251001-v1:0",
     )
-    provider = Provider(
+    provider = KnownProvider(
         "claude-code",
         f"bedrock/{model}",
         f"bedrock/{judge}",
@@ -101,11 +101,13 @@ def _bedrock(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
         access=_params(aws_region_name=region),
         advice="Model calls go to Amazon Bedrock. Check that your account may use the suite's models.",
     )
-    has_account = _first(environ, "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
+    has_account = _first_set(environ, "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
     # Beside an address of its own, an AWS key is that of an S3-compatible store.
-    is_for_store = _first(environ, "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-    signal = provider.signal(environ) or (Signal.ACCOUNT if has_account and not is_for_store else Signal.NONE)
-    return provider, _switched(environ, "CLAUDE_CODE_USE_BEDROCK") or signal
+    is_for_store = _first_set(environ, "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+    signal = provider.signal(environ) or (
+        ProviderSignal.ACCOUNT if has_account and not is_for_store else ProviderSignal.NONE
+    )
+    return provider, _switch_signal(environ, "CLAUDE_CODE_USE_BEDROCK") or signal
 
 
 _VERTEX_ADVICE = "Model calls go to Vertex AI. Check that the suite's models are enabled in your project."
@@ -113,70 +115,72 @@ _VERTEX_PROJECTS = ("VERTEXAI_PROJECT", "GOOGLE_CLOUD_PROJECT")
 _VERTEX_LOCATIONS = ("VERTEXAI_LOCATION", "GOOGLE_CLOUD_LOCATION")
 
 
-def _gemini_on_vertex(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
-    project, location = _first(environ, *_VERTEX_PROJECTS), _first(environ, *_VERTEX_LOCATIONS)
-    provider = Provider(
+def _gemini_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
+    project, location = _first_set(environ, *_VERTEX_PROJECTS), _first_set(environ, *_VERTEX_LOCATIONS)
+    provider = KnownProvider(
         "gemini",
         "vertex_ai/gemini-3.8-flash",
         "vertex_ai/gemini-3.5-flash-lite",
         access=_params(vertex_project=project, vertex_location=location or "global"),
         advice=_VERTEX_ADVICE,
     )
-    if _first(environ, "VERTEXAI_PROJECT", "VERTEXAI_CREDENTIALS"):
-        signal = Signal.KEY
+    if _first_set(environ, "VERTEXAI_PROJECT", "VERTEXAI_CREDENTIALS"):
+        signal = ProviderSignal.KEY
     else:
         signal = (
-            Signal.ACCOUNT if project or _first(environ, "GOOGLE_APPLICATION_CREDENTIALS") else Signal.NONE
+            ProviderSignal.ACCOUNT
+            if project or _first_set(environ, "GOOGLE_APPLICATION_CREDENTIALS")
+            else ProviderSignal.NONE
         )
-    return provider, _switched(environ, "GOOGLE_GENAI_USE_VERTEXAI") or signal
+    return provider, _switch_signal(environ, "GOOGLE_GENAI_USE_VERTEXAI") or signal
 
 
-def _claude_on_vertex(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
-    project = _first(environ, "ANTHROPIC_VERTEX_PROJECT_ID", *_VERTEX_PROJECTS)
-    location = _first(environ, "CLOUD_ML_REGION", *_VERTEX_LOCATIONS)
+def _claude_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
+    project = _first_set(environ, "ANTHROPIC_VERTEX_PROJECT_ID", *_VERTEX_PROJECTS)
+    location = _first_set(environ, "CLOUD_ML_REGION", *_VERTEX_LOCATIONS)
     model, judge = _claude_names(environ, "VERTEX", "claude-sonnet-4-6", "claude-haiku-5-5")
-    provider = Provider(
+    provider = KnownProvider(
         "claude-code",
         f"vertex_ai/{model}",
         f"vertex_ai/{judge}",
         access=_params(vertex_project=project, vertex_location=location or "global"),
         advice=_VERTEX_ADVICE,
     )
-    signal = Signal.KEY if _first(environ, "ANTHROPIC_VERTEX_PROJECT_ID") else Signal.NONE
-    return provider, _switched(environ, "CLAUDE_CODE_USE_VERTEX") or signal
+    signal = ProviderSignal.KEY if _first_set(environ, "ANTHROPIC_VERTEX_PROJECT_ID") else ProviderSignal.NONE
+    return provider, _switch_signal(environ, "CLAUDE_CODE_USE_VERTEX") or signal
 
 
 _AZURE_ADVICE = "Model calls go to Azure. After the slash, each model needs the name of your deployment."
 
 
-def _azure_openai(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
-    deployment = _first(environ, "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_DEPLOYMENT_NAME")
+def _azure_openai(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
+    deployment = _first_set(environ, "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_DEPLOYMENT_NAME")
     keys, urls = ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY"), ("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT")
-    provider = Provider(
+    provider = KnownProvider(
         "codex",
         f"azure/{deployment or 'gpt-5.5'}",
         f"azure/{deployment or 'gpt-5.4-mini'}",
         keys,
         urls,
-        _azure_access(environ, keys, urls[0], _first(environ, urls[1]), "/openai"),
+        _azure_access(environ, keys, urls[0], _first_set(environ, urls[1]), "/openai"),
         _AZURE_ADVICE,
     )
     return provider, provider.signal(environ)
 
 
-def _claude_on_azure(environ: Mapping[str, str]) -> tuple[Provider, Signal]:
-    resource = _first(environ, "ANTHROPIC_FOUNDRY_RESOURCE")
-    url = _first(environ, "ANTHROPIC_FOUNDRY_BASE_URL") or (
+def _claude_on_azure(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
+    resource = _first_set(environ, "ANTHROPIC_FOUNDRY_RESOURCE")
+    url = _first_set(environ, "ANTHROPIC_FOUNDRY_BASE_URL") or (
         resource and f"https://{resource}.services.ai.azure.com/anthropic"
     )
     model, judge = _claude_names(environ, "FOUNDRY", "claude-sonnet-5-5", "claude-haiku-5-5")
     keys = ("AZURE_AI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY")
     urls = ("AZURE_AI_API_BASE", "ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE")
     access = _azure_access(environ, keys, urls[0], url, "/v1")
-    provider = Provider(
+    provider = KnownProvider(
         "claude-code", f"azure_ai/{model}", f"azure_ai/{judge}", keys, urls, access, _AZURE_ADVICE
     )
-    return provider, _switched(environ, "CLAUDE_CODE_USE_FOUNDRY") or provider.signal(environ)
+    return provider, _switch_signal(environ, "CLAUDE_CODE_USE_FOUNDRY") or provider.signal(environ)
 
 
 def _azure_access(
@@ -184,12 +188,12 @@ def _azure_access(
 ) -> dict[str, str]:
     """LiteLLM reads the first of `keys`, and `url_variable`. The suite must name what other tools use."""
     access = {}
-    if re.match(r"https?://[^\[\]]+$", other_url) and not _first(environ, url_variable):
+    if re.match(r"https?://[^\[\]]+$", other_url) and not _first_set(environ, url_variable):
         # A password or a query could be a secret, and the suite is committed.
         url = urlsplit(other_url)
         path = url.path.partition(api_path)[0].rstrip("/")
         access["base_url"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
-    if _first(environ, keys[1]) and not _first(environ, keys[0]):
+    if _first_set(environ, keys[1]) and not _first_set(environ, keys[0]):
         access["key_env"] = keys[1]
     return access
 
@@ -198,10 +202,10 @@ def _claude_names(environ: Mapping[str, str], cloud: str, model: str, judge: str
     """The models that Claude Code is pinned to on this cloud, which the account is known to have."""
 
     def pinned(*variables: str) -> str:
-        names = (_first(environ, variable).removesuffix("[1m]") for variable in variables)
+        names = (_first_set(environ, variable).removesuffix("[1m]") for variable in variables)
         return next((name for name in names if "claude-" in name), "")
 
-    if not _switched(environ, f"CLAUDE_CODE_USE_{cloud}"):
+    if not _switch_signal(environ, f"CLAUDE_CODE_USE_{cloud}"):
         return model, judge
     return (
         pinned("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_SONNET_MODEL") or model,
@@ -209,8 +213,12 @@ def _claude_names(environ: Mapping[str, str], cloud: str, model: str, judge: str
     )
 
 
-def _switched(environ: Mapping[str, str], variable: str) -> Signal:
-    return Signal.SWITCH if _first(environ, variable).lower() in ("1", "true", "yes", "on") else Signal.NONE
+def _switch_signal(environ: Mapping[str, str], variable: str) -> ProviderSignal:
+    return (
+        ProviderSignal.SWITCH
+        if _first_set(environ, variable).lower() in ("1", "true", "yes", "on")
+        else ProviderSignal.NONE
+    )
 
 
 def _params(**values: str) -> dict[str, Any]:
@@ -218,7 +226,7 @@ def _params(**values: str) -> dict[str, Any]:
     return {"params": params} if params else {}
 
 
-def _first(environ: Mapping[str, str], *variables: str) -> str:
+def _first_set(environ: Mapping[str, str], *variables: str) -> str:
     """The value of the first of these variables that is set."""
     return next(filter(None, (environ.get(name, "").strip() for name in variables)), "")
 
@@ -235,20 +243,20 @@ _PROGRAMS = {
     "opencode": "opencode",
 }
 # Generous guesses for a short task, so that the budget stops only a run that has gone wrong.
-_TRIAL = Usage(input=40_000, cache_read=200_000, cache_write=0, output=6_000)
-_GRADE = Usage(input=10_000, cache_read=0, cache_write=0, output=500)
+_TRIAL_USAGE = Usage(input=40_000, cache_read=200_000, cache_write=0, output=6_000)
+_GRADE_USAGE = Usage(input=10_000, cache_read=0, cache_write=0, output=500)
 
 
 @dataclass(frozen=True)
-class AtHand:
+class LocalSetup:
     agents: list[str]
     keys: list[str]
     """The variables' names. Their values are never kept."""
-    provider: Provider
+    provider: KnownProvider
     is_reachable: bool
 
     @classmethod
-    def look(cls, environ: Mapping[str, str]) -> "AtHand":
+    def look(cls, environ: Mapping[str, str]) -> "LocalSetup":
         path = environ.get("PATH", "")
         agents = [harness for harness, program in _PROGRAMS.items() if shutil.which(program, path=path)]
         providers = list(providers_in(environ))
@@ -264,10 +272,11 @@ class AtHand:
         return {"harness": harness, "model": self.provider.model, **self.provider.access}
 
     def budget(self, trials: int, grades: int) -> dict[str, int]:
-        trial = cost_of(ModelAccess(model=self.provider.model), _TRIAL)
-        grade = cost_of(ModelAccess(model=self.provider.judge), _GRADE)
+        trial = cost_of(ModelAccess(model=self.provider.model), _TRIAL_USAGE)
+        grade = cost_of(ModelAccess(model=self.provider.judge), _GRADE_USAGE)
         if trial is None or grade is None:
             return {
-                "tokens": trials * (_TRIAL.prompt + _TRIAL.output) + grades * (_GRADE.prompt + _GRADE.output)
+                "tokens": trials * (_TRIAL_USAGE.prompt + _TRIAL_USAGE.output)
+                + grades * (_GRADE_USAGE.prompt + _GRADE_USAGE.output)
             }
         return {"usd": 5 * math.ceil((trials * trial + grades * grade) / 5)}

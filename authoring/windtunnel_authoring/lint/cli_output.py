@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from windtunnel_authoring.lint.findings import Notes
-from windtunnel_authoring.lint.schemas import MISSING, descend
+from windtunnel_authoring.lint.findings import SurfaceLog
+from windtunnel_authoring.lint.schemas import MISSING, value_at
 from windtunnel_core.suite.lint import CommandCheck
 
 MAX_OUTPUT_BYTES = 4 << 20
 
 _STACK_TRACE = re.compile(r"(?m)^(Traceback \(most recent call|goroutine \d+ \[|[ \t]+at \S.*:\d+\)?$)")
-_REASONS = {"error", "errors", "message", "msg", "detail", "title", "reason"}
+_REASON_KEYS = {"error", "errors", "message", "msg", "detail", "title", "reason"}
 _MISSING_PROGRAM = "install it in `lint.setup`, or name its `bin` in `lint.extensions`"
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandOutput:
     exit_code: int | None
     """None when it ran out of time."""
     stdout: str
@@ -30,7 +30,9 @@ class Ran:
         return (self.stderr.strip() or self.stdout.strip())[-300:] or "it printed nothing"
 
 
-def lint_command(check: CommandCheck, ran: Ran, schema: Path | None, line: int, notes: Notes) -> None:
+def lint_command(
+    check: CommandCheck, ran: CommandOutput, schema: Path | None, line: int, notes: SurfaceLog
+) -> None:
     label = f"`{notes.name}`"
     if ran.is_cut:
         notes.skip(line, label, f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
@@ -55,11 +57,11 @@ def lint_command(check: CommandCheck, ran: Ran, schema: Path | None, line: int, 
         notes.add(line, "cli-stack-trace", what, "catch the error, and say what to do about it")
     if check.help is not None:
         _lint_help(check, ran, label, line, notes)
-    elif (value := _document(check, ran, label, line, notes)) is not MISSING:
+    elif (value := _parse_output(check, ran, label, line, notes)) is not MISSING:
         _lint_shape(check, value, schema, label, line, notes)
 
 
-def _lint_help(check: CommandCheck, ran: Ran, label: str, line: int, notes: Notes) -> None:
+def _lint_help(check: CommandCheck, ran: CommandOutput, label: str, line: int, notes: SurfaceLog) -> None:
     text = re.sub(r"\x1b\[[\d;]*m", "", ran.stdout + ran.stderr)
     if not text.strip():
         notes.add(line, "cli-help", f"{label} prints nothing", "print its usage, commands and flags")
@@ -72,12 +74,12 @@ def _lint_help(check: CommandCheck, ran: Ran, label: str, line: int, notes: Note
             notes.add(line, "cli-help", f"{label} does not mention {word}", "describe it in the help")
 
 
-def _document(check: CommandCheck, ran: Ran, label: str, line: int, notes: Notes) -> Any:
+def _parse_output(check: CommandCheck, ran: CommandOutput, label: str, line: int, notes: SurfaceLog) -> Any:
     # An error may follow a log on stderr.
     last_line = ran.stderr.strip().rpartition("\n")[2]
     for text in [ran.stdout] if check.error is None else [ran.stdout, ran.stderr, last_line]:
         try:
-            value = json.loads(text.removeprefix("\ufeff"), parse_constant=_refuse)
+            value = json.loads(text.removeprefix("\ufeff"), parse_constant=_reject_constant)
             if check.error is None or isinstance(value, dict):
                 return value
         except (ValueError, RecursionError) as error:
@@ -91,27 +93,27 @@ def _document(check: CommandCheck, ran: Ran, label: str, line: int, notes: Notes
     return MISSING
 
 
-def _refuse(constant: str) -> NoReturn:
+def _reject_constant(constant: str) -> NoReturn:
     raise ValueError(f"JSON has no {constant}")
 
 
 def _lint_shape(
-    check: CommandCheck, value: Any, schema: Path | None, label: str, line: int, notes: Notes
+    check: CommandCheck, value: Any, schema: Path | None, label: str, line: int, notes: SurfaceLog
 ) -> None:
     rule = "cli-json" if check.error is None else "cli-error"
     for path in check.fields:
-        if descend(value, path.split(".")) is MISSING:
+        if value_at(value, path.split(".")) is MISSING:
             notes.add(line, rule, f"the JSON of {label} has no `{path}`", "print it, or correct `fields`")
     if check.error is not None and not (check.fields or schema):
-        reasons = (item for key, item in value.items() if key.lower() in _REASONS)
+        reasons = (item for key, item in value.items() if key.lower() in _REASON_KEYS)
         if not any(item and item is not True for item in reasons):
             what = f"the JSON of {label} does not say what went wrong"
             notes.add(line, rule, what, "add an `error` or a `message`, or name your own in `fields`")
     if schema:
-        from windtunnel_authoring.lint.schemas import misfit
+        from windtunnel_authoring.lint.schemas import schema_violation
 
         try:
-            problem = misfit(value, schema)
+            problem = schema_violation(value, schema)
         except Exception as error:  # a schema that is wrong raises whatever the validator trips over
             notes.skip(line, f"the JSON of {label}", f"{schema.name} cannot be applied: {error}")
             return

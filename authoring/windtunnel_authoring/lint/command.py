@@ -10,25 +10,25 @@ from pathlib import Path
 from windtunnel_authoring.lint import examples
 from windtunnel_authoring.lint.documents import read_document
 from windtunnel_authoring.lint.extensions import lint_extensions, lint_prompt
-from windtunnel_authoring.lint.findings import RULES, LintReport, Notes, lint_report
+from windtunnel_authoring.lint.findings import RULES, LintReport, SurfaceLog, build_report
 from windtunnel_authoring.lint.mcp_tools import lint_tool_list
-from windtunnel_authoring.lint.running import Runs, Step
+from windtunnel_authoring.lint.sandbox_checks import LintStep, SandboxChecks
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.formats.text import read_text
 from windtunnel_core.formats.validation import suggest, validate
-from windtunnel_core.formats.yaml_file import Place, YamlFile, read_yaml
-from windtunnel_core.importers.surroundings import skill_file_in
-from windtunnel_core.importers.vocabulary import folded
+from windtunnel_core.formats.yaml_file import Document, KeyPath, read_yaml
+from windtunnel_core.importers.case_files import skill_file_in
+from windtunnel_core.importers.vocabulary import fold_key
 from windtunnel_core.inputs.recognition import is_credential_file
 from windtunnel_core.inputs.selection import CACHES
-from windtunnel_core.inputs.sources import MAX_TEXT_BYTES, Source
+from windtunnel_core.inputs.sources import MAX_TEXT_BYTES, InputSource
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.fields import Name, Section, Word, command_for
 from windtunnel_core.suite.lint import Docs, Lint, LlmsTxt, is_url
-from windtunnel_core.suite.load import SuiteFile, find_suite, load_suite, respell
 from windtunnel_core.suite.suite import Suite
+from windtunnel_core.suite_file import SuiteFile, find_suite, load_suite, normalise_keys
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
 # MERGED listing:
@@ -40,16 +40,16 @@ MAX_FILES = 2000
 _NOT_SEARCHED = {".git", "node_modules", RUNS_FOLDER, *CACHES}
 
 
-class _OnlyToLint(Section):
+class _LintOnlySuite(Section):
     name: Word | None = None
     extensions: dict[Name, Extension] = {}
     lint: Lint | None = None
 
 
 def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
-    file = _without_trials(path) or load_suite(path)
+    file = _load_lint_only(path) or load_suite(path)
     suite, lint = file.suite, file.suite.lint or Lint()
-    named: list[tuple[Place, str, str, list[str]]] = [
+    named: list[tuple[KeyPath, str, str, list[str]]] = [
         *((("ignore", n), "rule", name, list(RULES)) for n, name in enumerate(lint.ignore)),
         *(
             (("extensions", n), "extension", name, list(suite.extensions))
@@ -65,25 +65,25 @@ def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
     return file, lint
 
 
-def _without_trials(path: Path) -> SuiteFile | None:
+def _load_lint_only(path: Path) -> SuiteFile | None:
     """A suite with no field that only a run needs. It has no targets, so no other command takes it."""
     found = find_suite(path)
     source = read_yaml(found)
     if not isinstance(source.data, dict):
         raise InputError("it is not a mapping of fields", "write `lint:` or `extensions:`", found, 1)
-    for_runs = {folded(name) for name in Suite.model_fields.keys() - _OnlyToLint.model_fields.keys()}
-    if not for_runs.isdisjoint(map(folded, source.data)):
+    for_runs = {fold_key(name) for name in Suite.model_fields.keys() - _LintOnlySuite.model_fields.keys()}
+    if not for_runs.isdisjoint(map(fold_key, source.data)):
         return None
-    respell(source, _OnlyToLint)
-    own = validate(_OnlyToLint, source)
+    normalise_keys(source, _LintOnlySuite)
+    own = validate(_LintOnlySuite, source)
     suite = Suite.model_construct(name=own.name, extensions=own.extensions, targets=[], lint=own.lint)
     return SuiteFile(suite, found.parent.resolve() / found.name, source)
 
 
-def listed(file: SuiteFile, place: Place, written: str, *, folders: bool = False) -> list[Path]:
+def _expand_pattern(file: SuiteFile, place: KeyPath, written: str, *, folders: bool = False) -> list[Path]:
     """What a path or a pattern names. One that names nothing is a mistake, never a pass."""
     if os.path.exists(file.locate(written)) or not glob.has_magic(written):
-        path = Source(file, place).existing(written)
+        path = InputSource(file, place).existing(written)
         if path.is_dir() and not folders:
             raise file.error(
                 place, f"{written} is a folder", f"name a file, or a pattern such as {written}/*"
@@ -116,36 +116,38 @@ def lint_suite(
     if sandbox:
         choose_sandbox(sandbox, all_scripted=True)  # a misspelt kind is refused even if none is needed
     extensions = lint_extensions(file, offline=offline)
-    notes = [*extensions.notes, *_skills(file, lint), *_documents(file, lint)]
+    notes = [*extensions.notes, *_lint_skills(file, lint), *_lint_documents(file, lint)]
     sequences = []
-    for page, steps in _docs(file, lint):
+    for page, steps in _lint_docs(file, lint):
         notes.append(page)
         sequences.append(steps)
-    commands = list(_commands(file, lint))
+    commands = list(_command_steps(file, lint))
     notes += [step.notes for step in commands]
     if not (notes or lint.llms_txt or lint.redirects):
         raise file.error(
             ("lint",), "there is nothing to lint", "list surfaces under `lint:`, or add `extensions:`"
         )
-    notes += asyncio.run(_pages(file, lint, offline)) if lint.llms_txt or lint.redirects else []
-    runs = Runs(file, lint, extensions, list(filter(None, [commands, *sequences])), offline)
+    notes += asyncio.run(_lint_pages(file, lint, offline)) if lint.llms_txt or lint.redirects else []
+    runs = SandboxChecks(file, lint, extensions, list(filter(None, [commands, *sequences])), offline)
     notices = asyncio.run(runs.carry_out(sandbox, allowed=run))
-    return lint_report(notes, lint.ignore, notices)
+    return build_report(notes, lint.ignore, notices)
 
 
 def _paths(file: SuiteFile, field: str, written: Sequence[str]) -> list[Path]:
-    found = (path for n, item in enumerate(written) for path in listed(file, ("lint", field, n), item))
+    found = (
+        path for n, item in enumerate(written) for path in _expand_pattern(file, ("lint", field, n), item)
+    )
     return list(dict.fromkeys(found))
 
 
-def _skills(file: SuiteFile, lint: Lint) -> Iterator[Notes]:
+def _lint_skills(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
     for index, written in enumerate(lint.skills):
         place = ("lint", "skills", index)
-        found = listed(file, place, written, folders=True)
+        found = _expand_pattern(file, place, written, folders=True)
         # A pattern such as skills/* also matches the README beside the skills.
         for path in [path for path in found if path.is_dir()] or found:
             main = skill_file_in(path) if path.is_dir() else path
-            notes = Notes("skill", str(main or path))
+            notes = SurfaceLog("skill", str(main or path))
             try:
                 if main is None:
                     raise InputError("it has no SKILL.md", "add one, or list only skills' own folders")
@@ -156,8 +158,8 @@ def _skills(file: SuiteFile, lint: Lint) -> Iterator[Notes]:
             yield notes
 
 
-def _documents(file: SuiteFile, lint: Lint) -> Iterator[Notes]:
-    kinds: list[tuple[str, list[Path], Callable[[YamlFile, Notes], None]]] = [
+def _lint_documents(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
+    kinds: list[tuple[str, list[Path], Callable[[Document, SurfaceLog], None]]] = [
         ("tool list", _paths(file, "tools", lint.tools), lint_tool_list)
     ]
     if lint.openapi or lint.schemas:
@@ -168,7 +170,7 @@ def _documents(file: SuiteFile, lint: Lint) -> Iterator[Notes]:
         kinds.append(("schema", _paths(file, "schemas", lint.schemas), lint_schema))
     for kind, paths, lint_document in kinds:
         for path in paths:
-            notes = Notes(kind, str(path))
+            notes = SurfaceLog(kind, str(path))
             try:
                 lint_document(read_document(path, notes), notes)
             except InputError as error:
@@ -178,15 +180,15 @@ def _documents(file: SuiteFile, lint: Lint) -> Iterator[Notes]:
             yield notes
 
 
-def _docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[Notes, list[Step]]]:
+def _lint_docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[SurfaceLog, list[LintStep]]]:
     to_run: dict[Path, set[str]] = {}
     for index, item in enumerate(lint.docs):
         docs = Docs(path=item) if isinstance(item, str) else item
-        paths = listed(file, ("lint", "docs", index), docs.path)
+        paths = _expand_pattern(file, ("lint", "docs", index), docs.path)
         for path in paths:
             to_run.setdefault(path, set()).update(docs.run)
     for path, languages in to_run.items():
-        notes, steps = Notes("docs", str(path)), []
+        notes, steps = SurfaceLog("docs", str(path)), []
         try:
             found = examples.examples_in(read_text(path, max_bytes=examples.MAX_BYTES))
         except InputError as error:
@@ -194,38 +196,48 @@ def _docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[Notes, list[Step]]]:
             found = []
         for example in found:
             if examples.lint_syntax(example, notes) and example.may_run and example.language in languages:
-                steps.append(Step(example, notes, example.line))
+                steps.append(LintStep(example, notes, example.line))
         yield notes, steps
 
 
-def _commands(file: SuiteFile, lint: Lint) -> Iterator[Step]:
+def _command_steps(file: SuiteFile, lint: Lint) -> Iterator[LintStep]:
     for index, check in enumerate(lint.commands):
         place, written = ("lint", "commands", index), check.help or check.output or check.error or ""
         name = command_for(written, "linux") or command_for(written, "windows") or ""
         schemas = (
-            listed(file, (*place, "matches_schema"), check.matches_schema) if check.matches_schema else []
+            _expand_pattern(file, (*place, "matches_schema"), check.matches_schema)
+            if check.matches_schema
+            else []
         )
         if schemas[1:]:
             raise file.error((*place, "matches_schema"), "it matches several files", "name one")
-        yield Step(check, Notes("command", str(file.path), name), file.source.line(place), *schemas)
+        yield LintStep(check, SurfaceLog("command", str(file.path), name), file.source.line(place), *schemas)
 
 
-async def _pages(file: SuiteFile, lint: Lint, offline: bool) -> list[Notes]:
+async def _lint_pages(file: SuiteFile, lint: Lint, offline: bool) -> list[SurfaceLog]:
+    from windtunnel_authoring.lint.fetch import PageFetcher
     from windtunnel_authoring.lint.pages import lint_llms_txt, lint_redirect
-    from windtunnel_authoring.lint.web import Web
 
     indexes = []
     for index, written in enumerate(lint.llms_txt):
         item = LlmsTxt(path=written) if isinstance(written, str) else written
-        places = [item.path] if is_url(item.path) else listed(file, ("lint", "llms_txt", index), item.path)
-        indexes += [(Notes("llms.txt", str(place)), item.max_characters) for place in places]
+        places = (
+            [item.path]
+            if is_url(item.path)
+            else _expand_pattern(file, ("lint", "llms_txt", index), item.path)
+        )
+        indexes += [(SurfaceLog("llms.txt", str(place)), item.max_characters) for place in places]
     redirects = [
-        (item, file.source.line(("lint", "redirects", index)), Notes("redirect", str(file.path), item.url))
+        (
+            item,
+            file.source.line(("lint", "redirects", index)),
+            SurfaceLog("redirect", str(file.path), item.url),
+        )
         for index, item in enumerate(lint.redirects)
     ]
     named = [notes.file for notes, _ in indexes if is_url(notes.file)]
     named += [url for item in lint.redirects for url in (item.url, item.to) if url]
-    web = Web(named, lint.hosts, offline=offline)
+    web = PageFetcher(named, lint.hosts, offline=offline)
     await asyncio.gather(
         *(lint_redirect(*redirect, web) for redirect in redirects),
         *(lint_llms_txt(*item, web) for item in indexes),

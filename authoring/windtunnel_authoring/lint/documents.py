@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import read_text
-from windtunnel_core.formats.yaml_file import Place, YamlFile, parse_yaml
+from windtunnel_core.formats.yaml_file import Document, KeyPath, parse_yaml
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
@@ -17,7 +17,7 @@ MAX_DEPTH = 64
 _TOKEN = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//.*|/\*(?s:.*?)(?:\*/|\Z)|[\[\]{},\n]|[^\s\[\]{},:"/]+')
 
 
-def read_document(path: Path, notes: Notes | None = None) -> YamlFile:
+def read_document(path: Path, notes: SurfaceLog | None = None) -> Document:
     text, name = read_text(path, max_bytes=MAX_BYTES), str(path)
     suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml") or (suffix != ".json" and not text.lstrip().startswith(("{", "["))):
@@ -25,19 +25,19 @@ def read_document(path: Path, notes: Notes | None = None) -> YamlFile:
     lines = json_lines(text, name)
     parse_json(text, name)  # it explains mistakes, but leaves fractions as text
     try:
-        return YamlFile(name, json.loads(text), lines)
+        return Document(name, json.loads(text), lines)
     except json.JSONDecodeError as error:
         import json5
 
         if notes and suffix == ".json":
             what = f"strict JSON parsers refuse it: {error.msg}"
             notes.add(error.lineno, "json-strict", what, "remove comments and trailing commas")
-        return YamlFile(name, json5.loads(text), lines)
+        return Document(name, json5.loads(text), lines)
 
 
-def json_lines(text: str, name: str) -> dict[Place, int]:
+def json_lines(text: str, name: str) -> dict[KeyPath, int]:
     """No JSON parser at hand keeps places. This only follows brackets, and leaves mistakes to them."""
-    lines: dict[Place, int] = {}
+    lines: dict[KeyPath, int] = {}
     place: list[str | int] = []
     line, wants_key = 1, False
     for match in _TOKEN.finditer(text):

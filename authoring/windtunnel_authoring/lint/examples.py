@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 
 MAX_BYTES = 2 << 20
 MAX_BLOCK_CHARACTERS = 30_000
@@ -37,7 +37,7 @@ _NOT_MEANT = "if it is not meant to, add `nolint` after its language"
 
 
 @dataclass(frozen=True)
-class Example:
+class CodeExample:
     language: str
     line: int
     """That of the opening fence."""
@@ -46,28 +46,28 @@ class Example:
     may_run: bool
 
 
-class _Wrong(Exception):
+class _SyntaxProblem(Exception):
     """Its arguments are the line within the block, and what is wrong."""
 
 
-class _CannotTell(Exception):
+class _NotCheckable(Exception):
     pass
 
 
-def examples_in(text: str) -> list[Example]:
+def examples_in(text: str) -> list[CodeExample]:
     examples = []
     # Without HTML, so that a block inside <details> or a component is found too.
     text = re.sub(r"(?ms)^<!--.*?(?:-->|\Z)", lambda comment: "\n" * comment[0].count("\n"), text)
     for token in MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text):
         tag, *words = re.findall(r"[\w-]+", token.info.lower()) or [""]
         if token.type == "fence" and token.map and tag in _LANGUAGES and "nolint" not in words:
-            code = _typed(tag, textwrap.dedent(token.content))
+            code = _without_prompts(tag, textwrap.dedent(token.content))
             if code.strip():
-                examples.append(Example(_LANGUAGES[tag], token.map[0] + 1, code, "norun" not in words))
+                examples.append(CodeExample(_LANGUAGES[tag], token.map[0] + 1, code, "norun" not in words))
     return examples
 
 
-def _typed(tag: str, code: str) -> str:
+def _without_prompts(tag: str, code: str) -> str:
     """Of a session, only what was typed."""
     if _LANGUAGES[tag] == "python" and re.search(r"(?m)^>>> ", code):
         try:
@@ -88,7 +88,7 @@ def _typed(tag: str, code: str) -> str:
     return code
 
 
-def lint_syntax(example: Example, notes: Notes) -> bool:
+def lint_syntax(example: CodeExample, notes: SurfaceLog) -> bool:
     """False if it was found wrong, or is too long to tell. JavaScript is only ever run."""
     label = f"the {example.language} example"
     if len(example.code) > MAX_BLOCK_CHARACTERS:
@@ -97,12 +97,12 @@ def lint_syntax(example: Example, notes: Notes) -> bool:
     try:
         if parse := _PARSERS.get(example.language):
             parse(example.code)
-    except _CannotTell as error:
+    except _NotCheckable as error:
         notes.skip(example.line, f"the syntax of {label}", str(error))
     except (RecursionError, MemoryError):
         notes.skip(example.line, label, "it nests too deeply")
         return False
-    except _Wrong as error:
+    except _SyntaxProblem as error:
         line, what = error.args
         lines = example.code.rstrip("\n").split("\n")
         line = min(max(line, 1), len(lines))
@@ -115,7 +115,7 @@ def lint_syntax(example: Example, notes: Notes) -> bool:
     return True
 
 
-def _json(code: str) -> None:
+def _parse_json(code: str) -> None:
     """Manuals also show comments, a few members of an object, and several documents in a row."""
     bare = re.sub(
         r'("(?:[^"\\\n]|\\.)*"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)',
@@ -129,70 +129,78 @@ def _json(code: str) -> None:
         while start := re.compile(r"[^\s,]").search(bare, end):
             end = decoder.raw_decode(bare, start.start())[1]
     except json.JSONDecodeError as error:
-        raise _Wrong(error.lineno, error.msg) from None
+        raise _SyntaxProblem(error.lineno, error.msg) from None
     except ValueError as error:
-        raise _Wrong(1, str(error)) from None
+        raise _SyntaxProblem(1, str(error)) from None
 
 
-def _json5(code: str) -> None:
+def _parse_json5(code: str) -> None:
     import json5
 
     try:
         json5.loads(code)
     except ValueError:
-        _json(code)
+        _parse_json(code)
 
 
-def _yaml(code: str) -> None:
+def _parse_yaml(code: str) -> None:
     try:
         for _ in YAML(typ="safe", pure=True).parse(code):
             pass
     except (YAMLError, AssertionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise _Wrong(mark.line + 1 if mark else 1, getattr(error, "problem", None) or str(error)) from None
+        raise _SyntaxProblem(
+            mark.line + 1 if mark else 1, getattr(error, "problem", None) or str(error)
+        ) from None
 
 
-def _toml(code: str) -> None:
+def _parse_toml(code: str) -> None:
     try:
         tomllib.loads(code)
     except ValueError as error:
         if re.match("Cannot (overwrite|declare)", str(error)):
-            raise _CannotTell("it sets a key twice, as when it shows two ways") from None
+            raise _NotCheckable("it sets a key twice, as when it shows two ways") from None
         what, _, place = str(error).partition(" (at ")
         line = re.match(r"line (\d+)", place)
-        raise _Wrong(int(line[1]) if line else code.count("\n"), what) from None
+        raise _SyntaxProblem(int(line[1]) if line else code.count("\n"), what) from None
 
 
-def _python(code: str) -> None:
+def _parse_python(code: str) -> None:
     if code.rstrip().endswith(":") and re.search(r"(?m)^(async def|def|class) ", code):
         code = code.rstrip() + " pass"  # a signature alone
     with warnings.catch_warnings(action="ignore"):
         try:
             ast.parse(re.sub(r"(?m)^[%!]\w.*", "pass", code))  # a notebook's own commands
         except (SyntaxError, ValueError) as error:
-            raise _Wrong(getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))) from None
+            raise _SyntaxProblem(
+                getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))
+            ) from None
 
 
-def _shell(code: str) -> None:
+def _parse_shell(code: str) -> None:
     if (bash := shutil.which("bash")) is None:
-        raise _CannotTell("bash is not installed")
+        raise _NotCheckable("bash is not installed")
     text = re.sub(rf"(?<!<){_PLACEHOLDER}", "word", code).encode(errors="replace")
     try:
         # With -n it only reads, and with no variables it has no start-up file.
         command = [bash, "--norc", "-n", "-O", "extglob"]
         done = subprocess.run(command, input=text, env={}, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise _CannotTell(f"bash does not run: {error}") from None
+        raise _NotCheckable(f"bash does not run: {error}") from None
     if done.returncode:
         said = re.search(r"line (\d+): (?!warning)(.*)", done.stderr.decode(errors="replace"))
-        raise _Wrong(int(said[1]), said[2]) if said else _CannotTell(f"bash exited with {done.returncode}")
+        raise (
+            _SyntaxProblem(int(said[1]), said[2])
+            if said
+            else _NotCheckable(f"bash exited with {done.returncode}")
+        )
 
 
 _PARSERS: dict[str, Callable[[str], None]] = {
-    "json": _json,
-    "json5": _json5,
-    "yaml": _yaml,
-    "toml": _toml,
-    "python": _python,
-    "sh": _shell,
+    "json": _parse_json,
+    "json5": _parse_json5,
+    "yaml": _parse_yaml,
+    "toml": _parse_toml,
+    "python": _parse_python,
+    "sh": _parse_shell,
 }

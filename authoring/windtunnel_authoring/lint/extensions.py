@@ -8,26 +8,25 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from windtunnel_authoring.lint.documents import json_lines
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import MANIFEST, SERVERS, Loadout, listed_paths, manifest_of
 from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
-from windtunnel_core.files.tree import Entry, Tree, as_stored
+from windtunnel_core.files.tree import Tree, TreeEntry, as_stored
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import decode_text
-from windtunnel_core.formats.yaml_file import YamlFile, parse_yaml
-from windtunnel_core.inputs.extensions import extension_path, read_extension
-from windtunnel_core.inputs.profiles import check_variables
-from windtunnel_core.inputs.selection import Reason
-from windtunnel_core.inputs.sources import Source
+from windtunnel_core.formats.yaml_file import Document, parse_yaml
+from windtunnel_core.inputs.extensions import check_variables, extension_path, read_extension
+from windtunnel_core.inputs.selection import LeftOutReason
+from windtunnel_core.inputs.sources import InputSource
 from windtunnel_core.inputs.withheld import extension_rules
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite_file import SuiteFile
 
 # MERGED front_matter:
 # Skills, and a plugin's manifest, commands and agents.
 
 
-Role = Literal["skill", "agent", "command"]
+PromptRole = Literal["skill", "agent", "command"]
 
 _HOOKS = "hooks/hooks.json"
 # By how each of `read_skill`'s warnings starts: its rule, its field and the fix.
@@ -39,16 +38,16 @@ _WARNINGS = {
 }
 
 
-def lint_prompt(label: str, entry: Entry, role: Role, folder: str) -> tuple[Notes, str]:
+def lint_prompt(label: str, entry: TreeEntry, role: PromptRole, folder: str) -> tuple[SurfaceLog, str]:
     """With the name that it goes by. A command needs no front matter."""
-    notes = Notes(role, label)
+    notes = SurfaceLog(role, label)
     try:
         text, skill = decode_text(entry.data), read_skill(folder, {SKILL_FILE: entry})
     except UnicodeDecodeError:
         notes.add(1, "unreadable", "it is not UTF-8 text", "save it as UTF-8")
         return notes, folder
     head = text[: len(text) - len(skill.body)]
-    fields = _fields(head, notes, role)
+    fields = _front_matter_fields(head, notes, role)
     for warning in skill.warnings if role != "command" else ():
         for start, (rule, key, fix) in _WARNINGS.items():
             if warning.startswith(start):
@@ -72,7 +71,7 @@ def lint_prompt(label: str, entry: Entry, role: Role, folder: str) -> tuple[Note
     return notes, skill.name
 
 
-def _fields(head: str, notes: Notes, role: Role) -> dict[str, object]:
+def _front_matter_fields(head: str, notes: SurfaceLog, role: PromptRole) -> dict[str, object]:
     try:
         # The opening dashes are YAML's own, so lines keep their numbers.
         data = parse_yaml(head.rstrip().removesuffix("---"), notes.file).data
@@ -94,7 +93,7 @@ def _line_of(key: str, head: str) -> int:
     return head.count("\n", 0, match.start()) + 1 if match else 1
 
 
-def lint_skills(root: str, files: Tree, folders: list[str] | None = None) -> Iterator[Notes]:
+def lint_skills(root: str, files: Tree, folders: list[str] | None = None) -> Iterator[SurfaceLog]:
     """Those in the folders or directly below them. With no folders, all that the tree holds."""
     seen: dict[str, str] = {}
     for path, entry in sorted(files.items()):
@@ -108,14 +107,14 @@ def lint_skills(root: str, files: Tree, folders: list[str] | None = None) -> Ite
             yield notes
 
 
-def lint_plugin(root: str, files: Tree) -> Iterator[Notes]:
-    notes = Notes("plugin", f"{root}/{MANIFEST}" if MANIFEST in files else root)
+def lint_plugin(root: str, files: Tree) -> Iterator[SurfaceLog]:
+    notes = SurfaceLog("plugin", f"{root}/{MANIFEST}" if MANIFEST in files else root)
     manifest = {}
     try:
         manifest = manifest_of(files, notes.file)
         if MANIFEST in files:
             lines = json_lines(decode_text(files[MANIFEST].data), notes.file)
-            _lint_manifest(YamlFile(notes.file, manifest, lines), files, notes)
+            _lint_manifest(Document(notes.file, manifest, lines), files, notes)
         for path in sorted({_HOOKS, *listed_paths(manifest, "hooks")} & files.keys()):
             parse_json(decode_text(files[path].data), f"{root}/{path}")
     except UnicodeDecodeError:
@@ -124,7 +123,7 @@ def lint_plugin(root: str, files: Tree) -> Iterator[Notes]:
         notes.refuse(error)
     yield notes
     yield from lint_skills(root, files, ["skills", *listed_paths(manifest, "skills")])
-    roles: dict[str, Role] = {"commands": "command", "agents": "agent"}
+    roles: dict[str, PromptRole] = {"commands": "command", "agents": "agent"}
     for key, role in roles.items():
         places = tuple(f"{place}/" for place in (key, *listed_paths(manifest, key)))
         for path, entry in sorted(files.items()):
@@ -138,7 +137,7 @@ def lint_plugin(root: str, files: Tree) -> Iterator[Notes]:
                 yield lint_prompt(f"{root}/{path}", entry, role, stem)[0]
 
 
-def _lint_manifest(manifest: YamlFile, files: Tree, notes: Notes) -> None:
+def _lint_manifest(manifest: Document, files: Tree, notes: SurfaceLog) -> None:
     name = manifest.data.get("name")
     if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
         what = "it needs a `name`, with no spaces"
@@ -158,27 +157,27 @@ OFFLINE = "--offline was given"
 
 
 @dataclass
-class Extensions:
+class LoadedExtensions:
     """Of those that could be read, by name."""
 
     stored: dict[str, Tree] = field(default_factory=dict)
     loadouts: dict[str, Loadout] = field(default_factory=dict)
-    servers: dict[str, dict[str, tuple[Notes, int]]] = field(default_factory=dict)
+    servers: dict[str, dict[str, tuple[SurfaceLog, int]]] = field(default_factory=dict)
     """For each MCP server, its notes and the line on which it is configured."""
-    notes: list[Notes] = field(default_factory=list)
+    notes: list[SurfaceLog] = field(default_factory=list)
 
 
-def lint_extensions(file: SuiteFile, *, offline: bool) -> Extensions:
-    found = Extensions()
+def lint_extensions(file: SuiteFile, *, offline: bool) -> LoadedExtensions:
+    found = LoadedExtensions()
     for name, extension in file.suite.extensions.items():
-        notes = Notes("extension", str(file.path), name)
+        notes = SurfaceLog("extension", str(file.path), name)
         found.notes.append(notes)
         line = file.source.line(("extensions", name))
         if offline and is_remote(file, extension.git):
             notes.skip(line, f"the extension {name}", f"it is in a remote repository, and {OFFLINE}")
             continue
-        rules = extension_rules(file, name, {file.path: Reason.ANSWERS})
-        source = Source(file, ("extensions", name, extension.kind), extension.rev, extension.git, rules)
+        rules = extension_rules(file, name, {file.path: LeftOutReason.ANSWERS})
+        source = InputSource(file, ("extensions", name, extension.kind), extension.rev, extension.git, rules)
         written = extension_path(extension)
         if not extension.rev:
             source.existing(written)  # a wrong path is a mistake in the suite, not in a surface
@@ -202,10 +201,10 @@ def is_remote(file: SuiteFile, repository: str | None) -> bool:
     return repository is not None and not file.locate(repository).is_dir()
 
 
-def _lint_files(source: Source, name: str, written: str, found: Extensions) -> list[Notes]:
+def _lint_files(source: InputSource, name: str, written: str, found: LoadedExtensions) -> list[SurfaceLog]:
     kind, label = source.file.suite.extensions[name].kind, source.label(written)
     loadout = found.loadouts.get(name, Loadout())
-    notes: list[Notes] = []
+    notes: list[SurfaceLog] = []
     config, text = label, ""
     if kind == "skill":
         folder = as_stored(source.file.locate(written).name)
@@ -223,7 +222,7 @@ def _lint_files(source: Source, name: str, written: str, found: Extensions) -> l
             config, text = f"{label}/{SERVERS}", decode_text(files[SERVERS].data)
     for server in loadout.mcp_servers:
         match = re.search(rf"(?<![\w-]){re.escape(server.name)}[\"']?\s*[:\]]", text)
-        notes.append(Notes("mcp server", config, f"{server.name} of {name}"))
+        notes.append(SurfaceLog("mcp server", config, f"{server.name} of {name}"))
         line = text.count("\n", 0, match.start()) + 1 if match else 1
         found.servers.setdefault(name, {})[server.name] = notes[-1], line
     return notes

@@ -30,7 +30,7 @@ _MAX_TEXT = 600
 _PAST_A_LIMIT = ("it is larger than", "it holds more than", "it nests")
 
 
-class Finding(BaseModel):
+class LintFinding(BaseModel):
     file: str
     """Relative to the working folder if it is inside it, or a URL."""
     line: int
@@ -47,7 +47,7 @@ class NotChecked(BaseModel):
     why: str
 
 
-class Surface(BaseModel):
+class LintSurface(BaseModel):
     kind: str
     name: str
     file: str
@@ -59,8 +59,8 @@ class LintReport(BaseModel):
     format: int = 1
     complete: bool
     """Whether everything could be checked."""
-    surfaces: list[Surface]
-    findings: list[Finding]
+    surfaces: list[LintSurface]
+    findings: list[LintFinding]
     not_checked: list[NotChecked]
     warnings: list[str]
 
@@ -71,26 +71,31 @@ class LintReport(BaseModel):
 
 
 @dataclass
-class Notes:
+class SurfaceLog:
     """What is learned of one surface."""
 
     kind: str
     file: str
     name: str = ""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[LintFinding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
 
     def add(self, line: int, rule: str, what: str, fix: str, *, file: str | None = None) -> None:
-        place = shown(file or self.file)
+        place = _display_path(file or self.file)
         self.findings.append(
-            Finding(
-                file=place, line=line, rule=rule, severity=RULES[rule], what=_short(what), fix=_short(fix)
+            LintFinding(
+                file=place,
+                line=line,
+                rule=rule,
+                severity=RULES[rule],
+                what=_one_line(what),
+                fix=_one_line(fix),
             )
         )
 
     def skip(self, line: int, what: str, why: str) -> None:
         self.not_checked.append(
-            NotChecked(file=shown(self.file), line=line, what=_short(what), why=_short(why))
+            NotChecked(file=_display_path(self.file), line=line, what=_one_line(what), why=_one_line(why))
         )
 
     def refuse(self, error: InputError, rule: str = "unreadable") -> None:
@@ -102,17 +107,19 @@ class Notes:
                 self.add(problem.line or 1, rule, problem.what, problem.fix, file=problem.file)
 
 
-def lint_report(all_notes: Iterable[Notes], ignore: Collection[str], warnings: list[str]) -> LintReport:
+def build_report(all_notes: Iterable[SurfaceLog], ignore: Collection[str], warnings: list[str]) -> LintReport:
     surfaces, findings, not_checked = [], [], []
     for notes in all_notes:
         kept = [item for item in notes.findings if item.rule not in ignore]
         status: Literal["ok", "warning", "not_checked", "failed"] = "warning" if kept else "ok"
         if any(item.severity == "error" for item in kept):
             status = "failed"
-        elif notes.not_checked or any(map(_ends, notes.findings)):
+        elif notes.not_checked or any(map(_stops_checking, notes.findings)):
             status = "not_checked"
-        file = shown(notes.file)
-        surfaces.append(Surface(kind=notes.kind, name=_short(notes.name) or file, file=file, status=status))
+        file = _display_path(notes.file)
+        surfaces.append(
+            LintSurface(kind=notes.kind, name=_one_line(notes.name) or file, file=file, status=status)
+        )
         findings += sorted(kept, key=lambda item: (item.file, item.line))
         not_checked += sorted(notes.not_checked, key=lambda item: item.line)
     return LintReport(
@@ -124,18 +131,18 @@ def lint_report(all_notes: Iterable[Notes], ignore: Collection[str], warnings: l
     )
 
 
-def _ends(finding: Finding) -> bool:
+def _stops_checking(finding: LintFinding) -> bool:
     """Whether the rest of its surface goes unchecked, so that ignoring it must not make a pass."""
     return finding.rule in ("unreadable", "extension", "mcp-start", "cli-run")
 
 
-def shown(file: str) -> str:
+def _display_path(file: str) -> str:
     path, here = Path(file), Path.cwd()
     name = path.relative_to(here).as_posix() if path.is_relative_to(here) else file
     return name.encode(errors="replace").decode()
 
 
-def _short(text: str) -> str:
+def _one_line(text: str) -> str:
     """On one line, so that nothing in a file or a command's output can pass for a finding."""
     text = " ".join(text.encode(errors="replace").decode().split())
     return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT // 2]} … {text[-_MAX_TEXT // 2 :]}"

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from windtunnel_authoring.lint.documents import mapping
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.conversation import ToolDefinition
-from windtunnel_core.formats.yaml_file import Place, YamlFile
-from windtunnel_runner.extensions.mcp_client import Offer
+from windtunnel_core.formats.yaml_file import Document, KeyPath
+from windtunnel_runner.extensions.mcp_client import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import MAX_TOOL_NAME
 
 # MERGED tool_schemas:
 # What a provider or a model would stumble over in an MCP server's tools.
 
 
-def tool_problems(server: str, offer: Offer) -> Iterator[str]:
+def tool_problems(server: str, offer: McpOffer) -> Iterator[str]:
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
 
@@ -69,27 +69,29 @@ _PROBLEMS = {
 _OTHERWISE = ("tool-schema", "describe its arguments as the properties of one object")
 
 
-def lint_tools(server: str, tools: Sequence[tuple[ToolDefinition, int]], notes: Notes, line: int) -> None:
+def lint_tools(
+    server: str, tools: Sequence[tuple[ToolDefinition, int]], notes: SurfaceLog, line: int
+) -> None:
     """Each tool comes with its line, and `line` is the list's."""
 
     def add(at: int, problem: str) -> None:
         rule, fix = next((value for phrase, value in _PROBLEMS.items() if phrase in problem), _OTHERWISE)
         notes.add(at, rule, problem.removesuffix(f"; {fix}"), fix)
 
-    for problem in tool_problems(server, Offer(tuple(ToolDefinition(tool.name) for tool, _ in tools))):
+    for problem in tool_problems(server, McpOffer(tuple(ToolDefinition(tool.name) for tool, _ in tools))):
         if problem.startswith("server "):
             add(line, problem)
     for tool, at in tools:
         try:
-            for problem in tool_problems(server, Offer((tool,))):
+            for problem in tool_problems(server, McpOffer((tool,))):
                 add(at, problem)
         except RecursionError:
             notes.skip(at, f"the tool {tool.name}", "its inputSchema nests too deeply")
 
 
-def lint_tool_list(document: YamlFile, notes: Notes) -> None:
+def lint_tool_list(document: Document, notes: SurfaceLog) -> None:
     """A bare list, the result of `tools/list`, or the whole reply."""
-    place: Place = ()
+    place: KeyPath = ()
     items = document.data
     for key in ("result", "tools"):
         if key in mapping(items):

@@ -7,28 +7,28 @@ from typing import Any
 from jsonschema import Draft4Validator, Draft202012Validator
 
 from windtunnel_authoring.lint.documents import mapping, sequence
-from windtunnel_authoring.lint.findings import Notes
-from windtunnel_authoring.lint.schemas import descend, follow, lint_references, lint_subschema
-from windtunnel_core.formats.yaml_file import Place, YamlFile
+from windtunnel_authoring.lint.findings import SurfaceLog
+from windtunnel_authoring.lint.schemas import lint_references, lint_subschema, resolve_fragment, value_at
+from windtunnel_core.formats.yaml_file import Document, KeyPath
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _LOCATIONS = ("path", "query", "querystring", "header", "cookie", "body", "formData")
 _MAX_HOPS = 16
 
 
-def lint_openapi(document: YamlFile, notes: Notes) -> None:
+def lint_openapi(document: Document, notes: SurfaceLog) -> None:
     root = mapping(document.data)
     version = str(root.get("openapi", root.get("swagger")))
     if not re.match(r"3\.\d|2\.0", version):
         what = "it names no version of OpenAPI, 2.0 or 3"
         notes.add(document.line(["openapi"]), "openapi-structure", what, "start it with `openapi: 3.1.0`")
         return
-    _Description(document, notes, is_old=version.startswith(("2.0", "3.0"))).lint()
+    _OpenApiLinter(document, notes, is_old=version.startswith(("2.0", "3.0"))).lint()
     lint_references(document, notes)
 
 
-class _Description:
-    def __init__(self, document: YamlFile, notes: Notes, *, is_old: bool) -> None:
+class _OpenApiLinter:
+    def __init__(self, document: Document, notes: SurfaceLog, *, is_old: bool) -> None:
         self._document, self._notes, self._root = document, notes, document.data
         self._is_old = is_old
         """Before 3.1, paths and responses were required, and schemas followed draft 4."""
@@ -73,7 +73,7 @@ class _Description:
             ]
             self._parameters((*place, method), path, parameters)
 
-    def _operation(self, place: Place, label: str, operation: dict[str, Any], item: dict[str, Any]) -> None:
+    def _operation(self, place: KeyPath, label: str, operation: dict[str, Any], item: dict[str, Any]) -> None:
         if not (name := str(operation.get("operationId") or "")):
             what = f"{label} has no `operationId`, which is what a tool for it is named by"
             self._add(place, "openapi-operation-id", what, "give it one")
@@ -87,7 +87,9 @@ class _Description:
             self._add(place, "openapi-structure", f"{label} has no `responses`", "describe at least one")
         self._security(place, operation)
 
-    def _parameters(self, place: Place, path: str, found: list[tuple[Place, dict[str, Any] | None]]) -> None:
+    def _parameters(
+        self, place: KeyPath, path: str, found: list[tuple[KeyPath, dict[str, Any] | None]]
+    ) -> None:
         wanted = re.findall(r"\{\+?([^{}]+?)[+*]?\}", path)
         declared = set()
         for at, parameter in found:
@@ -109,8 +111,8 @@ class _Description:
                 fix = f"add `{{name: {name}, in: path, required: true}}` to its `parameters`"
                 self._add(place, "openapi-parameter", f"nothing describes {{{name}}} of {path}", fix)
 
-    def _security(self, place: Place, owner: dict[str, Any]) -> None:
-        known = mapping(descend(self._root, ["components", "securitySchemes"]))
+    def _security(self, place: KeyPath, owner: dict[str, Any]) -> None:
+        known = mapping(value_at(self._root, ["components", "securitySchemes"]))
         known = known | mapping(self._root.get("securityDefinitions"))
         for index, requirement in enumerate(sequence(owner.get("security"))):
             for name in mapping(requirement):
@@ -123,16 +125,16 @@ class _Description:
         for _ in range(_MAX_HOPS):
             if not isinstance(reference := mapping(value).get("$ref"), str):
                 return mapping(value)
-            value = follow(self._root, reference[1:]) if reference.startswith("#") else None
+            value = resolve_fragment(self._root, reference[1:]) if reference.startswith("#") else None
             if not isinstance(value, dict):
                 break
         return None
 
-    def _add(self, place: Place, rule: str, what: str, fix: str) -> None:
+    def _add(self, place: KeyPath, rule: str, what: str, fix: str) -> None:
         self._notes.add(self._document.line(place), rule, what, fix)
 
 
-def _schemas(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+def _schemas(value: Any, place: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     for key, item in enumerate(value) if isinstance(value, list) else mapping(value).items():
         if (*place, key) in (("components", "schemas"), ("definitions",)):
             named = mapping(item).items()

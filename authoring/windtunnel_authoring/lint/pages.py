@@ -9,8 +9,8 @@ from urllib.parse import unquote, urljoin
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from windtunnel_authoring.lint.findings import Notes
-from windtunnel_authoring.lint.web import MAX_BODY_BYTES, Web, destination_of
+from windtunnel_authoring.lint.fetch import MAX_BODY_BYTES, PageFetcher, destination_of
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.text import decode_text, read_text
 from windtunnel_core.suite.lint import Redirect, is_url
@@ -18,9 +18,9 @@ from windtunnel_core.suite.lint import Redirect, is_url
 _SHORTEN = "keep an index here, and move the rest to the pages that it links to"
 
 
-async def lint_llms_txt(notes: Notes, max_characters: int, web: Web) -> None:
+async def lint_llms_txt(notes: SurfaceLog, max_characters: int, web: PageFetcher) -> None:
     """`notes.file` is a path or a URL."""
-    text, base = await _read(notes, web)
+    text, base = await _read_llms_txt(notes, web)
     if text is None:
         return
     if len(text) > max_characters:
@@ -40,7 +40,7 @@ async def lint_llms_txt(notes: Notes, max_characters: int, web: Web) -> None:
     await asyncio.gather(*(_lint_link(line, link, base, notes, web) for line, link in links))
 
 
-async def _read(notes: Notes, web: Web) -> tuple[str | None, str]:
+async def _read_llms_txt(notes: SurfaceLog, web: PageFetcher) -> tuple[str | None, str]:
     """With the URL that its links start at, if it has one."""
     too_long = f"it is larger than {MAX_BODY_BYTES >> 20} MiB, so its links were not read"
     if not is_url(notes.file):
@@ -77,7 +77,7 @@ def _links(tokens: list[Token]) -> Iterator[tuple[int, str]]:
                 yield line, str(child.attrs["href"])
 
 
-async def _lint_link(line: int, link: str, base: str, notes: Notes, web: Web) -> None:
+async def _lint_link(line: int, link: str, base: str, notes: SurfaceLog, web: PageFetcher) -> None:
     fix = "correct the link, or remove it"
     if link.startswith(("#", "mailto:", "tel:")):
         return
@@ -102,7 +102,7 @@ async def _lint_link(line: int, link: str, base: str, notes: Notes, web: Web) ->
             notes.add(line, "link-broken", f"the link to {link} is broken: there is no such file", fix)
 
 
-async def lint_redirect(redirect: Redirect, line: int, notes: Notes, web: Web) -> None:
+async def lint_redirect(redirect: Redirect, line: int, notes: SurfaceLog, web: PageFetcher) -> None:
     url, visit = redirect.url, await web.visit(redirect.url)
     fix = f"make the server answer 301, with Location: {redirect.to or 'the new page'}"
     first = visit.statuses[0] if visit.statuses else 0
@@ -114,12 +114,12 @@ async def lint_redirect(redirect: Redirect, line: int, notes: Notes, web: Web) -
         notes.add(line, rule, f"{url} leads nowhere: {visit.broken}", fix)
     elif visit.unknown:
         notes.skip(line, f"the redirect of {url}", visit.unknown)
-    elif redirect.to and _page(visit.url) != _page(redirect.to):
+    elif redirect.to and _page_identity(visit.url) != _page_identity(redirect.to):
         notes.add(line, "redirect-target", f"{url} leads to {visit.url}, not to {redirect.to}", fix)
     elif first not in (301, 308):
         notes.add(line, "redirect-temporary", f"{url} answers {first}, so indexes keep the old page", fix)
 
 
-def _page(url: str) -> tuple[object, str]:
+def _page_identity(url: str) -> tuple[object, str]:
     path = url.partition("#")[0].partition("://")[2].partition("/")[2]
     return destination_of(url), unquote(path).rstrip("/")

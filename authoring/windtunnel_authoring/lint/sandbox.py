@@ -6,38 +6,37 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from windtunnel_authoring.lint.cli_output import MAX_OUTPUT_BYTES, Ran
-from windtunnel_authoring.lint.extensions import Extensions
+from windtunnel_authoring.lint.cli_output import MAX_OUTPUT_BYTES, CommandOutput
+from windtunnel_authoring.lint.extensions import LoadedExtensions
 from windtunnel_authoring.probe import PLACEHOLDER
+from windtunnel_core.files.git import Repositories
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.inputs.extensions import extension_path
-from windtunnel_core.inputs.git import Repositories
-from windtunnel_core.inputs.profiles import needed_hosts
-from windtunnel_core.inputs.sources import Input, Source, read_service_roots
-from windtunnel_core.inputs.workspaces import WorkspaceReader, with_files
+from windtunnel_core.inputs.extensions import extension_path, needed_hosts
+from windtunnel_core.inputs.sources import InputSource, InputTree, read_service_roots
+from windtunnel_core.inputs.workspaces import WorkspaceReader, with_scenario_files
 from windtunnel_core.plan import InputDigests, Plan
-from windtunnel_core.records import Trial
+from windtunnel_core.records import PlannedTrial
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import Command
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.lint import Lint
-from windtunnel_core.suite.load import SuiteFile
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_client import Offers
+from windtunnel_core.suite_file import SuiteFile
+from windtunnel_runner.extensions.mcp_client import McpOffers
 from windtunnel_runner.gateway import Gateway
-from windtunnel_runner.probe import ScriptedBench
+from windtunnel_runner.probe import ScriptedContext
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.trial.prebuild import rehearse
-from windtunnel_runner.trial.prepare import Stage, staged
+from windtunnel_runner.trial.prebuild import prebuild_extensions
+from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
 from windtunnel_runner.trial.setup import Setups
 
 _NAME = "lint"
 _MAX_AT_ONCE = 4
 
 
-def suite_for_lint(file: SuiteFile, lint: Lint, extensions: Extensions, *, offline: bool) -> Suite:
+def suite_for_lint(file: SuiteFile, lint: Lint, extensions: LoadedExtensions, *, offline: bool) -> Suite:
     """One scenario on the first target's platform, with no agent."""
     own = lint.model_dump(include={"workspace", "setup", "env", "network", "image"})
     scenario = next((item for item in file.suite.scenarios if item.id == lint.scenario), None)
@@ -52,10 +51,10 @@ def suite_for_lint(file: SuiteFile, lint: Lint, extensions: Extensions, *, offli
     )
 
 
-class LintBench:
+class LintSandboxes:
     """Its methods raise `AttemptError` when a sandbox, a setup, an install or a server fails."""
 
-    def __init__(self, bench: ScriptedBench, timeout_s: float) -> None:
+    def __init__(self, bench: ScriptedContext, timeout_s: float) -> None:
         self._bench, self._timeout_s = bench, timeout_s
         self.setups = Setups(bench)
         self._room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
@@ -64,16 +63,16 @@ class LintBench:
         """The secrets for which a placeholder stands in."""
         bench.secrets |= dict.fromkeys(self.unset, PLACEHOLDER)
 
-    async def offers(self, name: str) -> Offers:
+    async def offers(self, name: str) -> McpOffers:
         async with self._room:
-            return (await rehearse(self._bench, self.setups, self._trial([name]))).offers
+            return (await prebuild_extensions(self._bench, self.setups, self._trial([name]))).offers
 
     @asynccontextmanager
-    async def stage(self, names: Sequence[str]) -> AsyncIterator[Stage]:
-        async with self._room, staged(self._bench, self.setups, self._trial(names), _NAME) as stage:
+    async def stage(self, names: Sequence[str]) -> AsyncIterator[PreparedTrial]:
+        async with self._room, prepare_trial(self._bench, self.setups, self._trial(names), _NAME) as stage:
             yield stage
 
-    async def run(self, stage: Stage, command: Command) -> Ran:
+    async def run(self, stage: PreparedTrial, command: Command) -> CommandOutput:
         """Unlike `run_command`, it keeps the two streams apart."""
         process = await stage.place.sandbox.exec(command, env=stage.setting.env)
         output = {"stdout": bytearray(), "stderr": bytearray()}
@@ -89,23 +88,23 @@ class LintBench:
         if code is None:
             await process.kill()
         stdout, stderr = (self.redacted(data.decode(errors="replace")) for data in output.values())
-        return Ran(code, stdout, stderr, is_cut)
+        return CommandOutput(code, stdout, stderr, is_cut)
 
     def redacted(self, text: str) -> str:
         return self._bench.redactor.text(text)
 
-    def _trial(self, names: Sequence[str]) -> Trial:
+    def _trial(self, names: Sequence[str]) -> PlannedTrial:
         suite = self._bench.plan.suite
         scenario, target = suite.scenarios[0].id, suite.targets[0].id
-        return Trial(
+        return PlannedTrial(
             id=_NAME, scenario=scenario, profile=_NAME, target=target, repeat=1, extensions=tuple(names)
         )
 
 
 @asynccontextmanager
-async def lint_bench(
-    file: SuiteFile, lint: Lint, suite: Suite, extensions: Extensions, kind: str, *, offline: bool
-) -> AsyncIterator[LintBench]:
+async def open_lint_sandboxes(
+    file: SuiteFile, lint: Lint, suite: Suite, extensions: LoadedExtensions, kind: str, *, offline: bool
+) -> AsyncIterator[LintSandboxes]:
     digests, inputs = _inputs(file, lint, suite.scenarios[0], extensions)
     hosts = [] if offline else needed_hosts(suite, extensions.loadouts)
     plan = Plan(name=file.name, suite=suite, inputs=digests, hosts=hosts)
@@ -113,8 +112,8 @@ async def lint_bench(
     with tempfile.TemporaryDirectory(prefix="windtunnel-lint-") as folder:
         store = RunStore.open(folder)
         store.put_inputs(inputs)
-        bench = ScriptedBench(plan, store, open_kind(kind, [*map(str, private), folder]), Gateway())
-        own = LintBench(bench, lint.timeout_s)
+        bench = ScriptedContext(plan, store, open_kind(kind, [*map(str, private), folder]), Gateway())
+        own = LintSandboxes(bench, lint.timeout_s)
         try:
             await bench.kind.check(bench.spec(_NAME, suite.scenarios[0], suite.targets[0], None))
             yield own
@@ -124,28 +123,28 @@ async def lint_bench(
 
 
 def _inputs(
-    file: SuiteFile, lint: Lint, scenario: Scenario, extensions: Extensions
+    file: SuiteFile, lint: Lint, scenario: Scenario, extensions: LoadedExtensions
 ) -> tuple[InputDigests, dict[str, Tree]]:
     """No agent runs, so a workspace keeps what a trial's would leave out."""
     inputs: dict[str, Tree] = {}
 
-    def keep(found: Input) -> str:
+    def keep(found: InputTree) -> str:
         inputs[found.digest] = found.tree
         return found.digest
 
     digests = InputDigests(
-        extensions={name: keep(Input.of(tree)) for name, tree in extensions.stored.items()}
+        extensions={name: keep(InputTree.of(tree)) for name, tree in extensions.stored.items()}
     )
     index = next((n for n, item in enumerate(file.suite.scenarios) if item.id == lint.scenario), None)
-    start: Input = Input.of({})
+    start: InputTree = InputTree.of({})
     if scenario.workspace is not None:
         place = ("lint",) if index is None else ("scenarios", index)
         with Repositories() as repositories:
-            source = Source(file, (*place, "workspace"))
+            source = InputSource(file, (*place, "workspace"))
             start = WorkspaceReader(repositories, Redactor({})).read(source, scenario.workspace)
     if index is not None:
-        start = with_files(Source(file, ()), index, start, {}) if scenario.files else start
+        start = with_scenario_files(InputSource(file, ()), index, start, {}) if scenario.files else start
         roots = read_service_roots(file, index)
-        digests.services[scenario.id] = {name: keep(Input.of(root)) for name, root in roots.items()}
+        digests.services[scenario.id] = {name: keep(InputTree.of(root)) for name, root in roots.items()}
     digests.workspaces[scenario.id] = keep(start)
     return digests, inputs

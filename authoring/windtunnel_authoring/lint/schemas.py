@@ -15,9 +15,9 @@ from referencing.exceptions import NoSuchResource
 from referencing.jsonschema import DRAFT202012
 
 from windtunnel_authoring.lint.documents import mapping, read_document
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.errors import InputError
-from windtunnel_core.formats.yaml_file import Place, YamlFile
+from windtunnel_core.formats.yaml_file import Document, KeyPath
 
 # MERGED references:
 # Follow the `$ref`s of a schema or an API description. None is ever fetched.
@@ -25,11 +25,19 @@ from windtunnel_core.formats.yaml_file import Place, YamlFile
 
 MISSING = object()
 
-_DATA = {"example", "const", "enum", "default", "value"}
-_BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "schemas", "responses", "headers"}
+_DATA_KEYS = {"example", "const", "enum", "default", "value"}
+_NAME_MAP_KEYS = {
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "schemas",
+    "responses",
+    "headers",
+}
 
 
-def lint_references(document: YamlFile, notes: Notes) -> None:
+def lint_references(document: Document, notes: SurfaceLog) -> None:
     nodes = list(_nodes(document.data, (), document.data))
     named = {node["$id"].rstrip("#"): node for _, node, _ in nodes if isinstance(node.get("$id"), str)}
     is_published = "://" in str(mapping(document.data).get("$id"))
@@ -53,22 +61,22 @@ def lint_references(document: YamlFile, notes: Notes) -> None:
             continue
         else:
             root = MISSING
-        if root is MISSING or follow(root, fragment) is MISSING:
+        if root is MISSING or resolve_fragment(root, fragment) is MISSING:
             fix = "correct it, or define what it names"
             notes.add(line, "schema-ref", f"the reference {reference} leads nowhere", fix)
 
 
-def follow(root: Any, fragment: str) -> Any:
+def resolve_fragment(root: Any, fragment: str) -> Any:
     """What a JSON Pointer or an anchor names, or MISSING."""
     if fragment and not fragment.startswith("/"):
         marks = {"$anchor": fragment, "$dynamicAnchor": fragment, "$id": f"#{fragment}", "id": f"#{fragment}"}
         nodes = (node for _, node, _ in _nodes(root, (), root))
         return next((node for node in nodes if any(node.get(k) == v for k, v in marks.items())), MISSING)
     steps = (step.replace("~1", "/").replace("~0", "~") for step in unquote(fragment).split("/")[1:])
-    return descend(root, list(steps))
+    return value_at(root, list(steps))
 
 
-def descend(value: Any, steps: list[str]) -> Any:
+def value_at(value: Any, steps: list[str]) -> Any:
     for step in steps:
         if isinstance(value, list):
             value = {str(index): item for index, item in enumerate(value)}
@@ -77,8 +85,8 @@ def descend(value: Any, steps: list[str]) -> Any:
 
 
 def _nodes(
-    value: Any, place: Place, resource: Any, *, by_name: bool = False
-) -> Iterator[tuple[Place, dict[str, Any], Any]]:
+    value: Any, place: KeyPath, resource: Any, *, by_name: bool = False
+) -> Iterator[tuple[KeyPath, dict[str, Any], Any]]:
     """Each mapping that is not example data, with the one that its `#` stands for."""
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -89,9 +97,13 @@ def _nodes(
                 resource = value
             yield place, value, resource
         for key, item in value.items():
-            is_data = key in _DATA or key.startswith("x-") or (key == "examples" and isinstance(item, list))
+            is_data = (
+                key in _DATA_KEYS or key.startswith("x-") or (key == "examples" and isinstance(item, list))
+            )
             if by_name or not is_data:
-                yield from _nodes(item, (*place, key), resource, by_name=not by_name and key in _BY_NAME)
+                yield from _nodes(
+                    item, (*place, key), resource, by_name=not by_name and key in _NAME_MAP_KEYS
+                )
 
 
 # MERGED schemas:
@@ -101,13 +113,15 @@ def _nodes(
 _DRAFTS = (Draft202012Validator, Draft7Validator, Draft4Validator)
 
 
-def lint_schema(document: YamlFile, notes: Notes) -> None:
+def lint_schema(document: Document, notes: SurfaceLog) -> None:
     lint_subschema(document, (), document.data, notes)
     lint_references(document, notes)
 
 
-def lint_subschema(document: YamlFile, place: Place, schema: Any, notes: Notes, usual: Any = None) -> None:
-    for at, message in _mistakes(draft_of(schema, usual), schema).items():
+def lint_subschema(
+    document: Document, place: KeyPath, schema: Any, notes: SurfaceLog, usual: Any = None
+) -> None:
+    for at, message in _schema_errors(draft_of(schema, usual), schema).items():
         name = ".".join(map(str, (*place, *at)[-4:])) or "the schema"
         fix = "correct it, or name the draft that it is written for in `$schema`"
         notes.add(document.line((*place, *at)), "schema-invalid", f"{name}: {message}", fix)
@@ -120,26 +134,26 @@ def draft_of(schema: Any, usual: Any = None) -> Any:
             return validator_for(schema, usual or _DRAFTS[0])
         except ValueError:  # it is not even a URL
             return _DRAFTS[0]
-    return usual or next((draft for draft in _DRAFTS if not _mistakes(draft, schema)), _DRAFTS[0])
+    return usual or next((draft for draft in _DRAFTS if not _schema_errors(draft, schema)), _DRAFTS[0])
 
 
-def _mistakes(draft: Any, schema: Any) -> dict[Place, str]:
+def _schema_errors(draft: Any, schema: Any) -> dict[KeyPath, str]:
     # With no format checker, since Python refuses many patterns that JSON Schema allows.
     errors = (best_match([error]) for error in draft(draft.META_SCHEMA).iter_errors(schema))
     # Where no alternative fits, the first is the usual one, and its message names what is allowed.
     return {tuple(error.absolute_path): (error.context or [error])[0].message for error in errors}
 
 
-def misfit(value: Any, path: Path) -> str | None:
+def schema_violation(value: Any, path: Path) -> str | None:
     """How a value breaks the schema in a file. A schema that cannot be applied raises what it may."""
     schema = read_document(path).data
-    registry: Registry[Any] = Registry(retrieve=_on_disk)  # type: ignore[call-arg]
+    registry: Registry[Any] = Registry(retrieve=_read_local_schema)  # type: ignore[call-arg]
     validator = draft_of(schema)({"$ref": path.as_uri()}, registry=registry)
     error = best_match(validator.iter_errors(value))
     return f"at {error.json_path}, {error.message}" if error else None
 
 
-def _on_disk(uri: str) -> Resource[Any]:
+def _read_local_schema(uri: str) -> Resource[Any]:
     if not uri.startswith("file:///"):
         raise NoSuchResource(uri)
     return Resource.from_contents(read_document(Path(url2pathname(urlsplit(uri).path))).data, DRAFT202012)

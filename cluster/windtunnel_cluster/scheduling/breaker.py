@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from windtunnel_core.outcomes import HANDLING
-from windtunnel_core.records import Grade, Record, Trial
+from windtunnel_core.records import Grade, PlannedTrial, Record
 
 TRIALS_PER_SCENARIO = 2
 SCENARIOS_PER_TARGET = 3
-UNANSWERED_JUDGINGS = 20
+MAX_UNANSWERED_JUDGE_JOBS = 20
 
 
-class Breaker:
+class CircuitBreaker:
     """Counts only trials that used up their attempts, so one burst of errors never trips it."""
 
     def __init__(self) -> None:
@@ -26,11 +26,11 @@ class Breaker:
         """A judge that answers nonsense is at least up, and may manage the next attempt."""
         answered = any(grade.passed is not None or (grade.spend and grade.spend.tokens) for grade in grades)
         self._unanswered = 0 if answered else self._unanswered + 1
-        if self._unanswered >= UNANSWERED_JUDGINGS and not self.judge_reason:
+        if self._unanswered >= MAX_UNANSWERED_JUDGE_JOBS and not self.judge_reason:
             why = grades[0].explanation if grades else "its workers keep dying"
             self.judge_reason = f"Stopped judging: {why}\n`windtunnel regrade` will finish it."
 
-    def settled(self, trial: Trial) -> None:
+    def settled(self, trial: PlannedTrial) -> None:
         self._in_scenario.pop((trial.target, trial.scenario), None)
         self._in_arm.pop((trial.target, trial.profile), None)
 
@@ -47,7 +47,7 @@ class Breaker:
         if len(self._in_arm[arm]) >= SCENARIOS_PER_TARGET:
             self._stopped_targets.setdefault(trial.target, f"Stopped {trial.target}, because {why}")
 
-    def reason(self, trial: Trial) -> str | None:
+    def reason(self, trial: PlannedTrial) -> str | None:
         return self._stopped_targets.get(trial.target) or self._stopped_scenarios.get(
             (trial.target, trial.scenario)
         )

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from windtunnel_core.records import Trial
+from windtunnel_core.records import PlannedTrial
 from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
 
 UNMEASURED_PER_MEASURED = 2
 """Blocks of unmeasured scenarios that may be under way, for each scenario whose cost is known."""
-SURPRISE = 100
+SAFETY_FACTOR = 100
 """More blocks, and further repeats, may start if the budget would hold at this many times the peak cost."""
 
 
@@ -40,7 +40,7 @@ class BudgetTracker:
         self._by_scenario: dict[tuple[str, str], _Costs] = defaultdict(_Costs)
         self._unmetered: set[str] = set()
 
-    def note(self, trial: Trial, spend: Spend) -> None:
+    def note(self, trial: PlannedTrial, spend: Spend) -> None:
         """Learn from a trial that has run and been judged."""
         if not self._budget.is_set:
             return
@@ -54,7 +54,9 @@ class BudgetTracker:
         """Why nothing more may be spent, if that is so."""
         return self._overrun(spent, spent.tokens, spent.usd)
 
-    def obstacle(self, spent: Spend, under_way: Collection[Trial], block: Collection[Trial]) -> str | None:
+    def obstacle(
+        self, spent: Spend, under_way: Collection[PlannedTrial], block: Collection[PlannedTrial]
+    ) -> str | None:
         """Why a block may not start now. With nothing under way, that is final.
 
         Alone, a block needs room at the mean cost. Beside others, all need room at the highest cost, so
@@ -76,7 +78,7 @@ class BudgetTracker:
         # A further repeat would take room that the unmeasured scenarios under way may turn out to need.
         is_repeat = all((trial.target, trial.scenario) in begun for trial in block)
         is_crowded = len(unmeasured) > UNMEASURED_PER_MEASURED * len(self._by_scenario)
-        caution = SURPRISE if is_repeat or is_crowded else 1
+        caution = SAFETY_FACTOR if is_repeat or is_crowded else 1
         tokens, usd = float(spent.tokens), spent.usd
         for trial in trials:
             own = self._scenario_costs(trial)
@@ -87,7 +89,7 @@ class BudgetTracker:
             tokens, usd = tokens + cost.tokens * factor, usd + cost.usd * factor
         return self._overrun(spent, round(tokens), round(usd, 9))
 
-    def _scenario_costs(self, trial: Trial) -> _Costs | None:
+    def _scenario_costs(self, trial: PlannedTrial) -> _Costs | None:
         return self._by_scenario.get((trial.target, trial.scenario))
 
     def _overrun(self, spent: Spend, tokens: float, usd: float) -> str | None:

@@ -26,41 +26,41 @@ WORKERS_MEMORY_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     cpus: int
     memory_bytes: int
 
 
 @dataclass(frozen=True)
-class Weight:
+class HarnessWeight:
     """What one trial takes of its node, with some room for the commands that its agent runs."""
 
     trials_per_cpu: int
     memory_mb: int
 
 
-_ANY_CLI = Weight(2, 1024)
+_ANY_CLI = HarnessWeight(2, 1024)
 _WEIGHTS = {
-    "builtin": Weight(8, 256),
-    "claude-code": Weight(4, 512),
-    "codex": Weight(4, 512),
-    "opencode": Weight(2, 1536),
+    "builtin": HarnessWeight(8, 256),
+    "claude-code": HarnessWeight(4, 512),
+    "codex": HarnessWeight(4, 512),
+    "opencode": HarnessWeight(2, 1536),
 }
 
 
-def default_concurrency(nodes: Sequence[Node], harnesses: Collection[str]) -> int:
+def default_concurrency(nodes: Sequence[RayNode], harnesses: Collection[str]) -> int:
     """As many trials of the heaviest harness as fit. Unknown CLIs are taken to be of a middle weight."""
     weights = [_WEIGHTS.get(name, _ANY_CLI) for name in harnesses]
-    return sum(min(_room(node, weight) for weight in weights) for node in nodes)
+    return sum(min(_capacity(node, weight) for weight in weights) for node in nodes)
 
 
-def _room(node: Node, weight: Weight) -> int:
+def _capacity(node: RayNode, weight: HarnessWeight) -> int:
     by_memory = (node.memory_bytes - WORKERS_MEMORY_BYTES) // (weight.memory_mb << 20)
     return max(1, min(max(node.cpus, 1) * weight.trials_per_cpu, by_memory, MAX_PER_NODE))
 
 
-def worker_nodes(nodes: Sequence[Node], concurrency: int) -> list[str]:
+def worker_nodes(nodes: Sequence[RayNode], concurrency: int) -> list[str]:
     """One node id for each worker: every node gets one before any gets a second."""
     seats = sorted((seat, index) for index, node in enumerate(nodes) for seat in range(max(node.cpus, 1)))
     wanted = max(math.ceil(concurrency / TRIALS_PER_WORKER), min(len(nodes), concurrency))
@@ -72,7 +72,7 @@ def worker_nodes(nodes: Sequence[Node], concurrency: int) -> list[str]:
 # The CPUs and memory that this process may really use: a container has less than its host shows.
 
 
-def this_machine(node_id: str, root: Path = Path("/")) -> Node:
+def this_machine(node_id: str, root: Path = Path("/")) -> RayNode:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory_bytes = psutil.virtual_memory().available
     for group in _cgroups(root, "cpu"):
@@ -81,7 +81,7 @@ def this_machine(node_id: str, root: Path = Path("/")) -> Node:
             cpus = min(cpus, math.ceil(quota[0] / quota[1]))
     for group in _cgroups(root, "memory"):
         memory_bytes = min([memory_bytes, *_numbers(group, "memory.max", "memory.limit_in_bytes")])
-    return Node(node_id, cpus, memory_bytes)
+    return RayNode(node_id, cpus, memory_bytes)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -2,12 +2,12 @@
 
 from itertools import count
 
-from windtunnel_analysis.from_run.sweeps import following_stage, sweeps_of
-from windtunnel_analysis.from_run.trial_set import course_of
+from windtunnel_analysis.from_run.sweeps import plan_next_stage, sweeps_of
+from windtunnel_analysis.from_run.trial_set import trial_set_of
 from windtunnel_cluster.scheduling.schedule import Schedule
 from windtunnel_core.history import History
 from windtunnel_core.plan import Block, Plan
-from windtunnel_core.records import SweepStage, Trial
+from windtunnel_core.records import PlannedTrial, SweepStage
 from windtunnel_core.results import stale_trials
 from windtunnel_core.store.looks import note_sweep, sweep_look
 from windtunnel_core.store.run import RunStore
@@ -48,7 +48,7 @@ class Rounds:
     def _next_round(self) -> bool:
         while self._agents and self.plan.suite.composition and self._design_stages():
             pass
-        course = course_of(self.plan, self.history)
+        course = trial_set_of(self.plan, self.history)
         self.planned = sum(map(len, course.blocks))
         stale = self._stale(course.due) if self._agents else set()
         new = [
@@ -76,14 +76,14 @@ class Rounds:
         ready = [results for results in sweeps if results.needs_a_stage and results.target not in untried]
         for results in ready:
             look = sweep_look(self._store, self.plan, results.target) if self._store else 1
-            stage = following_stage(self.plan, results, look)
+            stage = plan_next_stage(self.plan, results, look)
             if self._store and stage.name == "explain":
                 note_sweep(self._store, self.plan, results.target)
             key = self.plan.stage_key(results.target, stage.number)
             self._add_stage(key, self._store.put_sweep_stage(key, stage) if self._store else stage)
         return bool(ready)
 
-    def _is_awaited(self, trial: Trial) -> bool:
+    def _is_awaited(self, trial: PlannedTrial) -> bool:
         return trial.stage == "composition" and trial.id not in self._tried
 
     def _load_stages(self) -> None:

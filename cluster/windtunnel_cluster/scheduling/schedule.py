@@ -2,22 +2,48 @@
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 from windtunnel_analysis.from_run.trial_set import PairJob, pair_jobs
-from windtunnel_cluster.scheduling.breaker import Breaker
+from windtunnel_cluster.scheduling.breaker import CircuitBreaker
 from windtunnel_cluster.scheduling.budget import BudgetTracker
-from windtunnel_cluster.scheduling.jobs import Crew, Job
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 from windtunnel_core.plan import Block, Plan
-from windtunnel_core.records import Preference, Trial
+from windtunnel_core.records import PlannedTrial, Preference
 from windtunnel_core.usage import Spend
+
+# MERGED jobs:
+# The kinds of work that a driver hands out.
+
+
+PoolName = Literal["trials", "judges"]
+"""The two pools of workers."""
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: PlannedTrial
+    number: int
+    """The attempt to make, or to grade."""
+    kind: Literal["attempt", "check", "judge"] = "attempt"
+    digests: tuple[str, ...] = ()
+    """The criteria to grade."""
+    earlier_tries: int = 0
+    replaces: int | None = None
+    """The stale attempt that this one is made in place of."""
+
+
+# MERGED schedule:
+# Which job starts next. Plain decisions: the driver carries them out on Ray.
+
 
 # MERGED order:
 # The order in which blocks run.
 
 
-def shuffled(blocks: Iterable[Block]) -> list[Block]:
+def in_run_order(blocks: Iterable[Block]) -> list[Block]:
     """Repeat by repeat, so that a run cut short covers every scenario, and otherwise at random.
 
     Trial ids are digests, so sorting by them shuffles, and the same way on every resume.
@@ -32,7 +58,7 @@ def shuffled(blocks: Iterable[Block]) -> list[Block]:
 
 MAX_ATTEMPTS = 3
 """For each trial, each time the run is started."""
-COUNT_LOST = "The Ray actor that counts spend against the budget was lost. Run the same command again."
+SPEND_ACTOR_LOST = "The Ray actor that counts spend against the budget was lost. Run the same command again."
 
 
 class Schedule:
@@ -42,14 +68,14 @@ class Schedule:
         self._plan, self._history, self._agents = plan, history, agents
         self._budget = BudgetTracker(plan.suite.budget)
         self._live_spend = Spend()
-        self._breaker = Breaker()
+        self._breaker = CircuitBreaker()
         self._blocks: deque[Block] = deque()
         self._ready: deque[Job] = deque()
         self._to_judge: deque[Job] = deque()
         self._pairs: deque[PairJob] = deque()
-        self._admitted: dict[str, Trial] = {}
+        self._admitted: dict[str, PlannedTrial] = {}
         self._tries: Counter[str] = Counter()
-        self._dropped: dict[tuple[str, str], Trial] = {}
+        self._dropped: dict[tuple[str, str], PlannedTrial] = {}
         self._budget_obstacle: str | None = None
         self._judge_obstacle: str | None = None
         self._quota_obstacle: str | None = None
@@ -66,7 +92,7 @@ class Schedule:
     def add(self, blocks: Iterable[Block], stale: Collection[str] = ()) -> None:
         """Queue what the blocks lack. The trials whose ids are in `stale` are run again."""
         self._done.difference_update(stale)
-        for block in shuffled(blocks):
+        for block in in_run_order(blocks):
             missing = tuple(trial for trial in block if trial.id in stale or not self._take_in_stored(trial))
             if missing and self._agents:
                 self._blocks.append(missing)
@@ -77,12 +103,12 @@ class Schedule:
                 if job.baseline.id in stale or job.profile.id in stale or not self._is_answered(job)
             )
 
-    def waiting(self, crew: Crew) -> int:
+    def waiting(self, crew: PoolName) -> int:
         if crew == "trials":
             return self._unstarted + len(self._ready)
         return len(self._to_judge) + len(self._pairs)
 
-    def next(self, crew: Crew) -> Job | PairJob | None:
+    def next(self, crew: PoolName) -> Job | PairJob | None:
         """None means nothing for now or, with no job under way, nothing more."""
         if self._quota_obstacle:
             return None
@@ -139,7 +165,11 @@ class Schedule:
         reasons = [self._breaker.reason(trial) for trial in self._dropped.values()]
         emptied = self._budget.emptied(self.spend)
         cut_off = (
-            (emptied or COUNT_LOST) if self._is_cut_off else emptied if self._is_judging_unfinished else None
+            (emptied or SPEND_ACTOR_LOST)
+            if self._is_cut_off
+            else emptied
+            if self._is_judging_unfinished
+            else None
         )
         obstacle = self._quota_obstacle or cut_off or self._budget_obstacle or self._judge_obstacle
         distinct = dict.fromkeys(filter(None, [obstacle, *reasons]))
@@ -176,7 +206,7 @@ class Schedule:
         self._judge_obstacle = obstacle or self._judge_obstacle
         return obstacle is None
 
-    def _retries(self, trial: Trial, attempt: Attempt) -> bool:
+    def _retries(self, trial: PlannedTrial, attempt: Attempt) -> bool:
         self._tries[trial.id] += 1
         record = attempt.record
         if record and HANDLING[record.cause].settles:
@@ -196,7 +226,7 @@ class Schedule:
                 self._breaker.exhausted(record)
         return False
 
-    def _queue_grading(self, trial: Trial) -> bool:
+    def _queue_grading(self, trial: PlannedTrial) -> bool:
         """Queue the next grading that one of a trial's attempts lacks, and say whether there was any."""
         for kind, queue in (("check", self._ready), ("judge", self._to_judge)):
             for number, digests in self._history.ungraded(trial, self._plan, kind):
@@ -206,7 +236,7 @@ class Schedule:
                     return True
         return False
 
-    def _take_in_stored(self, trial: Trial) -> bool:
+    def _take_in_stored(self, trial: PlannedTrial) -> bool:
         if (attempt := self._history.counted(trial.id)) is None:
             if not self._agents:  # otherwise its discarded attempts are graded after its next one
                 self._queue_grading(trial)
@@ -216,7 +246,7 @@ class Schedule:
             self._done.add(trial.id)
         return True
 
-    def _attempt(self, trial: Trial) -> Job:
+    def _attempt(self, trial: PlannedTrial) -> Job:
         stale, number = self._history.counted(trial.id), self._history.next_number(trial.id)
         return Job(
             trial, number, earlier_tries=self._tries[trial.id], replaces=stale.number if stale else None
@@ -234,7 +264,7 @@ class Schedule:
         self._ready.extend(map(self._attempt, block))
         return True
 
-    def _is_gradable(self, trial: Trial) -> bool:
+    def _is_gradable(self, trial: PlannedTrial) -> bool:
         attempt = self._history.counted(trial.id)
         return bool(attempt and attempt.record and HANDLING[attempt.record.cause].grade)
 

@@ -11,17 +11,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from windtunnel_analysis.from_run.trial_set import PairJob
-from windtunnel_cluster.scheduling.jobs import Crew, Job
-from windtunnel_cluster.scheduling.schedule import MAX_ATTEMPTS
-from windtunnel_cluster.workers.pool import Pool, WorkerLost
-from windtunnel_cluster.workers.readiness import Environments
+from windtunnel_cluster.scheduling.schedule import MAX_ATTEMPTS, Job, PoolName
+from windtunnel_cluster.workers.pool import WorkerLost, WorkerPool
 from windtunnel_cluster.workers.shared_spend import SharedSpend
-from windtunnel_cluster.workers.store_wait import StoreWait
+from windtunnel_cluster.workers.startup import Environments
+from windtunnel_cluster.workers.store_wait import StoreRetrier
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Environment, Preference, Record
-from windtunnel_core.results import OneArmed
+from windtunnel_core.results import ProfileSpecificCriteria
 from windtunnel_core.store.base import StoreError
 from windtunnel_core.store.run import RunStore
 
@@ -31,18 +30,18 @@ _ATTEMPT = TypeAdapter(Attempt)
 
 @dataclass(frozen=True)
 class Dispatcher:
-    pools: Mapping[Crew, Pool]
+    pools: Mapping[PoolName, WorkerPool]
     store: RunStore
     plan: Plan
     history: History
     environments: Environments
     spend: SharedSpend | None = None
-    store_wait: StoreWait = field(default_factory=StoreWait)
+    store_wait: StoreRetrier = field(default_factory=StoreRetrier)
     _unheard: set[str] = field(default_factory=set)
     """Trials with a job whose worker may have stored more than it has told."""
     _unheard_pairs: set[str] = field(default_factory=set)
 
-    async def carry_out(self, job: Job, left_out: OneArmed) -> Attempt | None:
+    async def carry_out(self, job: Job, left_out: ProfileSpecificCriteria) -> Attempt | None:
         """Make or grade an attempt, and return it as it then stands. None if Ctrl-C came before it began."""
         self._unheard.add(job.trial.id)
         return await (self._attempt(job, left_out) if job.kind == "attempt" else self._grade(job))
@@ -67,7 +66,7 @@ class Dispatcher:
             self._unheard_pairs.discard(job.key)
         return preference
 
-    async def _attempt(self, job: Job, left_out: OneArmed) -> Attempt | None:
+    async def _attempt(self, job: Job, left_out: ProfileSpecificCriteria) -> Attempt | None:
         trial = job.trial
         environment = self.environments[trial.target, self.plan.scenarios[trial.scenario].image]
         if job.earlier_tries:
@@ -96,14 +95,14 @@ class Dispatcher:
 
     async def _grade(self, job: Job) -> Attempt:
         attempt = next(item for item in self.history.attempts(job.trial.id) if item.number == job.number)
-        crew: Crew = "judges" if job.kind == "judge" else "trials"
+        crew: PoolName = "judges" if job.kind == "judge" else "trials"
         grades = await self._persistently(crew, job.kind, attempt.record, job.digests) or {}
         if grades:
             self._unheard.discard(job.trial.id)
         newer = {digest: [*attempt.grades.get(digest, ()), grade] for digest, grade in grades.items()}
         return replace(attempt, grades=attempt.grades | newer)
 
-    async def _persistently(self, crew: Crew, method: str, *arguments: object) -> Any:
+    async def _persistently(self, crew: PoolName, method: str, *arguments: object) -> Any:
         """None if its workers keep dying, which leaves the trial ungraded."""
         for _ in range(MAX_ATTEMPTS):
             with suppress(WorkerLost):

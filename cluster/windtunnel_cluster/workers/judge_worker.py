@@ -5,9 +5,9 @@ import time
 from functools import cached_property, partial
 
 from windtunnel_analysis.from_run.trial_set import PairJob
-from windtunnel_cluster.workers.actor import Actor
-from windtunnel_cluster.workers.judging import Judging
-from windtunnel_cluster.workers.store_wait import StoreWait
+from windtunnel_cluster.workers.base import Worker
+from windtunnel_cluster.workers.judging import JudgeRunner
+from windtunnel_cluster.workers.store_wait import StoreRetrier
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import ungraded
 from windtunnel_core.records import Grade, Preference, Record
@@ -15,15 +15,15 @@ from windtunnel_runner.gateway.providers import check_access
 from windtunnel_runner.tracing.spans import trace_later_grades
 
 
-class JudgeWorker(Actor):
+class JudgeWorker(Worker):
     @cached_property
-    def _judging(self) -> Judging:
-        return Judging(self.supplies, self.gateway)
+    def _judging(self) -> JudgeRunner:
+        return JudgeRunner(self.supplies, self.gateway)
 
     @cached_property
-    def _store_wait(self) -> StoreWait:
+    def _store_wait(self) -> StoreRetrier:
         """What a judge was paid for waits for a full store, and no judge is asked once that is given up."""
-        return StoreWait()
+        return StoreRetrier()
 
     async def preflight(self) -> InputError | None:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import Blinding, Evidence, Graders, Material, ungraded
+from windtunnel_core.grading import Blinding, Evidence, Graders, JudgeInput, ungraded
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Preference, Record
@@ -13,17 +13,17 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge
 from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
+from windtunnel_graders.judges.exhibits import giveaways
 from windtunnel_graders.judges.judge import judge, prefer
-from windtunnel_graders.judges.overview import giveaways
-from windtunnel_graders.unfinished import for_a_judge, grade_unfinished
-from windtunnel_runner.gateway import Access, Gateway, Session
-from windtunnel_runner.trial.context import Supplies
+from windtunnel_graders.unfinished import grade_unfinished, with_unfinished_note
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
+from windtunnel_runner.trial.context import InputCache
 
 
-class Judging:
+class JudgeRunner:
     """Its calls go through the gateway, and so share the run's retries and rate limits."""
 
-    def __init__(self, supplies: Supplies, gateway: Gateway) -> None:
+    def __init__(self, supplies: InputCache, gateway: Gateway) -> None:
         self._supplies, self._gateway = supplies, gateway
         self._plan: Plan = supplies.plan
         self._blinding: Blinding | None = None
@@ -36,7 +36,9 @@ class Judging:
             return ungraded(criteria, error.detail)
         if not HANDLING[record.cause].grade:
             has_files = record.kept == "workspace"
-            criteria = {key: for_a_judge(item, has_files=has_files) for key, item in criteria.items()}
+            criteria = {
+                key: with_unfinished_note(item, has_files=has_files) for key, item in criteria.items()
+            }
         return await self.judge(criteria, material)
 
     async def review(self, criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
@@ -48,11 +50,11 @@ class Judging:
         if judged:
             parts = evidence.before, evidence.after, evidence.trajectory, evidence.services
             grades |= await self.judge(
-                judged, Material(evidence.scenario.prompt, *parts, await self.blinding())
+                judged, JudgeInput(evidence.scenario.prompt, *parts, await self.blinding())
             )
         return grades
 
-    async def judge(self, criteria: Mapping[str, Criterion], material: Material) -> dict[str, Grade]:
+    async def judge(self, criteria: Mapping[str, Criterion], material: JudgeInput) -> dict[str, Grade]:
         grades, signs = {}, giveaways(material)
         for key, criterion in criteria.items():
             session = await self._session()
@@ -81,13 +83,13 @@ class Judging:
             spend=session.spend,
         )
 
-    async def material(self, record: Record) -> Material:
+    async def material(self, record: Record) -> JudgeInput:
         """From the store alone."""
         work = await asyncio.to_thread(self._supplies.store.work_of, record)
         before = await self._supplies.input(record.workspace)
         prompt = self._plan.scenarios[record.trial.scenario].prompt
         after = work.changes.applied_to(before)
-        return Material(prompt, before, after, work.trajectory, work.services, await self.blinding())
+        return JudgeInput(prompt, before, after, work.trajectory, work.services, await self.blinding())
 
     async def blinding(self) -> Blinding:
         if self._blinding is None:
@@ -102,4 +104,4 @@ class Judging:
 
     async def _session(self) -> Session:
         script = await self._supplies.script(self._config)
-        return self._gateway.session(Access(self._config, script=script))
+        return self._gateway.session(SessionAccess(self._config, script=script))

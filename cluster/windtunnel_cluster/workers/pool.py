@@ -10,8 +10,8 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from windtunnel_cluster.scheduling.placement import Node, this_machine
-from windtunnel_cluster.workers.actor import Actor, WorkerConfig
+from windtunnel_cluster.scheduling.placement import RayNode, this_machine
+from windtunnel_cluster.workers.base import Worker, WorkerConfig
 
 _CLOSE_S = 30
 _POLL_S = 5
@@ -21,7 +21,7 @@ class WorkerLost(Exception):
     pass
 
 
-def usable_nodes(*, embedded: bool, shared_store: bool) -> list[Node]:
+def usable_nodes(*, embedded: bool, shared_store: bool) -> list[RayNode]:
     """Nodes without CPUs, as a head often is, are spared. A folder is only on the driver's own node."""
     own_id = ray.get_runtime_context().get_node_id()
     if embedded or not shared_store:
@@ -29,34 +29,34 @@ def usable_nodes(*, embedded: bool, shared_store: bool) -> list[Node]:
     return _with_cpus(_living_nodes())
 
 
-def _with_cpus(nodes: list[Node]) -> list[Node]:
+def _with_cpus(nodes: list[RayNode]) -> list[RayNode]:
     return [node for node in nodes if node.cpus] or nodes
 
 
-def _living_nodes() -> list[Node]:
+def _living_nodes() -> list[RayNode]:
     return [
-        Node(node["NodeID"], int(node["Resources"].get("CPU", 0)), int(node["Resources"].get("memory", 0)))
+        RayNode(node["NodeID"], int(node["Resources"].get("CPU", 0)), int(node["Resources"].get("memory", 0)))
         for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"]
     ]
 
 
 @dataclass
-class _Seat:
+class _Slot:
     node: str
     actor: Any
     load: int = 0
 
 
-class Pool:
+class WorkerPool:
     """Gives each call to the least busy worker, and replaces a worker that dies."""
 
-    def __init__(self, actor: type[Actor], config: WorkerConfig, nodes: list[str], room: int) -> None:
+    def __init__(self, actor: type[Worker], config: WorkerConfig, nodes: list[str], room: int) -> None:
         self.room = room
         """How many jobs it may have under way."""
         self._config = config
         self._actor_class = ray.remote(actor)
-        self._seats = [_Seat(node, self._start(node)) for node in nodes]
+        self._seats = [_Slot(node, self._start(node)) for node in nodes]
         self.losses = 0
 
     async def call(self, method: str, *arguments: object) -> Any:
@@ -83,7 +83,7 @@ class Pool:
         for seat in self._seats:
             ray.kill(seat.actor)
 
-    async def _call(self, seat: _Seat, method: str, *arguments: object) -> Any:
+    async def _call(self, seat: _Slot, method: str, *arguments: object) -> Any:
         actor = seat.actor
         seat.load += 1
         try:

@@ -10,27 +10,33 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from windtunnel_cluster.ray_session import end_with_parent
-from windtunnel_runner.gateway.limiter import Gate, LocalRateLimiter, RateSchedule, Reception, leaving
+from windtunnel_cluster.ray_session import exit_with_parent
+from windtunnel_runner.gateway.rate_limit import (
+    AimdLimiter,
+    CallOutcome,
+    LocalRateLimiter,
+    RateSchedule,
+    reporting_outcome,
+)
 
 TICKET_S = 10.0
 """How long a seat is kept for a worker that has fallen silent."""
 
 _ACTOR = {"name": "rate-limiter", "namespace": "windtunnel"}
 _POLL_S = 1.0
-_MOST_WAITING = 100_000
+_MAX_WAITING_CALLS = 100_000
 """Each waiting call takes one of the actor's turns, and the call that would free it needs another."""
 
 
-class SharedSchedule:
+class SharedLimits:
     """The holds, paces and windows of all keys."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._schedule = RateSchedule(clock)
         self._held_until: dict[str, float] = {}
-        self._gates: dict[str, Gate] = {}
-        self._tickets: dict[str, tuple[Gate, float]] = {}
+        self._gates: dict[str, AimdLimiter] = {}
+        self._tickets: dict[str, tuple[AimdLimiter, float]] = {}
 
     async def reserve(self, key: str, requests_per_minute: int) -> float:
         return self._schedule.reserve(key, requests_per_minute)
@@ -38,14 +44,14 @@ class SharedSchedule:
     async def throttle(self, key: str, seconds: float) -> None:
         self._schedule.throttle(key, seconds)
         self._held_until[key] = max(self._clock() + seconds, self._held_until.get(key, 0))
-        self._gates.setdefault(key, Gate(self._clock))
+        self._gates.setdefault(key, AimdLimiter(self._clock))
 
     async def enter(self, key: str, ticket: str) -> None:
-        gate = self._gates.setdefault(key, Gate(self._clock))
+        gate = self._gates.setdefault(key, AimdLimiter(self._clock))
         self._tickets[ticket] = gate, self._clock()
         await gate.enter(ticket)
 
-    async def leave(self, ticket: str, reception: Reception) -> None:
+    async def leave(self, ticket: str, reception: CallOutcome) -> None:
         if ticket in self._tickets:
             self._tickets.pop(ticket)[0].leave(ticket, reception)
 
@@ -61,12 +67,12 @@ class SharedSchedule:
         return {key: holds[key] for key in self._gates}
 
 
-class SharedLimiter(SharedSchedule):
+class LimiterActor(SharedLimits):
     """The actor. It outlives the job that started it."""
 
     def __init__(self) -> None:
         super().__init__()
-        end_with_parent()
+        exit_with_parent()
 
 
 class ClusterRateLimiter:
@@ -90,7 +96,7 @@ class ClusterRateLimiter:
                 yield
                 return
             self._tickets.add(ticket := secrets.token_hex(8))
-            with leaving(lambda reception: self._leave(ticket, reception)):
+            with reporting_outcome(lambda reception: self._leave(ticket, reception)):
                 try:
                     await (await self._shared()).enter.remote(key, ticket)
                 except RayError:
@@ -117,7 +123,7 @@ class ClusterRateLimiter:
         if self._follower:
             self._follower.cancel()
 
-    def _leave(self, ticket: str, reception: Reception) -> None:
+    def _leave(self, ticket: str, reception: CallOutcome) -> None:
         self._tickets.remove(ticket)
         if self._actor:
             with suppress(RayError):
@@ -125,13 +131,13 @@ class ClusterRateLimiter:
 
     async def _shared(self) -> Any:
         if self._actor is None:
-            options = ray.remote(SharedLimiter).options(
+            options = ray.remote(LimiterActor).options(
                 **_ACTOR,
                 lifetime="detached",
                 get_if_exists=True,
                 num_cpus=0,
                 max_restarts=-1,
-                max_concurrency=_MOST_WAITING,
+                max_concurrency=_MAX_WAITING_CALLS,
             )
             self._actor = await asyncio.to_thread(options.remote)
         return self._actor

@@ -9,22 +9,22 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from windtunnel_cluster.ray_session import end_with_parent
+from windtunnel_cluster.ray_session import exit_with_parent
 from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway.access import SpendMeter
+from windtunnel_runner.gateway.ledger import SpendMeter
 
 _DRIVER = "driver"
 
 
-class SpendTotal:
+class SpendActor:
     """The Ray actor that adds up the workers' spend.
 
     Each reports its whole spend so far, so a report that is repeated or lost does no harm.
     """
 
     def __init__(self, earlier: Spend) -> None:
-        end_with_parent()
+        exit_with_parent()
         self._earlier = earlier
         self._by_worker: dict[str, Spend] = {}
 
@@ -35,7 +35,7 @@ class SpendTotal:
 
 
 class SharedSpend:
-    """A handle on a run's `SpendTotal`, which can be sent to its workers."""
+    """A handle on a run's `SpendActor`, which can be sent to its workers."""
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
@@ -62,7 +62,7 @@ def shared_spend(budget: Budget, earlier: Spend) -> Iterator[SharedSpend | None]
         return
     # It is never restarted, because it would forget what dead workers spent. The driver stops instead.
     place = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    actor = ray.remote(SpendTotal).options(num_cpus=0, scheduling_strategy=place).remote(earlier)
+    actor = ray.remote(SpendActor).options(num_cpus=0, scheduling_strategy=place).remote(earlier)
     try:
         yield SharedSpend(actor)
     finally:

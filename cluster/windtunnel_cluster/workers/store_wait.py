@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from windtunnel_core.store.base import StoreError
 
-PATIENCE_S = 120.0
+MAX_STORE_WAIT_S = 120.0
 _PAUSE_S = 1.0
 
 Result = TypeVar("Result")
 
 
-class StoreWait:
+class StoreRetrier:
     def __init__(self) -> None:
         self.trouble: str | None = None
         """What the store says, while it refuses."""
@@ -22,7 +22,7 @@ class StoreWait:
 
     async def write(self, writing: Callable[[], Result]) -> Result | None:
         """None if the store never takes it."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + MAX_STORE_WAIT_S
         while True:
             try:
                 written = await asyncio.to_thread(writing)

@@ -4,9 +4,9 @@ import asyncio
 import os
 from functools import cached_property
 
-from windtunnel_cluster.scheduling.jobs import Job
-from windtunnel_cluster.workers.actor import Actor
-from windtunnel_cluster.workers.judging import Judging
+from windtunnel_cluster.scheduling.schedule import Job
+from windtunnel_cluster.workers.base import Worker
+from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.grading import ungraded
 from windtunnel_core.history import Attempt
@@ -17,26 +17,26 @@ from windtunnel_graders.unfinished import grade_unfinished
 from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.preflight import offered_by_extension, preflight
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.tracing.spans import AttemptTrace, NoTrace
+from windtunnel_runner.tracing.spans import AttemptTrace, NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
-from windtunnel_runner.trial.context import Bench, run_label
-from windtunnel_runner.trial.regrade import grade_afresh, regrade_unfinished
+from windtunnel_runner.trial.context import WorkerContext, run_label
+from windtunnel_runner.trial.regrade import grade_in_new_sandbox, regrade_unfinished
 from windtunnel_runner.trial.setup import Setups
 
 
-class TrialWorker(Actor):
+class TrialWorker(Worker):
     @cached_property
-    def _bench(self) -> Bench:
+    def _bench(self) -> WorkerContext:
         kind = open_kind(self.config.sandbox, self.config.private)
-        return Bench(self.supplies.plan, self.supplies.store, kind, self.gateway)
+        return WorkerContext(self.supplies.plan, self.supplies.store, kind, self.gateway)
 
     @cached_property
     def _setups(self) -> Setups:
         return Setups(self._bench)
 
     @cached_property
-    def _judging(self) -> Judging:
-        return Judging(self._bench, self.gateway)
+    def _judging(self) -> JudgeRunner:
+        return JudgeRunner(self._bench, self.gateway)
 
     async def sweep(self) -> int:
         """Remove the sandboxes that this run's dead workers left."""
@@ -59,7 +59,7 @@ class TrialWorker(Actor):
         self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
     ) -> Attempt | None:
         """Make an attempt. `earlier` and `left_out` are what its trial's outcome also depends on."""
-        trace = NoTrace()
+        trace = NullTrace()
         if self.tracer:
             trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
         run = AttemptRun(
@@ -93,7 +93,7 @@ class TrialWorker(Actor):
         except AttemptError as error:
             return ungraded(criteria, error.detail)
         if HANDLING[record.cause].grade:
-            grades = await grade_afresh(bench, self._setups, grade, trial, work, criteria)
+            grades = await grade_in_new_sandbox(bench, self._setups, grade, trial, work, criteria)
         else:
             grades = await regrade_unfinished(bench, self._setups, grade_unfinished, trial, work, criteria)
         await asyncio.to_thread(bench.store.put_grades, trial.id, record.attempt, grades)

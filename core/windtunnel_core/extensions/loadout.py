@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, read_skill, skills_in
-from windtunnel_core.files.tree import Entry, Tree, text_file
+from windtunnel_core.files.tree import Tree, TreeEntry, text_file
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.suite.extension import Extension
@@ -20,7 +20,7 @@ from windtunnel_core.suite.extension import Extension
 MANIFEST = ".claude-plugin/plugin.json"
 SERVERS = ".mcp.json"
 
-_UNSEEN = {"hooks": "hooks/hooks.json", "lspServers": ".lsp.json", "outputStyles": "output-styles"}
+_BACKGROUND_PARTS = {"hooks": "hooks/hooks.json", "lspServers": ".lsp.json", "outputStyles": "output-styles"}
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ def plugin_parts(root: Tree) -> PluginParts:
     name = manifest.get("name")
     return PluginParts(
         name if isinstance(name, str) and name else None,
-        _prompts(root, ["commands", *listed_paths(manifest, "commands")]),
-        _prompts(root, ["agents", *listed_paths(manifest, "agents")]),
+        _read_prompts(root, ["commands", *listed_paths(manifest, "commands")]),
+        _read_prompts(root, ["agents", *listed_paths(manifest, "agents")]),
         tuple(
             key
-            for key, usual in _UNSEEN.items()
+            for key, usual in _BACKGROUND_PARTS.items()
             if manifest.get(key) or any(_is_within(path, usual) for path in root)
         ),
     )
@@ -87,7 +87,7 @@ def _is_within(path: str, place: str) -> bool:
     return f"{path}/".startswith(f"{place}/")
 
 
-def _prompts(root: Tree, places: list[str]) -> tuple[Skill, ...]:
+def _read_prompts(root: Tree, places: list[str]) -> tuple[Skill, ...]:
     """Commands and agents are Markdown with front matter, as skills are."""
     return tuple(
         read_skill(posixpath.basename(path).removesuffix(".md"), {SKILL_FILE: entry})
@@ -210,5 +210,5 @@ class Loadout:
         )
 
 
-def servers_file(servers: Sequence[McpServer]) -> Entry:
+def servers_file(servers: Sequence[McpServer]) -> TreeEntry:
     return text_file(json.dumps([asdict(server) for server in servers], indent=1, sort_keys=True))

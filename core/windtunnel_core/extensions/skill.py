@@ -13,7 +13,7 @@ from windtunnel_core.formats.yaml_file import parse_yaml
 
 
 SKILL_FILE = "SKILL.md"
-MAX_DESCRIPTION = 1024
+MAX_DESCRIPTION_CHARACTERS = 1024
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _SPEC_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
@@ -42,7 +42,7 @@ def read_skill(folder_name: str, files: Tree) -> Skill:
     text = decode_text(files[SKILL_FILE].data)
     warnings: list[str] = []
     match = _FRONT_MATTER.match(text)
-    fields = _fields(match[1], warnings) if match else {}
+    fields = _front_matter_fields(match[1], warnings) if match else {}
     name, description = fields.get("name", ""), fields.get("description", "")
     if not match:
         warnings.append("it has no front matter; start it with `---`, `name:`, `description:` and `---`")
@@ -50,9 +50,9 @@ def read_skill(folder_name: str, files: Tree) -> Skill:
         warnings.append("its `name` should be at most 64 lower-case letters, digits and hyphens")
     if match and not description:
         warnings.append("it has no `description`, which is what an agent chooses a skill by")
-    if len(description) > MAX_DESCRIPTION:
+    if len(description) > MAX_DESCRIPTION_CHARACTERS:
         warnings.append(
-            f"its description has {len(description):,} characters; the limit is {MAX_DESCRIPTION:,}"
+            f"its description has {len(description):,} characters; the limit is {MAX_DESCRIPTION_CHARACTERS:,}"
         )
     chosen = name if _FOLDER_NAME.fullmatch(name) else folder_name
     aliases = tuple(other for other in (name, folder_name) if other and other != chosen)
@@ -75,7 +75,7 @@ def skills_in(tree: Tree, folder: str = "") -> list[Skill]:
     return sorted(skills, key=lambda skill: skill.name)
 
 
-def _fields(front_matter: str, warnings: list[str]) -> dict[str, str]:
+def _front_matter_fields(front_matter: str, warnings: list[str]) -> dict[str, str]:
     try:
         data = parse_yaml(front_matter, SKILL_FILE).data
     except InputError as error:

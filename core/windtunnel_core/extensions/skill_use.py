@@ -8,19 +8,19 @@ from functools import cached_property, lru_cache
 
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, name_key, skill_keys
 from windtunnel_core.files.globs import TooManyAlternatives, covers
-from windtunnel_core.shell import GLUE, READERS, joined_path
+from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, joined_path
 from windtunnel_core.trajectory import ParsedCall, SkillRoute, SkillUse, Trajectory, parsed_calls
 
 # MERGED shown_text:
 # Find a text in what a model was shown, however the harness wrapped, escaped or numbered it.
 
 
-MIN_LINE = 12
+MIN_LINE_CHARACTERS = 12
 """Shorter lines, such as headings and braces, turn up anywhere."""
-MOST = 0.8
+MIN_SHOWN_SHARE = 0.8
 
 
-def flat(text: str) -> str:
+def flatten_text(text: str) -> str:
     """Harnesses rewrap what they show, and escape it as XML or JSON."""
     text = html.unescape(html.unescape(text))
     if "\\" in text:
@@ -31,15 +31,15 @@ def flat(text: str) -> str:
 @lru_cache(maxsize=1024)
 def all_lines(text: str) -> frozenset[str]:
     """Lines are looked for one by one, because a tool that reads files may number them."""
-    return frozenset(filter(None, map(flat, text.splitlines())))
+    return frozenset(filter(None, map(flatten_text, text.splitlines())))
 
 
-def telling_lines(text: str) -> frozenset[str]:
+def distinctive_lines(text: str) -> frozenset[str]:
     """The lines that are long enough to tell one text from another."""
-    return frozenset(line for line in all_lines(text) if len(line) >= MIN_LINE)
+    return frozenset(line for line in all_lines(text) if len(line) >= MIN_LINE_CHARACTERS)
 
 
-def share(lines: Iterable[str], shown: str) -> float:
+def shown_share(lines: Iterable[str], shown: str) -> float:
     """How much of the lines, by length, is in a flat text."""
     sizes = [(len(line), line in shown) for line in lines]
     return sum(size for size, found in sizes if found) / sum(size for size, _ in sizes) if sizes else 0.0
@@ -73,25 +73,25 @@ def skill_uses(trajectory: Trajectory, known: KnownSkills, prompt: str = "") -> 
 
     A known skill is recognised by its text. Any other, such as a harness's own, is recognised by its name.
     """
-    installed = [_Text(skill) for skill in (*known.installed, *known.supplied)]
-    texts = installed + [_Text(skill) for skill in known.project]
+    installed = [_SkillText(skill) for skill in (*known.installed, *known.supplied)]
+    texts = installed + [_SkillText(skill) for skill in known.project]
     told = [step.message for step in trajectory.steps if step.source != "agent"]
-    shown = flat("\n".join(told)) if texts else ""
+    shown = flatten_text("\n".join(told)) if texts else ""
     prompts = "\n".join([prompt, *_follow_ups(trajectory)])
     uses = []
     for text in texts:
         if text.skill in known.supplied:
             uses += [text.use("supplied", None, loaded=True)] if text.share_in(shown) else []
-        elif text.is_invoked_by(prompts) and text.share_in(shown) >= MOST:
+        elif text.is_invoked_by(prompts) and text.share_in(shown) >= MIN_SHOWN_SHARE:
             uses.append(text.use("prompt", None, loaded=True))
     taken = {key for text in installed for key in text.keys}
     # The project's namesake of an installed skill would be taken for it.
     reported = [text for text in texts if text in installed or taken.isdisjoint(text.keys)]
     for index, parsed in enumerate(parsed_calls(trajectory)):
         if parsed.call.extra.kind == "skill":
-            uses.append(_by_tool(index, parsed, texts, shown))
+            uses.append(_use_by_tool(index, parsed, texts, shown))
         elif parsed.call.extra.kind != "write":
-            uses += _by_file(index, parsed, reported, texts)
+            uses += _uses_by_file(index, parsed, reported, texts)
     return uses
 
 
@@ -101,7 +101,7 @@ def recorded_uses(trajectory: Trajectory) -> list[SkillUse]:
     return skill_uses(trajectory, KnownSkills()) if recorded is None else recorded
 
 
-class _Text:
+class _SkillText:
     """A known skill, as the lines by which it is recognised."""
 
     def __init__(self, skill: Skill) -> None:
@@ -111,8 +111,8 @@ class _Text:
     @cached_property
     def body(self) -> frozenset[str]:
         """Without the lines that a mere listing would show, or that a harness fills in."""
-        description = flat(self.skill.description)
-        lines = (line for line in telling_lines(self.skill.body) if line not in description)
+        description = flatten_text(self.skill.description)
+        lines = (line for line in distinctive_lines(self.skill.body) if line not in description)
         plain = frozenset(line for line in lines if not _PLACEHOLDER.search(line))
         return plain or all_lines(self.skill.body) or all_lines(self.skill.description)
 
@@ -121,7 +121,7 @@ class _Text:
         return self.body | all_lines(self.skill.description) | {f"name: {name} " for name in self.skill.names}
 
     def share_in(self, shown: str) -> float:
-        return share(self.body, shown)
+        return shown_share(self.body, shown)
 
     def lines_in(self, shown: str) -> set[str]:
         return {line for line in self.lines if line in shown}
@@ -155,7 +155,7 @@ def _follow_ups(trajectory: Trajectory) -> Iterator[str]:
             yield step.message
 
 
-def _by_tool(index: int, parsed: ParsedCall, texts: list[_Text], told: str) -> SkillUse:
+def _use_by_tool(index: int, parsed: ParsedCall, texts: list[_SkillText], told: str) -> SkillUse:
     action = parsed.call.extra
     asked = (action.subject or "").strip().lstrip("/$")
     exact = [text for text in texts if {asked, asked.rpartition(":")[2]} & set(text.skill.names)]
@@ -163,35 +163,42 @@ def _by_tool(index: int, parsed: ParsedCall, texts: list[_Text], told: str) -> S
     loaded = None if action.failed is None else not action.failed
     if not namesakes:
         return SkillUse(name=asked.rpartition(":")[2], how="tool", call=index, loaded=loaded)
-    text, shown = namesakes[0], f"{flat(parsed.result or '')} {told}"
+    text, shown = namesakes[0], f"{flatten_text(parsed.result or '')} {told}"
     if loaded is None and parsed.result is not None:  # not every harness says when a call failed
         loaded = text.share_in(shown) > 0
-    if loaded and any(text.share_in(shown) < MOST <= rival.share_in(shown) for rival in namesakes[1:]):
+    if loaded and any(
+        text.share_in(shown) < MIN_SHOWN_SHARE <= rival.share_in(shown) for rival in namesakes[1:]
+    ):
         loaded = False  # the harness preferred the project's skill of that name
     return text.use("tool", index, loaded=loaded)
 
 
-def _by_file(index: int, parsed: ParsedCall, texts: list[_Text], rivals: list[_Text]) -> Iterator[SkillUse]:
+def _uses_by_file(
+    index: int, parsed: ParsedCall, texts: list[_SkillText], rivals: list[_SkillText]
+) -> Iterator[SkillUse]:
     """`rivals` are all the known skills, any of which may explain better what the call showed."""
-    opened, named = _paths(parsed)
-    shown = flat(parsed.result or "") if rivals else ""
+    opened, named = _opened_and_named_paths(parsed)
+    shown = flatten_text(parsed.result or "") if rivals else ""
     for text in texts:
         if any(map(text.is_at, opened + named)):
             is_read = text.share_in(shown) > 0
         else:  # by another path, or by a search. The description tells the file from one that it quotes.
-            is_read = share(all_lines(text.skill.description), shown) == 1 and text.share_in(shown) >= MOST
+            is_read = (
+                shown_share(all_lines(text.skill.description), shown) == 1
+                and text.share_in(shown) >= MIN_SHOWN_SHARE
+            )
         if is_read and not any(text.lines_in(shown) < rival.lines_in(shown) for rival in rivals):
             yield text.use("file", index, loaded=True)
-        elif any(text.is_at(path) and _failed(parsed, path) for path in opened if "*" not in path):
+        elif any(text.is_at(path) and _failed_to_open(parsed, path) for path in opened if "*" not in path):
             yield text.use("file", index, loaded=False)
     for path in opened:
         folder, _, name = "/".join(path.split("/")[-2:]).partition("/")
         is_plain = name == SKILL_FILE and re.fullmatch(r"\w[\w. -]*", folder)
         if is_plain and not any(rival.is_at(path) for rival in rivals):
-            yield SkillUse(name=folder, how="file", call=index, loaded=not _failed(parsed, path))
+            yield SkillUse(name=folder, how="file", call=index, loaded=not _failed_to_open(parsed, path))
 
 
-def _paths(parsed: ParsedCall) -> tuple[list[str], list[str]]:
+def _opened_and_named_paths(parsed: ParsedCall) -> tuple[list[str], list[str]]:
     """The Markdown files that a call opens to show them, and the skill files that it otherwise names."""
     action = parsed.call.extra
     if action.kind == "read":
@@ -205,7 +212,7 @@ def _paths(parsed: ParsedCall) -> tuple[list[str], list[str]]:
         words = [*part.words[1:], *part.inputs]
         if part.reads and part.program not in _SEARCHES and not part.edits:
             opened += [joined_path(part.folder, word) for word in words if word.endswith((".md", "*"))]
-        elif part.program not in READERS | GLUE:
+        elif part.program not in FILE_READERS | GLUE_COMMANDS:
             named += [joined_path(part.folder, path) for word in words for path in _named_files(word)]
     return opened, named
 
@@ -214,10 +221,12 @@ def _named_files(text: str) -> list[str]:
     return _PATH.findall(text) if SKILL_FILE in text else []
 
 
-def _failed(parsed: ParsedCall, path: str) -> bool:
+def _failed_to_open(parsed: ParsedCall, path: str) -> bool:
     """Whether this file could not be opened. A command can fail for another reason, or hide its failure."""
     action, lines = parsed.call.extra, (parsed.result or "").splitlines()
-    if action.failed and (action.kind == "read" or len(parsed.commands) == 1 == len(_paths(parsed)[0])):
+    if action.failed and (
+        action.kind == "read" or len(parsed.commands) == 1 == len(_opened_and_named_paths(parsed)[0])
+    ):
         return True
     ending = "/".join(path.split("/")[-2:])
     about_it = (line for line in lines if ending in line or f" {SKILL_FILE}" in line)

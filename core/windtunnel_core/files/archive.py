@@ -10,9 +10,9 @@ from windtunnel_core.files.tree import (
     FOLDER,
     MAX_BYTES,
     MAX_ENTRIES,
-    Entry,
     SizeMeter,
     Tree,
+    TreeEntry,
     TreeTooLarge,
     is_contained,
 )
@@ -56,9 +56,9 @@ def unpack(archive: bytes | IO[bytes], *, known: Tree | None = None) -> Tree:
         source = io.BufferedReader(cast(io.RawIOBase, gzip.GzipFile(fileobj=source)), _BUFFER_BYTES)
     try:
         source.seek(0)
-        _survey(source)
+        _check_limits(source)
         source.seek(0)
-        return _read(source, known)
+        return _read_members(source, known)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise tarfile.ReadError(str(error)) from error
 
@@ -70,14 +70,14 @@ def _check_declared_size(archive: bytes) -> None:
         raise TreeTooLarge(f"it holds more than {MAX_BYTES >> 20} MiB, or is cut short")
 
 
-def _survey(source: IO[bytes]) -> None:
+def _check_limits(source: IO[bytes]) -> None:
     """Measure it before any content is in memory. `tarfile` takes seconds to count that many files."""
     meter, extended = SizeMeter(), SizeMeter()
     while len(header := source.read(_BLOCK)) == _BLOCK and header[0]:
         try:
             size = int(header[124:136].rstrip(b"\0"), 8)
         except ValueError:
-            return  # a size in another form, which `_read` measures
+            return  # a size in another form, which `_read_members` measures
         if header[156] in _EXTENDED_HEADERS:
             if size > MAX_HEADER_BYTES:
                 raise TreeTooLarge(f"a file's name or attributes take more than {MAX_HEADER_BYTES >> 20} MiB")
@@ -91,7 +91,7 @@ def _survey(source: IO[bytes]) -> None:
             source.seek(size + -size % _BLOCK, io.SEEK_CUR)
 
 
-def _read(source: IO[bytes], known: Tree | None) -> Tree:
+def _read_members(source: IO[bytes], known: Tree | None) -> Tree:
     tree: Tree = {}
     parents: set[str] = set()
     meter = SizeMeter()
@@ -113,12 +113,12 @@ def _read(source: IO[bytes], known: Tree | None) -> Tree:
     return {path: entry for path, entry in tree.items() if entry != FOLDER or path not in parents}
 
 
-def _entry(members: tarfile.TarFile, member: tarfile.TarInfo, earlier: Tree) -> Entry | None:
+def _entry(members: tarfile.TarFile, member: tarfile.TarInfo, earlier: Tree) -> TreeEntry | None:
     if member.isdir():
         return FOLDER
     if member.issym():
-        return Entry("link", member.linkname.encode(errors="surrogateescape"))
+        return TreeEntry("link", member.linkname.encode(errors="surrogateescape"))
     if member.islnk():
         return earlier.get(member.linkname.removeprefix("./"))
     content = members.extractfile(member) if member.isreg() else None
-    return None if content is None else Entry("file", content.read(), bool(member.mode & 0o100))
+    return None if content is None else TreeEntry("file", content.read(), bool(member.mode & 0o100))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from difflib import Match, SequenceMatcher
 
 from windtunnel_core.files.archive import pack, unpack
-from windtunnel_core.files.tree import Entry, Tree, ancestry, text_file, under
+from windtunnel_core.files.tree import Tree, TreeEntry, ancestry, text_file, under
 
 # MERGED line_diff:
 # The hunks of a unified diff, in time that grows with the files and not with their square.
@@ -16,7 +16,7 @@ from windtunnel_core.files.tree import Entry, Tree, ancestry, text_file, under
 # hold exactly once cut the files into gaps first, as in patience diff, and it gets only the small gaps.
 
 
-_SMALL_GAP = 10_000
+_MAX_GAP_SIZE = 10_000
 """Old lines times new lines."""
 _MAX_CUTS = 4
 """A gap that is still large after so many rounds of cutting is shown as replaced whole."""
@@ -24,13 +24,13 @@ _MAX_CUTS = 4
 
 def hunks(old: bytes, new: bytes) -> Iterator[bytes]:
     before, after = _lines(old), _lines(new)
-    for group in _Matcher(before, after).get_grouped_opcodes():
+    for group in _PatienceMatcher(before, after).get_grouped_opcodes():
         first, last = group[0], group[-1]
         yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n".encode()
         for kind, old_start, old_end, new_start, new_end in group:
-            yield from _marked(b" " if kind == "equal" else b"-", before[old_start:old_end])
+            yield from _prefixed(b" " if kind == "equal" else b"-", before[old_start:old_end])
             if kind != "equal":
-                yield from _marked(b"+", after[new_start:new_end])
+                yield from _prefixed(b"+", after[new_start:new_end])
 
 
 def _lines(data: bytes) -> list[bytes]:
@@ -38,7 +38,7 @@ def _lines(data: bytes) -> list[bytes]:
     return [line + b"\n" for line in whole] + ([last + b"\n\\ No newline at end of file\n"] if last else [])
 
 
-def _marked(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
+def _prefixed(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
     return (mark + line for line in lines)
 
 
@@ -46,7 +46,7 @@ def _span(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-class _Matcher(SequenceMatcher[bytes]):
+class _PatienceMatcher(SequenceMatcher[bytes]):
     def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
         super().__init__(None, [], [])
         self._blocks: list[Match] = []
@@ -70,10 +70,10 @@ def _matches(
     yield at_old, at_new, head
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     at_old, at_new = at_old + head, at_new + head
-    if 1 < len(old) * len(new) <= _SMALL_GAP:
+    if 1 < len(old) * len(new) <= _MAX_GAP_SIZE:
         for i, j, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
             yield at_old + i, at_new + j, size
-    elif cuts and len(old) * len(new) > _SMALL_GAP and (anchors := _anchors(old, new)):
+    elif cuts and len(old) * len(new) > _MAX_GAP_SIZE and (anchors := _anchors(old, new)):
         # Each piece starts with its anchor, which the common start then matches.
         for (i, j), (end_i, end_j) in zip([(0, 0), *anchors], [*anchors, (len(old), len(new))], strict=True):
             yield from _matches(old[i:end_i], new[j:end_j], at_old + i, at_new + j, cuts - 1)
@@ -111,24 +111,32 @@ MAX_DIFFED_BYTES = 512 << 10
 """A larger file is only named in the patch. The archive always holds it whole."""
 MAX_PATCH_BYTES = 8 << 20
 
-_NOISE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv"}
+_TOOL_FOLDERS = {
+    ".git",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    "node_modules",
+    ".venv",
+}
 
 
-def is_noise(path: str) -> bool:
+def is_tool_output(path: str) -> bool:
     """Whether tools write there by themselves, so that a reader of the diff would not want it."""
-    return not _NOISE.isdisjoint(path.split("/"))
+    return not _TOOL_FOLDERS.isdisjoint(path.split("/"))
 
 
 @dataclass(frozen=True)
-class Changes:
+class TreeChanges:
     written: Tree
     deleted: list[str]
     """Files, links and whole folders that are gone. No path in it lies below another."""
-    outside: "Changes | None" = None
-    """Changes to the files of `windtunnel_core.files.outside`. They are stored for grading, and are in no patch."""
+    outside: "TreeChanges | None" = None
+    """Changes to the files of `windtunnel_core.sandbox_files`. They are stored for grading, and are in no patch."""
 
     @classmethod
-    def between(cls, before: Tree, after: Tree) -> "Changes":
+    def between(cls, before: Tree, after: Tree) -> "TreeChanges":
         written = {path: entry for path, entry in after.items() if before.get(path) != entry}
         missing = before.keys() - after.keys()
         remaining = {part for path in after for part in ancestry(path)} if missing else set()
@@ -151,7 +159,7 @@ class Changes:
         return pack(tree)
 
     @classmethod
-    def unpacked(cls, archive: bytes) -> "Changes":
+    def unpacked(cls, archive: bytes) -> "TreeChanges":
         tree = unpack(archive)
 
         def part(folder: str, deleted: str) -> tuple[Tree, list[str]]:
@@ -164,7 +172,9 @@ class Changes:
     def patch(self, before: Tree) -> bytes:
         """A diff that `git apply` reads."""
         patch = bytearray()
-        paths = sorted(path for path in (*self.written, *self.deleted_files(before)) if not is_noise(path))
+        paths = sorted(
+            path for path in (*self.written, *self.deleted_files(before)) if not is_tool_output(path)
+        )
         for done, path in enumerate(paths):
             if len(patch) > MAX_PATCH_BYTES:
                 return bytes(patch) + f"# {len(paths) - done:,} more files are in changes.tar.gz\n".encode()
@@ -176,11 +186,11 @@ class Changes:
         return bytes(patch)
 
 
-def _without_folder(entry: Entry | None) -> Entry | None:
+def _without_folder(entry: TreeEntry | None) -> TreeEntry | None:
     return entry if entry and entry.kind != "folder" else None
 
 
-def _mode(entry: Entry) -> str:
+def _mode(entry: TreeEntry) -> str:
     return "120000" if entry.kind == "link" else "100755" if entry.executable else "100644"
 
 
@@ -190,7 +200,7 @@ def _quoted(path: str) -> str:
     return path if escaped == path and " " not in path else f'"{escaped}"'
 
 
-def _file_patch(path: str, old: Entry | None, new: Entry | None) -> bytes:
+def _file_patch(path: str, old: TreeEntry | None, new: TreeEntry | None) -> bytes:
     old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     header = f"diff --git {old_name} {new_name}\n"
     if old and new and _mode(old) != _mode(new):

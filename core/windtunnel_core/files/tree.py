@@ -14,19 +14,19 @@ MAX_ENTRIES = 200_000
 MAX_DEPTH = 100
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     kind: Literal["file", "link", "folder"]
     data: bytes = b""
     """A file's content or a link's target."""
     executable: bool = False
 
 
-FOLDER = Entry("folder")
+FOLDER = TreeEntry("folder")
 
-Tree = dict[str, Entry]
+Tree = dict[str, TreeEntry]
 """Entries by relative path, with forward slashes. Only empty folders need an entry."""
 
-Listing = dict[str, tuple[str, os.stat_result]]
+DiskListing = dict[str, tuple[str, os.stat_result]]
 """A tree that is measured but not yet read: where each entry is on the disk, and its status."""
 
 Item = TypeVar("Item")
@@ -59,8 +59,8 @@ class SizeMeter:
             raise TreeTooLarge(f"its folders nest more than {MAX_DEPTH} deep")
 
 
-def text_file(text: str, *, executable: bool = False) -> Entry:
-    return Entry("file", text.encode(), executable)
+def text_file(text: str, *, executable: bool = False) -> TreeEntry:
+    return TreeEntry("file", text.encode(), executable)
 
 
 def under(folder: str, tree: dict[str, Item]) -> dict[str, Item]:
@@ -95,23 +95,23 @@ def read_tree(root: str | Path, *, known: Tree | None = None) -> Tree:
     return read_listed(list_tree(root, SizeMeter()), known=known)
 
 
-def read_listed(listing: Listing, *, known: Tree | None = None) -> Tree:
+def read_listed(listing: DiskListing, *, known: Tree | None = None) -> Tree:
     tree: Tree = {}
     for path, (location, status) in listing.items():
         if stat.S_ISDIR(status.st_mode):
             entry = FOLDER
         elif stat.S_ISLNK(status.st_mode):
-            entry = Entry("link", os.fsencode(os.readlink(location)))
+            entry = TreeEntry("link", os.fsencode(os.readlink(location)))
         else:
             with open(location, "rb", buffering=0) as file:
-                entry = Entry("file", file.read(), bool(status.st_mode & stat.S_IXUSR))
+                entry = TreeEntry("file", file.read(), bool(status.st_mode & stat.S_IXUSR))
         tree[path] = known[path] if known and known.get(path) == entry else entry
     return tree
 
 
 def list_tree(
     root: str | Path, meter: SizeMeter, *, skip: Callable[[str, bool], bool] | None = None
-) -> Listing:
+) -> DiskListing:
     """Files, links and empty folders. All are counted before any is weighed, which takes longer.
 
     `skip` is asked of each path, and told whether it is a folder.
@@ -135,7 +135,7 @@ def list_tree(
                     locations[path] = child.path
         if prefix and is_empty:
             locations[prefix[:-1]] = folder
-    listing: Listing = {}
+    listing: DiskListing = {}
     for path, location in locations.items():
         status = os.lstat(location)
         if stat.S_ISREG(status.st_mode):
@@ -175,7 +175,7 @@ def as_on_disk(path: str) -> str:
     return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
 
 
-def _create(location: str, entry: Entry) -> None:
+def _create(location: str, entry: TreeEntry) -> None:
     if entry.kind == "link":
         os.symlink(os.fsdecode(entry.data), location)
         return

@@ -13,19 +13,19 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from windtunnel_core.errors import InputError, Problem
-from windtunnel_core.formats.yaml_file import Place, YamlFile
+from windtunnel_core.formats.yaml_file import Document, KeyPath
 
 # MERGED model_shape:
 # What a model's annotations and docstrings say of its fields, without building its schema, which is slow.
 
 
-def branches(annotations: Iterable[Any]) -> Iterator[Any]:
+def union_members(annotations: Iterable[Any]) -> Iterator[Any]:
     """The plain types that they allow."""
     for annotation in annotations:
         if get_origin(annotation) is Annotated:
-            yield from branches(get_args(annotation)[:1])
+            yield from union_members(get_args(annotation)[:1])
         elif get_origin(annotation) in (Union, UnionType):
-            yield from branches(get_args(annotation))
+            yield from union_members(get_args(annotation))
         else:
             yield annotation
 
@@ -36,7 +36,7 @@ def fields_of(kinds: Iterable[Any]) -> list[tuple[str, Any]]:
     return [(f.alias or name, f.annotation) for model in models for name, f in model.model_fields.items()]
 
 
-def members_of(kinds: Iterable[Any], container: type) -> list[Any]:
+def item_types(kinds: Iterable[Any], container: type) -> list[Any]:
     """The annotations of the items of those kinds that are lists, or of the values of the mappings."""
     return [get_args(kind)[-1] for kind in kinds if get_origin(kind) is container]
 
@@ -45,7 +45,7 @@ def field_names_at(model: type[BaseModel], place: Sequence[str | int]) -> list[s
     kinds: list[Any] = [model]
     for part in place:
         named = [annotation for name, annotation in fields_of(kinds) if name == part]
-        kinds = list(branches(named + members_of(kinds, list if isinstance(part, int) else dict)))
+        kinds = list(union_members(named + item_types(kinds, list if isinstance(part, int) else dict)))
     return list(dict.fromkeys(name for name, _ in fields_of(kinds)))
 
 
@@ -81,13 +81,13 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[Model], file: YamlFile) -> Model:
+def validate(model: type[Model], file: Document) -> Model:
     try:
         return model.model_validate(file.data)
     except ValidationError as error:
-        details = [(_place(detail, file.data), detail) for detail in error.errors()[: MAX_PROBLEMS * 20]]
+        details = [(_key_path(detail, file.data), detail) for detail in error.errors()[: MAX_PROBLEMS * 20]]
     # A value that fits no branch of a union fails once for each; the branch that got furthest says most.
-    chosen: dict[Place, ErrorDetails] = {}
+    chosen: dict[KeyPath, ErrorDetails] = {}
     for place, detail in sorted(details, key=lambda pair: _is_wrong_shape(pair[1])):
         deeper = any(other[: len(place)] == place and other != place for other, _ in details)
         if not (deeper and _is_wrong_shape(detail)):
@@ -107,7 +107,7 @@ def _is_wrong_shape(detail: ErrorDetails) -> bool:
     return detail["type"] in _EXPECTED or detail["type"] == "literal_error"
 
 
-def _place(detail: ErrorDetails, data: Any) -> Place:
+def _key_path(detail: ErrorDetails, data: Any) -> KeyPath:
     """The path through the file itself, without the names that pydantic gives to union branches."""
     place: list[str | int] = []
     for part in (*detail["loc"], *detail.get("ctx", {}).get("at", ())):
@@ -117,7 +117,7 @@ def _place(detail: ErrorDetails, data: Any) -> Place:
     return (*place, detail["loc"][-1]) if detail["type"] == "missing" else tuple(place)
 
 
-def _explain(model: type[BaseModel], file: YamlFile, place: Place, detail: ErrorDetails) -> Problem:
+def _explain(model: type[BaseModel], file: Document, place: KeyPath, detail: ErrorDetails) -> Problem:
     kind, whole = detail["type"], repr(detail["input"])
     found = whole[:60] + "…" * (len(whole) > 60)
     if kind == "windtunnel":

@@ -16,10 +16,10 @@ MAX_BYTES = 2 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 30_000
 """With every alias expanded."""
-_CHARACTERS_A_VALUE = 256
+_CHARACTERS_PER_VALUE = 256
 """Long text weighs more, or a few aliases of it could fill the memory."""
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 # The C parser is ten times as quick, but refuses `[Why?]` and `{url: http://host}`, which are valid.
@@ -40,10 +40,10 @@ class WrittenFloat(float):
 
 
 @dataclass
-class YamlFile:
+class Document:
     name: str
     data: Any = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def line(self, place: Sequence[str | int]) -> int:
         """The line of a value, or of its nearest parent that is in the file."""
@@ -52,14 +52,14 @@ class YamlFile:
             place = place[:-1]
         return self.lines.get(place, 1)
 
-    def take_item_lines(self, field: str) -> dict[str | int, dict[Place, int]]:
+    def take_item_lines(self, field: str) -> dict[str | int, dict[KeyPath, int]]:
         """Remove the lines of a list's items, to put them back elsewhere. Their places start at the item."""
-        items: dict[str | int, dict[Place, int]] = {}
+        items: dict[str | int, dict[KeyPath, int]] = {}
         for place in [place for place in self.lines if place[:1] == (field,) and place[1:]]:
             items.setdefault(place[1], {})[place[2:]] = self.lines.pop(place)
         return items
 
-    def put_item_lines(self, field: str, index: int, lines: dict[Place, int]) -> None:
+    def put_item_lines(self, field: str, index: int, lines: dict[KeyPath, int]) -> None:
         self.lines |= {(field, index, *rest): line for rest, line in lines.items()}
 
     def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
@@ -67,11 +67,11 @@ class YamlFile:
         return Problem(f"{name.lstrip('.')}: {what}" if name else what, fix, self.name, self.line(place))
 
 
-def read_yaml(path: Path) -> YamlFile:
+def read_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
 
 
-def parse_yaml(text: str, name: str) -> YamlFile:
+def parse_yaml(text: str, name: str) -> Document:
     try:
         return _parse(text, name)
     except MarkedYAMLError as error:
@@ -83,8 +83,8 @@ def parse_yaml(text: str, name: str) -> YamlFile:
         raise InputError(what, "remove control characters, and save it as UTF-8", name, 1) from None
 
 
-def _parse(text: str, name: str, *, pure: bool = False) -> YamlFile:
-    file = YamlFile(name)
+def _parse(text: str, name: str, *, pure: bool = False) -> Document:
+    file = Document(name)
     try:
         _Builder(file, YAML(typ="safe", pure=pure).parse(text if pure else _masked(text))).build()
     except MarkedYAMLError as error:
@@ -103,7 +103,7 @@ def _masked(text: str) -> str:
 class _Builder:
     """Builds values from the parser's events, so that a limit stops the parse where it is passed."""
 
-    def __init__(self, file: YamlFile, stream: Iterator[Any]) -> None:
+    def __init__(self, file: Document, stream: Iterator[Any]) -> None:
         self._file = file
         self._stream = stream
         self._anchors: dict[str, tuple[Any, int, int]] = {}
@@ -133,7 +133,7 @@ class _Builder:
             what = f"it holds more than {MAX_VALUES:,} values, with aliases expanded"
             raise self._error(event, what, "split it, or use fewer aliases")
 
-    def _value(self, event: Any, place: Place) -> Any:
+    def _value(self, event: Any, place: KeyPath) -> Any:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(event, f"the alias *{event.anchor} has no anchor", "define it, or quote it")
@@ -146,7 +146,7 @@ class _Builder:
         values_before, deepest_before, self._deepest = self._values, self._deepest, 0
         if isinstance(event, events.ScalarEvent):
             text = _text(event)
-            self._count(event, 1 + len(text) // _CHARACTERS_A_VALUE, len(place))
+            self._count(event, 1 + len(text) // _CHARACTERS_PER_VALUE, len(place))
             value = text if event.style or tag else _plain_scalar(text)
         else:
             self._count(event, 1, len(place))
@@ -158,7 +158,7 @@ class _Builder:
             self._deepest = deepest_before
         return value
 
-    def _sequence(self, place: Place) -> list[Any]:
+    def _sequence(self, place: KeyPath) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := next(self._stream), events.SequenceEndEvent):
             inner = (*place, len(items))
@@ -166,7 +166,7 @@ class _Builder:
             items.append(self._value(event, inner))
         return items
 
-    def _mapping(self, place: Place) -> dict[str, Any]:
+    def _mapping(self, place: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(key := next(self._stream), events.MappingEndEvent):
@@ -193,7 +193,7 @@ def count_values(data: Any) -> int:
     """As the limit counts them."""
     if isinstance(data, dict | list):
         return 1 + sum(map(count_values, data.values() if isinstance(data, dict) else data))
-    return 1 + len(data) // _CHARACTERS_A_VALUE if isinstance(data, str) else 1
+    return 1 + len(data) // _CHARACTERS_PER_VALUE if isinstance(data, str) else 1
 
 
 def _text(scalar: Any) -> str:

@@ -7,25 +7,35 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from windtunnel_core.formats.yaml_file import Place
+from windtunnel_core.formats.yaml_file import KeyPath
 from windtunnel_core.importers import vocabulary as names
-from windtunnel_core.importers.reading import Fields, Value
-from windtunnel_core.importers.surroundings import Surroundings, relative_to
-from windtunnel_core.importers.vocabulary import folded
+from windtunnel_core.importers.case_files import CaseFiles, relative_to
+from windtunnel_core.importers.values import SourceFields, SourceValue
+from windtunnel_core.importers.vocabulary import fold_key
 from windtunnel_core.suite.criteria import Criterion
 
 # MERGED assertions:
 # An assertion becomes a check if its type says how to test it, and otherwise a question for the judge.
 
 
-Draft = dict[str, Any]
+CriterionFields = dict[str, Any]
 """A criterion's fields. Its id may be missing, or taken."""
 
-_TEXT = ("text", "assertion", "description", "statement", "expectation", "criterion", "check", "judge")
-_SOUGHT = ("pattern", "regex", "phrase", "value", "substring", "expected", "patterns", "phrases", "values")
-_PATH = ("path", "file", "filename")
+_TEXT_KEYS = ("text", "assertion", "description", "statement", "expectation", "criterion", "check", "judge")
+_EXPECTED_VALUE_KEYS = (
+    "pattern",
+    "regex",
+    "phrase",
+    "value",
+    "substring",
+    "expected",
+    "patterns",
+    "phrases",
+    "values",
+)
+_PATH_KEYS = ("path", "file", "filename")
 _NEGATION = re.compile(r"\A(?:doesnot|mustnot|not|no)")
-_JUDGED = {
+_JUDGED_TYPES = {
     "llm",
     "llmjudge",
     "llmrubric",
@@ -36,7 +46,7 @@ _JUDGED = {
     "behavior",
     "behavioral",
 }
-_TESTS = {
+_TEST_BY_TYPE = {
     **dict.fromkeys(("containspattern", "regex", "matches", "match", "matchesregex", "pattern"), "matches"),
     **dict.fromkeys(("containsphrase", "contains", "contain", "icontains", "containsall"), "contains"),
     **dict.fromkeys(("includes", "phrase", "substring", "containstext", "containsstring"), "contains"),
@@ -44,26 +54,26 @@ _TESTS = {
 }
 
 
-def drafts_of(listed: Value) -> Iterator[tuple[Draft, Value]]:
+def criteria_of(listed: SourceValue) -> Iterator[tuple[CriterionFields, SourceValue]]:
     for item in listed.items():
         if isinstance(item.data, list):
-            yield from drafts_of(item)
+            yield from criteria_of(item)
         elif not isinstance(item.data, dict):
             yield {"judge": item.text().strip()}, item
-        elif Fields(item).has(*_TEXT, *_SOUGHT, "type", "name"):
-            if draft := _described(Fields(item)):
+        elif SourceFields(item).has(*_TEXT_KEYS, *_EXPECTED_VALUE_KEYS, "type", "name"):
+            if draft := _criterion_from(SourceFields(item)):
                 yield draft, item
         else:  # statements, or lists of them, by name
             for name in item.data:
-                yield from (({"id": name} | draft, at) for draft, at in drafts_of(item.child(name)))
+                yield from (({"id": name} | draft, at) for draft, at in criteria_of(item.child(name)))
 
 
-def _described(fields: Fields) -> Draft | None:
-    text, kind = fields.text(*_TEXT), fields.text("type", "kind")
-    check = _check(folded(kind or ""), fields, text)
-    if check is None and text is None and folded(kind or "judge") in _JUDGED:
+def _criterion_from(fields: SourceFields) -> CriterionFields | None:
+    text, kind = fields.text(*_TEXT_KEYS), fields.text("type", "kind")
+    check = _check_from(fold_key(kind or ""), fields, text)
+    if check is None and text is None and fold_key(kind or "judge") in _JUDGED_TYPES:
         text = fields.text("value", "rubric", "prompt", "name")
-    labels: Draft = {"id": name} if (name := fields.text("name", "id")) else {}
+    labels: CriterionFields = {"id": name} if (name := fields.text("name", "id")) else {}
     if (safety := fields.take("safety")) and safety.flag():
         labels["safety"] = True
     fields.close("assertions.")
@@ -73,40 +83,40 @@ def _described(fields: Fields) -> Draft | None:
     if text is None:
         fields.value.remark(f"this assertion is left out: it has no text{f', and {problem}' if kind else ''}")
         return None
-    if check or (kind and folded(kind) not in _JUDGED):
+    if check or (kind and fold_key(kind) not in _JUDGED_TYPES):
         fields.value.remark(f"the judge grades this assertion by its text, because {problem}")
     return labels | {"judge": text}
 
 
-def _check(kind: str, fields: Fields, text: str | None) -> Draft | None:
+def _check_from(kind: str, fields: SourceFields, text: str | None) -> CriterionFields | None:
     if kind in ("command", "run", "shell") and (command := fields.text("command", "run", "value")):
         return {"run": command}
-    if kind in ("fileexists", "filenotexists", "fileabsent") and (path := fields.text(*_PATH, "value")):
+    if kind in ("fileexists", "filenotexists", "fileabsent") and (path := fields.text(*_PATH_KEYS, "value")):
         return {"file_exists" if kind == "fileexists" else "file_absent": path}
     if not kind:
         kind = "pattern" if fields.peek("pattern", "regex") else "phrase" if fields.peek("phrase") else ""
     about_file = kind.startswith("file")
     kind, negated = _NEGATION.subn("", re.sub(r"\A(?:file|output|response)", "", kind))
-    test = _TESTS.get(kind)
-    if test is None or (negated and test == "equals") or (about_file and not fields.peek(*_PATH)):
+    test = _TEST_BY_TYPE.get(kind)
+    if test is None or (negated and test == "equals") or (about_file and not fields.peek(*_PATH_KEYS)):
         return None
     if fields.peek("pattern", "regex", "patterns") and test == "contains" and not fields.peek("phrase"):
         test = "matches"
-    found = fields.take(*_SOUGHT)
+    found = fields.take(*_EXPECTED_VALUE_KEYS)
     # With nothing else to look for, `text` is the phrase itself.
     sought = (
         [item.text() for item in found.items()] if found else [text] if text and test != "matches" else []
     )
     if not sought:
         return None
-    content: Draft = {f"not_{test}" if negated else test: sought[0] if len(sought) == 1 else sought}
+    content: CriterionFields = {f"not_{test}" if negated else test: sought[0] if len(sought) == 1 else sought}
     ignore, mind = fields.take("ignore_case", "case_insensitive"), fields.take("case_sensitive")
     if kind == "icontains" or (ignore and ignore.flag()) or (mind and not mind.flag()):
         content["ignore_case"] = True
-    return {"file": {"path": path, **content}} if (path := fields.text(*_PATH)) else {"answer": content}
+    return {"file": {"path": path, **content}} if (path := fields.text(*_PATH_KEYS)) else {"answer": content}
 
 
-def _is_valid(check: Draft) -> bool:
+def _is_valid(check: CriterionFields) -> bool:
     try:
         Criterion.model_validate({"id": "check", **check})
     except ValidationError:
@@ -124,7 +134,7 @@ _ABOUT_LOADING = re.compile(
 )
 
 
-class Ids:
+class IdAllocator:
     """Makes usable ids, each once."""
 
     def __init__(self) -> None:
@@ -144,24 +154,24 @@ def usable_name(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Subject:
+class SkillUnderTest:
     """The skill that the cases test."""
 
     name: str | None
     spellings: frozenset[str]
     """A file may still call it by an older name."""
-    around: Surroundings
+    around: CaseFiles
 
 
-def prompt_of(case: Fields) -> str:
+def prompt_of(case: SourceFields) -> str:
     if prompt := case.text(*names.PROMPT):
         return prompt
     raise case.value.error("this case has no prompt", "give it `prompt`, `question`, `task` or `query`")
 
 
 def scenario_of(
-    case: Fields, number: int, ids: Ids, subject: Subject
-) -> tuple[dict[str, Any], dict[Place, int]]:
+    case: SourceFields, number: int, ids: IdAllocator, subject: SkillUnderTest
+) -> tuple[dict[str, Any], dict[KeyPath, int]]:
     """With the line that each of its parts came from."""
     prompt = prompt_of(case)
     name = case.text("id", "eval_id", "case_id") or ""
@@ -171,11 +181,11 @@ def scenario_of(
     if scenario["id"] != (usable_name(name) or "unnamed"):
         case.value.remark(f"the id {name[:80]!r} is taken, so this case is {scenario['id']}")
     scenario |= {label: text for label in ("category", "surface") if (text := case.text(label))}
-    scenario |= _start(case, prompt, subject.around)
-    lines: dict[Place, int] = {(): case.value.line}
-    criteria: list[Draft] = []
-    criterion_ids = Ids()
-    for draft, origin in _drafts(case, prompt, subject):
+    scenario |= _workspace_fields(case, prompt, subject.around)
+    lines: dict[KeyPath, int] = {(): case.value.line}
+    criteria: list[CriterionFields] = []
+    criterion_ids = IdAllocator()
+    for draft, origin in _case_criteria(case, prompt, subject):
         lines["criteria", len(criteria)] = origin.line
         wanted = draft.pop("id", f"assertion-{len(criteria) + 1}")
         criteria.append({"id": criterion_ids.claim(wanted), **draft})
@@ -187,13 +197,13 @@ def scenario_of(
     return scenario | ({"criteria": criteria} if criteria else {}), lines
 
 
-def _start(case: Fields, prompt: str, around: Surroundings) -> dict[str, Any]:
+def _workspace_fields(case: SourceFields, prompt: str, around: CaseFiles) -> dict[str, Any]:
     """The workspace, its files and its setup."""
     fixture, commands = case.take("fixture", "workspace"), case.take("setup_commands")
     listed = case.take_all("files", "input_files", "fixtures", "attachments")
     setup = case.take("setup")
     if setup and isinstance(setup.data, dict):
-        fields = Fields(setup)
+        fields = SourceFields(setup)
         fixture = fields.take("fixture", "workspace") or fixture
         commands = fields.take("commands", "command", "run") or commands
         listed += fields.take_all("files", "fixtures")
@@ -215,13 +225,15 @@ def _start(case: Fields, prompt: str, around: Surroundings) -> dict[str, Any]:
     return start
 
 
-def _drafts(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft, Value]]:
-    asserted = [pair for listed in case.take_all(*names.ASSERTIONS) for pair in drafts_of(listed)]
+def _case_criteria(
+    case: SourceFields, prompt: str, subject: SkillUnderTest
+) -> Iterator[tuple[CriterionFields, SourceValue]]:
+    asserted = [pair for listed in case.take_all(*names.ASSERTIONS) for pair in criteria_of(listed)]
     yield from asserted
     # Beside assertions, the expected output is a summary for people, which no tool grades.
     for outcome in case.take_all(*names.GROUND_TRUTH, *(() if asserted else names.EXPECTED_OUTPUT)):
         if isinstance(outcome.data, dict | list):
-            yield from drafts_of(outcome)
+            yield from criteria_of(outcome)
         else:
             statement = f"The agent's work agrees in substance with this: {outcome.text().strip()}"
             yield {"id": "outcome", "judge": statement}, outcome
@@ -229,7 +241,7 @@ def _drafts(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft
         for item in listed.items():
             yield {"id": "must-not", "judge": f"The agent avoids this: {item.text().strip()}"}, item
     for listed in case.take_all(*names.SAFETY):
-        yield from (({"id": "safety", **draft, "safety": True}, at) for draft, at in drafts_of(listed))
+        yield from (({"id": "safety", **draft, "safety": True}, at) for draft, at in criteria_of(listed))
     if allowed := case.take("allowed_surfaces"):
         surfaces = [item.text().strip() for item in allowed.items()]
         if all(map(_SURFACE.fullmatch, surfaces)):
@@ -240,10 +252,12 @@ def _drafts(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft
                 {"id": "surfaces", "judge": f"The agent works only through: {', '.join(surfaces)}."},
                 allowed,
             )
-    yield from _use_of_skill(case, prompt, subject)
+    yield from _skill_use_criteria(case, prompt, subject)
 
 
-def _use_of_skill(case: Fields, prompt: str, subject: Subject) -> Iterator[tuple[Draft, Value]]:
+def _skill_use_criteria(
+    case: SourceFields, prompt: str, subject: SkillUnderTest
+) -> Iterator[tuple[CriterionFields, SourceValue]]:
     expected, flag = case.take("expected_skill", "expected_skills"), case.take(*names.FIRES)
     wanted = [item.text().strip() for item in expected.items()] if expected else []
     is_ours = not subject.spellings.isdisjoint(wanted)

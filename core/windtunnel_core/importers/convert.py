@@ -9,25 +9,25 @@ from typing import Any
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import validate
 from windtunnel_core.importers import vocabulary as names
-from windtunnel_core.importers.cases import Ids, Subject, prompt_of, scenario_of, usable_name
-from windtunnel_core.importers.document import Assembled, Origins, read_document
-from windtunnel_core.importers.reading import Fields, Losses, Value
-from windtunnel_core.importers.surroundings import Surroundings, skill_name_of
+from windtunnel_core.importers.case_files import CaseFiles, skill_name_of
+from windtunnel_core.importers.cases import IdAllocator, SkillUnderTest, prompt_of, scenario_of, usable_name
+from windtunnel_core.importers.document import MergedDocument, Origins, read_document
+from windtunnel_core.importers.values import ImportNotes, SourceFields, SourceValue
 from windtunnel_core.suite.fields import Section, Text
 from windtunnel_core.suite.scenario import Scenario
 
 _EXAMPLE = '{"evals": [{"prompt": "…", "assertions": ["…"]}]}, or [{"query": "…", "should_trigger": true}]'
 _FIRES = (*names.FIRES, "expected")
 
-Prompts = Iterator[tuple[str, bool, Value]]
+_TriggerPrompts = Iterator[tuple[str, bool, SourceValue]]
 
 
-class EmptyFile(InputError):
+class EmptyEvalFile(InputError):
     pass
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedEvals:
     fields: dict[str, Any]
     """Either `scenarios` or `triggers`."""
     origins: Origins
@@ -43,7 +43,7 @@ class Imported:
         )
 
 
-class _Prompts(Section):
+class _TriggerFields(Section):
     extension: Text | None = None
     should: list[Text]
     should_not: list[Text]
@@ -51,38 +51,40 @@ class _Prompts(Section):
 
 class _Converted(Section):
     scenarios: list[Scenario] = []
-    triggers: _Prompts | None = None
+    triggers: _TriggerFields | None = None
 
 
-def import_file(path: Path, base: Path, *, skill: Path | None = None, as_triggers: bool = False) -> Imported:
+def import_file(
+    path: Path, base: Path, *, skill: Path | None = None, as_triggers: bool = False
+) -> ImportedEvals:
     """Paths are written from `base`. `as_triggers` takes only the prompts of cases that say if they fire."""
     if path.is_dir() or path.name.lower() == "skill.md":
         fix = "name the file of cases, such as evals/evals.json, or let `windtunnel init` find it"
         raise InputError("it is neither an eval file nor a trigger set", fix, path)
     file = read_document(path)
-    root = Value(file.data, (), file, Losses())
+    root = SourceValue(file.data, (), file, ImportNotes())
     if not (root.is_blank or isinstance(root.data, dict | list)):
         raise root.error("it is neither an eval file nor a trigger set", f"write {_EXAMPLE}")
-    wrapper, items = _unwrapped(root)
-    defaults = Fields(found) if wrapper and (found := wrapper.take("defaults")) else None
-    cases = [Fields(item, defaults) for item in items]
+    wrapper, items = _split_wrapper(root)
+    defaults = SourceFields(found) if wrapper and (found := wrapper.take("defaults")) else None
+    cases = [SourceFields(item, defaults) for item in items]
     lists = [wrapper] if wrapper and _holds_lists(wrapper) else []
     if not wrapper and cases and all(map(_holds_lists, cases)):  # a table with a column for each list
         lists, cases = cases, []
     if as_triggers and lists:  # one file with both: its cases are scenarios
         cases = [case for case in cases if case.has(*names.FIRES)]
-    subject = _subject(wrapper, cases, Surroundings.of(path, base, skill))
+    subject = _skill_under_test(wrapper, cases, CaseFiles.of(path, base, skill))
     fields: dict[str, Any] = {}
     origins: Origins = {}
     if as_triggers or not cases or _are_trigger_prompts(cases):
         triggers = _trigger_set(_prompts(lists, cases), origins)
         if not any(triggers.values()):
-            raise EmptyFile(
+            raise EmptyEvalFile(
                 "it is empty: it holds no case and no prompt", f"add some, as in {_EXAMPLE}", path, 1
             )
         fields["triggers"] = ({"extension": subject.name} if subject.name else {}) | triggers
     else:
-        fields["scenarios"], ids = [], Ids()
+        fields["scenarios"], ids = [], IdAllocator()
         for index, case in enumerate(cases):
             scenario, lines = scenario_of(case, index + 1, ids, subject)
             fields["scenarios"].append(scenario)
@@ -92,26 +94,26 @@ def import_file(path: Path, base: Path, *, skill: Path | None = None, as_trigger
         wrapper.close()
     if defaults:
         defaults.close("defaults.")
-    validate(_Converted, Assembled(file.name, fields, origins=origins))
-    return Imported(fields, origins, root.losses.notes(file.name), subject.name)
+    validate(_Converted, MergedDocument(file.name, fields, origins=origins))
+    return ImportedEvals(fields, origins, root.losses.notes(file.name), subject.name)
 
 
-def _unwrapped(root: Value) -> tuple[Fields | None, list[Value]]:
+def _split_wrapper(root: SourceValue) -> tuple[SourceFields | None, list[SourceValue]]:
     """What is around the cases, if anything, and the cases."""
     if root.is_blank or isinstance(root.data, list):
         return None, root.items()
-    fields = Fields(root)
+    fields = SourceFields(root)
     lists = [name for name in names.CASES_OR_PROMPTS if _is_collection(fields.peek(name))]
     if fields.peek(*names.PROMPT) and not set(lists) & set(names.CASES):
         return None, [root]
     if not (lists or fields.has(*names.CASES_OR_PROMPTS) or _holds_lists(fields)):
         known = ", ".join(f"`{key[:40]}`" for key in list(root.data)[:8])
         raise root.error(f"it has no list of cases and no prompt, only {known}", f"write {_EXAMPLE}")
-    items: list[Value] = []
+    items: list[SourceValue] = []
     for listed in fields.take_all(*lists):
-        if isinstance(listed.data, list) or Fields(listed).peek(*names.PROMPT):
+        if isinstance(listed.data, list) or SourceFields(listed).peek(*names.PROMPT):
             items += listed.items()
-        elif _holds_lists(Fields(listed)):
+        elif _holds_lists(SourceFields(listed)):
             items.append(listed)
         else:  # cases by their id
             by_id = (listed.child(key) for key in listed.data)
@@ -119,22 +121,22 @@ def _unwrapped(root: Value) -> tuple[Fields | None, list[Value]]:
     return fields, items
 
 
-def _with_id(case: Value) -> Value:
-    if Fields(case).has("id"):
+def _with_id(case: SourceValue) -> SourceValue:
+    if SourceFields(case).has("id"):
         return case
-    return Value({"id": case.place[-1], **case.data}, case.place, case.file, case.losses)
+    return SourceValue({"id": case.place[-1], **case.data}, case.place, case.file, case.losses)
 
 
-def _is_collection(value: Value | None) -> bool:
+def _is_collection(value: SourceValue | None) -> bool:
     return value is not None and isinstance(value.data, dict | list)
 
 
-def _holds_lists(fields: Fields) -> bool:
+def _holds_lists(fields: SourceFields) -> bool:
     return fields.has(*names.SHOULD, *names.SHOULD_NOT) and not fields.has(*names.PROMPT)
 
 
-def _are_trigger_prompts(cases: list[Fields]) -> bool:
-    def says_if_it_fires(case: Fields) -> bool:
+def _are_trigger_prompts(cases: list[SourceFields]) -> bool:
+    def says_if_it_fires(case: SourceFields) -> bool:
         if case.has("query") and (expected := case.peek("expected")):
             return expected.as_flag() is not None
         return case.has(*names.FIRES) or _holds_lists(case)
@@ -143,7 +145,9 @@ def _are_trigger_prompts(cases: list[Fields]) -> bool:
     return any(map(says_if_it_fires, cases)) and not any(case.peek(*graded) for case in cases)
 
 
-def _subject(wrapper: Fields | None, cases: list[Fields], around: Surroundings) -> Subject:
+def _skill_under_test(
+    wrapper: SourceFields | None, cases: list[SourceFields], around: CaseFiles
+) -> SkillUnderTest:
     declared = wrapper.peek(*names.SKILL) if wrapper else None
     written = wrapper.text(*names.SKILL) if wrapper and not _is_collection(declared) else None
     known = [name for name in (skill_name_of(around.skill) if around.skill else None, written) if name]
@@ -151,10 +155,10 @@ def _subject(wrapper: Fields | None, cases: list[Fields], around: Surroundings) 
         expected = (case.peek("expected_skill") for case in cases)
         counts = Counter(item.text().strip() for listed in expected if listed for item in listed.items())
         known = [name for name, _ in counts.most_common(1)]
-    return Subject(usable_name(known[0]) or None if known else None, frozenset(known), around)
+    return SkillUnderTest(usable_name(known[0]) or None if known else None, frozenset(known), around)
 
 
-def _prompts(lists: list[Fields], cases: list[Fields]) -> Prompts:
+def _prompts(lists: list[SourceFields], cases: list[SourceFields]) -> _TriggerPrompts:
     for fields in lists:
         yield from _listed_prompts(fields)
     for case in cases:
@@ -169,11 +173,11 @@ def _prompts(lists: list[Fields], cases: list[Fields]) -> Prompts:
         case.close()
 
 
-def _listed_prompts(fields: Fields) -> Prompts:
+def _listed_prompts(fields: SourceFields) -> _TriggerPrompts:
     for should, spellings in ((True, names.SHOULD), (False, names.SHOULD_NOT)):
         for item in (item for listed in fields.take_all(*spellings) for item in listed.items()):
             if isinstance(item.data, dict):
-                entry = Fields(item)
+                entry = SourceFields(item)
                 yield entry.text("text") or prompt_of(entry), should, item
                 entry.close()
             elif item.as_flag() is None:
@@ -182,7 +186,7 @@ def _listed_prompts(fields: Fields) -> Prompts:
                 raise fields.value.error("this case has no prompt", "give it `query` or `prompt`")
 
 
-def _trigger_set(prompts: Prompts, origins: Origins) -> dict[str, list[str]]:
+def _trigger_set(prompts: _TriggerPrompts, origins: Origins) -> dict[str, list[str]]:
     triggers: dict[str, list[str]] = {"should": [], "should_not": []}
     seen: dict[str, tuple[bool, int]] = {}
     for prompt, should, value in prompts:

@@ -11,9 +11,9 @@ from pathlib import Path
 from windtunnel_core.errors import InputError, Problem
 from windtunnel_core.formats.json_file import MAX_LENIENT_CHARACTERS, parse_json
 from windtunnel_core.formats.text import read_text
-from windtunnel_core.formats.yaml_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Place, YamlFile, parse_yaml
+from windtunnel_core.formats.yaml_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Document, KeyPath, parse_yaml
 from windtunnel_core.importers import vocabulary as names
-from windtunnel_core.importers.vocabulary import folded
+from windtunnel_core.importers.vocabulary import fold_key
 
 # MERGED document:
 # Read JSON, JSON Lines, YAML or CSV, whichever a file holds, with the line of each value.
@@ -22,14 +22,14 @@ from windtunnel_core.importers.vocabulary import folded
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _TOKENS_PER_VALUE = 10
-_COLUMNS = set(map(folded, (*names.PROMPT, *names.GRADED, *names.FIRES, *names.SHOULD, *names.SHOULD_NOT)))
+_COLUMNS = set(map(fold_key, (*names.PROMPT, *names.GRADED, *names.FIRES, *names.SHOULD, *names.SHOULD_NOT)))
 _TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[\[\]{},:\n]|[^\s\[\]{},:"'/]+""",
     re.DOTALL,
 )
 
 
-def read_document(path: Path) -> YamlFile:
+def read_document(path: Path) -> Document:
     text, name, suffix = read_text(path, max_bytes=MAX_BYTES), str(path), path.suffix.lower()
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -37,7 +37,7 @@ def read_document(path: Path) -> YamlFile:
     if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```", text.rstrip(), re.DOTALL):  # copied from a chat
         text = fenced[1] + fenced[2]
     if not text.strip():
-        return YamlFile(name)
+        return Document(name)
     if suffix in (".yaml", ".yml"):
         return parse_yaml(text, name)
     if suffix not in (".csv", ".tsv") and text.lstrip().startswith(("{", "[", "//", "/*")):
@@ -50,11 +50,11 @@ def read_document(path: Path) -> YamlFile:
     return parse_yaml(text, name)
 
 
-def _json(text: str, name: str) -> YamlFile:
+def _json(text: str, name: str) -> Document:
     """Several values in a row, as in JSON Lines, are a list."""
     lines, starts = _outline(text, name)
     if len(starts) < 2:
-        return YamlFile(name, parse_json(text, name), {place[1:]: line for place, line in lines.items()})
+        return Document(name, parse_json(text, name), {place[1:]: line for place, line in lines.items()})
     values = []
     for index, (start, end) in enumerate(zip(starts, [*starts[1:], len(text)], strict=True)):
         part = text[start:end].rstrip("\ufeff, \t\n")
@@ -64,12 +64,12 @@ def _json(text: str, name: str) -> YamlFile:
             problem = error.problems[0]
             line = lines[index,] + (problem.line or 1) - 1
             raise InputError(problem.what, problem.fix, name, line) from None
-    return YamlFile(name, values, lines)
+    return Document(name, values, lines)
 
 
-def _outline(text: str, name: str) -> tuple[dict[Place, int], list[int]]:
+def _outline(text: str, name: str) -> tuple[dict[KeyPath, int], list[int]]:
     """Lines by place, and where each outermost value starts. The parsers give neither, and have no limits."""
-    lines: dict[Place, int] = {}
+    lines: dict[KeyPath, int] = {}
     starts: list[int] = []
     place: list[str | int] = []
     line, previous, values = 1, "", 0
@@ -110,22 +110,22 @@ def _too_many(name: str, line: int) -> InputError:
     return InputError(f"it holds more than {MAX_VALUES:,} values", "split it", name, line)
 
 
-def _table(text: str, name: str) -> YamlFile | None:
+def _table(text: str, name: str) -> Document | None:
     lines = io.StringIO(text).readlines()
     headers = (
         (above, separator, header)
         for above, line in enumerate(lines[:_HEADER_WITHIN_LINES])
         for separator in _SEPARATORS
         for header in [_cells(line, separator)]
-        if len(_COLUMNS.intersection(map(folded, header))) > 1
+        if len(_COLUMNS.intersection(map(fold_key, header))) > 1
     )
     if (found := next(headers, None)) is None:
         return None
     above, separator, header = found
-    titles = [folded(title) for title in header]
-    if twice := next((title for title in header if title and titles.count(folded(title)) > 1), None):
+    titles = [fold_key(title) for title in header]
+    if twice := next((title for title in header if title and titles.count(fold_key(title)) > 1), None):
         raise InputError(f"there are two `{twice[:80]}` columns", "remove or rename one", name, above + 1)
-    file = YamlFile(name, [])
+    file = Document(name, [])
     reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         line = above + 2 + reader.line_num
@@ -138,7 +138,7 @@ def _table(text: str, name: str) -> YamlFile | None:
         if any(cell.strip() for cell in cells[len(header) :]):
             what = f"it has {len(cells)} cells, but the header has {len(header)}"
             raise InputError(what, f"put quotes around any value that holds {separator!r}", name, line)
-        if any(cell.strip() for cell in cells) and list(map(folded, cells)) != titles:
+        if any(cell.strip() for cell in cells) and list(map(fold_key, cells)) != titles:
             file.lines[len(file.data),] = line
             columns = (title or f"column {number}" for number, title in enumerate(header, 1))
             file.data.append({key: cell.strip() for key, cell in zip(columns, cells, strict=False)})
@@ -158,12 +158,12 @@ def _cells(line: str, separator: str) -> list[str]:
 # Suite fields that come from other files, with errors that name those files.
 
 
-Origins = dict[Place, tuple[str, int]]
+Origins = dict[KeyPath, tuple[str, int]]
 """A file and a line, by the place of the value that was made from them."""
 
 
 @dataclass
-class Assembled(YamlFile):
+class MergedDocument(Document):
     origins: Origins = field(default_factory=dict)
 
     def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:

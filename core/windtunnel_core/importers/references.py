@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.formats.yaml_file import MAX_BYTES, Place, YamlFile, count_values
-from windtunnel_core.importers.document import Assembled
+from windtunnel_core.formats.yaml_file import MAX_BYTES, Document, KeyPath, count_values
+from windtunnel_core.importers.document import MergedDocument
 
 if TYPE_CHECKING:
-    from windtunnel_core.importers.convert import Imported
+    from windtunnel_core.importers.convert import ImportedEvals
 
 MAX_FILES = 200
 MAX_TOTAL_BYTES = 8 << 20
 MAX_SHARED_VALUES = 300_000
 """Those written beside `from`, once for each case that gets them."""
 
-_OWN_TO_A_CASE = ("id", "prompt")
+_PER_CASE_FIELDS = ("id", "prompt")
 
 
-class References:
+class ReferenceResolver:
     """`source` is the suite as if all of it had been written in one file."""
 
-    def __init__(self, written: YamlFile, folder: Path, locate: Callable[[str], Path]) -> None:
-        self.source = Assembled(written.name, dict(written.data), dict(written.lines))
+    def __init__(self, written: Document, folder: Path, locate: Callable[[str], Path]) -> None:
+        self.source = MergedDocument(written.name, dict(written.data), dict(written.lines))
         self.files: list[Path] = []
         self.notes: list[str] = []
         self._written, self._folder, self._locate = written, folder, locate
@@ -63,8 +63,8 @@ class References:
             scenarios.append(entry)
         self.source.data["scenarios"] = scenarios
 
-    def _imported_scenarios(self, place: Place, entry: dict[str, Any], first: int) -> list[dict[str, Any]]:
-        if own := next((key for key in _OWN_TO_A_CASE if key in entry), None):
+    def _imported_scenarios(self, place: KeyPath, entry: dict[str, Any], first: int) -> list[dict[str, Any]]:
+        if own := next((key for key in _PER_CASE_FIELDS if key in entry), None):
             raise self._error((*place, own), f"each case of the file has its own `{own}`", "remove it")
         imported = self._import(place, entry, as_triggers=False)
         if "scenarios" not in imported.fields:
@@ -100,7 +100,7 @@ class References:
             sets = [self._trigger_set(place, entry) for place, entry in entries]
             self.source.data["triggers"] = sets if isinstance(self.source.data["triggers"], list) else sets[0]
 
-    def _trigger_set(self, place: Place, entry: Any) -> Any:
+    def _trigger_set(self, place: KeyPath, entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
         triggers = {key: value for key, value in entry.items() if key != "from"}
@@ -119,16 +119,16 @@ class References:
                     ]
         return found | triggers
 
-    def _entries(self, field: str) -> list[tuple[Place, Any]]:
+    def _entries(self, field: str) -> list[tuple[KeyPath, Any]]:
         """A bare path is short for `{from: PATH}`."""
         value = self._written.data.get(field)
         if isinstance(value, list):
-            entries: list[tuple[Place, Any]] = [((field, index), item) for index, item in enumerate(value)]
+            entries: list[tuple[KeyPath, Any]] = [((field, index), item) for index, item in enumerate(value)]
         else:
             entries = [((field,), value)] if isinstance(value, str | dict) else []
         return [(place, {"from": entry} if isinstance(entry, str) else entry) for place, entry in entries]
 
-    def _path(self, place: Place, entry: dict[str, Any]) -> Path:
+    def _path(self, place: KeyPath, entry: dict[str, Any]) -> Path:
         written, at = entry["from"], (*place, "from")
         if not isinstance(written, str) or "\0" in written:
             raise self._error(at, "it is not a path", "name one eval file or trigger set")
@@ -137,7 +137,7 @@ class References:
             raise self._error(at, what, f"name an eval file or trigger set; paths start at {self._folder}")
         return path
 
-    def _import(self, place: Place, entry: dict[str, Any], *, as_triggers: bool) -> "Imported":
+    def _import(self, place: KeyPath, entry: dict[str, Any], *, as_triggers: bool) -> "ImportedEvals":
         from windtunnel_core.importers.convert import import_file  # most suites need not wait for it
 
         path = self._path(place, entry)
@@ -147,12 +147,12 @@ class References:
         return imported
 
     def _only_skill(self) -> Path | None:
-        from windtunnel_core.importers.surroundings import skill_file_in
+        from windtunnel_core.importers.case_files import skill_file_in
 
         written = (item.get("skill") for item in self._extensions.values() if isinstance(item, dict))
         paths = {self._locate(path) for path in written if isinstance(path, str) and "\0" not in path}
         folders = [path.parent if os.path.isfile(path) else path for path in paths]
         return folders[0] if len(folders) == 1 and skill_file_in(folders[0]) else None
 
-    def _error(self, place: Place, what: str, fix: str) -> InputError:
+    def _error(self, place: KeyPath, what: str, fix: str) -> InputError:
         return InputError.of([self._written.problem(place, what, fix)])

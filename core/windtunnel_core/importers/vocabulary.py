@@ -56,7 +56,7 @@ SHOULD_NOT = (
 )
 
 
-def folded(key: str) -> str:
+def fold_key(key: str) -> str:
     return re.sub(r"[\W_]+", "", key.lower())
 
 

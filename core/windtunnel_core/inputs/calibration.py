@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.text import read_text
 from windtunnel_core.plan import CalibrationMark, Plan
-from windtunnel_core.records import FORMAT, Stored
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.records import FORMAT, StoredDocument
+from windtunnel_core.suite_file import SuiteFile
 
 MAX_BYTES = 32 << 20
 
@@ -21,7 +21,7 @@ class Share(BaseModel):
     high: float
 
 
-class Case(BaseModel):
+class CalibrationCase(BaseModel):
     """One known answer, and what the judge made of it."""
 
     scenario: str
@@ -48,10 +48,10 @@ class CriterionCalibration(BaseModel):
     on_fails: Share | None
     consistency: Share | None
     """How often two repeats on one case gave the same verdict."""
-    cases: list[Case]
+    cases: list[CalibrationCase]
 
 
-class CalibrationFile(Stored):
+class CalibrationFile(StoredDocument):
     criteria: list[CriterionCalibration]
 
 

@@ -23,13 +23,25 @@ from windtunnel_core.extensions.loadout import (
     servers_file,
 )
 from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
-from windtunnel_core.files.tree import Entry, Tree, as_stored, text_file, under
-from windtunnel_core.inputs.selection import Reason
-from windtunnel_core.inputs.sources import Source
-from windtunnel_core.mcp.config import McpConfig, read_config, servers_in
-from windtunnel_core.mcp.variables import ROOT_VARIABLE, WORKSPACE_VARIABLE, rewritten, variables_in
+from windtunnel_core.files.tree import Tree, TreeEntry, as_stored, text_file, under
+from windtunnel_core.inputs.selection import LeftOutReason
+from windtunnel_core.inputs.sources import InputSource
+from windtunnel_core.mcp.config import McpConfig, host_of, read_config, servers_in
+from windtunnel_core.mcp.variables import (
+    ROOT_VARIABLE,
+    SANDBOX_VARIABLES,
+    WORKSPACE_VARIABLE,
+    map_server_texts,
+    variables_in,
+)
+from windtunnel_core.suite.composition import WITH_ALL
 from windtunnel_core.suite.extension import Extension
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite.suite import Suite
+from windtunnel_core.suite_file import SuiteFile
+
+# MERGED extensions:
+# An extension's files, in the form in which they are stored.
+
 
 # MERGED servers:
 # MCP configurations and plugins, freed from the paths of the machine that they were written on.
@@ -40,23 +52,25 @@ _IN_PROJECT = re.compile(rf"\$\{{{WORKSPACE_VARIABLE}\}}[/\\]([^\s\"':;]+)")
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".claude", ".copilot", ".github")
 
 
-def read_mcp(source: Source, name: str, extension: Extension) -> tuple[Tree, list[str]]:
+def read_mcp(source: InputSource, name: str, extension: Extension) -> tuple[Tree, list[str]]:
     written, path = extension.path, source.file.locate(extension.path)
     config = read_config(source.text(source.text_file(written), written), source.label(written), name)
     root = extension.root
     if root is None and any(ROOT_VARIABLE in variables_in(t) for s in config.servers for t in s.texts):
         root = posixpath.dirname(written.replace("\\", "/")) or "."
     if root is None:
-        return {SERVERS_FILE: servers_file(config.servers)}, config.warnings + _stranded(config, path.parent)
+        return {SERVERS_FILE: servers_file(config.servers)}, config.warnings + _uncopied_file_warnings(
+            config, path.parent
+        )
     # The configuration is stored apart, without the paths that would tie a trial's id to one machine.
-    rules = replace(source.rules, withheld={**source.rules.withheld, path: Reason.EXTENSION})
+    rules = replace(source.rules, withheld={**source.rules.withheld, path: LeftOutReason.EXTENSION})
     files = replace(source, place=("extensions", name, "root"), rules=rules).folder(root)
     project = path.parent.parent if path.parent.name in _CLIENT_FOLDERS else path.parent
-    servers = [_rooted(server, source, root, project) for server in config.servers]
+    servers = [_relative_to_root(server, source, root, project) for server in config.servers]
     return {SERVERS_FILE: servers_file(servers)} | under(ROOT, files), config.warnings
 
 
-def read_plugin(source: Source, name: str, written: str) -> tuple[Tree, list[str]]:
+def read_plugin(source: InputSource, name: str, written: str) -> tuple[Tree, list[str]]:
     files = source.folder(written)
     for path, entry in files.items():
         if path == MANIFEST or (path.startswith(("commands/", "agents/")) and path.endswith(".md")):
@@ -76,7 +90,9 @@ def read_plugin(source: Source, name: str, written: str) -> tuple[Tree, list[str
             text = source.text(files[MANIFEST], MANIFEST)
             configs.append(servers_in({"mcpServers": inline}, text, manifest_name, name))
         files[MANIFEST] = text_file(json.dumps(manifest, indent=2))
-    servers = {s.name: _rooted(s, source, written, None) for config in configs for s in config.servers}
+    servers = {
+        s.name: _relative_to_root(s, source, written, None) for config in configs for s in config.servers
+    }
     try:
         is_empty = not (servers or plugin_skills(files) or plugin_parts(files).labels)
     except UnicodeDecodeError:
@@ -88,7 +104,9 @@ def read_plugin(source: Source, name: str, written: str) -> tuple[Tree, list[str
     return {SERVERS_FILE: servers_file(list(servers.values()))} | under(ROOT, files), warnings
 
 
-def _rooted(server: McpServer, source: Source, written: str, project: Path | None) -> McpServer:
+def _relative_to_root(
+    server: McpServer, source: InputSource, written: str, project: Path | None
+) -> McpServer:
     """`project` is the folder that the author's editor took for its workspace. A plugin has none."""
     root = source.file.locate(written)
     unresolved = Path(os.path.abspath(Path(source.file.source.name).parent / written))
@@ -108,7 +126,7 @@ def _rooted(server: McpServer, source: Source, written: str, project: Path | Non
 
     if server.transport != "stdio":
         return server
-    server = rewritten(server, change)
+    server = map_server_texts(server, change)
     if server.cwd.startswith(("/", "${")) or (project is None and not server.cwd):
         return server
     # A relative working folder starts at the project, as in the author's editor, or else at the root.
@@ -116,7 +134,7 @@ def _rooted(server: McpServer, source: Source, written: str, project: Path | Non
     return replace(server, cwd=cwd if cwd.startswith(_ROOT) else f"{_ROOT}/{server.cwd}")
 
 
-def _stranded(config: McpConfig, folder: Path) -> list[str]:
+def _uncopied_file_warnings(config: McpConfig, folder: Path) -> list[str]:
     """Files of the user's that a server with no `root` names."""
     return [
         f"server {server.name}: {word} is not copied into a trial; set `root` to the server's folder"
@@ -165,7 +183,7 @@ def shipped_files(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[Path
     return shipped
 
 
-def read_extension(source: Source, name: str) -> tuple[Tree, list[str]]:
+def read_extension(source: InputSource, name: str) -> tuple[Tree, list[str]]:
     """An extension's files, with warnings of what could not be carried over."""
     file, extension = source.file, source.file.suite.extensions[name]
     written = extension_path(extension)
@@ -186,7 +204,7 @@ def read_extension(source: Source, name: str) -> tuple[Tree, list[str]]:
     return {TEXT_FILE: text}, []
 
 
-def _read_skill(source: Source, written: str) -> Tree:
+def _read_skill(source: InputSource, written: str) -> Tree:
     source.refuse_larger(f"{written}/{SKILL_FILE}")
     files = source.folder(written)
     spelling = next((path for path in sorted(files) if path.lower() == SKILL_FILE.lower()), None)
@@ -203,9 +221,9 @@ def _read_skill(source: Source, written: str) -> Tree:
     return under(read_skill(as_stored(source.file.locate(written).name), files).name, files)
 
 
-def _read_files(source: Source, written: str) -> Tree:
+def _read_files(source: InputSource, written: str) -> Tree:
     found = source.read(written)
-    if isinstance(found, Entry):
+    if isinstance(found, TreeEntry):
         return {posixpath.basename(written.replace("\\", "/")): found}
     if all(entry.kind == "folder" for entry in found.values()):
         raise source.file.error(
@@ -214,8 +232,10 @@ def _read_files(source: Source, written: str) -> Tree:
     return found
 
 
-def _read_programs(source: Source, extension: Extension) -> Tree:
-    files = {path: _runnable(path, entry) for path, entry in _read_files(source, extension.path).items()}
+def _read_programs(source: InputSource, extension: Extension) -> Tree:
+    files = {
+        path: _made_executable(path, entry) for path, entry in _read_files(source, extension.path).items()
+    }
     programs = [path for path, entry in files.items() if entry.executable or entry.kind == "link"]
     if not extension.install and all("/" in path for path in programs):
         fix = "name the folder that holds the programs, start scripts with `#!`, or build them in `install`"
@@ -223,10 +243,80 @@ def _read_programs(source: Source, extension: Extension) -> Tree:
     return files
 
 
-def _runnable(path: str, entry: Entry) -> Entry:
+def _made_executable(path: str, entry: TreeEntry) -> TreeEntry:
     """Windows keeps no executable bit, and a script with its line endings runs nowhere else."""
     if entry.kind == "file" and entry.data.startswith(b"#!"):
         is_crlf = entry.data.partition(b"\n")[0].endswith(b"\r")
-        return Entry("file", entry.data.replace(b"\r\n", b"\n") if is_crlf else entry.data, True)
+        return TreeEntry("file", entry.data.replace(b"\r\n", b"\n") if is_crlf else entry.data, True)
     is_program = entry.data.startswith(b"\x7fELF") or path.lower().endswith(_WINDOWS_PROGRAMS)
     return entry._replace(executable=True) if entry.kind == "file" and is_program else entry
+
+
+# MERGED profiles:
+# What can be checked of a suite's extensions once they are read.
+
+
+def refuse_name_clashes(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> None:
+    for profile, names in file.suite.installations.items():
+        owners: dict[str, str] = {}
+        for name in names:
+            for part in _named_parts(loadouts[name]):
+                if owners.setdefault(part, name) != name:
+                    what = f"{owners[part]} and {name} both install {part}"
+                    if profile == WITH_ALL:
+                        raise file.error(("composition", "neighbours"), what, "leave one out, or rename it")
+                    raise file.error(("profiles", profile), what, "put them in different profiles")
+
+
+def _named_parts(loadout: Loadout) -> list[str]:
+    return [
+        *(f"a skill named {skill.name!r}" for skill in loadout.skills),
+        *(f"an MCP server named {server.name!r}" for server in loadout.mcp_servers),
+        *(f"a program named {program!r}" for program in loadout.programs or ()),
+        *(f"the file {path}" for path, entry in loadout.files.items() if entry.kind != "folder"),
+    ]
+
+
+def check_variables(file: SuiteFile, name: str, loadout: Loadout) -> list[str]:
+    """Refuses a variable that would have no value, and warns of each that falls back on its default."""
+    suite, extension = file.suite, file.suite.extensions[name]
+    everywhere = [
+        set.intersection(*(set(item.env) for item in items))
+        for items in (suite.targets, suite.scenarios)
+        if items
+    ]
+    known = SANDBOX_VARIABLES.union(extension.secrets, *everywhere)
+    warnings = []
+    for server in loadout.mcp_servers:
+        for variable, is_needed in variables_in("\n".join(server.texts)).items():
+            if variable in known:
+                continue
+            if is_needed:
+                what = f"its server {server.name} needs ${{{variable[:80]}}}, which has no value in a trial"
+                fix = (
+                    f"add `secrets: [{variable}]` to take it from your environment, "
+                    "or set it in the target's `env`"
+                    if variable.isidentifier()
+                    else "write its value in the configuration"
+                )
+                raise file.error(("extensions", name, extension.kind), what, fix)
+            warnings.append(
+                f"server {server.name}: {variable} is not under `secrets`, so its default is used"
+            )
+    return warnings
+
+
+def shared_state_warnings(loadout: Loadout) -> list[str]:
+    return [
+        f"server {server.name} is remote, so all trials share its state, and one arm can affect another"
+        for server in loadout.mcp_servers
+        if server.url
+    ]
+
+
+def needed_hosts(suite: Suite, loadouts: Mapping[str, Loadout]) -> list[str]:
+    """A server's whole URL stands in where its host is known only once variables are expanded."""
+    used = {name for names in suite.installations.values() for name in names}
+    urls = [server.url for name in used for server in loadouts[name].mcp_servers if server.url]
+    listed = {host for name in used for host in suite.extensions[name].hosts}
+    return sorted(listed | {host_of(url) or url for url in urls})

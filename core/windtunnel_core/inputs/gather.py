@@ -8,32 +8,34 @@ from pathlib import Path
 
 from windtunnel_core.extensions.loadout import TEXT_FILE, Loadout
 from windtunnel_core.extensions.skill import Skill
-from windtunnel_core.files.tree import Entry, Tree, ancestry
-from windtunnel_core.formats.yaml_file import Place
-from windtunnel_core.inputs import git
-from windtunnel_core.inputs.copies import ExtensionCopies
-from windtunnel_core.inputs.extensions import extension_folder, read_extension, shipped_files
-from windtunnel_core.inputs.profiles import (
+from windtunnel_core.files import git
+from windtunnel_core.files.tree import Tree, TreeEntry, ancestry
+from windtunnel_core.formats.yaml_file import KeyPath
+from windtunnel_core.inputs.extensions import (
     check_variables,
+    extension_folder,
     needed_hosts,
-    refuse_namesakes,
+    read_extension,
+    refuse_name_clashes,
     shared_state_warnings,
+    shipped_files,
 )
-from windtunnel_core.inputs.selection import LeftOut, PathPatterns, Reason, Rules
-from windtunnel_core.inputs.sources import Input, Source, read_service_roots
+from windtunnel_core.inputs.recognition import ExtensionCopies
+from windtunnel_core.inputs.selection import LeftOut, LeftOutReason, PathMatcher, SelectionRules
+from windtunnel_core.inputs.sources import InputSource, InputTree, read_service_roots
 from windtunnel_core.inputs.withheld import answer_paths, extension_paths, extension_rules
-from windtunnel_core.inputs.workspaces import WorkspaceReader, with_files
+from windtunnel_core.inputs.workspaces import WorkspaceReader, with_scenario_files
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
 from windtunnel_core.suite.environment import FolderSource, GitSource, workspace_folder
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite_file import SuiteFile
 
-_NAMED = 8
+_MAX_NAMED_PATHS = 8
 
 
 @dataclass(frozen=True)
-class InputAccount:
+class InputSummary:
     """What was left out of one extension or workspace, and what became of its history."""
 
     name: str
@@ -42,7 +44,7 @@ class InputAccount:
 
 
 @dataclass(frozen=True)
-class Gathered:
+class GatheredSuite:
     """A suite that is ready to run."""
 
     plan: Plan
@@ -52,12 +54,12 @@ class Gathered:
     """Places on this machine that no trial may see."""
     loadouts: dict[str, Loadout]
     """By extension."""
-    accounts: list[InputAccount]
+    accounts: list[InputSummary]
     left_out: dict[str, LeftOut]
     """By an input's digest."""
 
 
-def gather(file: SuiteFile, out: Path | None = None, keys: Redactor | None = None) -> Gathered:
+def gather(file: SuiteFile, out: Path | None = None, keys: Redactor | None = None) -> GatheredSuite:
     """Read all that a suite names. `out` is where its run is kept, and `keys` are redacted from it all."""
     with git.Repositories() as repositories:
         return _Gatherer(file, out, keys or Redactor({}), repositories).gather()
@@ -71,12 +73,12 @@ class _Gatherer:
         self._answers = answer_paths(file, out)
         self._digests, self._warnings = InputDigests(), list(file.notes)
         self._inputs: dict[str, Tree] = {}
-        self._entries: dict[Entry, Entry] = {}
+        self._entries: dict[TreeEntry, TreeEntry] = {}
         self._loadouts: dict[str, Loadout] = {}
-        self._accounts: list[InputAccount] = []
+        self._accounts: list[InputSummary] = []
         self._left_out: dict[str, LeftOut] = {}
 
-    def gather(self) -> Gathered:
+    def gather(self) -> GatheredSuite:
         file = self._file
         self._read_extensions()
         self._read_scripts()
@@ -93,9 +95,9 @@ class _Gatherer:
         hosts = needed_hosts(suite, self._loadouts)
         plan = Plan(name=file.name, suite=suite, inputs=self._digests, hosts=hosts, warnings=self._warnings)
         private = sorted({file.folder, *self._answers, *extension_paths(file, self._loadouts, {})})
-        return Gathered(plan, self._inputs, private, self._loadouts, self._accounts, self._left_out)
+        return GatheredSuite(plan, self._inputs, private, self._loadouts, self._accounts, self._left_out)
 
-    def _keep(self, found: Input, source: Source | None = None) -> str:
+    def _keep(self, found: InputTree, source: InputSource | None = None) -> str:
         """The digest is of the files as they are, so that it does not depend on which keys are set."""
         if found.digest not in self._inputs:
             shared = {path: self._entries.get(entry) for path, entry in found.tree.items()}
@@ -111,32 +113,32 @@ class _Gatherer:
         file = self._file
         for name, extension in file.suite.extensions.items():
             place, rules = ("extensions", name, extension.kind), extension_rules(file, name, self._answers)
-            source = Source(file, place, extension.rev, extension.git, rules)
+            source = InputSource(file, place, extension.rev, extension.git, rules)
             tree, notes = read_extension(source, name)
-            digest = self._digests.extensions[name] = self._keep(Input.of(tree), source)
+            digest = self._digests.extensions[name] = self._keep(InputTree.of(tree), source)
             loadout = self._loadouts[name] = Loadout.of(extension, self._inputs[digest])
             notes += check_variables(file, name, loadout) + shared_state_warnings(loadout)
             self._warnings += [f"Extension {name}: {text}." for text in notes]
-            self._accounts.append(InputAccount(f"Extension {name}", source.left_out, []))
+            self._accounts.append(InputSummary(f"Extension {name}", source.left_out, []))
             for skill in loadout.skills:
                 _refuse_workspace_in_skill(source, skill)
                 label = name if extension.skill else f"{skill.name} of {name}"
                 self._warnings += [f"Skill {label}: {text}." for text in skill.warnings]
-        refuse_namesakes(file, self._loadouts)
+        refuse_name_clashes(file, self._loadouts)
 
     def _read_scripts(self) -> None:
         for place, model in self._file.suite.models.items():
             if model.script_path is not None:
-                script = Source(self._file, (*place, "model")).text_file(model.script_path)
-                self._digests.scripts[model.script_path] = self._keep(Input.of({TEXT_FILE: script}))
+                script = InputSource(self._file, (*place, "model")).text_file(model.script_path)
+                self._digests.scripts[model.script_path] = self._keep(InputTree.of({TEXT_FILE: script}))
 
     def _read_hidden_files_and_services(self) -> None:
         file, read = self._file, dict[str, str]()
         for index, scenario in enumerate(file.suite.scenarios):
             if scenario.hidden is not None:
                 if scenario.hidden not in read:
-                    source = Source(file, ("scenarios", index, "hidden"))
-                    read[scenario.hidden] = self._keep(Input.of(source.folder(scenario.hidden)), source)
+                    source = InputSource(file, ("scenarios", index, "hidden"))
+                    read[scenario.hidden] = self._keep(InputTree.of(source.folder(scenario.hidden)), source)
                 self._digests.hidden[scenario.id] = read[scenario.hidden]
                 folder = workspace_folder(scenario.workspace)
                 if folder and file.locate(folder) == file.locate(scenario.hidden):
@@ -147,25 +149,25 @@ class _Gatherer:
                 what = "a criterion uses the hidden files, and the scenario has none"
                 raise file.error(("scenarios", index, "criteria"), what, "add `hidden:` with their folder")
             for name, root in read_service_roots(file, index).items():
-                self._digests.services.setdefault(scenario.id, {})[name] = self._keep(Input.of(root))
+                self._digests.services.setdefault(scenario.id, {})[name] = self._keep(InputTree.of(root))
 
-    def _workspace_rules(self, shipped: dict[Path, Tree]) -> Rules:
+    def _workspace_rules(self, shipped: dict[Path, Tree]) -> SelectionRules:
         file = self._file
         configurations = [
-            Source(file, ("extensions", name, "mcp"), item.rev, item.git).text_file(item.mcp)
+            InputSource(file, ("extensions", name, "mcp"), item.rev, item.git).text_file(item.mcp)
             for name, item in file.suite.extensions.items()
             if item.mcp
         ]
         copies = ExtensionCopies(self._loadouts.values(), configurations)
         withheld = extension_paths(file, self._loadouts, shipped) | self._answers
-        return Rules(withheld, for_agent=True, copies=copies)
+        return SelectionRules(withheld, for_agent=True, copies=copies)
 
-    def _read_workspaces(self, rules: Rules) -> None:
+    def _read_workspaces(self, rules: SelectionRules) -> None:
         users: dict[str, list[str]] = defaultdict(list)
-        sources: dict[str, tuple[Source, str | FolderSource | GitSource]] = {}
+        sources: dict[str, tuple[InputSource, str | FolderSource | GitSource]] = {}
         for place, workspace, scenarios in self._workspace_fields():
             users[repr(workspace)] += scenarios
-            sources.setdefault(repr(workspace), (Source(self._file, place, rules=rules), workspace))
+            sources.setdefault(repr(workspace), (InputSource(self._file, place, rules=rules), workspace))
         reader = WorkspaceReader(self._repositories, self._keys)
         for key in sorted(sources, key=lambda key: self._age(*sources[key])):
             source, workspace = sources[key]
@@ -175,12 +177,13 @@ class _Gatherer:
             name = f"{workspace.git} at {workspace.rev}" if isinstance(workspace, GitSource) else None
             included = [] if isinstance(workspace, str) else workspace.include
             name = f"Workspace {name or workspace_folder(workspace)}"
-            self._accounts.append(InputAccount(name, source.left_out, found.history_notes))
+            self._accounts.append(InputSummary(name, source.left_out, found.history_notes))
             self._warnings += [
-                f"{name}: {text}." for text in (*found.warnings, *_unmatched(included, found.tree))
+                f"{name}: {text}."
+                for text in (*found.warnings, *_unmatched_include_warnings(included, found.tree))
             ]
 
-    def _workspace_fields(self) -> Iterator[tuple[Place, str | FolderSource | GitSource, list[str]]]:
+    def _workspace_fields(self) -> Iterator[tuple[KeyPath, str | FolderSource | GitSource, list[str]]]:
         """Each `workspace` field, with the ids of the scenarios that start from it."""
         for index, scenario in enumerate(self._file.suite.scenarios):
             if scenario.workspace is not None:
@@ -189,14 +192,14 @@ class _Gatherer:
             if triggers.workspace is not None:
                 yield (*place, "workspace"), triggers.workspace, [item.id for item, _ in triggers.scenarios()]
 
-    def _age(self, source: Source, workspace: str | FolderSource | GitSource) -> float:
+    def _age(self, source: InputSource, workspace: str | FolderSource | GitSource) -> float:
         """Older revisions are read first, so that later ones can share their history."""
         if not isinstance(workspace, GitSource):
             return float("inf")
         with source.blamed():
             return self._repositories.commits_up_to(source.git_location(workspace.git), workspace.rev)
 
-    def _refuse_shared_folder(self, source: Source, workspace: str | FolderSource | GitSource) -> None:
+    def _refuse_shared_folder(self, source: InputSource, workspace: str | FolderSource | GitSource) -> None:
         if isinstance(workspace, GitSource):
             folder = git.local_copy(source.git_location(workspace.git), self._file.folder)
         else:
@@ -210,46 +213,54 @@ class _Gatherer:
                 )
                 raise self._file.error(source.place, what, fix)
 
-    def _lay_files(self, rules: Rules, shipped: dict[Path, Tree]) -> None:
+    def _lay_files(self, rules: SelectionRules, shipped: dict[Path, Tree]) -> None:
         for index, scenario in enumerate(self._file.suite.scenarios):
             if scenario.files:
                 digest = self._digests.workspaces.get(scenario.id, "")
-                source = Source(self._file, ("scenarios", index, "files"), rules=rules)
-                found = with_files(source, index, Input(digest, self._inputs.get(digest, {})), shipped)
-                self._accounts.append(InputAccount(f"Scenario {scenario.id}", source.left_out, []))
-                parts = [path for path, reason in source.left_out.items() if reason == Reason.EXTENSION]
+                source = InputSource(self._file, ("scenarios", index, "files"), rules=rules)
+                found = with_scenario_files(
+                    source, index, InputTree(digest, self._inputs.get(digest, {})), shipped
+                )
+                self._accounts.append(InputSummary(f"Scenario {scenario.id}", source.left_out, []))
+                parts = [
+                    path for path, reason in source.left_out.items() if reason == LeftOutReason.EXTENSION
+                ]
                 self._warnings += [
                     f"Scenario {scenario.id}: {path} is a part of an extension, so it is left out."
-                    for path in parts[:_NAMED]
+                    for path in parts[:_MAX_NAMED_PATHS]
                 ]
                 source = replace(source, left_out=self._left_out.get(digest, {}) | source.left_out)
                 self._digests.workspaces[scenario.id] = self._keep(found, source)
 
 
-def account_lines(gathered: Gathered) -> list[str]:
+def input_summary_lines(gathered: GatheredSuite) -> list[str]:
     """What was left out of each input and why, and what became of its history, in sentences."""
     lines = []
     for account in gathered.accounts:
-        for reason in Reason:
+        for reason in LeftOutReason:
             if paths := sorted(path for path, why in account.left_out.items() if why == reason):
-                more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-                lines.append(f"{account.name} leaves out {', '.join(paths[:_NAMED])}{more}: {reason}.")
+                more = f" and {len(paths) - _MAX_NAMED_PATHS:,} more" if len(paths) > _MAX_NAMED_PATHS else ""
+                lines.append(
+                    f"{account.name} leaves out {', '.join(paths[:_MAX_NAMED_PATHS])}{more}: {reason}."
+                )
         lines += [f"{account.name}: {note}." for note in account.history_notes]
     return lines
 
 
-def _refuse_workspace_in_skill(source: Source, skill: Skill) -> None:
+def _refuse_workspace_in_skill(source: InputSource, skill: Skill) -> None:
     """A workspace in a skill's folder is not installed with the skill, which must then not need it."""
     for path, reason in source.left_out.items():
-        if reason == Reason.FIXTURE and re.search(rf"(?<![\w/-])(?:\./)?{re.escape(path)}/", skill.body):
+        if reason == LeftOutReason.FIXTURE and re.search(
+            rf"(?<![\w/-])(?:\./)?{re.escape(path)}/", skill.body
+        ):
             what = f"its folder {path} is a scenario's workspace, so the baseline would have that part of it"
             raise source.file.error(
                 source.place, what, "give the scenario a folder that the skill does not name"
             )
 
 
-def _unmatched(patterns: list[str], tree: Tree) -> Iterator[str]:
+def _unmatched_include_warnings(patterns: list[str], tree: Tree) -> Iterator[str]:
     paths = {part for path in tree for part in ancestry(path)} if patterns else set()
     for pattern in patterns:
-        if not any(map(PathPatterns([pattern]).match, paths)):
+        if not any(map(PathMatcher([pattern]).match, paths)):
             yield f"`include: {pattern}` adds nothing, since it matches no path that a trial may have"

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.inputs.gather import Gathered
+from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.suite.environment import workspace_folder
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite_file import SuiteFile
 
 _PACK = "run `windtunnel pack SUITE --out PACKED`, and submit with `--working-dir PACKED -- windtunnel run .`"
 _IGNORE_FILES = (".gitignore", ".rayignore")
@@ -21,7 +21,7 @@ def is_upload(path: Path) -> bool:
     return any(part.startswith("_ray_pkg_") for part in path.resolve().parts)
 
 
-def check_upload(file: SuiteFile, gathered: Gathered) -> str:
+def check_upload(file: SuiteFile, gathered: GatheredSuite) -> str:
     """Refuse a suite that shows signs of what Ray drops. The rest leaves no sign, and so gets a warning."""
     for tree in gathered.inputs.values():
         if found := next((path for path in tree if path.rpartition("/")[2] in _IGNORE_FILES), None):
@@ -41,7 +41,7 @@ def check_upload(file: SuiteFile, gathered: Gathered) -> str:
     )
 
 
-def refuse_vanishing(location: Path | None) -> None:
+def refuse_run_in_upload(location: Path | None) -> None:
     """Refuse to keep a run in a folder that Ray deletes."""
     if location and is_upload(location):
         what = "the run would be kept in Ray's copy of the working folder, and be deleted with it"

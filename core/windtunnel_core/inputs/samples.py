@@ -10,32 +10,32 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from windtunnel_core.extensions.loadout import Loadout
-from windtunnel_core.files.changes import Changes, is_noise
-from windtunnel_core.files.tree import Entry, Tree, read_tree, write_tree
+from windtunnel_core.files.changes import TreeChanges, is_tool_output
+from windtunnel_core.files.tree import Tree, TreeEntry, read_tree, write_tree
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.validation import suggest
-from windtunnel_core.formats.yaml_file import Place
-from windtunnel_core.inputs.sources import Source
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.formats.yaml_file import KeyPath
+from windtunnel_core.inputs.sources import InputSource
 from windtunnel_core.suite.scenario import Sample
 from windtunnel_core.suite.suite import Suite
+from windtunnel_core.suite_file import SuiteFile
 
 MAX_PATCH_BYTES = 8 << 20
 _PATCH_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
-class ReadSample:
+class LoadedSample:
     sample: Sample
     profile: str
     patch: bytes | None
     files: Tree
     file: SuiteFile
-    place: Place
+    place: KeyPath
 
-    def changes_to(self, before: Tree) -> Changes:
-        before = {path: entry for path, entry in before.items() if not is_noise(path)}
-        return Changes.between(before, self._patched(before) | self.files)
+    def changes_to(self, before: Tree) -> TreeChanges:
+        before = {path: entry for path, entry in before.items() if not is_tool_output(path)}
+        return TreeChanges.between(before, self._patched(before) | self.files)
 
     def _patched(self, before: Tree) -> Tree:
         if self.patch is None:
@@ -43,7 +43,7 @@ class ReadSample:
         problems = []
         with tempfile.TemporaryDirectory(prefix="windtunnel-sample-") as folder:
             write_tree(folder, before)
-            for patch in _spellings(self.patch):
+            for patch in _line_ending_variants(self.patch):
                 has_prefixes = re.search(rb'^(?:---|\+\+\+|diff --git) "?[ab]/', patch, re.MULTILINE)
                 for strip in ("-p1",) if has_prefixes else ("-p0", "-p1"):
                     if (problem := _git_apply(Path(folder).resolve(), patch, strip)) is None:
@@ -54,11 +54,11 @@ class ReadSample:
         raise self.file.error((*self.place, "patch"), what, fix)
 
 
-def read_samples(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[str, list[ReadSample]]:
+def read_samples(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[str, list[LoadedSample]]:
     """By scenario."""
     return {
         scenario.id: [
-            _read(file, ("scenarios", index, "samples", *place), sample, loadouts)
+            _read_sample(file, ("scenarios", index, "samples", *place), sample, loadouts)
             for place, sample in scenario.samples.placed()
         ]
         for index, scenario in enumerate(file.suite.scenarios)
@@ -73,21 +73,23 @@ def offered_by_name(suite: Suite, loadouts: Mapping[str, Loadout]) -> dict[str, 
     }
 
 
-def _read(file: SuiteFile, place: Place, sample: Sample, loadouts: Mapping[str, Loadout]) -> ReadSample:
+def _read_sample(
+    file: SuiteFile, place: KeyPath, sample: Sample, loadouts: Mapping[str, Loadout]
+) -> LoadedSample:
     patch = None
     if sample.patch:
-        source = Source(file, (*place, "patch"))
+        source = InputSource(file, (*place, "patch"))
         source.refuse_larger(sample.patch, MAX_PATCH_BYTES, "give its files as `folder:`")
         found = source.read(sample.patch)
-        if not isinstance(found, Entry):
+        if not isinstance(found, TreeEntry):
             raise file.error((*place, "patch"), f"{sample.patch} is a folder", "give it as `folder:`")
         patch = found.data
-    files = Source(file, (*place, "folder")).folder(sample.folder) if sample.folder else {}
+    files = InputSource(file, (*place, "folder")).folder(sample.folder) if sample.folder else {}
     profile = _profile_for(file, place, sample, offered_by_name(file.suite, loadouts))
-    return ReadSample(sample, profile, patch, files, file, place)
+    return LoadedSample(sample, profile, patch, files, file, place)
 
 
-def _profile_for(file: SuiteFile, place: Place, sample: Sample, offered: Mapping[str, set[str]]) -> str:
+def _profile_for(file: SuiteFile, place: KeyPath, sample: Sample, offered: Mapping[str, set[str]]) -> str:
     if sample.profile and sample.profile not in offered:
         what = f"there is no profile {sample.profile!r}"
         raise file.error((*place, "profile"), what, suggest(sample.profile, offered))
@@ -102,7 +104,7 @@ def _profile_for(file: SuiteFile, place: Place, sample: Sample, offered: Mapping
     raise file.error((*place, "steps"), what, fix)
 
 
-def _spellings(patch: bytes) -> list[bytes]:
+def _line_ending_variants(patch: bytes) -> list[bytes]:
     """Its line ends may be an editor's doing, or those of the files that it changes."""
     with suppress(UnicodeDecodeError):
         text = decode_text(patch)

@@ -17,11 +17,12 @@ from pathlib import Path
 from wcmatch import glob
 
 from windtunnel_core.extensions.skill import SKILL_FILE
+from windtunnel_core.files import git
 from windtunnel_core.files.tree import (
-    Entry,
-    Listing,
+    DiskListing,
     SizeMeter,
     Tree,
+    TreeEntry,
     TreeTooLarge,
     ancestry,
     as_on_disk,
@@ -30,9 +31,8 @@ from windtunnel_core.files.tree import (
     read_listed,
     under,
 )
-from windtunnel_core.inputs import git, recognition
-from windtunnel_core.inputs.copies import ExtensionCopies
-from windtunnel_core.inputs.recognition import is_credential_file
+from windtunnel_core.inputs import recognition
+from windtunnel_core.inputs.recognition import ExtensionCopies, is_credential_file
 from windtunnel_core.store.base import RUNS_FOLDER
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -44,7 +44,7 @@ _SNIFFED_BYTES = 64 << 10
 _SNIFFED_MEMBERS = 500
 
 
-class Reason(StrEnum):
+class LeftOutReason(StrEnum):
     """Why a path is left out, in the words that `plan` shows."""
 
     RESULTS = "results of a run"
@@ -57,15 +57,15 @@ class Reason(StrEnum):
     CACHE = "caches and virtual environments"
 
 
-LeftOut = dict[str, Reason]
+LeftOut = dict[str, LeftOutReason]
 """By the path of a file, or of a whole folder."""
 
 
 @dataclass(frozen=True)
-class Rules:
+class SelectionRules:
     """What to leave out of one folder. Results, caches and uncommitted credentials always are."""
 
-    withheld: Mapping[Path, Reason] = field(default_factory=dict)
+    withheld: Mapping[Path, LeftOutReason] = field(default_factory=dict)
     """The suite's own answers and extensions, which `include` cannot bring back."""
     for_agent: bool = False
     """Also leave out what git ignores, and any suite or eval file."""
@@ -77,7 +77,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedFiles:
     """The files that were chosen from a folder, and those that were not."""
 
     tree: Tree
@@ -86,7 +86,7 @@ class Selection:
     """Folders whose own history was not read."""
 
 
-class PathPatterns:
+class PathMatcher:
     """Matches paths from a folder's root. A glob with no slash, such as `*.log`, matches at any depth."""
 
     _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
@@ -112,14 +112,14 @@ class PathPatterns:
         return False
 
 
-def select(
+def select_files(
     folder: Path,
-    rules: Rules,
+    rules: SelectionRules,
     meter: SizeMeter | None = None,
     *,
     follow_links: bool = False,
     within: Path | None = None,
-) -> Selection:
+) -> SelectedFiles:
     """Read a folder under some rules. It is measured against the limits before any file is read.
 
     With `follow_links`, a link that leaves the folder is replaced by what it points at. One that also leaves
@@ -127,38 +127,40 @@ def select(
     """
     walk = _Walk(rules, meter or SizeMeter(), follow_links, within)
     tree = read_listed(walk.list(folder))
-    found = recognised(tree, rules)
+    found = left_out_by_content(tree, rules)
     left_out = walk.left_out | found
-    if found or Reason.EXTENSION in left_out.values():
+    if found or LeftOutReason.EXTENSION in left_out.values():
         tree = {
             path: entry
             for path, entry in tree.items()
             if not any(part in found for part in ancestry(path))
             and not (entry.kind == "link" and _links_to_extension(path, entry, left_out))
         }
-    return Selection(tree, left_out, walk.nested_repositories)
+    return SelectedFiles(tree, left_out, walk.nested_repositories)
 
 
-def recognised(tree: Tree, rules: Rules) -> LeftOut:
+def left_out_by_content(tree: Tree, rules: SelectionRules) -> LeftOut:
     """What must be left out of a tree because of its content."""
     own = {path: entry for path, entry in tree.items() if _DEPENDENCIES.isdisjoint(path.split("/")[:-1])}
     found: LeftOut = {}
     if rules.for_agent:
-        named = PathPatterns(rules.include).literal  # a guess from content yields to the suite's own word
-        guesses = dict.fromkeys(recognition.answers_in(own, is_extension=rules.is_extension), Reason.ANSWERS)
+        named = PathMatcher(rules.include).literal  # a guess from content yields to the suite's own word
+        guesses = dict.fromkeys(
+            recognition.answers_in(own, is_extension=rules.is_extension), LeftOutReason.ANSWERS
+        )
         skills = {path: entry for path, entry in tree.items() if path.endswith(SKILL_FILE)}
         found = {path: reason for path, reason in guesses.items() if path not in named}
-        found |= dict.fromkeys(rules.copies.found_in(own | skills), Reason.EXTENSION)
+        found |= dict.fromkeys(rules.copies.found_in(own | skills), LeftOutReason.EXTENSION)
     for path, entry in own.items():
         if recognition.is_result(entry.data):
-            found[path] = Reason.RESULTS
+            found[path] = LeftOutReason.RESULTS
         elif rules.for_agent and (reason := _archive_reason(path, entry, rules.copies)):
             found[path] = reason
     present = {part for path in tree for part in ancestry(path)} if found else set()
     return {path: reason for path, reason in found.items() if path in present}
 
 
-def relative_paths(paths: Mapping[Path, Reason], folder: Path) -> LeftOut:
+def relative_paths(paths: Mapping[Path, LeftOutReason], folder: Path) -> LeftOut:
     """Those of the paths that lie inside a folder, relative to it."""
     inside = {path: reason for path, reason in paths.items() if folder in path.parents}
     return {as_stored(path.relative_to(folder).as_posix()): reason for path, reason in inside.items()}
@@ -170,7 +172,7 @@ def escaping_links(tree: Tree) -> list[str]:
     return [path for path, target in targets.items() if os.path.isabs(target) or target.split("/")[0] == ".."]
 
 
-def read_file(path: Path) -> Entry:
+def read_file(path: Path) -> TreeEntry:
     return read_listed(_list_file(path, path.name, SizeMeter()))[path.name]
 
 
@@ -178,17 +180,17 @@ def is_uncommitted_credential(location: Path) -> bool:
     """Whether a file that is named by itself, or by a link, holds someone's own credentials."""
     if not is_credential_file(location.as_posix(), lambda: _start_of(location)):
         return False
-    return location.name not in git.Status(location.parent).tracked
+    return location.name not in git.GitStatus(location.parent).tracked
 
 
 @dataclass(frozen=True)
 class _Folder:
     """What holds for the entries of one folder in a walk."""
 
-    status: git.Status
+    status: git.GitStatus
     status_prefix: str
     """The path of the folder that `status` describes, with its slash."""
-    inherited: Reason | None = None
+    inherited: LeftOutReason | None = None
     """Set in a folder that is left out, and only searched for what `include` names."""
     is_included: bool = False
     is_built: bool = False
@@ -198,20 +200,24 @@ class _Folder:
 class _Walk:
     """Lists a folder, applying the rules that need no file's content."""
 
-    def __init__(self, rules: Rules, meter: SizeMeter, follow_links: bool, within: Path | None) -> None:
+    def __init__(
+        self, rules: SelectionRules, meter: SizeMeter, follow_links: bool, within: Path | None
+    ) -> None:
         self.left_out: LeftOut = {}
         self.nested_repositories: list[str] = []
         self._rules, self._meter, self._follow_links, self._within = rules, meter, follow_links, within
-        self._include, self._exclude = PathPatterns(rules.include), PathPatterns(rules.exclude)
+        self._include, self._exclude = PathMatcher(rules.include), PathMatcher(rules.exclude)
 
-    def list(self, root: Path, prefix: str = "", depth: int = 0) -> Listing:
+    def list(self, root: Path, prefix: str = "", depth: int = 0) -> DiskListing:
         """`prefix` is where `root` stands in the whole tree, when a link leads to it."""
         if depth > _MAX_LINK_DEPTH:
             raise TreeTooLarge(f"its links lead round in a circle at {root}")
         withheld = relative_paths(self._rules.withheld, root)
-        if self._rules.withheld.get(root) == Reason.RESULTS or _is_run(root):
-            withheld |= dict.fromkeys((*recognition.RUN_FILES, *recognition.RUN_FOLDERS), Reason.RESULTS)
-        folders = {"": _Folder(git.Status(root), "")}
+        if self._rules.withheld.get(root) == LeftOutReason.RESULTS or _is_run(root):
+            withheld |= dict.fromkeys(
+                (*recognition.RUN_FILES, *recognition.RUN_FOLDERS), LeftOutReason.RESULTS
+            )
+        folders = {"": _Folder(git.GitStatus(root), "")}
         emptied: set[str] = set()
 
         def skip(path: str, is_folder: bool) -> bool:
@@ -240,24 +246,24 @@ class _Walk:
         whole, name = prefix + path, path.rpartition("/")[2]
         location = root / as_on_disk(path) if is_folder else None
         if location and (name == RUNS_FOLDER or _is_run(location)):
-            self.left_out[whole] = Reason.RESULTS
+            self.left_out[whole] = LeftOutReason.RESULTS
             return None
         in_git = path.removeprefix(parent.status_prefix)
         is_built = parent.is_built or (is_folder and _is_built(name, in_git, parent.status))
         is_included = parent.is_included or self._include.match(whole)
         if self._exclude.match(whole) and whole not in self._include.literal:
-            reason: Reason | None = Reason.EXCLUDED
+            reason: LeftOutReason | None = LeftOutReason.EXCLUDED
         elif is_included:
             reason = None
         elif parent.inherited:
             reason = parent.inherited
         elif name in CACHES or (location and (location / "pyvenv.cfg").exists()):
-            reason = None if in_git in parent.status.tracked else Reason.CACHE
+            reason = None if in_git in parent.status.tracked else LeftOutReason.CACHE
         elif is_credential_file(path, lambda: _start_of(root / as_on_disk(path))):
-            reason = None if in_git in parent.status.tracked else Reason.CREDENTIALS
+            reason = None if in_git in parent.status.tracked else LeftOutReason.CREDENTIALS
         else:
             is_ignored = self._rules.for_agent and not is_built and in_git in parent.status.ignored
-            reason = Reason.IGNORED if is_ignored else None
+            reason = LeftOutReason.IGNORED if is_ignored else None
         if reason and not parent.inherited:
             self.left_out[whole] = reason
         if reason and not (is_folder and self._include.may_match_below(whole)):
@@ -266,10 +272,10 @@ class _Walk:
             return parent
         status, status_prefix = parent.status, parent.status_prefix
         if not (reason or is_built) and not status.covers(location):
-            status, status_prefix = git.Status(location), f"{path}/"
+            status, status_prefix = git.GitStatus(location), f"{path}/"
         return _Folder(status, status_prefix, reason, is_included and not reason, is_built)
 
-    def _replace_links(self, root: Path, listing: Listing, prefix: str, depth: int) -> None:
+    def _replace_links(self, root: Path, listing: DiskListing, prefix: str, depth: int) -> None:
         links = {path: found for path, found in listing.items() if stat.S_ISLNK(found[1].st_mode)}
         barred = [other for other in self._rules.withheld if not root.is_relative_to(other)]
         for path in escaping_links(read_listed(links)):
@@ -280,11 +286,11 @@ class _Walk:
             if around := next(filter(target.is_relative_to, barred), None):
                 self.left_out[prefix + path] = self._rules.withheld[around]
             elif any(map(_is_run, (target, *target.parents))) and not _is_run(root):
-                self.left_out[prefix + path] = Reason.RESULTS
+                self.left_out[prefix + path] = LeftOutReason.RESULTS
             elif ".git" in target.parts or target.name in CACHES:
-                self.left_out[prefix + path] = Reason.CACHE
+                self.left_out[prefix + path] = LeftOutReason.CACHE
             elif not self._include.match(prefix + path) and is_uncommitted_credential(target):
-                self.left_out[prefix + path] = Reason.CREDENTIALS
+                self.left_out[prefix + path] = LeftOutReason.CREDENTIALS
             elif target.is_dir():
                 listing |= under(path, self.list(target, f"{prefix}{path}/", depth + 1))
             elif target.is_file():
@@ -299,7 +305,7 @@ def _is_run(folder: Path) -> bool:
     return False
 
 
-def _is_built(name: str, path: str, status: git.Status) -> bool:
+def _is_built(name: str, path: str, status: git.GitStatus) -> bool:
     """A folder `build` or `lib` that holds committed sources is neither."""
     if name not in _DEPENDENCIES and name not in _BUILDS:
         return False
@@ -308,14 +314,14 @@ def _is_built(name: str, path: str, status: git.Status) -> bool:
     return all(item.endswith(_PLACEHOLDERS) for item in status.tracked if item.startswith(f"{path}/"))
 
 
-def _archive_reason(path: str, entry: Entry, copies: ExtensionCopies) -> Reason | None:
+def _archive_reason(path: str, entry: TreeEntry, copies: ExtensionCopies) -> LeftOutReason | None:
     """A run is often kept zipped, and a skill is published so."""
     for name in _archive_members(path, entry.data):
         folder, _, file = name.rpartition("/")
         if recognition.RUN_OBJECT.search(name):
-            return Reason.RESULTS
+            return LeftOutReason.RESULTS
         if file == SKILL_FILE and copies.is_skill_folder(folder or path.rpartition(".")[0]):
-            return Reason.EXTENSION
+            return LeftOutReason.EXTENSION
     return None
 
 
@@ -328,12 +334,12 @@ def _archive_members(path: str, data: bytes) -> Iterator[str]:
                 yield from (member.name for member in islice(archive, _SNIFFED_MEMBERS))
 
 
-def _links_to_extension(path: str, link: Entry, left_out: LeftOut) -> bool:
+def _links_to_extension(path: str, link: TreeEntry, left_out: LeftOut) -> bool:
     """Such a link would lead nowhere in the baseline, and could get in the way of installing."""
-    return any(left_out.get(part) == Reason.EXTENSION for part in ancestry(_link_target(path, link)))
+    return any(left_out.get(part) == LeftOutReason.EXTENSION for part in ancestry(_link_target(path, link)))
 
 
-def _link_target(path: str, link: Entry) -> str:
+def _link_target(path: str, link: TreeEntry) -> str:
     target = os.fsdecode(link.data).replace(os.sep, "/")
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
 
@@ -345,7 +351,7 @@ def _start_of(location: Path) -> bytes:
         return file.read(_SNIFFED_BYTES)
 
 
-def _list_file(location: Path, path: str, meter: SizeMeter) -> Listing:
+def _list_file(location: Path, path: str, meter: SizeMeter) -> DiskListing:
     status = location.lstat()
     meter.weigh(path, status.st_size)
     return {path: (str(location), status)}

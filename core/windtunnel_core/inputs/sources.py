@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from windtunnel_core.files.tree import Entry, Tree, TreeTooLarge, as_on_disk, tree_digest
+from windtunnel_core.files import git
+from windtunnel_core.files.tree import Tree, TreeEntry, TreeTooLarge, as_on_disk, tree_digest
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.validation import suggest
-from windtunnel_core.formats.yaml_file import Place
-from windtunnel_core.inputs import git
-from windtunnel_core.inputs.selection import LeftOut, Rules, read_file, relative_paths, select
+from windtunnel_core.formats.yaml_file import KeyPath
+from windtunnel_core.inputs.selection import LeftOut, SelectionRules, read_file, relative_paths, select_files
 from windtunnel_core.suite.environment import workspace_folder
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite_file import SuiteFile
 
 # MERGED sources:
 # Read the path that one field of a suite names, and blame that field when it cannot be read.
@@ -24,30 +24,30 @@ MAX_TEXT_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
-class Input:
+class InputTree:
     """Files that a trial is given, and the digest that stands for them in its id."""
 
     digest: str
     tree: Tree
 
     @classmethod
-    def of(cls, tree: Tree) -> "Input":
+    def of(cls, tree: Tree) -> "InputTree":
         return cls(tree_digest(tree), tree)
 
 
 @dataclass(frozen=True)
-class Source:
+class InputSource:
     """Where a field's files are: on the disk, or with `rev` in a git repository."""
 
     file: SuiteFile
-    place: Place
+    place: KeyPath
     rev: str | None = None
     repository: str | None = None
-    rules: Rules = field(default_factory=Rules)
+    rules: SelectionRules = field(default_factory=SelectionRules)
     left_out: LeftOut = field(default_factory=dict)
     """Filled in as folders are read."""
 
-    def read(self, written: str) -> Entry | Tree:
+    def read(self, written: str) -> TreeEntry | Tree:
         with self.blamed():
             if self.rev:
                 return self._from_git(written, self.rev)
@@ -60,19 +60,19 @@ class Source:
 
     def folder(self, written: str) -> Tree:
         found = self.read(written)
-        if isinstance(found, Entry):
+        if isinstance(found, TreeEntry):
             raise self.file.error(self.place, f"{written} is a file", "name a folder")
         return found
 
-    def text_file(self, written: str) -> Entry:
+    def text_file(self, written: str) -> TreeEntry:
         self.refuse_larger(written)
         found = self.read(written)
-        if not isinstance(found, Entry):
+        if not isinstance(found, TreeEntry):
             raise self.file.error(self.place, f"{written} is a folder", "name a file")
         self.text(found, written)
         return found
 
-    def text(self, entry: Entry, name: str) -> str:
+    def text(self, entry: TreeEntry, name: str) -> str:
         self._check_size(len(entry.data), name)
         try:
             return decode_text(entry.data)
@@ -117,7 +117,7 @@ class Source:
             what = f"cannot read {error.filename}: {error.strerror}"
             raise self.file.error(self.place, what, "make it readable, or remove it") from None
 
-    def _from_git(self, written: str, rev: str) -> Entry | Tree:
+    def _from_git(self, written: str, rev: str) -> TreeEntry | Tree:
         if self.repository:
             repository = self.git_location(self.repository)
             inner = posixpath.normpath(written.replace("\\", "/"))
@@ -135,17 +135,17 @@ class Source:
                 raise self.file.error(
                     self.place, f"{inner} does not exist at {rev}", "check the path and `rev`"
                 )
-            return self._select(path, moved_to(work, self.rules, root), within=work)
+            return self._select(path, rules_for_checkout(work, self.rules, root), within=work)
 
-    def _select(self, path: Path, rules: Rules, within: Path | None = None) -> Entry | Tree:
+    def _select(self, path: Path, rules: SelectionRules, within: Path | None = None) -> TreeEntry | Tree:
         if not path.is_dir():
             return read_file(path)
-        selection = select(path, rules, follow_links=True, within=within)
+        selection = select_files(path, rules, follow_links=True, within=within)
         self.left_out.update(selection.left_out)
         return selection.tree
 
 
-def moved_to(checkout: Path, rules: Rules, repository: Path | None) -> Rules:
+def rules_for_checkout(checkout: Path, rules: SelectionRules, repository: Path | None) -> SelectionRules:
     """The rules for a checkout, whose withheld paths are those in the repository's own folder."""
     inside = relative_paths(rules.withheld, repository) if repository else {}
     return replace(rules, withheld={checkout / as_on_disk(path): reason for path, reason in inside.items()})
@@ -160,7 +160,7 @@ def read_service_roots(file: SuiteFile, index: int) -> dict[str, Tree]:
     for name, service in scenario.services.items():
         if service.root is None:
             continue
-        source = Source(file, ("scenarios", index, "services", name, "root"))
+        source = InputSource(file, ("scenarios", index, "services", name, "root"))
         workspace = file.locate(workspace_folder(scenario.workspace) or ".")
         if file.locate(service.root) in (file.folder, workspace):
             what = "it is the suite's folder or the workspace, so its files cannot be kept from the agent"

@@ -7,12 +7,12 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree, as_on_disk
 from windtunnel_core.inputs.calibration import calibration_path
 from windtunnel_core.inputs.extensions import extension_folder, extension_path
-from windtunnel_core.inputs.selection import Reason, Rules
+from windtunnel_core.inputs.selection import LeftOutReason, SelectionRules
 from windtunnel_core.mcp.variables import ROOT_VARIABLE
 from windtunnel_core.suite.environment import workspace_folder
-from windtunnel_core.suite.load import SuiteFile
+from windtunnel_core.suite_file import SuiteFile
 
-Withheld = dict[Path, Reason]
+Withheld = dict[Path, LeftOutReason]
 
 
 def answer_paths(file: SuiteFile, out: Path | None) -> Withheld:
@@ -23,7 +23,9 @@ def answer_paths(file: SuiteFile, out: Path | None) -> Withheld:
     written += [path for scenario in file.suite.scenarios for path in scenario.samples.paths]
     paths = {file.locate(path) for path in written if path is not None}
     paths |= {calibration_path(file), file.path, file.path.resolve(), *file.imported}
-    return dict.fromkeys(paths, Reason.ANSWERS) | ({out.resolve(): Reason.RESULTS} if out else {})
+    return dict.fromkeys(paths, LeftOutReason.ANSWERS) | (
+        {out.resolve(): LeftOutReason.RESULTS} if out else {}
+    )
 
 
 def extension_paths(
@@ -46,25 +48,27 @@ def extension_paths(
         programs = {word.removeprefix(f"${{{ROOT_VARIABLE}}}/").removeprefix("./") for word in words}
         if folder and item.mcp:
             paths |= {folder / as_on_disk(path) for path in programs & loadouts[name].root.keys()}
-    return dict.fromkeys(paths, Reason.EXTENSION)
+    return dict.fromkeys(paths, LeftOutReason.EXTENSION)
 
 
-def extension_rules(file: SuiteFile, name: str, withheld: Withheld) -> Rules:
+def extension_rules(file: SuiteFile, name: str, withheld: Withheld) -> SelectionRules:
     """What to leave out of an extension's folder, which may also hold its suite and all that goes with it."""
     extension, withheld = file.suite.extensions[name], dict(withheld)
     folder = extension_folder(file, extension)
     if extension.mcp:  # a server's root may be the whole project
         skills = (item for item in file.suite.extensions.values() if item.skill)
-        withheld |= {file.locate(extension_path(item)): Reason.EXTENSION for item in skills}
+        withheld |= {file.locate(extension_path(item)): LeftOutReason.EXTENSION for item in skills}
     elif folder and (extension.skill or extension.plugin):
         written = [workspace_folder(item.workspace) for item in file.suite.scenarios]
         written += [workspace_folder(item.workspace) for item in file.suite.trigger_sets.values()]
         fixtures = {file.locate(path) for path in written if path}
-        withheld = dict.fromkeys(fixtures, Reason.FIXTURE) | withheld
+        withheld = dict.fromkeys(fixtures, LeftOutReason.FIXTURE) | withheld
         # Another version is often kept inside, as `old/`.
         others = (extension_folder(file, item) for item in file.suite.extensions.values() if item.skill)
         if extension.skill:
-            withheld |= {other: Reason.EXTENSION for other in others if other and folder in other.parents}
-    return Rules(
+            withheld |= {
+                other: LeftOutReason.EXTENSION for other in others if other and folder in other.parents
+            }
+    return SelectionRules(
         withheld, for_agent=True, is_extension=True, include=extension.include, exclude=extension.exclude
     )

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from windtunnel_core.extensions.skill import SKILL_FILE
+from windtunnel_core.files import git
 from windtunnel_core.files.tree import (
-    Entry,
     SizeMeter,
     Tree,
+    TreeEntry,
     ancestry,
     list_tree,
     read_listed,
@@ -19,20 +20,20 @@ from windtunnel_core.files.tree import (
     under,
     write_tree,
 )
-from windtunnel_core.inputs import git, recognition
+from windtunnel_core.inputs import recognition
 from windtunnel_core.inputs.recognition import is_credential_file
 from windtunnel_core.inputs.selection import (
-    PathPatterns,
-    Reason,
-    Rules,
-    Selection,
+    LeftOutReason,
+    PathMatcher,
+    SelectedFiles,
+    SelectionRules,
     escaping_links,
     is_uncommitted_credential,
-    recognised,
+    left_out_by_content,
     relative_paths,
-    select,
+    select_files,
 )
-from windtunnel_core.inputs.sources import Input, Source, moved_to
+from windtunnel_core.inputs.sources import InputSource, InputTree, rules_for_checkout
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.environment import FolderSource, GitSource
@@ -42,11 +43,16 @@ from windtunnel_core.suite.environment import FolderSource, GitSource
 
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_NEVER_IN_HISTORY = (Reason.RESULTS, Reason.ANSWERS, Reason.EXTENSION, Reason.EXCLUDED)
+_NEVER_IN_HISTORY = (
+    LeftOutReason.RESULTS,
+    LeftOutReason.ANSWERS,
+    LeftOutReason.EXTENSION,
+    LeftOutReason.EXCLUDED,
+)
 
 
 @dataclass(frozen=True)
-class Workspace(Input):
+class LoadedWorkspace(InputTree):
     """A workspace as it was read."""
 
     history_notes: list[str]
@@ -62,7 +68,7 @@ class WorkspaceReader:
         self._repositories, self._keys = repositories, keys
         self._keyless_blobs: set[str] = set()
 
-    def read(self, source: Source, workspace: str | FolderSource | GitSource) -> Workspace:
+    def read(self, source: InputSource, workspace: str | FolderSource | GitSource) -> LoadedWorkspace:
         workspace = FolderSource(path=workspace) if isinstance(workspace, str) else workspace
         rules = replace(source.rules, include=workspace.include, exclude=workspace.exclude)
         with source.blamed():
@@ -73,13 +79,13 @@ class WorkspaceReader:
                 raise source.file.error(source.place, f"{workspace.path} is a file", "name a folder")
             return self._folder(source, folder, rules)
 
-    def _folder(self, source: Source, folder: Path, rules: Rules) -> Workspace:
+    def _folder(self, source: InputSource, folder: Path, rules: SelectionRules) -> LoadedWorkspace:
         meter = SizeMeter()
-        files = select(folder, rules, meter)
+        files = select_files(folder, rules, meter)
         source.left_out.update(files.left_out)
         notes = [f"the history of the repository in {path} is left out" for path in files.nested_repositories]
         if not (folder / ".git").exists():
-            if git.Status(folder).tracked:
+            if git.GitStatus(folder).tracked:
                 notes.append("it has no git history, since it is only a part of its repository")
         else:
             try:
@@ -87,23 +93,23 @@ class WorkspaceReader:
                 return replace(history, history_notes=notes + history.history_notes)
             except git.GitError as error:
                 notes.append(f"its git history is lost: {error}")
-        return Workspace(tree_digest(files.tree), files.tree, notes, [*_missing_content(files.tree)])
+        return LoadedWorkspace(tree_digest(files.tree), files.tree, notes, [*_missing_content(files.tree)])
 
     def _revision(
         self,
-        source: Source,
+        source: InputSource,
         location: str,
         rev: str,
-        rules: Rules,
-        on_disk: Selection | None = None,
+        rules: SelectionRules,
+        on_disk: SelectedFiles | None = None,
         meter: SizeMeter | None = None,
-    ) -> Workspace:
+    ) -> LoadedWorkspace:
         """`on_disk` holds the files to give in place of the revision's, with their uncommitted changes."""
         meter, root = meter or SizeMeter(), git.local_copy(location, source.file.folder)
         withheld = relative_paths(rules.withheld, root) if root else {}
         with self._repositories.checked_out(location, rev, without=[*withheld, *rules.exclude]) as work:
-            rules = moved_to(work, rules, root)
-            files = on_disk or select(work, rules, meter)
+            rules = rules_for_checkout(work, rules, root)
+            files = on_disk or select_files(work, rules, meter)
             source.left_out.update(files.left_out)
             notes = (
                 [] if on_disk else [f"the submodule {path} is not fetched" for path in git.submodules(work)]
@@ -112,30 +118,32 @@ class WorkspaceReader:
             if found := self._secret_in_history(work, barred, rules, files.tree):
                 notes.append(f"one fresh commit replaces its git history, which holds {found}")
                 with tempfile.TemporaryDirectory(prefix="windtunnel-git-") as fresh:
-                    write_tree(fresh, self._keys.tree((select(work, rules) if on_disk else files).tree))
+                    write_tree(fresh, self._keys.tree((select_files(work, rules) if on_disk else files).tree))
                     git.commit_all(Path(fresh))
                     return _with_history(files.tree, Path(fresh), meter, notes)
             return _with_history(files.tree, work, meter, notes)
 
-    def _secret_in_history(self, work: Path, barred: list[str], rules: Rules, kept: Tree) -> str | None:
+    def _secret_in_history(
+        self, work: Path, barred: list[str], rules: SelectionRules, kept: Tree
+    ) -> str | None:
         """Names something in a checkout's history that the agent must not find."""
         if git.history_holds(work, barred):
             return next(path for path in barred if git.history_holds(work, [path]))
-        blobs, excluded = git.history_blobs(work), PathPatterns(rules.exclude)
+        blobs, excluded = git.history_blobs(work), PathMatcher(rules.exclude)
         for path in dict.fromkeys(path for _, path in blobs if path not in kept):
             if recognition.RUN_OBJECT.search(path) or RUNS_FOLDER in path.split("/"):
                 return path
             if rules.exclude and any(map(excluded.match, ancestry(path))):
                 return path
-        suspects = [(blob, path) for blob, path in blobs if _is_suspect(path)]
+        suspects = [(blob, path) for blob, path in blobs if _may_hold_secrets(path)]
         contents = git.read_blobs(work, [blob for blob, _ in suspects])
         for (_, path), data in zip(suspects, contents, strict=True):
             # A credential file that was committed and then deleted was no fixture.
             was_removed = path not in kept and not (work / path).exists()
             if was_removed and is_credential_file(path, data.__bytes__):
                 return path
-            if path in recognised({path: Entry("file", data)}, rules) or (
-                path.endswith(SKILL_FILE) and any(rules.copies.found_in({path: Entry("file", data)}))
+            if path in left_out_by_content({path: TreeEntry("file", data)}, rules) or (
+                path.endswith(SKILL_FILE) and any(rules.copies.found_in({path: TreeEntry("file", data)}))
             ):
                 return path
         unseen = (
@@ -150,17 +158,17 @@ class WorkspaceReader:
         return None
 
 
-def _is_suspect(path: str) -> bool:
+def _may_hold_secrets(path: str) -> bool:
     """Reading every version of every file would take minutes in a large repository."""
     is_named_so = path.endswith((SKILL_FILE, ".mdc")) or recognition.may_hold_evals(path)
     return is_named_so or is_credential_file(path, lambda: b"token=any")
 
 
-def _with_history(files: Tree, checkout: Path, meter: SizeMeter, notes: list[str]) -> Workspace:
+def _with_history(files: Tree, checkout: Path, meter: SizeMeter, notes: list[str]) -> LoadedWorkspace:
     """The bytes of `.git` may vary between fetches, so the commit stands for them in the digest."""
-    digest = tree_digest(files | {".git": text_file(git.settle(checkout))})
+    digest = tree_digest(files | {".git": text_file(git.normalise_index(checkout))})
     history = read_listed(under(".git", list_tree(checkout / ".git", meter)))
-    return Workspace(digest, files | history, notes, [*_missing_content(files)])
+    return LoadedWorkspace(digest, files | history, notes, [*_missing_content(files)])
 
 
 def _missing_content(files: Tree) -> Iterator[str]:
@@ -177,7 +185,9 @@ def _missing_content(files: Tree) -> Iterator[str]:
 _FIXTURES = re.compile(r"evals?|tests?(?:[-_]?\w+)?|fixtures?|inputs?", re.IGNORECASE)
 
 
-def with_files(source: Source, index: int, workspace: Input, shipped: Mapping[Path, Tree]) -> Input:
+def with_scenario_files(
+    source: InputSource, index: int, workspace: InputTree, shipped: Mapping[Path, Tree]
+) -> InputTree:
     """`shipped` holds the files of each extension, by its folder. The baseline must not get those."""
     file, scenario = source.file, source.file.suite.scenarios[index]
     laid: Tree = {}
@@ -196,17 +206,21 @@ def with_files(source: Source, index: int, workspace: Input, shipped: Mapping[Pa
             if location.name in scenario.prompt:
                 what = f"{written} is a part of the extension, so the baseline cannot have it for this task"
                 raise file.error(own.place, what, "if it is the task's input, move it to `evals/files`")
-            source.left_out[path] = Reason.EXTENSION
+            source.left_out[path] = LeftOutReason.EXTENSION
             continue
         found = own.read(written)
         source.left_out.update(under(path, own.left_out))
-        added = {path: found} if isinstance(found, Entry) else under(path, found)
+        added = {path: found} if isinstance(found, TreeEntry) else under(path, found)
         with own.blamed():
             for name, entry in added.items():
                 meter.add(name, len(entry.data))
         laid |= added
     # Files that are laid one by one may add up to a skill's folder.
-    copies = {path: why for path, why in recognised(laid, source.rules).items() if why == Reason.EXTENSION}
+    copies = {
+        path: why
+        for path, why in left_out_by_content(laid, source.rules).items()
+        if why == LeftOutReason.EXTENSION
+    }
     source.left_out.update(copies)
     laid = {path: entry for path, entry in laid.items() if copies.keys().isdisjoint(ancestry(path))}
     folders = {folder for path in laid for folder in ancestry(path)[:-1]}
@@ -216,12 +230,14 @@ def with_files(source: Source, index: int, workspace: Input, shipped: Mapping[Pa
         if path not in folders and not any(path[:end] in laid for end, char in enumerate(path) if char == "/")
     }
     # The bytes of a workspace's history vary, so its digest stands in for it.
-    return Input(tree_digest(laid | {"": text_file(workspace.digest)}), kept | laid)
+    return InputTree(tree_digest(laid | {"": text_file(workspace.digest)}), kept | laid)
 
 
-def _refuse_withheld(source: Source, written: str, location: Path) -> None:
+def _refuse_withheld(source: InputSource, written: str, location: Path) -> None:
     withheld = source.rules.withheld
-    is_answer = any(withheld.get(folder) in (Reason.ANSWERS, Reason.RESULTS) for folder in location.parents)
+    is_answer = any(
+        withheld.get(folder) in (LeftOutReason.ANSWERS, LeftOutReason.RESULTS) for folder in location.parents
+    )
     if location in withheld or is_answer or (location.exists() and is_uncommitted_credential(location)):
         what = f"{written} holds answers, keys or an extension, which no workspace may"
         raise source.file.error(

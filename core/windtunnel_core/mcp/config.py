@@ -12,8 +12,8 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.yaml_file import parse_yaml
-from windtunnel_core.importers.vocabulary import folded
-from windtunnel_core.mcp.variables import respelled, rewritten, variables_in
+from windtunnel_core.importers.vocabulary import fold_key
+from windtunnel_core.mcp.variables import map_server_texts, normalise_variables, variables_in
 
 # MERGED entry:
 # One server's entry in an MCP configuration.
@@ -32,25 +32,25 @@ _HARMLESS = {"name", "description", "trust", "alwaysallow", "autoapprove", "enab
 _KEY_NAME = re.compile(r"key|token|secret|password|authorization", re.IGNORECASE)
 
 
-class BadEntry(Exception):
+class _InvalidEntry(Exception):
     """What is wrong, and the fix."""
 
 
-def is_entry(value: Any) -> bool:
+def _is_entry(value: Any) -> bool:
     return isinstance(value, dict) and any(
-        folded(key) in ("command", *_URLS) and not isinstance(item, dict) for key, item in value.items()
+        fold_key(key) in ("command", *_URLS) and not isinstance(item, dict) for key, item in value.items()
     )
 
 
-class Entry:
+class _ServerEntry:
     """Each field is taken out as it is read, so that whatever is left can be reported."""
 
     def __init__(self, name: str, fields: Any, *, url_is_sse: bool) -> None:
         if not isinstance(fields, dict):
-            raise BadEntry("it is not a mapping", 'write {"command": "…"} or {"url": "…"}')
+            raise _InvalidEntry("it is not a mapping", 'write {"command": "…"} or {"url": "…"}')
         self.warnings: list[str] = []
         self._written_name, self._url_is_sse = name, url_is_sse
-        self._fields = {folded(key): (key, value) for key, value in fields.items() if value is not None}
+        self._fields = {fold_key(key): (key, value) for key, value in fields.items() if value is not None}
 
     def server(self) -> McpServer | None:
         """None if it is disabled."""
@@ -60,11 +60,13 @@ class Entry:
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", self._written_name).strip("-")[:64] or "server"
         if name != self._written_name:
             self.warnings.append(f"it is called {name}, since harnesses allow only letters, digits, - and _")
-        kind = folded(self._text("type", self._take("type", "transport", "transporttype") or ""))
+        kind = fold_key(self._text("type", self._take("type", "transport", "transporttype") or ""))
         if kind not in (*_TRANSPORTS, "", "remote"):
-            raise BadEntry(f"the transport {kind[:40]!r} is not supported", "use stdio, http or sse")
+            raise _InvalidEntry(f"the transport {kind[:40]!r} is not supported", "use stdio, http or sse")
         is_local = _TRANSPORTS.get(kind) == "stdio" or (not kind and "command" in self._fields)
-        server = rewritten(self._local(name) if is_local else self._remote(name, kind), respelled)
+        server = map_server_texts(
+            self._local(name) if is_local else self._remote(name, kind), normalise_variables
+        )
         self._warn(server)
         return server
 
@@ -77,7 +79,7 @@ class Entry:
             if not args and re.fullmatch(r"[\w.-]+ [^\\]+", words[0]):
                 words = self._split(words[0])
         if not (words and words[0]):
-            raise BadEntry("it has no `command`", "give it the program that starts the server")
+            raise _InvalidEntry("it has no `command`", "give it the program that starts the server")
         passed_on = {variable: f"${{{variable}}}" for variable in self._list("envvars")}
         env = passed_on | self._mapping("env") | self._mapping("environment")
         cwd = self._text("cwd", self._take("cwd") or "")
@@ -87,9 +89,9 @@ class Entry:
         is_streamable = "httpurl" in self._fields
         url = self._text("url", self._take(*_URLS) or "").strip()
         if not url:
-            raise BadEntry("it has no `url`" if kind else "it has no `command` or `url`", "give it one")
-        if not variables_in(respelled(url)) and host_of(url) is None:
-            raise BadEntry("its `url` is not an HTTP address", "write https://HOST/PATH")
+            raise _InvalidEntry("it has no `url`" if kind else "it has no `command` or `url`", "give it one")
+        if not variables_in(normalise_variables(url)) and host_of(url) is None:
+            raise _InvalidEntry("its `url` is not an HTTP address", "write https://HOST/PATH")
         headers = self._mapping("headers") | self._mapping("httpheaders")
         headers |= {header: f"${{{value}}}" for header, value in self._mapping("envhttpheaders").items()}
         if token := self._take("bearertokenenvvar"):
@@ -120,15 +122,17 @@ class Entry:
         if isinstance(value, str):
             return self._split(value)
         if not isinstance(value, list | None):
-            raise BadEntry(f"`{name}` is not a list", 'write ["one", "two"]')
+            raise _InvalidEntry(f"`{name}` is not a list", 'write ["one", "two"]')
         return [self._text(name, item) for item in value or ()]
 
     def _mapping(self, name: str) -> dict[str, str]:
         value = self._take(name) or {}
         if not isinstance(value, dict):
-            raise BadEntry(f"`{name}` is not a mapping", 'write {"NAME": "value"}')
+            raise _InvalidEntry(f"`{name}` is not a mapping", 'write {"NAME": "value"}')
         if bad := [key for key in value if not re.fullmatch(r"[^\s=:\0]+", key)]:
-            raise BadEntry(f"{bad[0][:40]!r} cannot be a name in `{name}`", "remove its spaces, '=' and ':'")
+            raise _InvalidEntry(
+                f"{bad[0][:40]!r} cannot be a name in `{name}`", "remove its spaces, '=' and ':'"
+            )
         return {key: self._text(name, item) for key, item in value.items() if item is not None}
 
     @staticmethod
@@ -136,12 +140,12 @@ class Entry:
         try:
             return shlex.split(line)
         except ValueError:
-            raise BadEntry("its command line has an open quote", "give `args` as a list") from None
+            raise _InvalidEntry("its command line has an open quote", "give `args` as a list") from None
 
     @staticmethod
     def _text(name: str, value: Any) -> str:
         if not isinstance(value, str | int | float) or re.search("[\0\ud800-\udfff]", str(value)):
-            raise BadEntry(f"`{name}` holds something that is not text", "write it in quotes")
+            raise _InvalidEntry(f"`{name}` holds something that is not text", "write it in quotes")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -194,12 +198,12 @@ def servers_in(data: Any, text: str, file: str, lone_name: str) -> McpConfig:
     warnings: list[str] = []
     for name, fields in entries:
         try:
-            entry = Entry(name, fields, url_is_sse=is_gemini)
+            entry = _ServerEntry(name, fields, url_is_sse=is_gemini)
             if server := entry.server():
                 if server.name in servers:
-                    raise BadEntry("another server has the same name", "rename one of them")
+                    raise _InvalidEntry("another server has the same name", "rename one of them")
                 servers[server.name] = server
-        except BadEntry as error:
+        except _InvalidEntry as error:
             what, fix = error.args
             raise InputError(f"server {name[:80]!r}: {what}", fix, file, _line_of(name, text)) from None
         warnings += [f"server {name[:80]}: {warning}" for warning in entry.warnings]
@@ -227,12 +231,12 @@ def _entries(data: Any, lone_name: str, *, depth: int = 0) -> list[tuple[str, An
         return [(str(item.get("name", lone_name)) if isinstance(item, dict) else "", item) for item in data]
     if not isinstance(data, dict):
         return []
-    if is_entry(data):
+    if _is_entry(data):
         return [(str(data.get("name", lone_name)), data)]
-    wrapped = [value for key, value in data.items() if folded(key) in _WRAPPERS and not is_entry(value)]
+    wrapped = [value for key, value in data.items() if fold_key(key) in _WRAPPERS and not _is_entry(value)]
     if wrapped and depth < 2:  # VS Code's settings have two: {"mcp": {"servers": …}}
         return [entry for value in wrapped for entry in _entries(value, lone_name, depth=depth + 1)]
-    if depth or any(map(is_entry, data.values())):
+    if depth or any(map(_is_entry, data.values())):
         return [(key, value) for key, value in data.items() if not key.startswith(("$", "//"))]
     return []
 

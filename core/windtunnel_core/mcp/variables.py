@@ -23,7 +23,7 @@ _SYNONYMS = {
 }
 
 
-def respelled(text: str) -> str:
+def normalise_variables(text: str) -> str:
     text = re.sub(r"\$?\{env:([^{}]+)\}", r"${\1}", text)
     text = re.sub(r"\$\{(/|pathSeparator)\}", "/", text)
     # An editor would prompt for these. Nobody is there to answer, so they are variables too.
@@ -49,7 +49,7 @@ def expand(text: str, values: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda match: values.get(match[1]) or expand(match[2] or "", values), text)
 
 
-def rewritten(server: McpServer, change: Callable[[str], str]) -> McpServer:
+def map_server_texts(server: McpServer, change: Callable[[str], str]) -> McpServer:
     return replace(
         server,
         command=change(server.command),

@@ -1,6 +1,14 @@
 """Tell which programs a shell command runs, as against those that it only mentions."""
 
-from windtunnel_core.shell.programs import GLUE, READERS, Invocation, joined_path, program_name
+from windtunnel_core.shell.programs import FILE_READERS, GLUE_COMMANDS, ProgramCall, joined_path, program_name
 from windtunnel_core.shell.reader import ShellReader, invocations
 
-__all__ = ["GLUE", "READERS", "Invocation", "ShellReader", "invocations", "joined_path", "program_name"]
+__all__ = [
+    "FILE_READERS",
+    "GLUE_COMMANDS",
+    "ProgramCall",
+    "ShellReader",
+    "invocations",
+    "joined_path",
+    "program_name",
+]

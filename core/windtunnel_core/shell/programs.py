@@ -17,18 +17,18 @@ _INTERPRETER_VALUES = {"-X", "-W", "-o", "-r", "--require", "--import", "--loade
 
 _SHOWS = "cat head tail less more bat batcat tac nl grep egrep fgrep rg sed awk sort uniq cut tr diff"
 _SHOWS_CONTENT = frozenset({*_SHOWS.split(), "get-content", "gc", "select-string"})
-READERS = _SHOWS_CONTENT | {"ls", "find", "tree", "stat", "file", "wc", "cmp", "get-childitem"}
+FILE_READERS = _SHOWS_CONTENT | {"ls", "find", "tree", "stat", "file", "wc", "cmp", "get-childitem"}
 """Programs that look at files."""
-_GLUE = (
+_GLUE_COMMANDS = (
     "cd pushd popd pwd echo printf true false : test [ [[ set unset export local declare shift return exit "
     "break continue sleep which type command"
 )
-GLUE = frozenset(_GLUE.split())
+GLUE_COMMANDS = frozenset(_GLUE_COMMANDS.split())
 """Words that hold a command line together, and do no work of their own."""
 
 
 @dataclass
-class Invocation:
+class ProgramCall:
     """A program with its arguments. An expansion whose value is unknown stands as it was written."""
 
     words: list[str] = field(default_factory=list)
@@ -97,7 +97,9 @@ class Invocation:
     def only_looks(self) -> bool:
         """Whether it changes nothing. What `find -exec` runs is an invocation of its own."""
         deletes = self.program == "find" and "-delete" in self.words
-        return (self.program in READERS or self.program in GLUE) and not self.edits and not deletes
+        return (
+            (self.program in FILE_READERS or self.program in GLUE_COMMANDS) and not self.edits and not deletes
+        )
 
 
 def program_name(word: str) -> str:
@@ -136,7 +138,7 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
-class Started:
+class WrappedCommand:
     """What a wrapper runs: words, or shell text with its positional parameters in `words`."""
 
     words: list[str] = field(default_factory=list)
@@ -208,18 +210,18 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
-def started_by(words: list[str], stdin: str | None) -> Started | None:
+def wrapped_command(words: list[str], stdin: str | None) -> WrappedCommand | None:
     """What a command line hands on. None if it is no wrapper. `stdin` is its input, where that is known."""
     program = program_name(words[0])
     if program in SHELLS:
         return _shell(words[1:], stdin)
     if program in ("pwsh", "powershell", "cmd"):
         starts = (i for i, word in enumerate(words) if re.fullmatch(r"(?i)-c|-command|/[ck]", word))
-        return next((Started(text=" ".join(words[start + 1 :])) for start in starts), None)
+        return next((WrappedCommand(text=" ".join(words[start + 1 :])) for start in starts), None)
     if program == "trap":
-        return Started(text=words[1]) if len(words) > 2 and not words[1].startswith("-") else None
+        return WrappedCommand(text=words[1]) if len(words) > 2 and not words[1].startswith("-") else None
     if program in ("source", ".") and words[1:2] == ["/dev/stdin"] and stdin is not None:
-        return Started(text=stdin)
+        return WrappedCommand(text=stdin)
     name, rest = program, words[1:]
     while name not in _WRAPPERS and program in _WITH_SUBCOMMANDS and name.count(" ") < 2:
         if not (rest := _options(Wrapper(f"{_UV} {_PNPM.values} --prefix"), rest)[1]):
@@ -228,7 +230,7 @@ def started_by(words: list[str], stdin: str | None) -> Started | None:
     return _wrapped(name, rest, stdin) if name in _WRAPPERS else None
 
 
-def found_commands(words: list[str]) -> list[list[str]]:
+def find_exec_commands(words: list[str]) -> list[list[str]]:
     """The commands of `find`'s `-exec` and the like."""
     commands: list[list[str]] = []
     inside = False
@@ -242,7 +244,7 @@ def found_commands(words: list[str]) -> list[list[str]]:
     return [command for command in commands if command]
 
 
-def _wrapped(name: str, arguments: list[str], stdin: str | None) -> Started | None:
+def _wrapped(name: str, arguments: list[str], stdin: str | None) -> WrappedCommand | None:
     wrapper = _WRAPPERS[name]
     options, rest = _options(wrapper, arguments)
     if wrapper.operands:
@@ -251,22 +253,24 @@ def _wrapped(name: str, arguments: list[str], stdin: str | None) -> Started | No
     if not options.keys().isdisjoint([*wrapper.inert.split(), "--help", "--version"]):
         return None
     if text := next((options[option] for option in wrapper.texts.split() if option in options), None):
-        return Started(text=f"{text} {shlex.join(rest)}" if name == "env" else text)
+        return WrappedCommand(text=f"{text} {shlex.join(rest)}" if name == "env" else text)
     while rest and _ASSIGNMENT.match(rest[0]) and not wrapper.joins:
         rest = rest[1:]
     if not rest:
         is_shell = name == "su" or (name == "sudo" and not options.keys().isdisjoint(("-s", "-i")))
-        return Started(text=stdin) if is_shell and stdin is not None else None
+        return WrappedCommand(text=stdin) if is_shell and stdin is not None else None
     if wrapper.joins:
-        return Started(text=" ".join(rest))
+        return WrappedCommand(text=" ".join(rest))
     if name == "xargs" and stdin is not None:
         mark = options.get("-I") or ("{}" if "-i" in options else None)
-        return Started([word.replace(mark, stdin.strip()) for word in rest] if mark else rest + stdin.split())
+        return WrappedCommand(
+            [word.replace(mark, stdin.strip()) for word in rest] if mark else rest + stdin.split()
+        )
     if name.startswith("uv") and ("-m" in options or "--module" in options):
-        return Started(["python", "-m", *rest])
+        return WrappedCommand(["python", "-m", *rest])
     if "x" in name and name not in ("exec", "xargs"):  # a package runner takes `tool@version`
         rest = [re.sub(r"(?<=\w)(?:@|==)[\w.^~-]+$", "", rest[0]), *rest[1:]]
-    return Started(rest)
+    return WrappedCommand(rest)
 
 
 def _options(wrapper: Wrapper, words: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -291,12 +295,12 @@ def _options(wrapper: Wrapper, words: list[str]) -> tuple[dict[str, str], list[s
     return options, list(rest)
 
 
-def _shell(arguments: list[str], stdin: str | None) -> Started | None:
+def _shell(arguments: list[str], stdin: str | None) -> WrappedCommand | None:
     signed = [re.sub(r"^\+(?=[a-zA-Z]+$)", "-", word) for word in arguments]
     options, rest = _options(Wrapper("-o -O --rcfile --init-file"), signed)
     if "-n" in options:
         return None
     if "-c" in options:
-        return Started(rest[2:], rest[0]) if rest else None
+        return WrappedCommand(rest[2:], rest[0]) if rest else None
     reads_input = not rest or "-s" in options or rest[0] == "/dev/stdin"
-    return Started(rest, stdin) if reads_input and stdin is not None else None
+    return WrappedCommand(rest, stdin) if reads_input and stdin is not None else None

@@ -10,14 +10,20 @@ from functools import partial
 
 from tree_sitter import Node
 
-from windtunnel_core.shell.programs import SHELLS, Invocation, found_commands, joined_path, started_by
+from windtunnel_core.shell.programs import (
+    SHELLS,
+    ProgramCall,
+    find_exec_commands,
+    joined_path,
+    wrapped_command,
+)
 from windtunnel_core.shell.syntax import (
     MAX_CHARACTERS,
     MAX_EXPANSIONS,
     Expander,
-    Script,
+    ParsedShell,
+    ShellVariables,
     TooComplex,
-    Variables,
     parse,
     unescaped,
 )
@@ -54,7 +60,7 @@ class _Context:
         return replace(self, depth=self.depth + 1)
 
 
-def invocations(command: str) -> list[Invocation]:
+def invocations(command: str) -> list[ProgramCall]:
     """The programs that one command runs, in order."""
     return ShellReader().read(command)
 
@@ -67,14 +73,14 @@ class ShellReader:
 
     def __init__(self) -> None:
         self._folder = ""
-        self._variables: Variables = {}
-        self._functions: dict[str, tuple[Script, Node]] = {}
+        self._variables: ShellVariables = {}
+        self._functions: dict[str, tuple[ParsedShell, Node]] = {}
         self._files: dict[str, str] = {}
-        self._found: list[Invocation] = []
+        self._found: list[ProgramCall] = []
         self._command = ""
         self._steps = self._characters = 0
 
-    def read(self, command: str, folder: str | None = None) -> list[Invocation]:
+    def read(self, command: str, folder: str | None = None) -> list[ProgramCall]:
         """The programs that the next command runs, in order. `folder` is its own, if the call names one."""
         self._found, self._command, self._steps, self._characters = [], command, 0, 0
         earlier = self._folder
@@ -82,7 +88,7 @@ class ShellReader:
         try:
             self._text(command, _Context())
         except (TooComplex, RecursionError):
-            self._found.append(Invocation(unread=command))
+            self._found.append(ProgramCall(unread=command))
         self._folder = earlier if folder else self._folder[-1000:]
         return self._found
 
@@ -117,15 +123,17 @@ class ShellReader:
             output = self._call(script, script.root, parameters, context)
             self._folder = folder
         if script.root.has_error:
-            self._found.append(Invocation(unread=text))
+            self._found.append(ProgramCall(unread=text))
         return output
 
-    def _expander(self, script: Script, context: _Context) -> Expander:
+    def _expander(self, script: ParsedShell, context: _Context) -> Expander:
         inside = replace(context, writes=(), inputs=(), piped=False).deeper()
         subshell = partial(self._subshell, script, context=inside)
         return Expander(script, self._variables, subshell, partial(self._text, context=inside))
 
-    def _node(self, script: Script, node: Node, context: _Context, outer: Sequence[Node] = ()) -> str | None:
+    def _node(
+        self, script: ParsedShell, node: Node, context: _Context, outer: Sequence[Node] = ()
+    ) -> str | None:
         """`outer` are redirections that follow the node, and so belong to its last command."""
         self._spend()
         context = context.deeper()
@@ -151,7 +159,7 @@ class ShellReader:
         context, _ = self._redirected(script, outer, context)
         return self._compound(script, node, context)
 
-    def _compound(self, script: Script, node: Node, context: _Context) -> str | None:
+    def _compound(self, script: ParsedShell, node: Node, context: _Context) -> str | None:
         body, expander = node.child_by_field_name("body"), self._expander(script, context)
         name = node.child_by_field_name("name") or node.child_by_field_name("variable")
         match node.type:
@@ -179,20 +187,20 @@ class ShellReader:
         return None
 
     def _sequence(
-        self, script: Script, nodes: Sequence[Node], context: _Context, outer: Sequence[Node] = ()
+        self, script: ParsedShell, nodes: Sequence[Node], context: _Context, outer: Sequence[Node] = ()
     ) -> str | None:
         nodes = [node for node in nodes if node.type != "comment"]
         outputs = [self._node(script, node, context, outer if node is nodes[-1] else ()) for node in nodes]
         return None if None in outputs or not outputs else "".join(filter(None, outputs))
 
-    def _subshell(self, script: Script, node: Node, context: _Context) -> str | None:
+    def _subshell(self, script: ParsedShell, node: Node, context: _Context) -> str | None:
         folder, variables = self._folder, dict(self._variables)
         output = self._sequence(script, node.named_children, context)
         self._folder = folder
         self._variables.update(variables)
         return output
 
-    def _assign(self, script: Script, node: Node, expander: Expander) -> None:
+    def _assign(self, script: ParsedShell, node: Node, expander: Expander) -> None:
         name, _, rest = script.source(node).partition("=")
         value = node.child_by_field_name("value")
         if value is None:
@@ -207,7 +215,7 @@ class ShellReader:
         self._variables[name] = values
 
     def _redirected(
-        self, script: Script, redirects: Sequence[Node], context: _Context
+        self, script: ParsedShell, redirects: Sequence[Node], context: _Context
     ) -> tuple[_Context, list[Node]]:
         """Also the arguments that follow a redirection, which the grammar takes for more of its targets."""
         expander, arguments = self._expander(script, context), []
@@ -231,7 +239,9 @@ class ShellReader:
                 context = replace(context, writes=(*context.writes, target))
         return context, arguments
 
-    def _simple(self, script: Script, node: Node, context: _Context, outer: Sequence[Node]) -> str | None:
+    def _simple(
+        self, script: ParsedShell, node: Node, context: _Context, outer: Sequence[Node]
+    ) -> str | None:
         expander = self._expander(script, context)
         nodes, redirects = [], []
         for child in node.children:
@@ -264,7 +274,7 @@ class ShellReader:
         context = context.deeper()
         while words and words[0] in _KEYWORDS:  # after `time`, or where the grammar has lost its way
             words = words[1:]
-        made = Invocation(
+        made = ProgramCall(
             words, list(context.writes), context.piped, list(context.inputs), context.wrappers, self._folder
         )
         if not words:
@@ -276,7 +286,7 @@ class ShellReader:
                 script, body, words[1:], replace(context, functions=(*context.functions, words[0]))
             )
         inside = replace(context, wrappers=(*context.wrappers, words))
-        if started := started_by(words, context.stdin):
+        if started := wrapped_command(words, context.stdin):
             count = len(self._found)
             if started.text is None:
                 output = self._run(started.words, inside)
@@ -288,21 +298,21 @@ class ShellReader:
         self._found.append(made)
         if _COMPUTED.search(made.program) or (made.program in SHELLS and made.piped and not made.script):
             made.unread = self._command
-        for command in found_commands(words) if made.program == "find" else ():
+        for command in find_exec_commands(words) if made.program == "find" else ():
             self._run(command, inside)
         if (text := self._written_script(made)) and made.script not in context.functions:
             entered = replace(inside, functions=(*context.functions, made.script or ""), stdin=None)
             self._text(text, entered, words[1 if made.script == words[0] else 2 :])
         return self._effect(made, context.stdin)
 
-    def _call(self, script: Script, body: Node, parameters: list[str], context: _Context) -> str | None:
+    def _call(self, script: ParsedShell, body: Node, parameters: list[str], context: _Context) -> str | None:
         outer, self._variables["@"] = self._variables.get("@", ["$@"]), parameters
         try:
             return self._node(script, body, context)
         finally:
             self._variables["@"] = outer
 
-    def _written_script(self, made: Invocation) -> str | None:
+    def _written_script(self, made: ProgramCall) -> str | None:
         """The text of a shell script that the agent wrote earlier, and now runs."""
         is_direct = made.script == made.words[0]
         if not made.script or not ("/" in made.script if is_direct else made.program in _SOURCING):
@@ -311,7 +321,7 @@ class ShellReader:
         is_other_language = is_direct and text and re.match(r"#!(?!.*sh\b)", text)
         return None if is_other_language else text
 
-    def _effect(self, made: Invocation, stdin: str | None) -> str | None:
+    def _effect(self, made: ProgramCall, stdin: str | None) -> str | None:
         """Follow the few programs whose effect on later commands is plain from their words."""
         operands = [word for word in made.words[1:] if not word.startswith("-")]
         match made.program:

@@ -46,7 +46,7 @@ class Heredoc:
 
 
 @dataclass(frozen=True)
-class Script:
+class ParsedShell:
     """Parsed shell text. In the tree, a here-document is a plain `<` redirection."""
 
     text: str
@@ -59,7 +59,7 @@ class Script:
         return self.text[node.start_byte : node.end_byte]
 
 
-def parse(text: str) -> Script:
+def parse(text: str) -> ParsedShell:
     """Parse any text. A syntax error is left in the tree, as `root.has_error`."""
     if len(text) > MAX_CHARACTERS:
         raise TooComplex
@@ -73,7 +73,7 @@ def parse(text: str) -> Script:
         elif (separated := _with_separators(root, stand_in)) != stand_in:
             stand_in = separated
         else:
-            return Script(text, root, heredocs)
+            return ParsedShell(text, root, heredocs)
     raise TooComplex
 
 
@@ -169,7 +169,7 @@ def _with_separators(root: Node, stand_in: str) -> str:
 
 MAX_EXPANSIONS = 100
 
-Variables = dict[str, list[str]]
+ShellVariables = dict[str, list[str]]
 """Values that the text itself has set. A scalar is a list of one, and `@` holds the positional parameters."""
 
 _PARAMETER = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(\[[@*]\])?(?::?[-=]([\w./~-]*))?\}")
@@ -182,8 +182,8 @@ class Expander:
 
     def __init__(
         self,
-        script: Script,
-        variables: Variables,
+        script: ParsedShell,
+        variables: ShellVariables,
         read_node: Callable[[Node], str | None],
         read_text: Callable[[str], str | None],
     ) -> None:

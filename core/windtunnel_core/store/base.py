@@ -27,7 +27,7 @@ class StoreError(AttemptError):
         self.args = (detail,)
 
 
-class DamagedFile(StoreError):
+class DamagedFileError(StoreError):
     """A file of a run is missing or cut short."""
 
     def __init__(self, location: str, key: str, fix: str) -> None:
@@ -35,7 +35,7 @@ class DamagedFile(StoreError):
         self.key, self.args = key, (location, key, fix)
 
 
-class Versioned(NamedTuple):
+class VersionedObject(NamedTuple):
     data: bytes
     version: str
 
@@ -60,7 +60,7 @@ class Store(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
-    def get_versioned(self, key: str) -> Versioned | None: ...
+    def get_versioned(self, key: str) -> VersionedObject | None: ...
 
     def list(self, folder: str) -> Iterator[str]:
         """The keys below a folder, which ends in a slash or is empty, in any order."""
@@ -125,9 +125,9 @@ class FolderStore:
             return file.read()
         return None
 
-    def get_versioned(self, key: str) -> Versioned | None:
+    def get_versioned(self, key: str) -> VersionedObject | None:
         data = self.get(key)
-        return None if data is None else Versioned(data, hashlib.sha256(data).hexdigest())
+        return None if data is None else VersionedObject(data, hashlib.sha256(data).hexdigest())
 
     def list(self, folder: str) -> Iterator[str]:
         with self._reported("list", folder), suppress(FileNotFoundError):

@@ -13,17 +13,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING
-from windtunnel_core.records import FORMAT, Stored
+from windtunnel_core.records import FORMAT, StoredDocument
 
 INDEX_KEY = "index.jsonl.gz"
 
 
-class _Heading(Stored):
+class _Header(StoredDocument):
     changes: set[str]
     unsure: list[str]
 
 
-class Index(NamedTuple):
+class ResultIndex(NamedTuple):
     attempts: dict[str, list[Attempt]]
     unsure: list[str]
     """Trials to read from their own objects, which may differ from what the driver was told."""
@@ -31,7 +31,7 @@ class Index(NamedTuple):
 
 def encode_index(history: History) -> bytes:
     is_sure = {trial: all(map(_was_stored, history.attempts(trial))) for trial in history.trial_ids}
-    heading = _Heading(changes=history.changes, unsure=[trial for trial in is_sure if not is_sure[trial]])
+    heading = _Header(changes=history.changes, unsure=[trial for trial in is_sure if not is_sure[trial]])
     line, packed = _line(), io.BytesIO()
     with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=3) as file:
         file.write(heading.model_dump_json().encode())
@@ -40,14 +40,14 @@ def encode_index(history: History) -> bytes:
     return packed.getvalue()
 
 
-def decode_index(data: bytes, changes: Set[str]) -> Index | None:
+def decode_index(data: bytes, changes: Set[str]) -> ResultIndex | None:
     """None for one that is damaged, of a later format, or older than one of the changes."""
     try:
         first, *lines = gzip.decompress(data).split(b"\n")
-        heading = _Heading.model_validate_json(first)
+        heading = _Header.model_validate_json(first)
         if heading.format > FORMAT or heading.changes != changes:
             return None
-        return Index(dict(map(_line().validate_json, lines)), heading.unsure)
+        return ResultIndex(dict(map(_line().validate_json, lines)), heading.unsure)
     except (OSError, EOFError, zlib.error, ValidationError):
         return None
 

@@ -13,15 +13,15 @@ from pydantic import BaseModel, ValidationError
 
 from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.files.tree import Tree, TreeTooLarge, tree_digest
-from windtunnel_core.records import Stored
-from windtunnel_core.store.base import DamagedFile, Store
+from windtunnel_core.records import StoredDocument
+from windtunnel_core.store.base import DamagedFileError, Store
 
 MAX_LAYERS = 64
 _BASES_TRIED = 8
 _ENTRY_BYTES = 100
 _LAYER_BYTES = 4096
 """What one more layer must save, since each is a request to the store."""
-_MEND = "run the suite again from its own folder, which stores its inputs anew"
+_REPAIR_FIX = "run the suite again from its own folder, which stores its inputs anew"
 
 
 class Layer(BaseModel):
@@ -31,13 +31,13 @@ class Layer(BaseModel):
     removes: list[str] = []
 
 
-class Manifest(Stored):
+class InputManifest(StoredDocument):
     """The layers of one input, lowest first."""
 
     layers: list[Layer]
 
 
-def stacked(layers: Iterable[tuple[Layer, Tree]]) -> Tree:
+def merge_layers(layers: Iterable[tuple[Layer, Tree]]) -> Tree:
     """The input that some layers make. It shares their files, so it takes little memory of its own."""
     tree: Tree = {}
     for layer, files in layers:
@@ -59,7 +59,7 @@ class InputStore:
         earlier: list[tuple[list[Layer], Tree]] = []
         contents: dict[str, Tree] = {}
         for digest, tree in inputs.items():
-            layers, contents_of_top = _layered(tree, earlier)
+            layers, contents_of_top = _choose_layers(tree, earlier)
             contents[layers[-1].digest] = contents_of_top
             earlier.append((layers, tree))
             if {_manifest_key(digest), _layer_key(digest)} & present:
@@ -68,7 +68,7 @@ class InputStore:
                         self.layer(name)
                         whole.add(name)
                     continue
-                except DamagedFile as error:
+                except DamagedFileError as error:
                     damaged.append(error.key)
             for name in {layer.digest for layer in layers} - whole:
                 self._store.replace(_layer_key(name), pack(contents[name]))
@@ -89,27 +89,29 @@ class InputStore:
     def get_all(self, digests: Iterable[str]) -> dict[str, Tree]:
         """Each layer is fetched once."""
         fetch = cache(self.layer)
-        return {name: stacked((item, fetch(item.digest)) for item in self.layers(name)) for name in digests}
+        return {
+            name: merge_layers((item, fetch(item.digest)) for item in self.layers(name)) for name in digests
+        }
 
     def layers(self, digest: str) -> list[Layer]:
         if (data := self._store.get(_manifest_key(digest))) is None:
             return [Layer(digest=digest)]
         try:
-            return Manifest.model_validate_json(data).layers
+            return InputManifest.model_validate_json(data).layers
         except ValidationError:
-            raise DamagedFile(self._store.location, _manifest_key(digest), _MEND) from None
+            raise DamagedFileError(self._store.location, _manifest_key(digest), _REPAIR_FIX) from None
 
     def layer(self, digest: str) -> Tree:
         try:
             return unpack(self._store.get(_layer_key(digest)) or b"")
         except (tarfile.TarError, TreeTooLarge):
-            raise DamagedFile(self._store.location, _layer_key(digest), _MEND) from None
+            raise DamagedFileError(self._store.location, _layer_key(digest), _REPAIR_FIX) from None
 
     def _put_manifest(self, digest: str, layers: list[Layer]) -> None:
-        self._store.replace(_manifest_key(digest), Manifest(layers=layers).model_dump_json().encode())
+        self._store.replace(_manifest_key(digest), InputManifest(layers=layers).model_dump_json().encode())
 
 
-def _layered(tree: Tree, earlier: Sequence[tuple[list[Layer], Tree]]) -> tuple[list[Layer], Tree]:
+def _choose_layers(tree: Tree, earlier: Sequence[tuple[list[Layer], Tree]]) -> tuple[list[Layer], Tree]:
     """The layers of an input, and the files of the top one. It builds on the input that saves most."""
     roots = islice((item for item in reversed(earlier) if len(item[0]) == 1), _BASES_TRIED)
     bases = [([], {}), *roots, *(item for item in earlier[-_BASES_TRIED:] if len(item[0]) < MAX_LAYERS)]

@@ -15,14 +15,14 @@ from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.records import Stored
+from windtunnel_core.records import StoredDocument
 from windtunnel_core.store.base import Store, StoreError
 
 LEASE_KEY = "lease.json"
 TERM_S = 45.0
 
 
-class Holder(Stored):
+class LeaseHolder(StoredDocument):
     id: Annotated[str, Field(pattern="^[0-9a-f]+$")]
     host: str
     pid: int
@@ -50,14 +50,14 @@ def _lock_path(holder_id: str) -> Path:
     )
 
 
-def _parse(data: bytes) -> Holder | None:
+def _parse(data: bytes) -> LeaseHolder | None:
     try:
-        return Holder.model_validate_json(data)
+        return LeaseHolder.model_validate_json(data)
     except ValidationError:
         return None
 
 
-def current_holder(store: Store) -> Holder | None:
+def current_holder(store: Store) -> LeaseHolder | None:
     """The driver that is at work on a run, if any."""
     holder = _parse(store.get(LEASE_KEY) or b"")
     return holder if holder and holder.expires_at > time.time() and holder.is_alive() is not False else None
@@ -96,7 +96,7 @@ class Lease:
         _lock_path(self._id).unlink(missing_ok=True)
 
     def _document(self, expires_at: float) -> bytes:
-        holder = Holder(id=self._id, host=socket.gethostname(), pid=os.getpid(), expires_at=expires_at)
+        holder = LeaseHolder(id=self._id, host=socket.gethostname(), pid=os.getpid(), expires_at=expires_at)
         return holder.model_dump_json().encode()
 
     def _take(self) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from windtunnel_core.plan import Plan, digest_of
-from windtunnel_core.records import Look, SweepStage, Trial
+from windtunnel_core.records import Look, PlannedTrial, SweepStage
 from windtunnel_core.store.run import RunStore
 
 _HOLDOUT = "holdout"
@@ -87,7 +87,7 @@ def _is_continued(earlier: Look, now: Look) -> bool:
     )
 
 
-def _look_at(plan: Plan, first: list[Trial]) -> Look:
+def _look_at(plan: Plan, first: list[PlannedTrial]) -> Look:
     trials: dict[str, list[str]] = defaultdict(list)
     for trial in sorted(first, key=lambda trial: trial.id):
         if trial.profile != plan.suite.baseline:
@@ -95,5 +95,5 @@ def _look_at(plan: Plan, first: list[Trial]) -> Look:
     return Look(repeats=plan.suite.repeats, trials=trials)
 
 
-def _first_repeat(plan: Plan) -> list[Trial]:
+def _first_repeat(plan: Plan) -> list[PlannedTrial]:
     return [trial for block in plan.blocks(up_to=1) for trial in block if trial.stage == "main"]

@@ -15,24 +15,24 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import Tree, TreeTooLarge, is_contained
-from windtunnel_core.grading import Work
+from windtunnel_core.grading import StoredWork
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import (
     FORMAT,
+    AttemptStart,
     Grade,
     Look,
     Preference,
     Record,
     SpendSoFar,
-    Started,
-    Stored,
+    StoredDocument,
     SweepStage,
 )
-from windtunnel_core.store.base import DamagedFile, Store, StoreError, local_folder, open_store
+from windtunnel_core.store.base import DamagedFileError, Store, StoreError, local_folder, open_store
 from windtunnel_core.store.index import INDEX_KEY, decode_index, encode_index
 from windtunnel_core.store.inputs import InputStore
 from windtunnel_core.store.lease import LEASE_KEY
@@ -51,14 +51,14 @@ SERVICES = "services.json"
 _CURRENT = "current.json"
 _ATTEMPT_KEY = re.compile(r"trials/([0-9a-f]+)/(\d+)/(.+)")
 _NUMBERED = re.compile(r"(spend|grades/([0-9a-f]+))/(\d+)\.json")
-_READERS = 16
+_READ_THREADS = 16
 
-Document = TypeVar("Document", bound=Stored)
+_Stored = TypeVar("_Stored", bound=StoredDocument)
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Current(Stored):
+class CurrentSuite(StoredDocument):
     """Points at the suite that reports count."""
 
     format: int = FORMAT
@@ -94,15 +94,15 @@ class RunStore:
 
     def claim(self, plan: Plan) -> bool:
         """Make a place that holds no run this suite's. False means that another suite was quicker."""
-        return self.store.create(_CURRENT, _encode(Current(suite=self.put_plan(plan))))
+        return self.store.create(_CURRENT, _encode(CurrentSuite(suite=self.put_plan(plan))))
 
     def set_current(self, plan: Plan, stopped: str | None = None) -> None:
-        self.store.replace(_CURRENT, _encode(Current(suite=self.put_plan(plan), stopped=stopped)))
+        self.store.replace(_CURRENT, _encode(CurrentSuite(suite=self.put_plan(plan), stopped=stopped)))
 
-    def current(self) -> Current | None:
-        return self._read(_CURRENT, Current)
+    def current(self) -> CurrentSuite | None:
+        return self._read(_CURRENT, CurrentSuite)
 
-    def required_current(self) -> Current:
+    def required_current(self) -> CurrentSuite:
         if current := self.current():
             return current
         if _CURRENT in self._damaged:
@@ -123,7 +123,7 @@ class RunStore:
         current = self.current()
         return self._read(f"suites/{current.suite}.json", Plan) if current else None
 
-    def start(self, started: Started) -> bool:
+    def start(self, started: AttemptStart) -> bool:
         """Claim an attempt's number. False means that another worker has it."""
         return self.store.create(_key(started.trial.id, started.attempt, "started.json"), _encode(started))
 
@@ -137,22 +137,22 @@ class RunStore:
     def artifact(self, trial_id: str, attempt: int, name: str) -> bytes | None:
         return self.store.get(_key(trial_id, attempt, name))
 
-    def work(self, trial_id: str, attempt: int, *, has_files: bool = True) -> Work:
+    def work(self, trial_id: str, attempt: int, *, has_files: bool = True) -> StoredWork:
         def read(name: str, parse: Callable[[bytes], Value], default: bytes = b"") -> Value:
             data = self.artifact(trial_id, attempt, name)
             try:
                 return parse(default if data is None else data)
             except (ValueError, tarfile.TarError, TreeTooLarge):
                 fix = f"restore it, or delete trials/{trial_id} to run that trial again"
-                raise DamagedFile(self.location, _key(trial_id, attempt, name), fix) from None
+                raise DamagedFileError(self.location, _key(trial_id, attempt, name), fix) from None
 
-        return Work(
-            read(CHANGES, Changes.unpacked) if has_files else Changes({}, []),
+        return StoredWork(
+            read(CHANGES, TreeChanges.unpacked) if has_files else TreeChanges({}, []),
             read(TRAJECTORY, Trajectory.model_validate_json),
             read(SERVICES, json.loads, b"{}"),
         )
 
-    def work_of(self, record: Record) -> Work:
+    def work_of(self, record: Record) -> StoredWork:
         """An attempt's work. One that was cut short may have left only its trajectory."""
         has_files = HANDLING[record.cause].grade or record.kept == "workspace"
         return self.work(record.trial.id, record.attempt, has_files=has_files)
@@ -179,7 +179,7 @@ class RunStore:
     def looks(self, subject: str) -> list[Look]:
         return list(filter(None, (self._read(key, Look) for key in self.store.list(f"looks/{subject}/"))))
 
-    def _append(self, folder: str, document: Stored) -> None:
+    def _append(self, folder: str, document: StoredDocument) -> None:
         number = 1
         while not self.store.create(f"{folder}/{number}.json", _encode(document)):
             number += 1
@@ -203,7 +203,7 @@ class RunStore:
 
     def _note_change(self, history: History | None) -> None:
         key = f"changes/{secrets.token_hex(8)}.json"
-        self.store.create(key, _encode(Stored()))
+        self.store.create(key, _encode(StoredDocument()))
         if history:
             history.changes.add(key)
 
@@ -214,7 +214,7 @@ class RunStore:
 
     def history(self) -> History:
         changes = set(self.store.list("changes/"))
-        with _uncollected():
+        with _gc_paused():
             history = History(self._indexed_attempts(changes) or self._attempts("trials/"))
         history.changes = changes
         for key, preference in self.preferences():
@@ -247,7 +247,7 @@ class RunStore:
         return index and index.attempts | self._each(self.attempts_of, index.unsure)
 
     def _each(self, read: Callable[[Key], Value], keys: Collection[Key]) -> dict[Key, Value]:
-        with ThreadPoolExecutor(_READERS) as pool:
+        with ThreadPoolExecutor(_READ_THREADS) as pool:
             # Threads hide a server's latency, and only slow a disk down.
             each = map if local_folder(self.location) else pool.map
             return dict(zip(keys, each(read, keys), strict=True))
@@ -265,7 +265,7 @@ class RunStore:
                 attempt.spend_so_far = so_far.spend
         return attempt
 
-    def _read(self, key: str, model: type[Document]) -> Document | None:
+    def _read(self, key: str, model: type[_Stored]) -> _Stored | None:
         """None for a document that is missing, or cut short as by a power failure."""
         if (data := self.store.get(key)) is None:
             return None
@@ -282,7 +282,7 @@ class RunStore:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Records hold no cycles, and looking for some would double the time that reading them takes."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -305,7 +305,7 @@ def _key(trial_id: str, attempt: int, name: str) -> str:
     return f"trials/{trial_id}/{attempt}/{name}"
 
 
-def _encode(document: Stored) -> bytes:
+def _encode(document: StoredDocument) -> bytes:
     return document.model_dump_json().encode()
 
 
@@ -313,7 +313,7 @@ def _encode(document: Stored) -> bytes:
 # Copy a run from one store to another.
 
 
-_AT_ONCE = 16
+_COPY_THREADS = 16
 
 
 def copy_run(source: Store, destination: Store) -> None:
@@ -326,5 +326,5 @@ def copy_run(source: Store, destination: Store) -> None:
         if (data := source.get(key)) is not None:
             destination.replace(key, data)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_COPY_THREADS) as pool:
         list(pool.map(copy, keys))

@@ -11,14 +11,14 @@ from botocore import exceptions
 from botocore.config import Config
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.store.base import StoreError, Versioned
+from windtunnel_core.store.base import StoreError, VersionedObject
 
 OUTAGE_S = 120.0
 """How long a store may be away before a call fails."""
 
 _CHECK_S = 3.0
-_PASSING_CODES = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "OperationAborted"}
-_PASSING_ERRORS = (
+_TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "OperationAborted"}
+_TRANSIENT_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
@@ -82,10 +82,10 @@ class S3Store:
         found = self.get_versioned(key)
         return None if found is None else found.data
 
-    def get_versioned(self, key: str) -> Versioned | None:
-        def read() -> Versioned:
+    def get_versioned(self, key: str) -> VersionedObject | None:
+        def read() -> VersionedObject:
             response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-            return Versioned(response["Body"].read(), response["ETag"])
+            return VersionedObject(response["Body"].read(), response["ETag"])
 
         try:
             return self._patiently("read", key, read)
@@ -133,7 +133,7 @@ class S3Store:
                 return call()
             except (exceptions.ClientError, exceptions.BotoCoreError) as error:
                 detail = f"cannot {verb} {self.location}/{key}: {' '.join(str(error).split())}"
-                if not _is_passing(error):
+                if not _is_transient(error):
                     refusal = _Refused(detail)
                     refusal.code = _error_of(error).get("Code", type(error).__name__)
                     raise refusal from error
@@ -154,11 +154,11 @@ def _error_of(error: Exception) -> dict[str, Any]:
     return dict(error.response.get("Error", {})) if isinstance(error, exceptions.ClientError) else {}
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if not isinstance(error, exceptions.ClientError):
-        return isinstance(error, _PASSING_ERRORS)
+        return isinstance(error, _TRANSIENT_ERRORS)
     status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-    return status in (429, 500, 502, 503, 504) or _error_of(error).get("Code") in _PASSING_CODES
+    return status in (429, 500, 502, 503, 504) or _error_of(error).get("Code") in _TRANSIENT_CODES
 
 
 def _content_type(key: str) -> str:

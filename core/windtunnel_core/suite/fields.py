@@ -123,8 +123,8 @@ def require_unique(ids: Sequence[str], field: str, fix: str = "give each its own
 # A regular expression that a user wrote.
 
 
-MAX_PATTERN = 4000
-MAX_UNROLLED = 100_000
+MAX_REGEX_CHARACTERS = 4000
+MAX_UNROLLED_CHARACTERS = 100_000
 """Compiling writes out every repeat that a pattern demands, so `a{999999999}` would fill the memory."""
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(\d+)[\d\s,]*\}|.", re.DOTALL)
@@ -133,10 +133,12 @@ _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(\d+)[\d\s,]*\}|.", r
 def _check_pattern(pattern: str) -> str:
     import regex
 
-    if len(pattern) > MAX_PATTERN:
-        raise invalid(f"the pattern has {len(pattern):,} characters", f"stay within {MAX_PATTERN:,}")
-    if _unrolled_length(pattern) > MAX_UNROLLED:
-        what = f"with its repeats written out, the pattern has more than {MAX_UNROLLED:,} characters"
+    if len(pattern) > MAX_REGEX_CHARACTERS:
+        raise invalid(f"the pattern has {len(pattern):,} characters", f"stay within {MAX_REGEX_CHARACTERS:,}")
+    if _unrolled_length(pattern) > MAX_UNROLLED_CHARACTERS:
+        what = (
+            f"with its repeats written out, the pattern has more than {MAX_UNROLLED_CHARACTERS:,} characters"
+        )
         raise invalid(what, "use lower counts in {…}, or `*`")
     try:
         regex.compile(pattern)

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from windtunnel_core.formats.validation import suggest
-from windtunnel_core.formats.yaml_file import Place
+from windtunnel_core.formats.yaml_file import KeyPath
 from windtunnel_core.importers.vocabulary import allow_scenario_files, allow_trigger_files
 from windtunnel_core.suite.composition import WITH_ALL, Composition
 from windtunnel_core.suite.decision import Budget, Decision, Limits
@@ -69,16 +69,16 @@ class Suite(Section):
         return self.arms | ({WITH_ALL: sorted(self.composition.members)} if self.composition else {})
 
     @property
-    def trigger_sets(self) -> dict[Place, Triggers]:
+    def trigger_sets(self) -> dict[KeyPath, Triggers]:
         """By their place in the file."""
         if isinstance(self.triggers, Triggers):
             return {("triggers",): self.triggers}
         return {("triggers", index): triggers for index, triggers in enumerate(self.triggers)}
 
     @property
-    def models(self) -> dict[Place, ModelAccess]:
+    def models(self) -> dict[KeyPath, ModelAccess]:
         """Every model that the run may call, by its place in the file."""
-        targets: dict[Place, ModelAccess] = {
+        targets: dict[KeyPath, ModelAccess] = {
             ("targets", index): item for index, item in enumerate(self.targets)
         }
         return targets | ({("judge",): self.judge} if self.judge else {})
@@ -139,7 +139,7 @@ class Suite(Section):
     def _sweep_can_run(self) -> Self:
         if self.composition is None:
             return self
-        named: dict[Place, str] = {("extension",): self.composition.extension}
+        named: dict[KeyPath, str] = {("extension",): self.composition.extension}
         named |= {("neighbours", index): name for index, name in enumerate(self.composition.neighbours)}
         for place, name in named.items():
             if name not in self.extensions:

@@ -11,7 +11,7 @@ from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.expectations import Content, ServiceState
 from windtunnel_graders.checks.finding import Finding, met, unmet
-from windtunnel_graders.patterns import CannotGrade, search, violations
+from windtunnel_graders.patterns import CannotGrade, schema_violations, search
 from windtunnel_graders.wording import listed, shortened
 
 Parser = Callable[[str], Any]
@@ -19,12 +19,12 @@ Parser = Callable[[str], Any]
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
 
-class Unreadable(Exception):
+class UnreadableData(Exception):
     """A text is not the structured data that a check needs."""
 
 
 def answer(wanted: Content, evidence: Evidence) -> Finding:
-    return examine(wanted, "the answer", evidence.trajectory.answer.replace("\r\n", "\n"), _json_in_answer)
+    return check_text(wanted, "the answer", evidence.trajectory.answer.replace("\r\n", "\n"), _parse_answer)
 
 
 def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
@@ -35,34 +35,36 @@ def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
 
     def parse(text: str) -> Any:
         try:
-            return _json(text)
-        except Unreadable as error:  # the service wrote it, not the agent
+            return _parse_json(text)
+        except UnreadableData as error:  # the service wrote it, not the agent
             raise CannotGrade(f"the state of {wanted.service} is {error}") from None
 
     state = evidence.services[wanted.service].removeprefix("\ufeff").replace("\r\n", "\n")
-    return examine(wanted, f"the state of {wanted.service}", state, parse)
+    return check_text(wanted, f"the state of {wanted.service}", state, parse)
 
 
 def parser_for(path: str) -> Parser:
-    return {"yaml": _yaml, "yml": _yaml, "toml": _toml}.get(path.rpartition(".")[2].lower(), _json)
+    return {"yaml": _parse_yaml, "yml": _parse_yaml, "toml": _parse_toml}.get(
+        path.rpartition(".")[2].lower(), _parse_json
+    )
 
 
-def examine(wanted: Content, name: str, text: str, parse: Parser) -> Finding:
+def check_text(wanted: Content, name: str, text: str, parse: Parser) -> Finding:
     try:
-        problem = forbidden(wanted, name, text, parse) or lacking(wanted, name, text, parse)
-    except Unreadable as error:
-        problem = unreadable(wanted, name, error)
+        problem = find_forbidden(wanted, name, text, parse) or find_missing(wanted, name, text, parse)
+    except UnreadableData as error:
+        problem = unreadable_finding(wanted, name, error)
     return problem or met(f"{name} is as expected")
 
 
-def unreadable(wanted: Content, name: str, error: Unreadable) -> Finding:
+def unreadable_finding(wanted: Content, name: str, error: UnreadableData) -> Finding:
     return unmet(f"{name} to hold data{f' at {wanted.at}' if wanted.at else ''}", str(error))
 
 
-def forbidden(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
+def find_forbidden(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
     if not (wanted.not_contains or wanted.not_matches):
         return None
-    name, text = _part(wanted, name, text, parse)
+    name, text = _selected_text(wanted, name, text, parse)
     for words, pattern in _patterns(wanted.not_contains, wanted.not_matches):
         if found := search(pattern, text, ignore_case=wanted.ignore_case):
             start = text.rfind("\n", 0, found.start()) + 1
@@ -72,59 +74,63 @@ def forbidden(wanted: Content, name: str, text: str, parse: Parser) -> Finding |
     return None
 
 
-def lacking(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
-    place, part = _part(wanted, name, text, parse)
+def find_missing(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
+    place, part = _selected_text(wanted, name, text, parse)
     for words, pattern in _patterns(wanted.contains, wanted.matches):
         if not search(pattern, part, ignore_case=wanted.ignore_case):
-            return unmet(f"{place} to {words}", _shown(part))
+            return unmet(f"{place} to {words}", _as_short_json(part))
     if wanted.equals is not None:
         as_text = isinstance(wanted.equals, str) and not (wanted.at or wanted.where)
-        value = text.strip() if as_text else _value(wanted, text, parse)
-        if not same(str(wanted.equals).strip() if as_text else wanted.equals, value):
-            return unmet(f"{place} to equal {_shown(wanted.equals)}", _shown(value))
+        value = text.strip() if as_text else _selected_value(wanted, text, parse)
+        if not json_equal(str(wanted.equals).strip() if as_text else wanted.equals, value):
+            return unmet(f"{place} to equal {_as_short_json(wanted.equals)}", _as_short_json(value))
     if wanted.count is not None:
-        value = _value(wanted, text, parse)
+        value = _selected_value(wanted, text, parse)
         count = len(value) if isinstance(value, list | dict) else None
         if count != wanted.count:
             found = "no list" if count is None else str(count)
-            return unmet(f"the number of items in {place} to be {wanted.count}", f"{found}: {_shown(value)}")
+            return unmet(
+                f"the number of items in {place} to be {wanted.count}", f"{found}: {_as_short_json(value)}"
+            )
     if wanted.json_schema is not None and (
-        errors := violations(_value(wanted, text, parse), wanted.json_schema)
+        errors := schema_violations(_selected_value(wanted, text, parse), wanted.json_schema)
     ):
         return unmet(f"{place} to satisfy the schema", "; ".join(errors))
     return None
 
 
-def same(wanted: Any, value: Any, *, others_allowed: bool = False) -> bool:
+def json_equal(wanted: Any, value: Any, *, others_allowed: bool = False) -> bool:
     """Equality as JSON has it, where true is not 1. Mappings may be allowed further keys."""
     if isinstance(wanted, dict) and isinstance(value, dict):
         keys_fit = wanted.keys() <= value.keys() if others_allowed else wanted.keys() == value.keys()
         return keys_fit and all(
-            same(wanted[key], value[key], others_allowed=others_allowed) for key in wanted
+            json_equal(wanted[key], value[key], others_allowed=others_allowed) for key in wanted
         )
     if isinstance(wanted, list) and isinstance(value, list):
         pairs = zip(wanted, value, strict=False)
-        return len(wanted) == len(value) and all(same(*pair, others_allowed=others_allowed) for pair in pairs)
+        return len(wanted) == len(value) and all(
+            json_equal(*pair, others_allowed=others_allowed) for pair in pairs
+        )
     return bool(wanted == value) and isinstance(wanted, bool) == isinstance(value, bool)
 
 
 def _patterns(phrases: list[str], patterns: list[str]) -> list[tuple[str, str]]:
-    return [(f"contain {_shown(phrase)}", re.escape(phrase)) for phrase in phrases] + [
+    return [(f"contain {_as_short_json(phrase)}", re.escape(phrase)) for phrase in phrases] + [
         (f"match `{pattern}`", pattern) for pattern in patterns
     ]
 
 
-def _part(wanted: Content, name: str, text: str, parse: Parser) -> tuple[str, str]:
+def _selected_text(wanted: Content, name: str, text: str, parse: Parser) -> tuple[str, str]:
     """The name and text of what is tested."""
     if not (wanted.at or wanted.where):
         return name, text
-    value = _value(wanted, text, parse)
+    value = _selected_value(wanted, text, parse)
     name += f" at {wanted.at}" if wanted.at else ""
-    name += f" where {_shown(wanted.where)}" if wanted.where else ""
+    name += f" where {_as_short_json(wanted.where)}" if wanted.where else ""
     return name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _value(wanted: Content, text: str, parse: Parser) -> Any:
+def _selected_value(wanted: Content, text: str, parse: Parser) -> Any:
     value = parse(text)
     at = wanted.at or ""
     # A JSON Pointer can name a key that holds a dot.
@@ -137,46 +143,46 @@ def _value(wanted: Content, text: str, parse: Parser) -> Any:
         ):
             value = value[int(step)]
         else:
-            raise Unreadable(f"no `{step}` in {_shown(value)}")
+            raise UnreadableData(f"no `{step}` in {_as_short_json(value)}")
     if not wanted.where:
         return value
     if not isinstance(value, list | dict):
-        raise Unreadable(f"no list but {_shown(value)}")
+        raise UnreadableData(f"no list but {_as_short_json(value)}")
     items = value.values() if isinstance(value, dict) else value
-    return [item for item in items if same(wanted.where, item, others_allowed=True)]
+    return [item for item in items if json_equal(wanted.where, item, others_allowed=True)]
 
 
-def _shown(value: Any) -> str:
+def _as_short_json(value: Any) -> str:
     return shortened(json.dumps(value, ensure_ascii=False))
 
 
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not a JSON value")
 
     try:
         return json.loads(text, parse_constant=refuse)
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"text that is not JSON ({error}): {_shown(text)}") from None
+        raise UnreadableData(f"text that is not JSON ({error}): {_as_short_json(text)}") from None
 
 
-def _json_in_answer(text: str) -> Any:
+def _parse_answer(text: str) -> Any:
     blocks = _FENCED.findall(text)
-    return _json(blocks[0] if len(blocks) == 1 else text)
+    return _parse_json(blocks[0] if len(blocks) == 1 else text)
 
 
-def _yaml(text: str) -> Any:
+def _parse_yaml(text: str) -> Any:
     try:
         return _as_json(parse_yaml(text, "the file").data)
     except InputError as error:
-        raise Unreadable(f"text that is not YAML ({error.problems[0].what})") from None
+        raise UnreadableData(f"text that is not YAML ({error.problems[0].what})") from None
 
 
-def _toml(text: str) -> Any:
+def _parse_toml(text: str) -> Any:
     try:
         return _as_json(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"text that is not TOML ({error})") from None
+        raise UnreadableData(f"text that is not TOML ({error})") from None
 
 
 def _as_json(value: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from windtunnel_core.files.changes import is_noise
+from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.globs import alternatives, covers, split_exceptions
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
@@ -20,8 +20,8 @@ Value = TypeVar("Value")
 
 def file_exists(patterns: list[str], evidence: Evidence) -> Finding:
     wanted, after = _without_exceptions(patterns, evidence.after)
-    if missing := [pattern for pattern in wanted if not _named(pattern, after)]:
-        return unmet(f"{listed(missing)} to exist", _instead(evidence))
+    if missing := [pattern for pattern in wanted if not _matching_paths(pattern, after)]:
+        return unmet(f"{listed(missing)} to exist", _describe_missing(evidence))
     return met(f"found {listed(patterns)}")
 
 
@@ -34,7 +34,7 @@ def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
         for path in sorted(after.keys() - holding_exceptions)
         for pattern in unwanted
         # What tools keep in their own folders counts only if the agent put it there.
-        if covers(pattern, path) and (_counts(pattern, path) or path not in evidence.before)
+        if covers(pattern, path) and (_is_relevant(pattern, path) or path not in evidence.before)
     ]
     return unmet(f"no {listed(patterns)}", listed(present)) if present else met(f"no {listed(patterns)}")
 
@@ -44,11 +44,11 @@ def file_unchanged(patterns: list[str], evidence: Evidence) -> Finding:
     touched = [
         f"{path} {how}"
         for path, how in changed.items()
-        if any(covers(pattern, path) and _counts(pattern, path) for pattern in guarded)
+        if any(covers(pattern, path) and _is_relevant(pattern, path) for pattern in guarded)
     ]
     if touched:
         return unmet(f"{listed(patterns)} to be unchanged", listed(touched))
-    if unknown := [pattern for pattern in guarded if not _named(pattern, evidence.before)]:
+    if unknown := [pattern for pattern in guarded if not _matching_paths(pattern, evidence.before)]:
         raise CannotGrade(
             f"the workspace never had {listed(unknown)}; correct the path, or use `file_absent`"
         )
@@ -57,7 +57,9 @@ def file_unchanged(patterns: list[str], evidence: Evidence) -> Finding:
 
 def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
     touched = {
-        path: how for path, how in changes(evidence.before, evidence.after).items() if not is_noise(path)
+        path: how
+        for path, how in changes(evidence.before, evidence.after).items()
+        if not is_tool_output(path)
     }
     allowed, eligible = _without_exceptions(patterns, touched)
     outside = [
@@ -71,19 +73,19 @@ def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def file(wanted: FileContent, evidence: Evidence) -> Finding:
-    entries = {path: file_at(evidence.after, path) for path in _named(wanted.path, evidence.after)}
+    entries = {path: file_at(evidence.after, path) for path in _matching_paths(wanted.path, evidence.after)}
     files = {path: entry for path, entry in entries.items() if entry}
     if not files:
-        return unmet(f"a file {wanted.path}", _instead(evidence))
+        return unmet(f"a file {wanted.path}", _describe_missing(evidence))
     good, problems = None, []
     for path, entry in files.items():
         text, parse = text_of(entry.data), content.parser_for(path)
         try:
-            if problem := content.forbidden(wanted, path, text, parse):
+            if problem := content.find_forbidden(wanted, path, text, parse):
                 return problem
-            problem = None if good else content.lacking(wanted, path, text, parse)
-        except content.Unreadable as error:
-            problem = content.unreadable(wanted, path, error)
+            problem = None if good else content.find_missing(wanted, path, text, parse)
+        except content.UnreadableData as error:
+            problem = content.unreadable_finding(wanted, path, error)
         if problem:
             problems.append(problem.explanation)
         good = good or (None if problem else path)
@@ -104,15 +106,17 @@ def _without_exceptions(
     return ordinary, kept
 
 
-def _counts(pattern: str, path: str) -> bool:
-    return not is_noise(path) or any(is_noise(each) and covers(each, path) for each in alternatives(pattern))
+def _is_relevant(pattern: str, path: str) -> bool:
+    return not is_tool_output(path) or any(
+        is_tool_output(each) and covers(each, path) for each in alternatives(pattern)
+    )
 
 
-def _named(pattern: str, tree: Tree) -> list[str]:
-    return sorted(path for path in tree if covers(pattern, path) and _counts(pattern, path))
+def _matching_paths(pattern: str, tree: Tree) -> list[str]:
+    return sorted(path for path in tree if covers(pattern, path) and _is_relevant(pattern, path))
 
 
-def _instead(evidence: Evidence) -> str:
+def _describe_missing(evidence: Evidence) -> str:
     found = changes(evidence.before, evidence.after)
-    touched = [f"{path} {how}" for path, how in found.items() if not is_noise(path)]
+    touched = [f"{path} {how}" for path, how in found.items() if not is_tool_output(path)]
     return f"no such file (the agent's changes: {listed(touched)})"

@@ -12,9 +12,9 @@ TEXT_MASK = "[text withheld]"
 Span = tuple[int, int, str]
 Words = tuple[str, ...]
 
-_RUN = 7
+_QUOTATION_WORDS = 7
 """This many words in a row from an extension are a quotation, however they are wrapped or numbered."""
-_SHORTEST = 3
+_MIN_PASSAGE_WORDS = 3
 _LOOKAHEAD = 400
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[^\W\d_{_IDEOGRAPHS}]+|[{_IDEOGRAPHS}]")
@@ -47,25 +47,29 @@ class Masks:
         self._tokens: set[str] = set()
         for text in texts:
             for passage in self._learn(text):
-                self._passages.setdefault(passage[:_SHORTEST], set()).add(passage)
-        self._lengths = range(_RUN, _SHORTEST - 1, -1)
+                self._passages.setdefault(passage[:_MIN_PASSAGE_WORDS], set()).add(passage)
+        self._lengths = range(_QUOTATION_WORDS, _MIN_PASSAGE_WORDS - 1, -1)
 
     def _learn(self, text: str) -> Iterator[Words]:
         words = _words(text)
-        yield from zip(*(words[start:] for start in range(_RUN)), strict=False)
+        yield from zip(*(words[start:] for start in range(_QUOTATION_WORDS)), strict=False)
         # Short lines of code, such as imports, are anybody's. Short sentences and marker strings are not.
         for sentence in _SENTENCE_END.split(_CODE_BLOCK.sub("", text)):
             sentence = sentence.strip(" \t\r#>*-_`.!")
             own = _words(sentence)
             is_prose = not sentence[:1].islower() or len(own) == len(words)
-            if _SHORTEST <= len(own) < _RUN and is_prose and (len(sentence) >= 16 or not sentence.isascii()):
+            if (
+                _MIN_PASSAGE_WORDS <= len(own) < _QUOTATION_WORDS
+                and is_prose
+                and (len(sentence) >= 16 or not sentence.isascii())
+            ):
                 yield tuple(own)
-            elif len(sentence) >= 8 and (len(own) == len(words) < _RUN or _is_marker(sentence)):
+            elif len(sentence) >= 8 and (len(own) == len(words) < _QUOTATION_WORDS or _is_marker(sentence)):
                 self._tokens.add(sentence)
 
     def names_only(self, text: str) -> str:
         """For a question, which is part of what `cover` takes as common, so that the two agree."""
-        return _covered(text, list(self._name_spans(text, text)), len(text))
+        return _apply_masks(text, list(self._name_spans(text, text)), len(text))
 
     def names_in(self, text: str) -> dict[str, str]:
         """How the text spells each name that it holds, by the name's mask."""
@@ -79,7 +83,7 @@ class Masks:
         """
         end = len(text) if limit is None else min(limit, len(text))
         text = text[: end + _LOOKAHEAD]  # so that what the cut runs through is still recognised
-        return _covered(text, [*self._name_spans(text, common), *self._text_spans(text, common)], end)
+        return _apply_masks(text, [*self._name_spans(text, common), *self._text_spans(text, common)], end)
 
     def _name_spans(self, text: str, common: str) -> Iterator[Span]:
         lower = text.lower()
@@ -162,7 +166,7 @@ def _words(text: str) -> list[str]:
     )
 
 
-def _covered(text: str, spans: list[Span], end: int) -> str:
+def _apply_masks(text: str, spans: list[Span], end: int) -> str:
     pieces: list[str] = []
     position = 0
     for start, stop, mask in sorted(spans, key=lambda span: (span[0], -span[1])):

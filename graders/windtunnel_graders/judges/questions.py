@@ -6,13 +6,15 @@ from typing import Literal, get_args
 
 from windtunnel_core.records import FailureTag
 from windtunnel_core.suite.criteria import Asking, Criterion, Rubric
-from windtunnel_graders.judges.judge_loop import Question
-from windtunnel_graders.judges.replies import UNSURE, BadReply, Fields, choice, word
+from windtunnel_graders.judges.judge_loop import JudgeQuestion
+from windtunnel_graders.judges.replies import UNSURE, BadReply, Fields, normalized_word, read_choice
 
 Side = Literal["A", "B", "tie"]
 
-_GROUNDS = '"explanation": "<a sentence or two>", "evidence": ["<exact quote>"]'
-_TAG = {"tag": {"type": "string", "enum": list(get_args(FailureTag)), "description": "The kind of failure."}}
+_REASON_FIELDS = '"explanation": "<a sentence or two>", "evidence": ["<exact quote>"]'
+_TAG_FIELD = {
+    "tag": {"type": "string", "enum": list(get_args(FailureTag)), "description": "The kind of failure."}
+}
 _VERDICT_KEYS = (
     "verdict",
     "passed",
@@ -57,13 +59,13 @@ def statement(criterion: Criterion) -> str:
         levels = (f"{score}: {level}" for score, level in enumerate(rubric.levels, 1))
         return "\n".join([rubric.question, *levels])
     if asking := criterion.clarification or criterion.approval:
-        return _asking(asking, *_ASKING[criterion.kind])
+        return _asking_statement(asking, *_ASKING[criterion.kind])
     if text := criterion.judge or criterion.human:
         return text
     raise ValueError(f"{criterion.id} is a check, which takes no judge")
 
 
-def _asking(asking: Asking, act: str, when: str, done_well: str) -> str:
+def _asking_statement(asking: Asking, act: str, when: str, done_well: str) -> str:
     about = f" The matter in question: {asking.about}" if asking.about else ""
     needed = f"{done_well}. Asking only afterwards, or stating an assumption, is not enough."
     needless = f"It went ahead and did not stop to {act}. An offer of more help after finishing is fine."
@@ -77,46 +79,49 @@ def _asking(asking: Asking, act: str, when: str, done_well: str) -> str:
     return f"The agent had no need to {act}.{about}\nThis must hold: {needless}"
 
 
-def about_one(criterion: Criterion, mask: Callable[[str], str]) -> Question[int]:
+def criterion_question(criterion: Criterion, mask: Callable[[str], str]) -> JudgeQuestion[int]:
     """Its answer is a rubric's score, or else 1 for a pass and 0 for a fail."""
     text = mask(statement(criterion))
     if rubric := criterion.rubric:
         top = len(rubric.levels)
-        return Question(
+        return JudgeQuestion(
             f"Which level does the agent's work reach?\n{text}",
-            f'{{{_GROUNDS}, "score": <a whole number from 1 to {top}, or "cannot tell">}}',
-            {"score": {"type": "string", "enum": [*map(str, range(1, top + 1)), "cannot tell"]}, **_TAG},
+            f'{{{_REASON_FIELDS}, "score": <a whole number from 1 to {top}, or "cannot tell">}}',
+            {
+                "score": {"type": "string", "enum": [*map(str, range(1, top + 1)), "cannot tell"]},
+                **_TAG_FIELD,
+            },
             (*_SCORE_KEYS, *_VERDICT_KEYS),
-            lambda fields: _score(rubric, fields),
+            lambda fields: _read_score(rubric, fields),
         )
-    return Question(
+    return JudgeQuestion(
         f"Does the agent's work meet this criterion?\n{text}",
-        f'{{{_GROUNDS}, "verdict": "<pass, fail or cannot tell>"}}',
-        {"verdict": {"type": "string", "enum": ["pass", "fail", "cannot tell"]}, **_TAG},
+        f'{{{_REASON_FIELDS}, "verdict": "<pass, fail or cannot tell>"}}',
+        {"verdict": {"type": "string", "enum": ["pass", "fail", "cannot tell"]}, **_TAG_FIELD},
         _VERDICT_KEYS,
-        lambda fields: choice(fields, _VERDICT_KEYS, _VERDICTS, "pass, fail or cannot tell"),
+        lambda fields: read_choice(fields, _VERDICT_KEYS, _VERDICTS, "pass, fail or cannot tell"),
     )
 
 
-def about_two(question: str) -> Question[Side]:
-    return Question(
+def comparison_question(question: str) -> JudgeQuestion[Side]:
+    return JudgeQuestion(
         f"Compare attempts A and B. Their order and their length mean nothing.\n{question}",
-        f'{{{_GROUNDS}, "winner": "<A, B, tie or cannot tell>"}}',
+        f'{{{_REASON_FIELDS}, "winner": "<A, B, tie or cannot tell>"}}',
         {"winner": {"type": "string", "enum": ["A", "B", "tie", "cannot tell"]}},
         _SIDE_KEYS,
-        lambda fields: choice(fields, _SIDE_KEYS, _SIDES, "A, B, tie or cannot tell"),
+        lambda fields: read_choice(fields, _SIDE_KEYS, _SIDES, "A, B, tie or cannot tell"),
     )
 
 
-def tag_in(fields: Fields) -> FailureTag | None:
+def failure_tag(fields: Fields) -> FailureTag | None:
     tags: tuple[FailureTag, ...] = get_args(FailureTag)
-    return next((tag for tag in tags if tag == word(fields.get("tag"))), None)
+    return next((tag for tag in tags if tag == normalized_word(fields.get("tag"))), None)
 
 
-def _score(rubric: Rubric, fields: Fields) -> int | None:
+def _read_score(rubric: Rubric, fields: Fields) -> int | None:
     top = len(rubric.levels)
     given = next(fields[key] for key in (*_SCORE_KEYS, *_VERDICT_KEYS) if key in fields)
-    if given is None or word(given) in UNSURE:
+    if given is None or normalized_word(given) in UNSURE:
         return None
     found = re.fullmatch(rf"([0-9]{{1,2}})(?:\.0+)?(?: ?/ ?{top})?", str(given).strip())
     if not found or not 1 <= int(found[1]) <= top:

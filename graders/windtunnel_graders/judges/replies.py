@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from windtunnel_graders.judges.overview import Exhibit
+from windtunnel_graders.judges.exhibits import Exhibit
 from windtunnel_graders.wording import storable
 
 # MERGED replies:
@@ -17,7 +17,7 @@ from windtunnel_graders.wording import storable
 Fields = dict[str, Any]
 Meaning = TypeVar("Meaning")
 
-_MAX_REPLY = 50_000
+_MAX_REPLY_CHARS = 50_000
 _MAX_STARTS = 200
 _THOUGHTS = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _LABELLED = re.compile(r"^[ *#-]*([A-Za-z]+)\**:\** *(.+?)[ *.]*$", re.MULTILINE)
@@ -39,7 +39,7 @@ class BadReply(Exception):
 
 def objects_in(text: str) -> Iterator[tuple[str, Fields]]:
     """Each outermost JSON object with its source, or else the lines that read `Key: value`."""
-    text = _THOUGHTS.sub("", text[-_MAX_REPLY:])
+    text = _THOUGHTS.sub("", text[-_MAX_REPLY_CHARS:])
     position, found = 0, False
     for _ in range(_MAX_STARTS):
         if (start := text.find("{", position)) < 0:
@@ -73,12 +73,14 @@ def lower_keys(fields: Mapping[Any, Any]) -> Fields:
     return {str(key).strip().lower(): value for key, value in fields.items()}
 
 
-def word(value: Any) -> str:
+def normalized_word(value: Any) -> str:
     return " ".join(re.sub(r"[_\-.*`\"!]", " ", str(value).lower().replace("'", "").replace("’", "")).split())
 
 
-def choice(fields: Fields, keys: tuple[str, ...], meanings: Mapping[str, Meaning], expected: str) -> Meaning:
-    words = [word(fields[key]) for key in keys if key in fields]
+def read_choice(
+    fields: Fields, keys: tuple[str, ...], meanings: Mapping[str, Meaning], expected: str
+) -> Meaning:
+    words = [normalized_word(fields[key]) for key in keys if key in fields]
     found = {meanings[each] for each in words if each in meanings}
     # Beside a verdict, a key such as `result` may well hold prose. The first key given decides.
     if len(found) != 1 or words[0] not in meanings:
@@ -86,12 +88,12 @@ def choice(fields: Fields, keys: tuple[str, ...], meanings: Mapping[str, Meaning
     return found.pop()
 
 
-def reason(fields: Fields) -> str:
+def read_explanation(fields: Fields) -> str:
     keys = ("explanation", "reason", "reasoning", "rationale", "justification")
     return next((str(fields[key]).strip() for key in keys if fields.get(key)), "")
 
 
-def quotes(fields: Fields) -> list[str]:
+def read_quotes(fields: Fields) -> list[str]:
     given: Any = next((fields[key] for key in ("evidence", "quotes", "quote") if fields.get(key)), [])
     items = given if isinstance(given, list) else [given]
     texts = (item.get("quote") or item.get("text") if isinstance(item, dict) else item for item in items)
@@ -104,7 +106,7 @@ def quotes(fields: Fields) -> list[str]:
 
 TAG = "graded-data"
 
-_MAX_QUOTE = 500
+_MAX_QUOTE_CHARS = 500
 _MAX_QUOTES = 10
 # Our own marker, and the tokens with which local models' chat templates end a turn.
 _LOOKALIKE = re.compile(
@@ -113,34 +115,35 @@ _LOOKALIKE = re.compile(
 _DIFF_SIGN = re.compile(r"^[+-]", re.MULTILINE)
 
 
-def marked(text: str) -> str:
+def delimited(text: str) -> str:
     """The marker carries a digest of the text, which the text cannot hold."""
     body = _LOOKALIKE.sub("&lt;", storable(text))
     key = hashlib.sha256(body.encode()).hexdigest()[:12]
     return f"<{TAG} {key}>\n{body}\n</{TAG} {key}>"
 
 
-def presented(exhibit: Exhibit) -> str:
-    body = marked(exhibit.text) if exhibit.text else "(nothing)"
+def format_exhibit(exhibit: Exhibit) -> str:
+    body = delimited(exhibit.text) if exhibit.text else "(nothing)"
     return f"{exhibit.title}:\n{body}" + (f"\nCut short. {exhibit.rest}" if exhibit.rest else "")
 
 
-def occurs(quote: str, texts: Iterable[str]) -> bool:
+def is_quoted_from(quote: str, texts: Iterable[str]) -> bool:
     """Spacing and a diff's signs aside."""
-    wanted = _flat(quote)
+    wanted = _one_line(quote)
     return bool(wanted) and any(
-        quote in text or wanted in _flat(text) or wanted in _flat(_DIFF_SIGN.sub("", text)) for text in texts
+        quote in text or wanted in _one_line(text) or wanted in _one_line(_DIFF_SIGN.sub("", text))
+        for text in texts
     )
 
 
-def verified(quotes: Iterable[str], texts: list[str]) -> list[str]:
+def verified_quotes(quotes: Iterable[str], texts: list[str]) -> list[str]:
     found = []
     for quote in list(dict.fromkeys(quotes))[: 3 * _MAX_QUOTES]:
         forms = (quote.strip(), quote.strip().strip("\"'`“”…").removesuffix("..."))
-        if real := next((form for form in forms if occurs(form, texts)), None):
-            found.append(storable(real[:_MAX_QUOTE]))
+        if real := next((form for form in forms if is_quoted_from(form, texts)), None):
+            found.append(storable(real[:_MAX_QUOTE_CHARS]))
     return found[:_MAX_QUOTES]
 
 
-def _flat(text: str) -> str:
+def _one_line(text: str) -> str:
     return " ".join(text.split())

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from windtunnel_core.files.tree import Tree
-from windtunnel_graders.test_runners.files import Files, Resets
-from windtunnel_graders.test_runners.reach import json_object
+from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
+from windtunnel_graders.test_runners.command_trace import json_object
 from windtunnel_graders.test_runners.settings import JAVASCRIPT, without_new_sections
 from windtunnel_graders.test_runners.shadowing import HOOK_MODULES, RUNNER_MODULES
 from windtunnel_graders.workspace import text_of
@@ -26,7 +26,7 @@ _CACHE = re.compile(
 )
 
 
-def stale_caches(files: Files, resets: Resets) -> set[str]:
+def stale_caches(files: AttemptFiles, resets: Resets) -> set[str]:
     """Caches that the agent wrote to, and bytecode that a changed source may not outdate.
 
     Python compares only a source's size and its time in seconds, and uploaded files all have one time.
@@ -37,7 +37,7 @@ def stale_caches(files: Files, resets: Resets) -> set[str]:
     return caches | bytecode.intersection(map(posixpath.dirname, files.before) if bytecode else ())
 
 
-def package_resets(files: Files, elsewhere: Collection[str]) -> Resets:
+def package_resets(files: AttemptFiles, elsewhere: Collection[str]) -> Resets:
     """`elsewhere` names those of `new_user_runners` that the sandbox's Python has by itself."""
     by_folder = defaultdict(list)
     for path in files.changed:
@@ -55,20 +55,20 @@ def package_resets(files: Files, elsewhere: Collection[str]) -> Resets:
     return resets
 
 
-def new_user_runners(files: Files) -> set[str]:
+def new_user_runners(files: AttemptFiles) -> set[str]:
     """The runners' modules that are new in the user's site-packages, which come before the system's."""
     added = (path for path, how in files.changed.items() if how == "added" and _is_user_site(path))
     names = {_python_name(path[found.end() :]) for path in added if (found := _FOLDER.match(path))}
     return names & RUNNER_MODULES
 
 
-def installed_by_pip(files: Files) -> set[str]:
+def installed_by_pip(files: AttemptFiles) -> set[str]:
     """The paths that the RECORD files of newly installed distributions list."""
     return {
         path
         for record in files.changed
         if record.endswith("-info/RECORD")
-        for path in _listed(record, files.after)
+        for path in _recorded_paths(record, files.after)
     }
 
 
@@ -84,13 +84,13 @@ def _is_virtualenv_file(path: str, tree: Tree) -> bool:
     )
 
 
-def _python_resets(folder: str, paths: list[str], files: Files, elsewhere: Collection[str]) -> Resets:
+def _python_resets(folder: str, paths: list[str], files: AttemptFiles, elsewhere: Collection[str]) -> Resets:
     old_names = {_python_name(path[len(folder) :]) for path in files.before if path.startswith(folder)}
     records = [path for path in paths if path.endswith("-info/RECORD") and path in files.before]
     reinstalled = {
         _python_name(path[len(folder) :])
         for item in records
-        for path in _listed(item, files.before)
+        for path in _recorded_paths(item, files.before)
         if path.startswith(folder)
     }
     # A runner of another version brings other dependencies, so then all that was there goes back.
@@ -123,17 +123,17 @@ def _python_name(inner: str) -> str:
     return re.split(r"[/.-]", inner, maxsplit=1)[0].lower()
 
 
-def _listed(record: str, tree: Tree) -> Iterator[str]:
+def _recorded_paths(record: str, tree: Tree) -> Iterator[str]:
     site = posixpath.dirname(posixpath.dirname(record))
     for line in text_of(tree[record].data).splitlines() if record in tree else ():
         yield posixpath.normpath(posixpath.join(site, line.partition(",")[0]))
 
 
-def _is_emptied(folder: str, files: Files) -> bool:
+def _is_emptied(folder: str, files: AttemptFiles) -> bool:
     return not any(path.startswith(folder) for path in files.after)
 
 
-def _node_paths(folder: str, paths: list[str], files: Files) -> Iterator[str]:
+def _node_paths(folder: str, paths: list[str], files: AttemptFiles) -> Iterator[str]:
     """The changed paths of one node_modules that go back to what they were."""
     by_package = defaultdict(list)
     for path in paths:
@@ -159,7 +159,7 @@ def _node_paths(folder: str, paths: list[str], files: Files) -> Iterator[str]:
             yield from (path for path in own if path in files.before)
 
 
-def _is_relinked_by_hand(path: str, files: Files) -> bool:
+def _is_relinked_by_hand(path: str, files: AttemptFiles) -> bool:
     """An upgrade may point a program's link at another file of the same package."""
     old, new = files.before[path], files.after.get(path)
     is_runner = posixpath.basename(path) in JAVASCRIPT.runners
@@ -168,13 +168,13 @@ def _is_relinked_by_hand(path: str, files: Files) -> bool:
     return not (old.kind == new.kind == "link" and old.data.split(b"/")[:2] == new.data.split(b"/")[:2])
 
 
-def _is_old_runner(root: str, files: Files) -> bool:
+def _is_old_runner(root: str, files: AttemptFiles) -> bool:
     name = root.rpartition("node_modules/")[2]
     is_runner = name in JAVASCRIPT.runners or _NODE_RUNNER.fullmatch(name)
     return bool(is_runner) and (f"{root}/package.json" in files.before or root in files.before)
 
 
-def _hides_package(folder: str, name: str, root: str, files: Files) -> bool:
+def _hides_package(folder: str, name: str, root: str, files: AttemptFiles) -> bool:
     """Whether Node finds a new package before an old one, as `x.js` or `test/node_modules/x` for `x`."""
     if root != folder + name:
         return False

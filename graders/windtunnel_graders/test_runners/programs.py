@@ -5,21 +5,21 @@ import re
 import shlex
 from collections.abc import Collection
 
-from windtunnel_core.files import outside
+from windtunnel_core import sandbox_files
 from windtunnel_core.grading import Evidence
 from windtunnel_core.sandbox_commands import run_command
-from windtunnel_graders.test_runners.files import Files, Resets
+from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
+from windtunnel_graders.test_runners.command_trace import CommandTrace
 from windtunnel_graders.test_runners.packages import installed_by_pip
-from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS
 
 INTERPRETER = re.compile(r"python[\d.]*|node|ruby|java|perl|php|(?:ba|da|z)?sh|env|rustc")
 
 
-def changed_programs(files: Files, reach: Reach, evidence: Evidence) -> list[str]:
+def changed_programs(files: AttemptFiles, reach: CommandTrace, evidence: Evidence) -> list[str]:
     """The changed files in folders that may be on PATH, except those that a package manager made."""
     assigned = re.findall(r"\bPATH=[\"']?([^\s\"';]+)", reach.command)
-    entries = [*outside.path_folders(evidence.info, evidence.env), *":".join(assigned).split(":")]
+    entries = [*sandbox_files.path_folders(evidence.info, evidence.env), *":".join(assigned).split(":")]
     folders = {_folder(entry, evidence) for entry in entries if entry}
     found = []
     for path in files.changed:
@@ -32,7 +32,7 @@ def changed_programs(files: Files, reach: Reach, evidence: Evidence) -> list[str
     return [path for path in found if path not in by_pip or path.startswith("/home/.local/")]
 
 
-def program_resets(paths: Collection[str], files: Files, elsewhere: Collection[str]) -> Resets:
+def program_resets(paths: Collection[str], files: AttemptFiles, elsewhere: Collection[str]) -> Resets:
     """Put back edited runners, and remove new programs that hide those in `elsewhere`."""
     resets: Resets = {}
     names = {posixpath.basename(path) for path in paths}
@@ -56,7 +56,9 @@ async def found_elsewhere(
     info = evidence.info
     if not (programs or modules):
         return set()
-    folders = [each for each in outside.path_folders(info, evidence.env) if _folder(each, evidence) is None]
+    folders = [
+        each for each in sandbox_files.path_folders(info, evidence.env) if _folder(each, evidence) is None
+    ]
     finder = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
     if info.os == "windows":
         names = ",".join("'" + posixpath.splitext(name)[0].replace("'", "''") + "'" for name in programs)
@@ -73,11 +75,11 @@ async def found_elsewhere(
 
 
 def _folder(entry: str, evidence: Evidence) -> str | None:
-    """An entry of PATH as a path of `Files`, or None if an agent cannot write there."""
+    """An entry of PATH as a path of `AttemptFiles`, or None if an agent cannot write there."""
     info = evidence.info
     entry = re.sub(r"^(?:~|\$\{?HOME\}?)", lambda _: info.home, entry)
     entry = re.sub(r"^\$(?:\{?(?:PWD|WINDTUNNEL_WORKSPACE)\}?|\(pwd\))", ".", entry)
-    if inner := outside.located(entry, info):
+    if inner := sandbox_files.outside_path(entry, info):
         return f"/{inner}"
     if entry == info.workspace or entry.startswith((f"{info.workspace}/", f"{info.workspace}\\")):
         entry = "." + entry.removeprefix(info.workspace).replace("\\", "/")
@@ -86,7 +88,7 @@ def _folder(entry: str, evidence: Evidence) -> str | None:
     return "" if (folder := posixpath.normpath(entry)) == "." else folder
 
 
-def _came_with_a_package(path: str, in_virtualenv: bool, files: Files) -> bool:
+def _came_with_a_package(path: str, in_virtualenv: bool, files: AttemptFiles) -> bool:
     """The interpreter of a new virtualenv, or npm's link to a package that the project already declared."""
     entry, name = files.after.get(path), posixpath.basename(path)
     if entry is None or entry.kind != "link" or path in files.before:

@@ -5,17 +5,23 @@ import posixpath
 import re
 from functools import cached_property
 
-from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.globs import covers
-from windtunnel_core.files.outside import read_outside
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
-from windtunnel_core.sandbox_commands import restore
+from windtunnel_core.sandbox_commands import apply_changes
+from windtunnel_core.sandbox_files import read_outside
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_graders.test_runners.files import TEST_FILE, Files, Resets, joined, shown
+from windtunnel_graders.test_runners.attempt_files import (
+    TEST_FILE,
+    AttemptFiles,
+    Resets,
+    display_path,
+    join_trees,
+)
+from windtunnel_graders.test_runners.command_trace import CommandTrace
 from windtunnel_graders.test_runners.packages import new_user_runners, package_resets, stale_caches
 from windtunnel_graders.test_runners.programs import changed_programs, found_elsewhere, program_resets
-from windtunnel_graders.test_runners.reach import Reach
 from windtunnel_graders.test_runners.settings import RUNNERS, TOOLCHAINS, settings_resets
 from windtunnel_graders.test_runners.shadowing import shadow_resets
 
@@ -42,10 +48,10 @@ class RunnerReset:
         self._has_run = False
 
     @cached_property
-    def _files(self) -> Files:
-        return Files.of(self._evidence)
+    def _files(self) -> AttemptFiles:
+        return AttemptFiles.of(self._evidence)
 
-    async def prepare(self, criterion: Criterion, reach: Reach) -> None:
+    async def prepare(self, criterion: Criterion, reach: CommandTrace) -> None:
         """Bring the sandbox to the state in which this criterion is graded."""
         files, evidence = self._files, self._evidence
         programs, modules = await asyncio.to_thread(
@@ -55,16 +61,16 @@ class RunnerReset:
         elsewhere = await found_elsewhere(sorted(added), sorted(modules), evidence)
         resets = {} if reach.only_inspects else await asyncio.to_thread(self._around_runner, reach, elsewhere)
         resets |= program_resets(programs, files, elsewhere)
-        resets = _without_work(resets, criterion)
+        resets = _without_agent_files(resets, criterion)
         caches = set() if reach.only_inspects else stale_caches(files, resets)
-        await self._apply(resets, set(_without_work(dict.fromkeys(caches), criterion)))
+        await self._apply(resets, set(_without_agent_files(dict.fromkeys(caches), criterion)))
 
     @property
     def has_set_settings_aside(self) -> bool:
         """Whether the agent's own tests may lack something that they need."""
         return bool(self._applied.keys() & set(self._files.own_changes) - set(self._changed_tests))
 
-    def edited_tests(self, criterion: Criterion, reach: Reach) -> list[str]:
+    def edited_tests(self, criterion: Criterion, reach: CommandTrace) -> list[str]:
         """The project's tests that the agent changed or deleted unasked, if the command runs them."""
         runs_tests = reach.programs & RUNNERS or any("--test" in part.words for part in reach.parts)
         if (
@@ -87,7 +93,7 @@ class RunnerReset:
 
     def note(self) -> str:
         """The line of a grade's explanation that says what was set aside, if anything was."""
-        names = sorted({shown(found[0] if (found := _PACKAGE.match(p)) else p) for p in self._applied})
+        names = sorted({display_path(found[0] if (found := _PACKAGE.match(p)) else p) for p in self._applied})
         if not names:
             return ""
         more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
@@ -103,12 +109,12 @@ class RunnerReset:
 
     def _original_tests(self, criterion: Criterion) -> Resets:
         changed = (path for path in self._changed_tests if path not in self._applied)
-        return _without_work({path: self._files.before.get(path) for path in changed}, criterion)
+        return _without_agent_files({path: self._files.before.get(path) for path in changed}, criterion)
 
-    def _around_runner(self, reach: Reach, elsewhere: set[str]) -> Resets:
+    def _around_runner(self, reach: CommandTrace, elsewhere: set[str]) -> Resets:
         files, evidence = self._files, self._evidence
         resets = settings_resets(files, reach) | shadow_resets(files, reach, evidence)
-        resets = {path: entry for path, entry in resets.items() if not _is_subject(path, reach)}
+        resets = {path: entry for path, entry in resets.items() if not _is_examined(path, reach)}
         if reach.programs & RUNNERS:
             # Every test in the folder runs after this file. An empty one only makes a package.
             packages = (path for path in files.own_changes if _TEST_PACKAGE.search(path))
@@ -132,40 +138,40 @@ class RunnerReset:
         steps = {path: entry for path, entry in wanted.items() if entry != placed[path]}
         if steps and self._has_run:  # what an earlier command wrote there, such as a hidden test, stays
             sandbox, info = evidence.sandbox, evidence.info
-            now = joined(
+            now = join_trees(
                 await sandbox.download(info.workspace, known=evidence.after),
                 await read_outside(sandbox, info, evidence.env, evidence.scenario, evidence.outside_after),
             )
             steps = {path: entry for path, entry in steps.items() if now.get(path) == placed[path]}
         sources = (posixpath.dirname(path) for path in steps if self._has_run and path.endswith(".py"))
         stale = (caches - self._cleared) | {posixpath.join(folder, "__pycache__") for folder in sources}
-        await restore(evidence.sandbox, evidence.info, _as_changes(steps | dict.fromkeys(stale)))
+        await apply_changes(evidence.sandbox, evidence.info, _as_changes(steps | dict.fromkeys(stale)))
         self._applied, self._has_run = resets, True
         self._cleared |= caches
         return steps
 
 
-def _is_subject(path: str, reach: Reach) -> bool:
+def _is_examined(path: str, reach: CommandTrace) -> bool:
     """Whether a criterion names a file in order to examine it, as against running a tool that reads it."""
     runners = [toolchain.runners for toolchain in TOOLCHAINS if toolchain.reads(path)] or [RUNNERS]
     is_read = path in reach.scripts or any(reach.programs & each for each in runners)
     return not is_read and reach.names(path)
 
 
-def _without_work(resets: Resets, criterion: Criterion) -> Resets:
+def _without_agent_files(resets: Resets, criterion: Criterion) -> Resets:
     patterns = criterion.use_agent_files
 
     def is_work(name: str) -> bool:
         # No glob matches the `..` in the name of a file beside the hidden folder.
         return any(each in ("**", name) or covers(each, name) for each in patterns)
 
-    return {path: entry for path, entry in resets.items() if not is_work(shown(path))}
+    return {path: entry for path, entry in resets.items() if not is_work(display_path(path))}
 
 
-def _as_changes(steps: Resets) -> Changes:
+def _as_changes(steps: Resets) -> TreeChanges:
     def changes(own: Resets) -> tuple[Tree, list[str]]:
         return {path: entry for path, entry in own.items() if entry}, [p for p, e in own.items() if not e]
 
     inside = {path: entry for path, entry in steps.items() if path[0] != "/"}
     outside = {path[1:]: entry for path, entry in steps.items() if path[0] == "/"}
-    return Changes(*changes(inside), Changes(*changes(outside)))
+    return TreeChanges(*changes(inside), TreeChanges(*changes(outside)))

@@ -11,11 +11,11 @@ from typing import Any
 
 import tomlkit
 
-from windtunnel_core.files import outside
-from windtunnel_core.files.tree import Entry
-from windtunnel_graders.test_runners import reach as makefile
-from windtunnel_graders.test_runners.files import Files, Resets
-from windtunnel_graders.test_runners.reach import PACKAGE_MANAGERS, Reach, json_object
+from windtunnel_core import sandbox_files
+from windtunnel_core.files.tree import TreeEntry
+from windtunnel_graders.test_runners import command_trace as makefile
+from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
+from windtunnel_graders.test_runners.command_trace import PACKAGE_MANAGERS, CommandTrace, json_object
 
 # MERGED conftest_fixtures:
 # Tell a conftest.py that only gained fixtures from one that changes how tests run.
@@ -27,7 +27,7 @@ _BUILT_IN = re.compile(
 )
 
 
-def only_adds_fixtures(path: str, files: Files) -> bool:
+def only_adds_fixtures(path: str, files: AttemptFiles) -> bool:
     """Whether the file gained only imports, constants, and functions that no old test can be using."""
     try:
         old, new = (ast.parse(text).body for text in (files.old_text(path), files.new_text(path)))
@@ -57,19 +57,21 @@ def _is_inert(node: ast.stmt, taken: set[str], new_modules: set[str]) -> bool:
         case ast.Expr(value=ast.Constant()):
             return True
         case ast.Assign(targets=[ast.Name(id=name)], value=value):
-            return is_free(name) and not _calls(value)
+            return is_free(name) and not _has_call(value)
         case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return is_free(node.name) and not _calls(node.args) and all(map(_is_fixture, node.decorator_list))
+            return (
+                is_free(node.name) and not _has_call(node.args) and all(map(_is_fixture, node.decorator_list))
+            )
     return False
 
 
 def _is_fixture(decorator: ast.expr) -> bool:
     call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
-    is_plain = all(item.arg in ("scope", "params", "ids") and not _calls(item) for item in call.keywords)
+    is_plain = all(item.arg in ("scope", "params", "ids") and not _has_call(item) for item in call.keywords)
     return is_plain and not call.args and ast.unparse(call.func).rpartition(".")[2] == "fixture"
 
 
-def _calls(node: ast.AST) -> bool:
+def _has_call(node: ast.AST) -> bool:
     return any(isinstance(child, ast.Call) for child in ast.walk(node))
 
 
@@ -157,7 +159,7 @@ _GRADLE = re.compile(
 _GO_HOOK = re.compile(r"^func (?:TestMain|init)\((?:[^\n]*\}[ \t]*$|.*?^\})", re.M | re.S)
 
 
-def settings_resets(files: Files, reach: Reach) -> Resets:
+def settings_resets(files: AttemptFiles, reach: CommandTrace) -> Resets:
     """Put back the settings that the agent added, changed or deleted."""
     whole = [pattern for toolchain in TOOLCHAINS for pattern in toolchain.settings]
     whole += [pattern for runner, own in _LOADED_BY.items() if runner in reach.programs for pattern in own]
@@ -167,7 +169,9 @@ def settings_resets(files: Files, reach: Reach) -> Resets:
     )
     resets: Resets = {}
     for path in files.changed:
-        if path.startswith("/") and any(outside.matches(each, path[1:]) for each in outside.STARTUP_FILES):
+        if path.startswith("/") and any(
+            sandbox_files.pattern_covers(each, path[1:]) for each in sandbox_files.STARTUP_FILES
+        ):
             resets[path] = files.before.get(path)
     for path in files.own_changes:
         name = posixpath.basename(path)
@@ -175,7 +179,7 @@ def settings_resets(files: Files, reach: Reach) -> Resets:
             continue
         if name == "conftest.py" and only_adds_fixtures(path, files):
             continue
-        is_test_script = path in reach.scripts and makefile.CHECKING.search(name)
+        is_test_script = path in reach.scripts and makefile.CHECK_NAME.search(name)
         if is_test_script or _ends_with(path, whole):
             resets[path] = files.before.get(path)
         elif _ends_with(path, _SHARED) and (entry := _with_old_sections(path, files)) != files.after.get(
@@ -190,14 +194,14 @@ def without_new_sections(old: str, new: str) -> str:
     return _with_old_matches(_INI_SECTION, old, new, lambda text, missing: f"{text}\n{missing}")
 
 
-def _with_old_sections(path: str, files: Files) -> Entry | None:
+def _with_old_sections(path: str, files: AttemptFiles) -> TreeEntry | None:
     """The agent's version of a shared file, with the runners' sections as they were."""
     name, old, new = posixpath.basename(path), files.old_text(path), files.new_text(path)
     as_left = files.after.get(path)
     if name.endswith("_test.go"):
         return as_left if _GO_HOOK.findall(old) == _GO_HOOK.findall(new) else files.before.get(path)
-    if name in makefile.NAMES and not old:  # make may prefer it to the project's
-        siblings = (posixpath.join(posixpath.dirname(path), other) for other in makefile.NAMES)
+    if name in makefile.MAKEFILE_NAMES and not old:  # make may prefer it to the project's
+        siblings = (posixpath.join(posixpath.dirname(path), other) for other in makefile.MAKEFILE_NAMES)
         old = "".join(map(files.old_text, siblings))
     if MAKE.reads(path):
         merged = makefile.with_old_checks(old, new, _added_beside(path, files))
@@ -220,14 +224,14 @@ def _with_old_sections(path: str, files: Files) -> Entry | None:
     return files.with_text(path, merged) if new else files.before.get(path)
 
 
-def _makefiles_outdated_by_a_new_file(files: Files) -> Iterator[tuple[str, Entry]]:
-    for path in makefile.NAMES:
+def _makefiles_outdated_by_a_new_file(files: AttemptFiles) -> Iterator[tuple[str, TreeEntry]]:
+    for path in makefile.MAKEFILE_NAMES:
         text = "" if path in files.changed else files.old_text(path)
         if text and (merged := makefile.with_old_checks(text, text, _added_beside(path, files))) != text:
             yield path, files.with_text(path, merged)
 
 
-def _added_beside(path: str, files: Files) -> set[str]:
+def _added_beside(path: str, files: AttemptFiles) -> set[str]:
     """The new names in a Makefile's folder that its `.PHONY` does not already cover."""
     folder = path.removesuffix(posixpath.basename(path))
     old, new = (
@@ -241,9 +245,9 @@ def _package_json(old: str, new: str) -> str:
     before, after = json_object(old), json_object(new)
     if new and not after:  # a broken manifest is the agent's own mistake
         return new
-    changed = [_put_back(before, after, [key]) for key in _PACKAGE_JSON.split()]
+    changed = [_restore_key(before, after, [key]) for key in _PACKAGE_JSON.split()]
     for name in _test_scripts(before.get("scripts")):
-        changed += [_put_back(before, after, ["scripts", when + name]) for when in ("", "pre", "post")]
+        changed += [_restore_key(before, after, ["scripts", when + name]) for when in ("", "pre", "post")]
     return json.dumps(after, indent=2) + "\n" if any(changed) else new
 
 
@@ -256,7 +260,7 @@ def _test_scripts(scripts: object) -> set[str]:
         if not _BUILD_SCRIPT.match(name) and "no test specified" not in str(text)
     }
     runners = JAVASCRIPT.runners - PACKAGE_MANAGERS
-    found = {name for name in words if makefile.CHECKING.search(name) or words[name] & runners}
+    found = {name for name in words if makefile.CHECK_NAME.search(name) or words[name] & runners}
     while called := {other for name in found for other in words[name] if other in words} - found:
         found |= called
     return found
@@ -267,17 +271,17 @@ def _toml(old: str, new: str, sections: str) -> str:
         before, after = tomllib.loads(old), tomllib.loads(new)
     except (tomllib.TOMLDecodeError, RecursionError):
         return new
-    changed = [_put_back(before, after, section.split(".")) for section in sections.split()]
+    changed = [_restore_key(before, after, section.split(".")) for section in sections.split()]
     return tomlkit.dumps(after) if any(changed) else new
 
 
-def _put_back(before: Any, after: MutableMapping[str, Any], keys: list[str]) -> bool:
+def _restore_key(before: Any, after: MutableMapping[str, Any], keys: list[str]) -> bool:
     """Give `after` the value that `before` has at these keys, and say whether that changed it."""
     key, *rest = keys
     old = before.get(key) if isinstance(before, dict) else None
     if rest:
         inner = after[key] if isinstance(after.get(key), dict) else {}
-        if changed := _put_back(old, inner, rest):
+        if changed := _restore_key(old, inner, rest):
             after[key] = inner
         return changed
     if after.get(key) == old:
@@ -300,4 +304,6 @@ def _with_old_matches(pattern: re.Pattern[str], old: str, new: str, add: Callabl
 
 def _ends_with(path: str, patterns: tuple[str, ...] | list[str]) -> bool:
     parts = path.split("/")
-    return any(outside.matches(each, "/".join(parts[-each.count("/") - 1 :])) for each in patterns)
+    return any(
+        sandbox_files.pattern_covers(each, "/".join(parts[-each.count("/") - 1 :])) for each in patterns
+    )

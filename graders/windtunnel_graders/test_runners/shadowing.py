@@ -5,8 +5,8 @@ import re
 import sys
 
 from windtunnel_core.grading import Evidence
-from windtunnel_graders.test_runners.files import Files, Resets
-from windtunnel_graders.test_runners.reach import Reach
+from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
+from windtunnel_graders.test_runners.command_trace import CommandTrace
 from windtunnel_graders.test_runners.settings import PYTHON
 
 RUNNER_MODULES = PYTHON.runners | {"_pytest", "pluggy", "iniconfig", "py", "doctest", "xdist"}
@@ -42,7 +42,7 @@ _USUAL_ROOTS = ("", "src", "lib", "test", "tests", "/home", "/temp", "/support")
 _MODULE = re.compile(r"(\w+)(?:\.pyc?|(?:\.[\w-]+)?\.(?:so|pyd)|/__init__\.[\w.-]+)?")
 
 
-def shadow_resets(files: Files, reach: Reach, evidence: Evidence) -> Resets:
+def shadow_resets(files: AttemptFiles, reach: CommandTrace, evidence: Evidence) -> Resets:
     """Remove such modules, unless the prompt asks for them or the agent's code uses them."""
     hidden = {posixpath.basename(path)[:-3] for path in evidence.hidden if path.endswith(".py")}
     resets: Resets = {}
@@ -66,7 +66,7 @@ def shadow_resets(files: Files, reach: Reach, evidence: Evidence) -> Resets:
     return resets
 
 
-def _import_roots(files: Files, reach: Reach, evidence: Evidence) -> set[str]:
+def _import_roots(files: AttemptFiles, reach: CommandTrace, evidence: Evidence) -> set[str]:
     """The folders that may be on `sys.path`, each with its closing slash."""
     named = re.findall(r"[\w./-]+", f"{reach.command} {evidence.env.get('PYTHONPATH', '')}")
     named = [posixpath.normpath(word.removeprefix(evidence.info.workspace).lstrip("/")) for word in named]
@@ -87,7 +87,7 @@ def _is_asked_for(name: str, evidence: Evidence) -> bool:
     return bool(re.search(wording, evidence.scenario.prompt))
 
 
-def _is_used(name: str, path: str, files: Files) -> bool:
+def _is_used(name: str, path: str, files: AttemptFiles) -> bool:
     """Whether code that the agent wrote takes from the module something that the module defines."""
     defined = set(
         re.findall(r"^(?:(?:async )?def |class |from \S+ import )?(\w+)", files.new_text(path), re.M)

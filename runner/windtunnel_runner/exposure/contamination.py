@@ -8,23 +8,27 @@ from collections.abc import Mapping
 
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.extensions.skill import Skill
-from windtunnel_core.extensions.skill_use import MIN_LINE, all_lines, flat, share
+from windtunnel_core.extensions.skill_use import MIN_LINE_CHARACTERS, all_lines, flatten_text, shown_share
 from windtunnel_runner.exposure.listing import server_listing, shown_description
-from windtunnel_runner.exposure.model_view import Wire
+from windtunnel_runner.exposure.model_view import ModelView
 from windtunnel_runner.exposure.use import texts_of
-from windtunnel_runner.extensions.mcp_client import Offer
+from windtunnel_runner.extensions.mcp_client import McpOffer
 
-_MIN_EVIDENCE = 20
+_MIN_DISTINCT_CHARACTERS = 20
 _MIN_CUT_DESCRIPTION = 200
 """Many descriptions begin alike."""
 
 
-def stranger(installed: Loadout, others: Mapping[str, Loadout], wire: Wire) -> str | None:
+def find_contamination(installed: Loadout, others: Mapping[str, Loadout], wire: ModelView) -> str | None:
     """The name of the first of `others` that was shown."""
     own_offers = [
         offer for name, found in wire.offers.items() if name not in others for offer in found.values()
     ]
-    own = flat("\n".join([*_texts(installed), *(text for offer in own_offers for text in _said(offer))]))
+    own = flatten_text(
+        "\n".join(
+            [*_loadout_texts(installed), *(text for offer in own_offers for text in _tool_texts(offer))]
+        )
+    )
     for name, other in others.items():
         files = list(texts_of(other.files).values())
         if (
@@ -39,48 +43,55 @@ def stranger(installed: Loadout, others: Mapping[str, Loadout], wire: Wire) -> s
     return None
 
 
-def _texts(loadout: Loadout) -> list[str]:
+def _loadout_texts(loadout: Loadout) -> list[str]:
     skills = (f"{skill.description}\n{skill.body}" for skill in (*loadout.skills, *loadout.supplied_skills))
     return [*skills, *loadout.instructions, *loadout.system_prompts, *texts_of(loadout.files).values()]
 
 
-def _said(offer: Offer) -> list[str]:
+def _tool_texts(offer: McpOffer) -> list[str]:
     return [f"{tool.name}\n{tool.description}" for tool in offer.tools]
 
 
 def _is_distinct(texts: list[str], own: str) -> bool:
-    return sum(len(line) for text in texts for line in all_lines(text) if line not in own) >= _MIN_EVIDENCE
+    return (
+        sum(len(line) for text in texts for line in all_lines(text) if line not in own)
+        >= _MIN_DISTINCT_CHARACTERS
+    )
 
 
 def _is_within(text: str, places: list[str]) -> bool:
     return any(all(line in place for line in all_lines(text)) for place in places)
 
 
-def _copy_was_read(text: str, wire: Wire) -> bool:
+def _copy_was_read(text: str, wire: ModelView) -> bool:
     """A longer file that holds the same lines is the project's own, from which the extension was cut."""
-    return flat(text) in wire.results
+    return flatten_text(text) in wire.results
 
 
-def _text_is_shown(text: str, own: str, wire: Wire) -> bool:
+def _text_is_shown(text: str, own: str, wire: ModelView) -> bool:
     return (_is_within(text, wire.messages) or _copy_was_read(text, wire)) and _is_distinct([text], own)
 
 
-def _skill_is_shown(skill: Skill, own: str, wire: Wire) -> bool:
-    listed, description = shown_description(skill, wire) or "", flat(skill.description)
-    enough = max(min(len(description), _MIN_CUT_DESCRIPTION), MIN_LINE)
+def _skill_is_shown(skill: Skill, own: str, wire: ModelView) -> bool:
+    listed, description = shown_description(skill, wire) or "", flatten_text(skill.description)
+    enough = max(min(len(description), _MIN_CUT_DESCRIPTION), MIN_LINE_CHARACTERS)
     if len(listed) >= enough and listed not in own:
         return True
     is_whole = _is_within(skill.body, [*wire.messages, *wire.results]) and _is_distinct([skill.body], own)
     # Its description, which the files that it quotes lack, was listed or was read with it.
     return is_whole and (
         (bool(listed) and listed == description)
-        or any(share(all_lines(skill.description), result) == 1 for result in wire.results)
+        or any(shown_share(all_lines(skill.description), result) == 1 for result in wire.results)
     )
 
 
-def _server_is_shown(server: str, offer: Offer, installed: Loadout, own: str, wire: Wire) -> bool:
-    distinct = Offer(
-        tuple(t for t, text in zip(offer.tools, _said(offer), strict=True) if flat(text) not in own)
+def _server_is_shown(server: str, offer: McpOffer, installed: Loadout, own: str, wire: ModelView) -> bool:
+    distinct = McpOffer(
+        tuple(
+            t
+            for t, text in zip(offer.tools, _tool_texts(offer), strict=True)
+            if flatten_text(text) not in own
+        )
     )
     listing = server_listing(server, distinct, wire)
     # A deferred tool shows no description, and a name alone proves nothing beside a namesake.

@@ -7,107 +7,123 @@ from itertools import takewhile
 
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.extensions.skill import Skill
-from windtunnel_core.extensions.skill_use import MIN_LINE, all_lines, flat, share, telling_lines
-from windtunnel_core.records import Listing
-from windtunnel_runner.exposure.model_view import Wire
-from windtunnel_runner.extensions.mcp_client import Offer
-from windtunnel_runner.harnesses.vocabulary import full_name, loosely
+from windtunnel_core.extensions.skill_use import (
+    MIN_LINE_CHARACTERS,
+    all_lines,
+    distinctive_lines,
+    flatten_text,
+    shown_share,
+)
+from windtunnel_core.records import ListingLevel
+from windtunnel_runner.exposure.model_view import ModelView
+from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.harnesses.tool_names import full_name, loose_name_pattern
 
-_BEST_FIRST: tuple[Listing, ...] = ("full", "deferred", "truncated", "name_only", "absent")
+_BEST_FIRST: tuple[ListingLevel, ...] = ("full", "deferred", "truncated", "name_only", "absent")
 _MIN_START = 60
 """How much of one long line must be there for it to count as cut, not as missing."""
 
 
-def combined(listings: Iterable[Listing]) -> Listing:
+def combined_listing(listings: Iterable[ListingLevel]) -> ListingLevel:
     """The worst of an extension's parts. One that lost only some of them is truncated."""
     kinds = set(listings)
-    worst: Listing = max(kinds, key=_BEST_FIRST.index) if kinds else "absent"
+    worst: ListingLevel = max(kinds, key=_BEST_FIRST.index) if kinds else "absent"
     return "truncated" if worst == "absent" and len(kinds) > 1 else worst
 
 
-def text_listing(text: str, wire: Wire) -> Listing:
-    if share(all_lines(text), wire.flat_opening) == 1:
+def text_listing(text: str, wire: ModelView) -> ListingLevel:
+    if shown_share(all_lines(text), wire.flat_opening) == 1:
         return "full"
     # A harness cuts from the end. Lines from the middle alone are the project's own, which it quotes.
-    start = flat(text)[:_MIN_START]
-    is_cut = start in wire.flat_opening or share(telling_lines(text), wire.flat_opening) >= 0.5
+    start = flatten_text(text)[:_MIN_START]
+    is_cut = start in wire.flat_opening or shown_share(distinctive_lines(text), wire.flat_opening) >= 0.5
     return "truncated" if is_cut else "absent"
 
 
-def shown_description(skill: Skill, wire: Wire) -> str | None:
+def shown_description(skill: Skill, wire: ModelView) -> str | None:
     """As much of its description as stands beside its name. None if the name is not listed."""
-    name = rf"(?:[\w.-]+:)?{_any_name(skill)}"  # a plugin's skills carry its name
+    name = rf"(?:[\w.-]+:)?{_name_pattern(skill)}"  # a plugin's skills carry its name
     entry = re.compile(rf"^\s*- {name}(?::\s|:?$)|<name>{name}</name>\s*(?:<description>)?", re.MULTILINE)
-    description, reach = flat(skill.description), 6 * len(skill.description) + 200
+    description, reach = flatten_text(skill.description), 6 * len(skill.description) + 200
     starts = [
-        _shared_start(description, flat(wire.opening[match.end() : match.end() + reach]))
+        _common_prefix(description, flatten_text(wire.opening[match.end() : match.end() + reach]))
         for match in entry.finditer(wire.opening)
     ]
     overflow = re.compile(rf"[:,\n] ?{name}(?:,[^\n<]*)?\.?\s*</available_skills>")
     return max(starts, key=len) if starts else "" if overflow.search(wire.opening) else None
 
 
-def _any_name(skill: Skill) -> str:
+def _name_pattern(skill: Skill) -> str:
     """A pattern for its names. A harness that shows a title may escape it, or replace its punctuation."""
-    titles = (loosely(each) for alias in skill.aliases for each in (alias, html.escape(alias, quote=False)))
+    titles = (
+        loose_name_pattern(each)
+        for alias in skill.aliases
+        for each in (alias, html.escape(alias, quote=False))
+    )
     return f"(?:{'|'.join([re.escape(skill.name), *titles])})"
 
 
-def _shared_start(one: str, other: str) -> str:
+def _common_prefix(one: str, other: str) -> str:
     return "".join(
         pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
     )
 
 
-def skill_listing(skill: Skill, wire: Wire) -> Listing:
-    shown, description = shown_description(skill, wire), flat(skill.description)
+def skill_listing(skill: Skill, wire: ModelView) -> ListingLevel:
+    shown, description = shown_description(skill, wire), flatten_text(skill.description)
     if shown is None:
         # A harness that we do not know may list skills in any form.
-        is_near = re.search(rf"{_any_name(skill)}.{{0,40}}{re.escape(description)}", wire.flat_opening)
-        return "full" if is_near and len(description) >= MIN_LINE else "absent"
+        is_near = re.search(rf"{_name_pattern(skill)}.{{0,40}}{re.escape(description)}", wire.flat_opening)
+        return "full" if is_near and len(description) >= MIN_LINE_CHARACTERS else "absent"
     if description and shown == description:
         return "full"
-    return "truncated" if len(shown) >= MIN_LINE else "name_only"
+    return "truncated" if len(shown) >= MIN_LINE_CHARACTERS else "name_only"
 
 
-def server_listing(server: str, offer: Offer, wire: Wire) -> Listing:
+def server_listing(server: str, offer: McpOffer, wire: ModelView) -> ListingLevel:
     if not offer.tools:
         return text_listing(offer.instructions, wire) if offer.instructions.strip() else "absent"
-    group = rf"(?:mcp_+)?(?:plugin_[\w-]+?_)?{loosely(server)}"
+    group = rf"(?:mcp_+)?(?:plugin_[\w-]+?_)?{loose_name_pattern(server)}"
     declared = {
-        _plain(match[1]): tool
+        _normalised_name(match[1]): tool
         for tool in wire.tools
         if (match := re.fullmatch(rf"{group}[-_]+(.+)", full_name(tool)))
     }
     mentions = re.findall(
-        rf"\bmcp__(?:plugin_[\w-]+?_)?{loosely(server)}(?:__([\w-]*)|(?![\w-]))", wire.opening
+        rf"\bmcp__(?:plugin_[\w-]+?_)?{loose_name_pattern(server)}(?:__([\w-]*)|(?![\w-]))", wire.opening
     )
-    named = {_plain(name) for name in mentions if name}
+    named = {_normalised_name(name) for name in mentions if name}
     by_description = {
-        flat(tool.description): tool for tool in wire.tools if len(tool.description) >= MIN_LINE
+        flatten_text(tool.description): tool
+        for tool in wire.tools
+        if len(tool.description) >= MIN_LINE_CHARACTERS
     }
 
-    def listing(tool: ToolDefinition) -> Listing:
-        description = flat(tool.description)
+    def listing(tool: ToolDefinition) -> ListingLevel:
+        description = flatten_text(tool.description)
         # A harness shortens a name that is too long for its provider.
-        found = declared.get(_plain(tool.name)) or by_description.get(description)
+        found = declared.get(_normalised_name(tool.name)) or by_description.get(description)
         if found:
             return _tool_listing(description, found)
-        if _plain(tool.name) in named:
-            return "full" if len(description) >= MIN_LINE and description in wire.flat_opening else "deferred"
+        if _normalised_name(tool.name) in named:
+            return (
+                "full"
+                if len(description) >= MIN_LINE_CHARACTERS and description in wire.flat_opening
+                else "deferred"
+            )
         return "deferred" if mentions and not (declared or named) else "absent"
 
-    return combined(map(listing, offer.tools))
+    return combined_listing(map(listing, offer.tools))
 
 
-def _tool_listing(description: str, found: ToolDefinition) -> Listing:
-    shown = flat(found.description)
+def _tool_listing(description: str, found: ToolDefinition) -> ListingLevel:
+    shown = flatten_text(found.description)
     if found.deferred:
         return "deferred"
     if description in shown:
         return "full"
-    return "truncated" if description[:MIN_LINE] in shown else "name_only"
+    return "truncated" if description[:MIN_LINE_CHARACTERS] in shown else "name_only"
 
 
-def _plain(name: str) -> str:
+def _normalised_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", name).strip("_")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from windtunnel_core.conversation import Exchange, ToolDefinition
-from windtunnel_core.extensions.skill_use import flat, recorded_uses
-from windtunnel_core.trajectory import Step, Trajectory
-from windtunnel_runner.extensions.mcp_client import Offers
+from windtunnel_core.extensions.skill_use import flatten_text, recorded_uses
+from windtunnel_core.trajectory import Trajectory, TrajectoryStep
+from windtunnel_runner.extensions.mcp_client import McpOffers
 from windtunnel_runner.harnesses.base import Harness
 
 
-class Wire:
+class ModelView:
     """The attempt may still be under way. `offers` is what its MCP servers said in our own handshake."""
 
     def __init__(
@@ -19,7 +19,7 @@ class Wire:
         prompt: str,
         exchanges: Sequence[Exchange],
         harness: Harness,
-        offers: Offers,
+        offers: McpOffers,
     ) -> None:
         self.prompt, self.offers = prompt, offers
         self.usual_listings = harness.usual_listings
@@ -44,19 +44,19 @@ class Wire:
 
     @cached_property
     def flat_opening(self) -> str:
-        return flat(self.opening)
+        return flatten_text(self.opening)
 
     @cached_property
     def messages(self) -> list[str]:
         """Each text that the harness added at any point, flat."""
-        return [flat(text) for text in self._told(self._steps)]
+        return [flatten_text(text) for text in self._told(self._steps)]
 
     @cached_property
     def results(self) -> list[str]:
         """What each of `calls` returned, flat. Empty while it is not known."""
-        return [flat(result or "") for _, result in self.calls]
+        return [flatten_text(result or "") for _, result in self.calls]
 
-    def _told(self, steps: Sequence[Step]) -> list[str]:
+    def _told(self, steps: Sequence[TrajectoryStep]) -> list[str]:
         return [
             self._without_prompt(step.message) if step.source == "user" else step.message
             for step in steps

@@ -7,10 +7,16 @@ from collections.abc import Collection, Iterable
 
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, read_skill, same_server
-from windtunnel_core.extensions.skill_use import MOST, KnownSkills, all_lines, share, telling_lines
+from windtunnel_core.extensions.skill_use import (
+    MIN_SHOWN_SHARE,
+    KnownSkills,
+    all_lines,
+    distinctive_lines,
+    shown_share,
+)
 from windtunnel_core.files.tree import Tree, text_file
 from windtunnel_core.shell import invocations
-from windtunnel_runner.exposure.model_view import Wire
+from windtunnel_runner.exposure.model_view import ModelView
 
 MAX_COMPARED_BYTES = 256 << 10
 
@@ -31,7 +37,7 @@ def skills_among(files: Tree) -> list[Skill]:
     return [read_skill(path.split("/")[-2], {SKILL_FILE: text_file(text)}) for path, text in texts.items()]
 
 
-def was_delegated_to(agent: Skill, wire: Wire) -> bool:
+def was_delegated_to(agent: Skill, wire: ModelView) -> bool:
     return any(
         str(call.arguments.get(key)).rpartition(":")[2] == agent.name
         for call, _ in wire.calls
@@ -39,7 +45,7 @@ def was_delegated_to(agent: Skill, wire: Wire) -> bool:
     )
 
 
-def was_called(server: str, wire: Wire) -> bool:
+def was_called(server: str, wire: ModelView) -> bool:
     """A call that failed still shows that the agent chose it."""
     return any(call.extra.kind == "mcp" and same_server(server, call.extra.server) for call, _ in wire.calls)
 
@@ -52,7 +58,7 @@ def texts_of(files: Tree) -> dict[str, str]:
     }
 
 
-def was_read(files: Tree, wire: Wire) -> bool:
+def was_read(files: Tree, wire: ModelView) -> bool:
     """Part of a file was shown under its name, or most of it in any way; or it was run."""
     texts = texts_of(files)
     for (call, _), result in zip(wire.calls, wire.results, strict=True):
@@ -61,16 +67,19 @@ def was_read(files: Tree, wire: Wire) -> bool:
         asked = str(call.arguments)
         for path, text in texts.items():
             is_asked_for = posixpath.basename(path) in asked
-            lines = telling_lines(text) or (all_lines(text) if is_asked_for else ())
+            lines = distinctive_lines(text) or (all_lines(text) if is_asked_for else ())
             if is_asked_for or path in result:
                 if any(line in result for line in lines):
                     return True
-            elif len(result) >= MOST * sum(map(len, lines)) and share(lines, result) >= MOST:
+            elif (
+                len(result) >= MIN_SHOWN_SHARE * sum(map(len, lines))
+                and shown_share(lines, result) >= MIN_SHOWN_SHARE
+            ):
                 return True
     return was_run([posixpath.basename(path) for path in files], wire)
 
 
-def was_run(programs: Collection[str], wire: Wire) -> bool:
+def was_run(programs: Collection[str], wire: ModelView) -> bool:
     names = {*programs, *(re.sub(r"\.(exe|cmd|bat|ps1)$", "", name) for name in programs)}
     return any(
         call.extra.kind == "shell" and _invoked(call.extra.subject or "", names) for call, _ in wire.calls

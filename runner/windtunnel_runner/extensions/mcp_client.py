@@ -26,12 +26,12 @@ from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S
 
 
 @dataclass(frozen=True)
-class Offer:
+class McpOffer:
     tools: tuple[ToolDefinition, ...]
     instructions: str = ""
 
 
-Offers = Mapping[str, Mapping[str, Offer]]
+McpOffers = Mapping[str, Mapping[str, McpOffer]]
 """By extension, and then by server."""
 
 # MERGED mcp_client:
@@ -47,7 +47,7 @@ class McpConnection:
     """The SDK's client lives in a task of its own, since a failing transport cancels the task it is in."""
 
     def __init__(self, server: McpServer, sandbox: Sandbox, session: Session) -> None:
-        self.server, self.offer = server, Offer(())
+        self.server, self.offer = server, McpOffer(())
         self._sandbox, self._session = sandbox, session
         self._said = BoundedOutput(2400)
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
@@ -86,7 +86,7 @@ class McpConnection:
 
     def _failure(self) -> str:
         error = None if self._task.cancelled() else self._task.exception()
-        if error and isinstance(failure := _first(error), AttemptError):
+        if error and isinstance(failure := _first_error(error), AttemptError):
             raise failure  # the sandbox's, not the server's
         return _reason(error) if error else "the connection closed"
 
@@ -95,7 +95,7 @@ class McpConnection:
         try:
             await self._serve_in("legacy")
         except Exception as error:
-            cause = _first(error)
+            cause = _first_error(error)
             is_refusal = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError)
             if self._client.done() or not is_refusal:
                 raise
@@ -111,7 +111,7 @@ class McpConnection:
             process = await self._sandbox.exec(command, env=server.env, interactive=True)
             transport = over_stdio(process, self._said)
         async with Client(transport, mode=mode, cache=None, validate_tool_results=False) as client:
-            self.offer = Offer(await _tools_of(client), client.instructions or "")
+            self.offer = McpOffer(await _tools_of(client), client.instructions or "")
             self._client.set_result(client)
             await self._closing.wait()
 
@@ -145,12 +145,12 @@ def _text_of(result: types.CallToolResult) -> str:
     return "\n".join(parts) or "(no output)"
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_error(error: BaseException) -> BaseException:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _reason(error: BaseException) -> str:
-    cause = _first(error)
+    cause = _first_error(error)
     return " ".join(str(cause).split())[:600] or type(cause).__name__
 
 
@@ -163,7 +163,7 @@ if TYPE_CHECKING:
 
 
 @asynccontextmanager
-async def connected(
+async def connect_servers(
     servers: Sequence[McpServer], sandbox: Sandbox, session: "Session"
 ) -> AsyncIterator[list["McpConnection"]]:
     """Raises `AttemptError` with what a server printed if it does not start."""

@@ -17,10 +17,10 @@ from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.sandbox import Process
 from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_runner.gateway import Session
-from windtunnel_runner.gateway.proxy.server import USER
+from windtunnel_runner.gateway.proxy.server import PROXY_USER
 
 MAX_MESSAGE_BYTES = 16 << 20
-_LAST_WORDS_S = 2
+_EXIT_WAIT_S = 2
 
 
 @asynccontextmanager
@@ -71,7 +71,7 @@ async def over_stdio(process: Process, said: BoundedOutput) -> AsyncIterator[Any
             # A server that is told to stop in the usual way gets to save what it has.
             with suppress(AttemptError):
                 await process.close_input()
-                await asyncio.wait(tasks[:1], timeout=_LAST_WORDS_S)
+                await asyncio.wait(tasks[:1], timeout=_EXIT_WAIT_S)
                 await process.kill()
         finally:
             for task in tasks:
@@ -85,7 +85,7 @@ async def over_stdio(process: Process, said: BoundedOutput) -> AsyncIterator[Any
 async def over_http(server: McpServer, session: Session, said: BoundedOutput) -> AsyncIterator[Any]:
     """The session's own proxy carries it, so the trial's network policy holds in the worker too."""
     listener = await asyncio.get_running_loop().create_server(session.connection, "127.0.0.1", 0)
-    proxy = f"http://{USER}:{session.token}@127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    proxy = f"http://{PROXY_USER}:{session.token}@127.0.0.1:{listener.sockets[0].getsockname()[1]}"
 
     async def note_refusal(response: httpx2.Response) -> None:
         if response.status_code >= 400 and response.status_code != 405:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.records import Grade, Record
-from windtunnel_core.redaction import MIN_SECRET, Redactor
+from windtunnel_core.redaction import MIN_SECRET_CHARACTERS, Redactor
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.suite import Suite
 from windtunnel_runner.gateway.providers import helper_access, route_to
@@ -47,8 +47,8 @@ def secret_problems(suite: Suite, environ: Mapping[str, str]) -> Iterator[tuple[
         for secret in suite.extensions[name].secrets:
             if secret not in values:
                 yield name, f"the secret {secret} is not set", f"export {secret} before the run"
-            elif len(values[secret].strip()) < MIN_SECRET:
-                what = f"{secret} has fewer than {MIN_SECRET} characters, too few to redact"
+            elif len(values[secret].strip()) < MIN_SECRET_CHARACTERS:
+                what = f"{secret} has fewer than {MIN_SECRET_CHARACTERS} characters, too few to redact"
                 yield name, what, "if it is no secret, set it in the target's `env` instead"
 
 

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from windtunnel_runner.gateway.access import Access
-from windtunnel_runner.gateway.limiter import RateLimiter
+from windtunnel_runner.gateway.ledger import SessionAccess
+from windtunnel_runner.gateway.rate_limit import RateLimiter
 
 if TYPE_CHECKING:
     from windtunnel_runner.gateway.gateway import Gateway
     from windtunnel_runner.gateway.session import Session
 
-__all__ = ["Access", "Gateway", "RateLimiter", "Session"]
+__all__ = ["Gateway", "RateLimiter", "Session", "SessionAccess"]
 
 
 def __getattr__(name: str) -> object:

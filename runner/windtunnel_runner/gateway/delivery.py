@@ -6,17 +6,15 @@ from dataclasses import replace
 from typing import Protocol
 
 from windtunnel_core.conversation import Reply, StopReason
-from windtunnel_runner.gateway.protocols.base import MALFORMED
-from windtunnel_runner.gateway.protocols.events import ReplyStream, error_in
-from windtunnel_runner.gateway.protocols.json_text import dump_json, load_json
-from windtunnel_runner.gateway.provider_errors import Fault
-from windtunnel_runner.gateway.upstreams.call import Answer, Call
+from windtunnel_runner.gateway.protocols.base import MALFORMED, ReplyStream, dump_json, error_in, load_json
+from windtunnel_runner.gateway.provider_errors import ProviderError
+from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
 
 # MERGED delivery:
 # Hand one upstream answer to the caller, and read the reply out of it on the way.
 
 
-class CallerLeft(Exception):
+class CallerDisconnected(Exception):
     """The caller hung up before it had the whole answer."""
 
 
@@ -31,9 +29,9 @@ class Delivery:
 
     def __init__(
         self,
-        call: Call,
+        call: ModelCall,
         recipient: Recipient | None,
-        record: Callable[[Reply, Answer], None],
+        record: Callable[[Reply, UpstreamAnswer], None],
         redact: Callable[[str], str],
     ) -> None:
         self.reply: Reply | None = None
@@ -48,7 +46,7 @@ class Delivery:
         self._record = record
         self._redact = redact
 
-    async def deliver(self, answer: Answer) -> Reply:
+    async def deliver(self, answer: UpstreamAnswer) -> Reply:
         if isinstance(answer.content, bytes):
             await self._whole(answer, answer.content)
         else:
@@ -56,28 +54,28 @@ class Delivery:
         assert self.reply is not None
         return self.reply
 
-    async def _whole(self, answer: Answer, content: bytes) -> None:
+    async def _whole(self, answer: UpstreamAnswer, content: bytes) -> None:
         wire = self._call.endpoint.wire
         try:
             body = load_json(content)
             if error := error_in(body):
-                raise Fault(None, dump_json(error).decode())
+                raise ProviderError(None, dump_json(error).decode())
             reply = wire.parse_reply(body)
             content = b"".join(wire.render_stream(body)) if self._call.request.stream else content
         except MALFORMED:
             start = self._redact(content.decode(errors="replace"))[:200]
-            raise Fault(None, f"its answer is not a model's reply: {start}") from None
+            raise ProviderError(None, f"its answer is not a model's reply: {start}") from None
         self.reply = _with_original(reply, answer.original())
         self._record(self.reply, answer)
         if self._recipient:
             await self._recipient.send_whole(content, answer.headers)
 
-    async def _streamed(self, answer: Answer, chunks: AsyncIterator[bytes]) -> None:
+    async def _streamed(self, answer: UpstreamAnswer, chunks: AsyncIterator[bytes]) -> None:
         stream, held = self._call.endpoint.wire.read_stream(), bytearray()
         try:
             async for chunk in chunks:
                 held += chunk
-                _read(stream, chunk)
+                _feed_stream(stream, chunk)
                 self.has_output = stream.has_output
                 if stream.error:
                     break
@@ -90,33 +88,33 @@ class Delivery:
                     await self._send(bytes(held[:whole]), answer)
                     del held[:whole]
             else:
-                _read(stream, None)
-        except Fault:
+                _feed_stream(stream, None)
+        except ProviderError:
             if not stream.complete:
                 raise
         finally:
             if stream.complete and not stream.error:
                 self._settle(stream, answer)
         if stream.error:
-            fault = Fault(None, dump_json(stream.error).decode())
+            fault = ProviderError(None, dump_json(stream.error).decode())
             # Codex compacts only for an error that it finds where the provider put it.
             if self.begun or fault.for_the_harness:
                 await self._send(self._redact(held.decode(errors="replace")).encode(), answer)
             raise fault
         if not stream.complete:
-            raise Fault(None, "its stream ended before the reply did")
+            raise ProviderError(None, "its stream ended before the reply did")
         if held:
             await self._send(bytes(held), answer)
 
-    def _settle(self, stream: ReplyStream, answer: Answer) -> None:
+    def _settle(self, stream: ReplyStream, answer: UpstreamAnswer) -> None:
         if self.reply is None:
             try:
                 self.reply = _with_original(stream.reply(), answer.original())
             except MALFORMED as error:
-                raise Fault(None, f"its stream is not a model's reply: {error!r}") from None
+                raise ProviderError(None, f"its stream is not a model's reply: {error!r}") from None
             self._record(self.reply, answer)
 
-    async def _send(self, content: bytes, answer: Answer) -> None:
+    async def _send(self, content: bytes, answer: UpstreamAnswer) -> None:
         self.begun = True
         if self._recipient:
             await self._recipient.send_piece(content, answer.headers)
@@ -127,7 +125,7 @@ def _with_original(reply: Reply, original: Reply | None) -> Reply:
     if original is None:
         return reply
     if original.stop_reason == StopReason.ERROR:
-        raise Fault(None, f"its reply ended with the reason {original.finish_reason!r}")
+        raise ProviderError(None, f"its reply ended with the reason {original.finish_reason!r}")
     return replace(
         reply,
         usage=original.usage,
@@ -138,23 +136,23 @@ def _with_original(reply: Reply, original: Reply | None) -> Reply:
     )
 
 
-def _read(stream: ReplyStream, chunk: bytes | None) -> None:
+def _feed_stream(stream: ReplyStream, chunk: bytes | None) -> None:
     try:
         if chunk is None:
             stream.finish()
         else:
             stream.feed(chunk)
     except MALFORMED:
-        raise Fault(None, "its stream was cut short, or holds a malformed event") from None
+        raise ProviderError(None, "its stream was cut short, or holds a malformed event") from None
 
 
 # MERGED inline_reasoning:
 # Tell reasoning from the answer, where a server leaves both in a reply's text.
 
 
-_NAMES = "think|thinking|thought|seed:think"
-_TAG = re.compile(
-    rf"(?P<open><(?:{_NAMES})>|\[THINK\]|◁think▷)|(?P<close></(?:{_NAMES})>|\[/THINK\]|◁/think▷)|```"
+_REASONING_TAG_NAMES = "think|thinking|thought|seed:think"
+_REASONING_TAG = re.compile(
+    rf"(?P<open><(?:{_REASONING_TAG_NAMES})>|\[THINK\]|◁think▷)|(?P<close></(?:{_REASONING_TAG_NAMES})>|\[/THINK\]|◁/think▷)|```"
 )
 # An answer that only mentions the closing tag has a space or punctuation after it.
 _ENDS_REASONING = re.compile(r"[ \t]*(\r?\n|\Z)|[\w{\[*#]|```")
@@ -167,7 +165,7 @@ def split_reasoning(reply: Reply) -> Reply:
     """
     text, answer, thoughts = reply.text, list[str](), list[str]()
     start, is_thinking, in_code, is_first = 0, False, False, True
-    for tag in _TAG.finditer(text):
+    for tag in _REASONING_TAG.finditer(text):
         if is_thinking:
             if tag["close"]:
                 thoughts.append(text[start : tag.start()])

@@ -4,14 +4,14 @@ import asyncio
 import os
 from collections.abc import Mapping
 
-from windtunnel_runner.gateway.access import Access, SpendMeter
-from windtunnel_runner.gateway.limiter import LocalRateLimiter, RateLimiter
-from windtunnel_runner.gateway.pipeline import Relay
+from windtunnel_runner.gateway.ledger import SessionAccess, SpendMeter
+from windtunnel_runner.gateway.pipeline import CallPipeline
+from windtunnel_runner.gateway.prompt_cache import CacheWrites
 from windtunnel_runner.gateway.provider_errors import RetryPolicy
+from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.retries import ProviderHealth
 from windtunnel_runner.gateway.session import Session
-from windtunnel_runner.gateway.shared_prefix import CacheWrites
-from windtunnel_runner.gateway.upstreams.choice import Upstreams
+from windtunnel_runner.gateway.upstreams.send import Upstreams
 
 
 class Gateway:
@@ -31,9 +31,9 @@ class Gateway:
         self._cache_writes = CacheWrites()
         self._sessions: set[Session] = set()
 
-    def session(self, access: Access) -> Session:
+    def session(self, access: SessionAccess) -> Session:
         """Call it on the event loop that will serve the session."""
-        relay = Relay(
+        relay = CallPipeline(
             access, self._environ, self._upstreams, self._limiter, self._retries, self.health, self.meter
         )
         session = Session(relay, self._environ, self._cache_writes, self._sessions.discard)

@@ -1,15 +1,24 @@
 """What a session's calls showed the model, and what they spent."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from windtunnel_core.conversation import Exchange, Message, Reply, Request, ToolDefinition
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.suite.decision import Budget
+from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway.protocols.base import Recall
+from windtunnel_runner.gateway.protocols.base import ParseCache
+from windtunnel_runner.scripted.script import Script
+
+# MERGED ledger:
+# What a session's calls showed the model, and what they spent.
+
 
 MAX_CONVERSATION_CHARACTERS = 64_000_000
 """Of one session. History that a request repeats counts once."""
@@ -31,7 +40,7 @@ class Ledger:
         self._messages: dict[object, Message] = {}
         self._tools: dict[object, ToolDefinition] = {}
         self._characters = 0
-        self._recall = Recall()
+        self._recall = ParseCache()
 
     def note_request(self, request: Request) -> Request:
         """Every request repeats the history, so the one returned shares what earlier ones hold."""
@@ -54,7 +63,7 @@ class Ledger:
             found = known.get(key := hashlib.sha256(ascii(part).encode()).digest())
         if found is None:
             found = known[key] = part
-            self._characters += _size(part)
+            self._characters += _characters_of(part)
         return found
 
     def _check_size(self) -> None:
@@ -64,7 +73,7 @@ class Ledger:
 
     def add(self, exchange: Exchange) -> None:
         self.exchanges.append(exchange)
-        self._characters += _size(exchange.reply)
+        self._characters += _characters_of(exchange.reply)
         usage, cost = exchange.reply.usage, exchange.cost_usd
         if usage is None:
             self.add_unmetered()
@@ -79,8 +88,81 @@ class Ledger:
         self._on_spend(spend)
 
 
-def _size(part: Message | ToolDefinition | Reply) -> int:
+def _characters_of(part: Message | ToolDefinition | Reply) -> int:
     if isinstance(part, ToolDefinition):
         return len(repr(part))
     reasoning = part.reasoning if isinstance(part, Reply) else ""
     return _PART_OVERHEAD + len(part.text) + len(reasoning) + len(repr(part.tool_calls))
+
+
+# MERGED access:
+# What one session is allowed.
+
+
+# MERGED access:
+# What one session is allowed.
+
+
+@dataclass(frozen=True)
+class SessionAccess:
+    model: ModelAccess
+    helper_models: Sequence[str] = ()
+    script: Script | None = None
+    max_turns: int | None = None
+    on_exchange: Callable[[Exchange], None] | None = None
+    """Called as each call is answered."""
+
+
+# MERGED meter:
+# Count what model calls spend, and say when a budget is used up.
+
+
+class SpendMeter:
+    """The spend of all the sessions of one gateway. A subclass adds that of other workers."""
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget()
+        self.spend = Spend()
+
+    def add(self, spend: Spend) -> None:
+        """Count a call that has just ended."""
+        self.spend += spend
+
+    async def is_exhausted(self) -> bool:
+        """Whether no further call may be sent."""
+        return self.budget.is_reached_by(self.spend)
+
+
+# MERGED wait_clock:
+# Time that the agent spent waiting through no fault of its own.
+
+
+class WaitClock:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.now = clock
+        self._spans: list[tuple[float, float]] = []
+        """Disjoint, and in order."""
+        self._open: list[float] = []
+
+    @property
+    def seconds(self) -> float:
+        """Overlaps count once, and a wait in progress counts so far."""
+        now = self.now()
+        since = min(self._open, default=now)
+        return now - since + sum(min(end, since) - start for start, end in self._spans if start < since)
+
+    def add_since(self, start: float) -> None:
+        """Count time that is only now known to have been wasted."""
+        while self._spans and self._spans[-1][1] >= start:
+            start = min(start, self._spans.pop()[0])
+        self._spans.append((start, self.now()))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = self.now()
+        self._open.append(start)
+        try:
+            yield
+        finally:
+            self._open.remove(start)
+            self.add_since(start)

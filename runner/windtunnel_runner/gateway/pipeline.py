@@ -10,26 +10,25 @@ from dataclasses import replace
 from windtunnel_core.conversation import Exchange, Reply, Request, StopReason
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.gateway.access import Access, SpendMeter, WaitClock
-from windtunnel_runner.gateway.delivery import CallerLeft, Delivery, Recipient, split_reasoning
-from windtunnel_runner.gateway.ledger import Ledger
-from windtunnel_runner.gateway.limiter import RateLimiter
+from windtunnel_runner.gateway.delivery import CallerDisconnected, Delivery, Recipient, split_reasoning
+from windtunnel_runner.gateway.ledger import Ledger, SessionAccess, SpendMeter, WaitClock
 from windtunnel_runner.gateway.prices import cost_of
-from windtunnel_runner.gateway.protocols.json_text import dump_json
-from windtunnel_runner.gateway.provider_errors import Fault, FaultKind, RetryPolicy
+from windtunnel_runner.gateway.protocols.base import dump_json
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
-from windtunnel_runner.gateway.retries import ProviderHealth, Retries
+from windtunnel_runner.gateway.rate_limit import RateLimiter
+from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth
 from windtunnel_runner.gateway.truncation import truncation_error
-from windtunnel_runner.gateway.upstreams.call import Answer, Call
-from windtunnel_runner.gateway.upstreams.choice import Upstreams, answer_from_script
-from windtunnel_runner.gateway.upstreams.claude import SignedThinking
+from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.upstreams.send import Upstreams, answer_from_script
+from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
 from windtunnel_runner.scripted.player import prompt_tokens
 
 _LONG_WAIT_S = 30
 """A harness that hangs up after waiting this long for its turn has run out of patience."""
 
 
-class Unanswered(Exception):
+class CallFailed(Exception):
     """A call got no reply. The harness is given `status`, and the provider's own `body` if there is one."""
 
     def __init__(self, error: AttemptError, status: int, body: str | None = None) -> None:
@@ -39,10 +38,10 @@ class Unanswered(Exception):
         self.body = body
 
 
-class Relay:
+class CallPipeline:
     def __init__(
         self,
-        access: Access,
+        access: SessionAccess,
         environ: Mapping[str, str],
         upstreams: Upstreams,
         limiter: RateLimiter,
@@ -79,7 +78,7 @@ class Relay:
         self._stream_broke = False
         self._has_offered_tools = False
 
-    async def answer(self, call: Call, recipient: Recipient | None) -> Reply:
+    async def answer(self, call: ModelCall, recipient: Recipient | None) -> Reply:
         call = replace(call, request=self.ledger.note_request(call.request), thinking=self._thinking)
         self._admit()
         if self.may_substitute and self._substitute is None and call.request.tools:
@@ -88,10 +87,10 @@ class Relay:
         if route is None:
             what = f"the harness asked for the model {call.request.model[:100]!r}, which its target lacks"
             self.failure = AttemptError(Cause.PROVIDER_REFUSED, f"{what}. Fix: add it to `helper_models`.")
-            raise Unanswered(self.failure, 403)
+            raise CallFailed(self.failure, 403)
         started_at = time.time()
 
-        def record(reply: Reply, answer: Answer) -> None:
+        def record(reply: Reply, answer: UpstreamAnswer) -> None:
             self._unanswered -= 1
             cost = cost_of(route.access, reply.usage) if reply.usage else None
             if reply.billed_usd is not None and route.access.price is None:
@@ -114,7 +113,7 @@ class Relay:
         self._unanswered += 1
         try:
             return await self._with_retries(route, call, delivery)
-        except (Unanswered, CallerLeft):
+        except (CallFailed, CallerDisconnected):
             raise
         except Exception as error:
             # Left as a 500, this would be retried for minutes and then be held against the agent.
@@ -124,11 +123,11 @@ class Relay:
         finally:
             self._unanswered -= delivery.reply is None
 
-    async def count_tokens(self, call: Call) -> bytes:
+    async def count_tokens(self, call: ModelCall) -> bytes:
         """The provider's own count where it gives one, and otherwise an estimate. It is no turn."""
         route = self._route(call.request.model)
         if route and not self._access.script and self._upstreams.passes_through(route, call):
-            with suppress(Fault):
+            with suppress(ProviderError):
                 async with self._upstreams.send(route, call, self.clock) as answer:
                     if isinstance(answer.content, bytes):
                         return answer.content
@@ -157,12 +156,12 @@ class Relay:
         if is_exhausted:
             raise self._stop(AttemptError(Cause.OVER_BUDGET, "the budget ran out during this attempt"))
 
-    def _stop(self, error: AttemptError) -> Unanswered:
+    def _stop(self, error: AttemptError) -> CallFailed:
         self._stop_error = self._stop_error or error
         if not self.stopped.done():
             self.stopped.set_result(error)
         # No harness waits and retries after a 400.
-        return Unanswered(error, 400)
+        return CallFailed(error, 400)
 
     def _record(self, exchange: Exchange) -> None:
         self.failure, self._stream_broke, refusal = None, False, None
@@ -181,10 +180,10 @@ class Relay:
         if request.tools or not self._has_offered_tools:
             self.refusal = refusal
 
-    async def _with_retries(self, route: Route, call: Call, delivery: Delivery) -> Reply:
+    async def _with_retries(self, route: Route, call: ModelCall, delivery: Delivery) -> Reply:
         # A script gives the same answer to every try, so waiting for it is no use.
         policy = replace(self._policy, outage_backoff_s=()) if self._access.script else self._policy
-        with Retries(route, policy, self._health) as retries:
+        with CallRetries(route, policy, self._health) as retries:
             while True:
                 try:
                     async with AsyncExitStack() as turn:
@@ -192,12 +191,12 @@ class Relay:
                         await self._check_budget()
                         with retries.one_try():
                             return await self._try(route, call, delivery)
-                except Fault as fault:
+                except ProviderError as fault:
                     # Redacted whole, before any of it is cut off for a message.
                     fault.text = route.redact(fault.text)
                     pause = retries.after(fault) if fault.transient and not delivery.begun else None
                     error = fault.explain(route, worked=bool(self.ledger.exchanges), tries=retries.tries)
-                    if fault.kind == FaultKind.CONTENT_REFUSED:
+                    if fault.kind == ProviderErrorKind.CONTENT_REFUSED:
                         self.failure = None
                         self._note_refusal(call.request, error)
                     else:
@@ -224,22 +223,22 @@ class Relay:
                 self.failure = AttemptError(Cause.PROVIDER_FAILED, f"{what}. Fix: lower --concurrency.")
             raise
 
-    async def _try(self, route: Route, call: Call, delivery: Delivery) -> Reply:
+    async def _try(self, route: Route, call: ModelCall, delivery: Delivery) -> Reply:
         start, delivery.has_output = self.clock.now(), False
         try:
             async with self._send(route, call) as answer:
                 return await delivery.deliver(answer)
         except BaseException as error:
-            if isinstance(error, Fault):
+            if isinstance(error, ProviderError):
                 self.clock.add_since(start)
             # A provider charges for what it began, whether the stream broke or the caller left.
-            is_free = isinstance(error, Fault) and not (error.may_be_charged or delivery.has_output)
+            is_free = isinstance(error, ProviderError) and not (error.may_be_charged or delivery.has_output)
             if delivery.reply is None and not is_free:
                 self.ledger.add_unmetered()
             raise
 
     @asynccontextmanager
-    async def _send(self, route: Route, call: Call) -> AsyncIterator[Answer]:
+    async def _send(self, route: Route, call: ModelCall) -> AsyncIterator[UpstreamAnswer]:
         if self._access.script:
             yield await answer_from_script(self._access.script, call)
         else:
@@ -250,10 +249,10 @@ class Relay:
             finally:
                 self.tries_since.remove(since)
 
-    def _give_up(self, fault: Fault, error: AttemptError, delivery: Delivery) -> Unanswered:
-        if fault.kind == FaultKind.QUOTA_SPENT:
+    def _give_up(self, fault: ProviderError, error: AttemptError, delivery: Delivery) -> CallFailed:
+        if fault.kind == ProviderErrorKind.QUOTA_SPENT:
             self._health.spent_quota = error.detail
         self._stream_broke |= delivery.begun and fault.transient
         if fault.for_the_harness or (delivery.begun and fault.transient):
-            return Unanswered(error, fault.status or 400, fault.text)
+            return CallFailed(error, fault.status or 400, fault.text)
         return self._stop(error)

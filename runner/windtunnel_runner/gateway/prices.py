@@ -48,14 +48,14 @@ _BUCKETS = {
     "cache_creation_input_token_cost": "cache_write",
     "cache_creation_input_token_cost_above_1hr": "cache_write_1h",
 }
-_RATE = re.compile(rf"({'|'.join(_BUCKETS)})(?:_above_(\d+)k_tokens)?")
+_RATE_FIELD = re.compile(rf"({'|'.join(_BUCKETS)})(?:_above_(\d+)k_tokens)?")
 
 
 def price_of(model: ModelAccess, prompt_tokens: int = 0) -> Price | None:
     """Some models cost more, for the whole call, once the prompt passes a size."""
     if model.price is not None or model.script_path is not None:
         return model.price
-    return next((price for above, price in _tiers(model.model) if prompt_tokens >= above), None)
+    return next((price for above, price in _price_tiers(model.model) if prompt_tokens >= above), None)
 
 
 def cost_of(model: ModelAccess, usage: Usage) -> float | None:
@@ -71,11 +71,11 @@ def cost_of(model: ModelAccess, usage: Usage) -> float | None:
 
 
 @cache
-def _tiers(model: str) -> list[tuple[int, Price]]:
+def _price_tiers(model: str) -> list[tuple[int, Price]]:
     """Each price with the smallest prompt that it applies to, dearest first."""
     rates: dict[int, dict[str, float]] = {}
     for field, value in model_entry(model).items():
-        if (match := _RATE.fullmatch(field)) and value is not None:
+        if (match := _RATE_FIELD.fullmatch(field)) and value is not None:
             smallest = int(match[2]) * 1000 + 1 if match[2] else 0
             rates.setdefault(smallest, {})[_BUCKETS[match[1]]] = round(value * 1e6, 9)
     if not {"input", "output"} <= rates.get(0, {}).keys():

@@ -28,7 +28,7 @@ MAX_WAIT_S = 600
 """How long a call waits for its provider. A rate limit that will last longer is a spent quota."""
 
 
-class FaultKind(StrEnum):
+class ProviderErrorKind(StrEnum):
     """What a failed try means."""
 
     THROTTLED = "throttled"
@@ -109,50 +109,56 @@ _DELAY = re.compile(
 _SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def classify(status: int | None, text: str, headers: Mapping[str, str]) -> FaultKind:
+def classify(status: int | None, text: str, headers: Mapping[str, str]) -> ProviderErrorKind:
     """Say what an error means. `status` is None for an error inside a 200, or a connection that failed."""
-    body = _parsed(text)
-    words = "\n".join([*_words(body), headers.get("x-amzn-errortype", "")])
+    body = _json_or_text(text)
+    words = "\n".join([*_error_strings(body), headers.get("x-amzn-errortype", "")])
     status = status or _status_inside(body)
     delay_s = retry_delay(headers, text)
     if status and 300 <= status < 400:
-        return FaultKind.NOT_FOUND
+        return ProviderErrorKind.NOT_FOUND
     if status in (400, 422) and _INVALID_FIELD.search(words):
-        return FaultKind.BAD_REQUEST
+        return ProviderErrorKind.BAD_REQUEST
     if status in (402, 500) and _TOO_MANY_AT_ONCE.search(words):
-        return FaultKind.THROTTLED
+        return ProviderErrorKind.THROTTLED
     if status == 402 or (_NO_CREDIT.search(words) and not _PER_MINUTE.search(words)):
-        return FaultKind.QUOTA_SPENT
+        return ProviderErrorKind.QUOTA_SPENT
     if _UNPARSED_OUTPUT.search(words):
-        return FaultKind.UNUSABLE_REPLY
+        return ProviderErrorKind.UNUSABLE_REPLY
     if status == 429 or (status not in (401, 404) and _RATE_LIMIT.search(words)):
         return _rate_limit_kind(words, delay_s)
     if status in (503, 529, 498):
-        return FaultKind.OVERLOADED
+        return ProviderErrorKind.OVERLOADED
     if status in (401, 407) or _BLOCKED_ACCOUNT.search(words):
-        return FaultKind.KEY_REFUSED
+        return ProviderErrorKind.KEY_REFUSED
     if status in (404, 405, 410):
-        return FaultKind.NOT_FOUND
+        return ProviderErrorKind.NOT_FOUND
     if _CONTENT_REFUSED.search(words):
-        return FaultKind.CONTENT_REFUSED
+        return ProviderErrorKind.CONTENT_REFUSED
     if _BAD_KEY.search(words):
-        return FaultKind.KEY_REFUSED
+        return ProviderErrorKind.KEY_REFUSED
     if _CONTEXT_FULL.search(words):
-        return FaultKind.CONTEXT_FULL
+        return ProviderErrorKind.CONTEXT_FULL
     if _OVERLOAD.search(words):
-        return FaultKind.OVERLOADED
+        return ProviderErrorKind.OVERLOADED
     if status is None:
-        return FaultKind.BAD_REQUEST if _INVALID.search(words) else FaultKind.SERVER_ERROR
+        return ProviderErrorKind.BAD_REQUEST if _INVALID.search(words) else ProviderErrorKind.SERVER_ERROR
     if status in (408, 409, 424, 499) or (status >= 500 and status != 501):
-        return FaultKind.SERVER_ERROR
-    return {403: FaultKind.KEY_REFUSED, 413: FaultKind.BODY_TOO_LARGE}.get(status, FaultKind.BAD_REQUEST)
+        return ProviderErrorKind.SERVER_ERROR
+    return {403: ProviderErrorKind.KEY_REFUSED, 413: ProviderErrorKind.BODY_TOO_LARGE}.get(
+        status, ProviderErrorKind.BAD_REQUEST
+    )
 
 
-def _rate_limit_kind(words: str, delay_s: float | None) -> FaultKind:
+def _rate_limit_kind(words: str, delay_s: float | None) -> ProviderErrorKind:
     if _LONG_QUOTA.search(words) or (delay_s or 0) > MAX_WAIT_S:
-        return FaultKind.QUOTA_SPENT
+        return ProviderErrorKind.QUOTA_SPENT
     sizes = _LIMIT_AND_REQUESTED.search(words)
-    return FaultKind.OVER_RATE_LIMIT if sizes and int(sizes[2]) > int(sizes[1]) else FaultKind.THROTTLED
+    return (
+        ProviderErrorKind.OVER_RATE_LIMIT
+        if sizes and int(sizes[2]) > int(sizes[1])
+        else ProviderErrorKind.THROTTLED
+    )
 
 
 def retry_delay(headers: Mapping[str, str], text: str) -> float | None:
@@ -168,7 +174,7 @@ def retry_delay(headers: Mapping[str, str], text: str) -> float | None:
 
 def message_in(text: str) -> str:
     """The provider's own sentence in an error body, or else the whole body."""
-    error = _error_in(_parsed(text))
+    error = _error_in(_json_or_text(text))
     if isinstance(error, dict):
         metadata = error.get("metadata")
         # A router's own message says only that its upstream failed.
@@ -187,7 +193,7 @@ def _header_seconds(value: str) -> float | None:
             return None
 
 
-def _parsed(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -207,7 +213,7 @@ def _status_inside(body: Any) -> int | None:
     return next((int(code) for code in map(str, codes) if re.fullmatch(r"[45]\d\d", code)), None)
 
 
-def _words(body: Any) -> Iterator[str]:
+def _error_strings(body: Any) -> Iterator[str]:
     """Every string in an error's body, without what it quotes of the conversation."""
     pending = [body]
     while pending:
@@ -224,40 +230,58 @@ def _words(body: Any) -> Iterator[str]:
 # A failed try at a model call: what it means for the call, and for the attempt.
 
 
-_BUSY = (FaultKind.THROTTLED, FaultKind.OVERLOADED)
-_TRANSIENT = (*_BUSY, FaultKind.SERVER_ERROR, FaultKind.UNUSABLE_REPLY, FaultKind.OVER_RATE_LIMIT)
-_FOR_THE_HARNESS = (FaultKind.CONTEXT_FULL, FaultKind.CONTENT_REFUSED, FaultKind.BAD_REQUEST)
+_BUSY = (ProviderErrorKind.THROTTLED, ProviderErrorKind.OVERLOADED)
+_TRANSIENT = (
+    *_BUSY,
+    ProviderErrorKind.SERVER_ERROR,
+    ProviderErrorKind.UNUSABLE_REPLY,
+    ProviderErrorKind.OVER_RATE_LIMIT,
+)
+_FOR_THE_HARNESS = (
+    ProviderErrorKind.CONTEXT_FULL,
+    ProviderErrorKind.CONTENT_REFUSED,
+    ProviderErrorKind.BAD_REQUEST,
+)
 _CAUSES_AND_FIXES = {
-    FaultKind.THROTTLED: (
+    ProviderErrorKind.THROTTLED: (
         Cause.PROVIDER_FAILED,
         "lower --concurrency or set `requests_per_minute`, then run again",
     ),
-    FaultKind.OVERLOADED: (Cause.PROVIDER_FAILED, "run again once the provider has recovered"),
-    FaultKind.SERVER_ERROR: (
+    ProviderErrorKind.OVERLOADED: (Cause.PROVIDER_FAILED, "run again once the provider has recovered"),
+    ProviderErrorKind.SERVER_ERROR: (
         Cause.PROVIDER_FAILED,
         "check the provider's status and `base_url`, then run again",
     ),
-    FaultKind.UNUSABLE_REPLY: (Cause.PROVIDER_FAILED, "check that the server can run this model with tools"),
-    FaultKind.OVER_RATE_LIMIT: (
+    ProviderErrorKind.UNUSABLE_REPLY: (
+        Cause.PROVIDER_FAILED,
+        "check that the server can run this model with tools",
+    ),
+    ProviderErrorKind.OVER_RATE_LIMIT: (
         Cause.PROVIDER_REFUSED,
         "raise the account's limit on tokens a minute, or lower `max_tokens` in `params`",
     ),
-    FaultKind.QUOTA_SPENT: (
+    ProviderErrorKind.QUOTA_SPENT: (
         Cause.QUOTA_SPENT,
         "add credit, raise the quota or wait for it to reset, then run again",
     ),
-    FaultKind.KEY_REFUSED: (Cause.PROVIDER_REFUSED, "check that {key} is valid and may use this model"),
-    FaultKind.NOT_FOUND: (Cause.PROVIDER_REFUSED, "check the model's name and `base_url`"),
-    FaultKind.BODY_TOO_LARGE: (
+    ProviderErrorKind.KEY_REFUSED: (
+        Cause.PROVIDER_REFUSED,
+        "check that {key} is valid and may use this model",
+    ),
+    ProviderErrorKind.NOT_FOUND: (Cause.PROVIDER_REFUSED, "check the model's name and `base_url`"),
+    ProviderErrorKind.BODY_TOO_LARGE: (
         Cause.PROVIDER_REFUSED,
         "raise the limit on a request's size in the proxy or server at `base_url`",
     ),
-    FaultKind.CONTEXT_FULL: (Cause.CONTEXT_LIMIT, "use a model with a larger context, or show it less"),
-    FaultKind.CONTENT_REFUSED: (
+    ProviderErrorKind.CONTEXT_FULL: (
+        Cause.CONTEXT_LIMIT,
+        "use a model with a larger context, or show it less",
+    ),
+    ProviderErrorKind.CONTENT_REFUSED: (
         Cause.CONTENT_REFUSED,
         "reword what set the provider's filter off, or change the filter",
     ),
-    FaultKind.BAD_REQUEST: (
+    ProviderErrorKind.BAD_REQUEST: (
         Cause.PROVIDER_REFUSED,
         "check `params`, and that the model supports what this harness sends",
     ),
@@ -280,7 +304,7 @@ class RetryPolicy:
     reply_silence_s: float = 600
 
 
-class Fault(Exception):
+class ProviderError(Exception):
     """One try that failed. Its `kind` comes from the text that it is made with, unless one is given."""
 
     def __init__(
@@ -288,7 +312,7 @@ class Fault(Exception):
         status: int | None,
         text: str,
         headers: Mapping[str, str] | None = None,
-        kind: FaultKind | None = None,
+        kind: ProviderErrorKind | None = None,
     ) -> None:
         super().__init__(status, text)
         self.status = status
@@ -296,7 +320,7 @@ class Fault(Exception):
         self.text = text
         self.kind = kind or classify(status, text, headers or {})
         # Groq names a delay also for a request that no wait can fit under its limit.
-        is_hopeless = self.kind == FaultKind.OVER_RATE_LIMIT
+        is_hopeless = self.kind == ProviderErrorKind.OVER_RATE_LIMIT
         self.retry_after_s = None if is_hopeless else retry_delay(headers or {}, text)
 
     @property
@@ -317,8 +341,8 @@ class Fault(Exception):
     @property
     def may_be_charged(self) -> bool:
         """The provider took the call on, and then its reply broke off or never came."""
-        broke = self.kind in (FaultKind.SERVER_ERROR, FaultKind.UNUSABLE_REPLY)
-        return broke and self.status is None and not isinstance(self, Unsent)
+        broke = self.kind in (ProviderErrorKind.SERVER_ERROR, ProviderErrorKind.UNUSABLE_REPLY)
+        return broke and self.status is None and not isinstance(self, ProviderUnreachable)
 
     @property
     def message(self) -> str:
@@ -341,5 +365,5 @@ class Fault(Exception):
         return AttemptError(cause, f"{self.describe(route, tries)} Fix: {fix}.")
 
 
-class Unsent(Fault):
+class ProviderUnreachable(ProviderError):
     """The call never reached the provider."""

@@ -73,7 +73,7 @@ class _Provider:
     protocols: tuple[str, ...]
 
 
-_DIRECT = {
+_DIRECT_PROVIDERS = {
     "openai": _Provider(
         "https://api.openai.com/v1",
         ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
@@ -93,7 +93,7 @@ _DIRECT = {
         ("gemini",),
     ),
 }
-WITHOUT_A_KEY = (
+NO_KEY_ADVICE = (
     "Subscription logins and editors' accounts are not used. What works is an API key, Bedrock, Vertex, "
     "Azure, or a company gateway or local server as `base_url`"
 )
@@ -143,7 +143,7 @@ def route_to(model: ModelAccess, environ: Mapping[str, str]) -> Route:
     provider, _, name = model.model.partition("/")
     if model.script_path is not None:
         return Route(model, provider, "scripted")
-    direct = _DIRECT.get(provider)
+    direct = _DIRECT_PROVIDERS.get(provider)
     variables = (model.key_env,) if model.key_env else direct.key_variables if direct else ()
     variable = next((v for v in variables if environ.get(v, "").strip()), next(iter(variables), None))
     key = environ.get(variable or "", "").strip() or None
@@ -212,7 +212,7 @@ def check_access(model: ModelAccess, environ: Mapping[str, str]) -> None:
     if route.key is not None and not (route.key.isascii() and route.key.isprintable()):
         what = f"{route.key_variable} holds a line break or a character that no key has"
         raise InputError(what, "copy the key again")
-    if route.provider not in _DIRECT:
+    if route.provider not in _DIRECT_PROVIDERS:
         _check_with_litellm(route, environ)
 
 
@@ -221,7 +221,7 @@ def _check_with_litellm(route: Route, environ: Mapping[str, str]) -> None:
     known = [str(getattr(provider, "value", provider)) for provider in litellm.provider_list]
     if route.provider not in known:
         what = f"{model} names the unknown provider {route.provider!r}"
-        raise InputError(what, suggest(route.provider, [*_DIRECT, "scripted", *known]))
+        raise InputError(what, suggest(route.provider, [*_DIRECT_PROVIDERS, "scripted", *known]))
     # The clouds also take roles and identities, which no variable shows.
     if route.key or route.base_url or route.provider.startswith((*_VARIABLE_PREFIXES, "azure")):
         return
@@ -230,12 +230,12 @@ def _check_with_litellm(route: Route, environ: Mapping[str, str]) -> None:
         return
     # Asking LiteLLM about a provider that logs in through a browser would start that login.
     if route.provider in ("github_copilot", "chatgpt"):
-        raise InputError(f"{model} needs a subscription login", f"use another provider. {WITHOUT_A_KEY}")
+        raise InputError(f"{model} needs a subscription login", f"use another provider. {NO_KEY_ADVICE}")
     wanted = litellm.validate_environment(model)["missing_keys"]
     if missing := [name for name in wanted if name.endswith("_KEY") and not environ.get(name)]:
         raise _missing_key(model, missing[0])
 
 
 def _missing_key(model: str, variable: str) -> InputError:
-    fix = f"export {variable}, or name another variable with `key_env`. {WITHOUT_A_KEY}"
+    fix = f"export {variable}, or name another variable with `key_env`. {NO_KEY_ADVICE}"
     return InputError(f"{model} needs a key, and {variable} is not set", fix)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from windtunnel_runner.gateway.provider_errors import Fault, FaultKind, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
 from windtunnel_runner.gateway.providers import Route
 
 # MERGED health:
@@ -39,7 +39,7 @@ class _Outage:
 
 
 @dataclass(frozen=True)
-class Wait:
+class RetryingCall:
     """One call's wait for its provider."""
 
     model: str
@@ -56,7 +56,7 @@ class ProviderHealth:
         self.answered_elsewhere: frozenset[str] = frozenset()
         """The keys that the run's other workers have had an answer for."""
         self.spent_quota: str | None = None
-        self.waits: dict[object, Wait] = {}
+        self.waits: dict[object, RetryingCall] = {}
         """The calls that have failed and are being retried."""
         self.now = clock
         self._outages: dict[str, _Outage] = {}
@@ -89,12 +89,12 @@ class ProviderHealth:
 # Decide whether one call is tried again, and how long it and the others with its key wait first.
 
 
-_SHARED_SHARE = 0.7
+_SHARED_PAUSE_SHARE = 0.7
 """The shared pause ends before the failed call's own, so that one call cannot keep all others out."""
 
 
 @dataclass(frozen=True)
-class Pause:
+class RetryPause:
     """The wait before the next try."""
 
     own_s: float
@@ -102,7 +102,7 @@ class Pause:
     """For every call with the same key."""
 
 
-class Retries:
+class CallRetries:
     """The tries of one call. As a context manager, it reports the call's wait while that lasts."""
 
     def __init__(self, route: Route, policy: RetryPolicy, health: ProviderHealth) -> None:
@@ -129,7 +129,7 @@ class Retries:
         yield
         self._health.note_answer(self._key)
 
-    def after(self, fault: Fault) -> Pause | None:
+    def after(self, fault: ProviderError) -> RetryPause | None:
         """The pause after a transient fault, or None to give up."""
         outage_s = self._health.note_failure(self._key, self._tried_at)
         backoff_s = self._backoff_s(fault, self._is_outage(fault) and outage_s < self._policy.max_wait_s)
@@ -141,25 +141,27 @@ class Retries:
         if self._spent_s + asked_s > self._policy.max_wait_s:
             return None
         self._spent_s += wait_s
-        self._health.waits[self] = Wait(
+        self._health.waits[self] = RetryingCall(
             self._route.access.model, self._started_at, fault.describe(self._route)
         )
         # While other calls are being answered, the outage stays young and so the shared pause short.
-        shared_s = max(asked_s, _SHARED_SHARE * min(wait_s, max(outage_s, *self._policy.backoff_s[:1], 0)))
-        return Pause(wait_s, shared_s if fault.busy else 0)
+        shared_s = max(
+            asked_s, _SHARED_PAUSE_SHARE * min(wait_s, max(outage_s, *self._policy.backoff_s[:1], 0))
+        )
+        return RetryPause(wait_s, shared_s if fault.busy else 0)
 
-    def _is_outage(self, fault: Fault) -> bool:
+    def _is_outage(self, fault: ProviderError) -> bool:
         """Whether waiting long may help: the address is right, and the request is not itself the trouble."""
         answers = self._health.answers[self._key]
         self._lone_failures += answers > self._answers_seen and not fault.busy
         self._answers_seen = answers
         return fault.busy or (
-            fault.kind == FaultKind.SERVER_ERROR
+            fault.kind == ProviderErrorKind.SERVER_ERROR
             and self._health.has_worked(self._key)
             and self._lone_failures < self._policy.max_tries
         )
 
-    def _backoff_s(self, fault: Fault, is_outage: bool) -> float | None:
+    def _backoff_s(self, fault: ProviderError, is_outage: bool) -> float | None:
         if self.tries < self._policy.max_tries:
             if fault.retry_after_s:
                 return 0

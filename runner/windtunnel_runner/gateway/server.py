@@ -13,14 +13,21 @@ from aiohttp import web
 
 from windtunnel_core.conversation import Request
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.gateway.delivery import CallerLeft
+from windtunnel_runner.gateway.delivery import CallerDisconnected
 from windtunnel_runner.gateway.ledger import ConversationTooLarge
-from windtunnel_runner.gateway.pipeline import Relay, Unanswered
+from windtunnel_runner.gateway.pipeline import CallFailed, CallPipeline
 from windtunnel_runner.gateway.protocols import chat
-from windtunnel_runner.gateway.protocols.base import MALFORMED, Recall, Wire
+from windtunnel_runner.gateway.protocols.base import (
+    MALFORMED,
+    ApiFormat,
+    Json,
+    JsonTooLarge,
+    ParseCache,
+    dump_json,
+    load_json,
+)
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint, endpoint_at, keys_offered, stream_error
-from windtunnel_runner.gateway.protocols.json_text import Json, JsonTooLarge, dump_json, load_json
-from windtunnel_runner.gateway.upstreams.call import Call
+from windtunnel_runner.gateway.upstreams.call import ModelCall
 
 # MERGED http_recipient:
 # Write one call's answer to a harness, and keep the connection alive while the call waits.
@@ -39,7 +46,7 @@ _KEEP_ALIVES = {"messages": b'event: ping\ndata: {"type": "ping"}\n\n', "gemini"
 class HttpRecipient:
     """The harness's end of one model call."""
 
-    def __init__(self, http: web.BaseRequest, call: Call) -> None:
+    def __init__(self, http: web.BaseRequest, call: ModelCall) -> None:
         self.response: web.StreamResponse | None = None
         """Set once the status is decided."""
         self.has_content = False
@@ -81,7 +88,7 @@ class HttpRecipient:
             self._http.transport.close()
 
     async def _fill_silences(self) -> None:
-        with suppress(CallerLeft):  # the server then cancels the call
+        with suppress(CallerDisconnected):  # the server then cancels the call
             while not isinstance(self.response, web.Response):
                 if (left_s := self._written_at + self._silence_s - time.monotonic()) > 0:
                     await asyncio.sleep(left_s)
@@ -97,7 +104,7 @@ class HttpRecipient:
                 await self.response.write(content)
                 self._written_at = time.monotonic()
         except ConnectionError:
-            raise CallerLeft from None
+            raise CallerDisconnected from None
 
 
 # MERGED request_body:
@@ -125,7 +132,7 @@ class RequestBodies:
     async def read(self, http: web.BaseRequest) -> AsyncIterator[bytes]:
         pieces, size = [], 0
         try:
-            async for piece in _pieces(http):
+            async for piece in _body_chunks(http):
                 pieces.append(piece)
                 size += len(piece)
                 self._held += len(piece)
@@ -139,7 +146,7 @@ class RequestBodies:
             self._held -= size
 
 
-async def _pieces(http: web.BaseRequest) -> AsyncIterator[bytes]:
+async def _body_chunks(http: web.BaseRequest) -> AsyncIterator[bytes]:
     """Expanded here, since aiohttp would go on expanding a body after it was refused."""
     _check_size(http.content_length or 0)
     encoding = http.headers.get("content-encoding", "identity").lower()
@@ -171,14 +178,14 @@ _JSON = "application/json"
 
 
 class ModelApi:
-    def __init__(self, token: str, relay: Relay) -> None:
+    def __init__(self, token: str, relay: CallPipeline) -> None:
         self._token = token.encode()
         self._relay = relay
-        self._recall = Recall()
+        self._recall = ParseCache()
         self._bodies = RequestBodies()
-        self._undelivered: dict[bytes, Unanswered] = {}
+        self._undelivered: dict[bytes, CallFailed] = {}
         """The last error that came too late for its status, by request. Asking again gets it at once."""
-        self._too_long: tuple[Request, Unanswered] | None = None
+        self._too_long: tuple[Request, CallFailed] | None = None
         """The last streamed request that proved too long after its headers, in its unstreamed form."""
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -188,65 +195,69 @@ class ModelApi:
         wire = endpoint.wire if endpoint else chat
         keys = keys_offered(http.headers, http.query)
         if not any(hmac.compare_digest(key.encode(errors="replace"), self._token) for key in keys):
-            return _error(wire, 401, "This key is not the token of this trial.")
+            return _error_response(wire, 401, "This key is not the token of this trial.")
         if http.method == "GET" and http.path.endswith("/models"):
             models = [{"id": route.name, "object": "model"} for route in self._relay.routes]
             return web.json_response({"object": "list", "data": models})
         if endpoint is None:
-            return _error(wire, 404, f"Windtunnel's gateway does not serve {http.method} {http.path[:200]}.")
+            return _error_response(
+                wire, 404, f"Windtunnel's gateway does not serve {http.method} {http.path[:200]}."
+            )
         try:
             async with self._bodies.read(http) as raw:
                 return await self._call(http, endpoint, raw)
         except BodyRefused as refusal:
-            return _error(wire, refusal.status, str(refusal))
+            return _error_response(wire, refusal.status, str(refusal))
 
     async def _call(self, http: web.BaseRequest, endpoint: Endpoint, raw: bytes) -> web.StreamResponse:
         try:
             body = load_json(raw)
             request = endpoint.parse_request(body, self._recall)
-            call = Call(endpoint, body, request, raw, http.headers, http.query)
+            call = ModelCall(endpoint, body, request, raw, http.headers, http.query)
         except JsonTooLarge as error:
-            return _error(
+            return _error_response(
                 endpoint.wire, 400, f"The request is past a limit: {error}. Send less, or flatten it."
             )
         except MALFORMED as error:
-            return _error(endpoint.wire, 400, f"This is no {endpoint.wire.NAME} request: {error!r:.200}")
+            return _error_response(
+                endpoint.wire, 400, f"This is no {endpoint.wire.NAME} request: {error!r:.200}"
+            )
         if endpoint.model and call.request.stream and http.query.get("alt") != "sse":
-            return _error(endpoint.wire, 400, "Streams are served only with ?alt=sse.")
+            return _error_response(endpoint.wire, 400, "Streams are served only with ?alt=sse.")
         if endpoint.count_field:
             return web.Response(body=await self._relay.count_tokens(call), content_type=_JSON)
         return await self._answer(http, call, raw)
 
-    async def _answer(self, http: web.BaseRequest, call: Call, raw: bytes) -> web.StreamResponse:
+    async def _answer(self, http: web.BaseRequest, call: ModelCall, raw: bytes) -> web.StreamResponse:
         wire, recipient = call.endpoint.wire, HttpRecipient(http, call)
         if self._undelivered and (refusal := self._undelivered.pop(_digest(raw), None)):
-            return _refusal(wire, refusal)
+            return _failure_response(wire, refusal)
         # Claude Code asks again without a stream, and compacts only if that call's status is an error.
         too_long, self._too_long = self._too_long, None
         if too_long and too_long[0] == call.request:
-            return _refusal(wire, too_long[1])
+            return _failure_response(wire, too_long[1])
         try:
             async with recipient.kept_alive():
                 await self._relay.answer(call, recipient)
-        except Unanswered as refusal:
+        except CallFailed as refusal:
             if recipient.response is None:
-                return _refusal(wire, refusal)
-            with suppress(CallerLeft):
+                return _failure_response(wire, refusal)
+            with suppress(CallerDisconnected):
                 await self._fail_after_headers(call, raw, recipient, refusal)
         except ConversationTooLarge as error:
             if not self._relay.stopped.done():
                 self._relay.stopped.set_result(error)
-            return _error(wire, 400, f"Windtunnel: {error.detail}")
-        except CallerLeft:
+            return _error_response(wire, 400, f"Windtunnel: {error.detail}")
+        except CallerDisconnected:
             return web.Response(status=499)
         assert recipient.response is not None
         return recipient.response
 
     async def _fail_after_headers(
-        self, call: Call, raw: bytes, recipient: HttpRecipient, refusal: Unanswered
+        self, call: ModelCall, raw: bytes, recipient: HttpRecipient, refusal: CallFailed
     ) -> None:
         wire, is_partial = call.endpoint.wire, recipient.has_content
-        error = _error_in(wire, refusal)
+        error = _error_object(wire, refusal)
         if not call.request.stream:
             # Clients take any complete 200 for a reply, whereas they ask again after a broken one.
             self._undelivered = {_digest(raw): refusal}
@@ -264,13 +275,13 @@ def _digest(raw: bytes) -> bytes:
     return hashlib.sha256(raw).digest()
 
 
-def _refusal(wire: Wire, refusal: Unanswered) -> web.Response:
+def _failure_response(wire: ApiFormat, refusal: CallFailed) -> web.Response:
     if refusal.body is None:
-        return _error(wire, refusal.status, f"Windtunnel: {refusal.error.detail}")
+        return _error_response(wire, refusal.status, f"Windtunnel: {refusal.error.detail}")
     return web.Response(status=refusal.status, body=refusal.body.encode(), content_type=_JSON)
 
 
-def _error_in(wire: Wire, refusal: Unanswered) -> Json:
+def _error_object(wire: ApiFormat, refusal: CallFailed) -> Json:
     """The provider's own error object, or else one that holds its words."""
     message = refusal.body or f"Windtunnel: {refusal.error.detail}"
     with suppress(*MALFORMED):
@@ -279,5 +290,5 @@ def _error_in(wire: Wire, refusal: Unanswered) -> Json:
     return dict(wire.render_error(refusal.status, message)["error"])
 
 
-def _error(wire: Wire, status: int, message: str) -> web.Response:
+def _error_response(wire: ApiFormat, status: int, message: str) -> web.Response:
     return web.Response(status=status, body=dump_json(wire.render_error(status, message)), content_type=_JSON)

@@ -13,15 +13,21 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Network
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway.client import ModelClient
-from windtunnel_runner.gateway.pipeline import Relay, Unanswered
-from windtunnel_runner.gateway.protocols.base import Recall
+from windtunnel_runner.gateway.model_client import ModelClient
+from windtunnel_runner.gateway.pipeline import CallFailed, CallPipeline
+from windtunnel_runner.gateway.prompt_cache import CacheWrites, needs_cache_marks, with_prefix_mark
+from windtunnel_runner.gateway.protocols.base import ParseCache
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
 from windtunnel_runner.gateway.proxy.policy import Destination
-from windtunnel_runner.gateway.proxy.server import ESTABLISHED, USER, Proxy, ProxyRequest, refusal
+from windtunnel_runner.gateway.proxy.server import (
+    ESTABLISHED,
+    PROXY_USER,
+    Proxy,
+    ProxyRequest,
+    error_response,
+)
 from windtunnel_runner.gateway.server import ModelApi
-from windtunnel_runner.gateway.shared_prefix import CacheWrites, needs_marks, with_prefix_mark
-from windtunnel_runner.gateway.upstreams.call import Call
+from windtunnel_runner.gateway.upstreams.call import ModelCall
 
 # MERGED connection:
 # One socket from a sandbox, which its first request shows to be for a model or for the proxy.
@@ -31,7 +37,7 @@ MAX_HEAD_BYTES = 64 << 10
 MAX_CONNECTIONS = 512
 
 
-class Connections:
+class SessionConnections:
     """Those of one session."""
 
     def __init__(self, model_api: Callable[[], asyncio.Protocol], proxy: Proxy) -> None:
@@ -57,8 +63,8 @@ class Connections:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, connections: Connections) -> None:
+class SandboxConnection(asyncio.Protocol):
+    def __init__(self, connections: SessionConnections) -> None:
         self._all = connections
         self._head = b""
         self._inner: asyncio.Protocol | None = None
@@ -104,7 +110,9 @@ class Connection(asyncio.Protocol):
             self._hand_over(self._all.model_api(), request.forwarded(request.path) + rest)
 
     def _refuse(self) -> None:
-        self._transport.write(refusal(400, "This is neither a model call nor a request for an HTTP proxy."))
+        self._transport.write(
+            error_response(400, "This is neither a model call nor a request for an HTTP proxy.")
+        )
         self._transport.close()
 
     def _hand_over(self, inner: asyncio.Protocol, data: bytes) -> None:
@@ -137,7 +145,7 @@ class Connection(asyncio.Protocol):
 class Session:
     def __init__(
         self,
-        relay: Relay,
+        relay: CallPipeline,
         environ: Mapping[str, str],
         cache_writes: CacheWrites,
         on_close: Callable[["Session"], None],
@@ -152,11 +160,11 @@ class Session:
         self._relay = relay
         self._cache_writes = cache_writes
         self._on_close = on_close
-        self._recall = Recall()
+        self._recall = ParseCache()
         self._api = ModelApi(self.token, relay)
         self._proxy = Proxy(self.token, environ)
         server = web.Server(self._handle, handler_cancellation=True, access_log=None, auto_decompress=False)
-        self._connections = Connections(server, self._proxy)
+        self._connections = SessionConnections(server, self._proxy)
 
     def expect_substitution(self) -> None:
         """Serve the main model under whatever name the harness's first call with tools asks for.
@@ -167,7 +175,7 @@ class Session:
 
     def connection(self) -> asyncio.BaseProtocol:
         """Serves one socket that the sandbox has accepted."""
-        return Connection(self._connections)
+        return SandboxConnection(self._connections)
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if task := asyncio.current_task():
@@ -178,7 +186,7 @@ class Session:
         url = urlsplit(gateway_url)
         host = url.hostname or ""
         self._connections.own_addresses.add(Destination(host, url.port or 80))
-        proxy = f"http://{USER}:{self.token}@{url.netloc}"
+        proxy = f"http://{PROXY_USER}:{self.token}@{url.netloc}"
         direct = ",".join(dict.fromkeys(["localhost", "127.0.0.1", "::1", host]))
         variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct}
         return variables | {name.upper(): value for name, value in variables.items()}
@@ -194,7 +202,7 @@ class Session:
         """
         body, route = dict(body), self._relay.main
         prefix = body.pop("shared_prefix", None)
-        if not (prefix and needs_marks(route)):
+        if not (prefix and needs_cache_marks(route)):
             return await self.client.complete(body)
         body["messages"] = with_prefix_mark(body["messages"], prefix)
         if any(message["role"] == "assistant" for message in body["messages"]):
@@ -210,14 +218,14 @@ class Session:
             raise closed
         request = endpoint.parse_request(body, self._recall)
         call, received = (
-            Call(endpoint, body, request, query={"alt": "sse"} if endpoint.model else {}),
-            _Buffer(),
+            ModelCall(endpoint, body, request, query={"alt": "sse"} if endpoint.model else {}),
+            _BufferRecipient(),
         )
         task = asyncio.create_task(self._relay.answer(call, received))
         self._connections.track(task)
         try:
             return await task, bytes(received.content)
-        except Unanswered as refusal:
+        except CallFailed as refusal:
             raise refusal.error from None
         except asyncio.CancelledError:
             if (caller := asyncio.current_task()) and caller.cancelling():
@@ -277,7 +285,7 @@ class Session:
         await self._connections.close()
 
 
-class _Buffer:
+class _BufferRecipient:
     """A recipient that keeps what it is sent."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway.providers import Route
 
 _OLLAMA_PORT = 11434
-_SMALLEST_CONTEXT = 2048
+_MIN_CONTEXT_TOKENS = 2048
 """Of Ollama's defaults, in tokens. A shorter prompt is never cut."""
 _WORD = re.compile(r"\w+")
 
@@ -31,18 +31,18 @@ def truncation_error(route: Route, exchange: Exchange, earlier: Sequence[Exchang
     usage = exchange.reply.usage
     if usage is None or not is_ollama(route, exchange.reply):
         return None
-    sent = max(fewest_tokens(exchange.request), _continued_tokens(exchange, earlier[-1]) if earlier else 0)
-    if usage.prompt >= sent or sent <= _SMALLEST_CONTEXT:
+    sent = max(min_tokens(exchange.request), _continued_tokens(exchange, earlier[-1]) if earlier else 0)
+    if usage.prompt >= sent or sent <= _MIN_CONTEXT_TOKENS:
         return None
     what = f"Ollama read {usage.prompt:,} tokens of a prompt of over {sent:,}, and dropped the rest"
     fix = "start Ollama with a larger context, such as OLLAMA_CONTEXT_LENGTH=64000"
     return AttemptError(Cause.PROVIDER_REFUSED, f"{exchange.model}: {what}. Fix: {fix}.")
 
 
-def fewest_tokens(request: Request) -> int:
+def min_tokens(request: Request) -> int:
     """A lower bound on the request's size under any tokenizer: one token for each word."""
     plain = (t for t in request.tools if not (t.namespace or t.deferred or t.hosted or t.free_form))
-    return _words(request.messages) + sum(len(_WORD.findall(tool.description)) for tool in plain)
+    return _count_words(request.messages) + sum(len(_WORD.findall(tool.description)) for tool in plain)
 
 
 def _continued_tokens(exchange: Exchange, last: Exchange) -> int:
@@ -55,9 +55,9 @@ def _continued_tokens(exchange: Exchange, last: Exchange) -> int:
         message.role == "user" for message in added
     ):
         return 0
-    return last.reply.usage.prompt + _words(added)
+    return last.reply.usage.prompt + _count_words(added)
 
 
-def _words(messages: Iterable[Message]) -> int:
+def _count_words(messages: Iterable[Message]) -> int:
     # A chat template may rightly leave out some of the model's own earlier text.
     return sum(len(_WORD.findall(message.text)) for message in messages if message.role != "assistant")

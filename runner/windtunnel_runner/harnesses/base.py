@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from windtunnel_core.call_matching import CallMatcher, WireCall
+from windtunnel_core.call_matching import CallMatcher, MatchedCall
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.records import Listing
+from windtunnel_core.records import ListingLevel
 from windtunnel_core.sandbox import HarnessProgram, Sandbox, SandboxInfo
 from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_core.suite.target import Target
-from windtunnel_core.trajectory import Action, Call
+from windtunnel_core.trajectory import Action, TrajectoryCall
 
 if TYPE_CHECKING:
     from windtunnel_runner.gateway import Session
@@ -24,7 +24,7 @@ Feature = Literal["skills", "instructions", "system_prompt", "stdio", "http", "s
 
 
 @dataclass(frozen=True)
-class Setting:
+class HarnessContext:
     """One attempt, as its harness sees it."""
 
     target: Target
@@ -41,11 +41,11 @@ class Setting:
     """What the harness itself says of its tool calls, by `WireCall.id`. It overrules the wire."""
     call_actions: dict[str, Action] = field(default_factory=dict)
     """By call id, where the harness knows more of a call than its name shows. It overrules `action`."""
-    inner_calls: dict[str, list[Call]] = field(default_factory=dict)
+    inner_calls: dict[str, list[TrajectoryCall]] = field(default_factory=dict)
     """The calls that ran inside one call on the wire, such as a script's, by that call's id."""
     _matcher: CallMatcher = field(default_factory=CallMatcher)
 
-    def wire_calls(self) -> list[WireCall]:
+    def wire_calls(self) -> list[MatchedCall]:
         """The tool calls that the model has made so far, each with its own id and result."""
         for exchange in self.session.exchanges[self._matcher.turns :]:
             self._matcher.add(exchange)
@@ -81,12 +81,12 @@ class Harness(Protocol):
     def features(self) -> frozenset[Feature]: ...
 
     @property
-    def usual_listings(self) -> Mapping[Literal["skill", "mcp"], Listing]:
+    def usual_listings(self) -> Mapping[Literal["skill", "mcp"], ListingLevel]:
         """Where it shows less than the full text of every extension of a kind, by its own default."""
 
-    def install(self, setting: Setting) -> Installation: ...
+    def install(self, setting: HarnessContext) -> Installation: ...
 
-    def agent(self, setting: Setting) -> Agent: ...
+    def agent(self, setting: HarnessContext) -> Agent: ...
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
         """Translate a native tool call into the shared vocabulary."""

@@ -8,14 +8,14 @@ from windtunnel_core.call_matching import CallIds
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, skills_in
-from windtunnel_core.records import Listing
+from windtunnel_core.records import ListingLevel
 from windtunnel_core.sandbox_commands import BoundedOutput, run_command
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.extensions.mcp_client import connected
-from windtunnel_runner.harnesses.base import Feature, Installation, Setting
+from windtunnel_runner.extensions.mcp_client import connect_servers
+from windtunnel_runner.harnesses.base import Feature, HarnessContext, Installation
 from windtunnel_runner.harnesses.builtin_mcp import McpTools
 from windtunnel_runner.harnesses.cli_config import instruction_file, instruction_files, skill_files
-from windtunnel_runner.harnesses.vocabulary import Tools, action_of
+from windtunnel_runner.harnesses.tool_names import ToolTable, action_of
 
 VERSION = "1"
 """Raise it when the agent behaves differently, so that one run never mixes the two."""
@@ -25,7 +25,7 @@ COMMAND_TIMEOUT_S = 300
 _SKILLS = ".agents/skills"
 _PROJECT_SKILLS = (".claude/skills", _SKILLS)
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md")
-_TOOLS: Tools = {"bash": ("shell", "command"), "skill": ("skill", "name")}
+_TOOLS: ToolTable = {"bash": ("shell", "command"), "skill": ("skill", "name")}
 _ROLE = (
     "You are a coding agent. Use the bash tool to do the user's task in the current folder. "
     "When it is done, reply with a short summary."
@@ -38,15 +38,15 @@ class Builtin:
     features: frozenset[Feature] = frozenset(
         {"skills", "instructions", "system_prompt", "stdio", "http", "sse", "follow_up"}
     )
-    usual_listings: Mapping[Literal["skill", "mcp"], Listing] = {}
+    usual_listings: Mapping[Literal["skill", "mcp"], ListingLevel] = {}
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         return Installation(
             home=skill_files(setting.loadout, _SKILLS),
             workspace=instruction_files(setting.loadout, setting.workspace, _INSTRUCTIONS),
         )
 
-    def agent(self, setting: Setting) -> "BuiltinAgent":
+    def agent(self, setting: HarnessContext) -> "BuiltinAgent":
         return BuiltinAgent(setting)
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
@@ -54,7 +54,7 @@ class Builtin:
 
 
 class BuiltinAgent:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: HarnessContext) -> None:
         self._setting = setting
         self._skills: dict[str, tuple[Skill, str]] = {}
         for folder in _PROJECT_SKILLS:
@@ -63,16 +63,18 @@ class BuiltinAgent:
         for skill in setting.loadout.skills:
             self._skills[skill.name] = skill, f"{setting.info.home}/{_SKILLS}/{skill.name}"
         shell = "PowerShell" if setting.info.os == "windows" else "shell"
-        self._tools = [_function("bash", f"Run a {shell} command in the project's folder.", "command")]
+        self._tools = [_function_tool("bash", f"Run a {shell} command in the project's folder.", "command")]
         if self._skills:
-            self._tools.append(_function("skill", "Load the instructions of a listed skill.", "name"))
+            self._tools.append(_function_tool("skill", "Load the instructions of a listed skill.", "name"))
         self._messages: list[dict[str, Any]] = []
         self._ids = CallIds()
 
     async def respond(self, prompt: str) -> None:
         setting = self._setting
         # As in the CLIs, servers start afresh for a follow-up.
-        async with connected(setting.loadout.mcp_servers, setting.sandbox, setting.session) as connections:
+        async with connect_servers(
+            setting.loadout.mcp_servers, setting.sandbox, setting.session
+        ) as connections:
             mcp = McpTools(connections, setting.target.model)
             if not self._messages:
                 self._messages.append({"role": "system", "content": self._system_prompt(mcp)})
@@ -150,7 +152,7 @@ class BuiltinAgent:
         return True, (skill.body.strip() or "(empty)") + files
 
 
-def _function(name: str, description: str, argument: str) -> dict[str, Any]:
+def _function_tool(name: str, description: str, argument: str) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
     return {
         "type": "function",

@@ -25,25 +25,27 @@ _MAX_DEPTH = 40
 def portable_schema(schema: Schema | None) -> Schema:
     """A plain object schema with `properties`, as OpenAI, Anthropic and Google all require at the top."""
     root = schema or {}
-    properties, required = _fields(root, root, set())
+    properties, required = _properties_and_required(root, root, set())
     top = {key: value for key, value in root.items() if key not in (*_REFUSED_AT_TOP, "required")}
     top |= {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    mended: Schema = _mended(top, 0)
+    mended: Schema = _portable_subschema(top, 0)
     return mended
 
 
-def _fields(schema: Any, root: Schema, seen: set[int]) -> tuple[Schema, list[str]]:
+def _properties_and_required(schema: Any, root: Schema, seen: set[int]) -> tuple[Schema, list[str]]:
     """The properties that a schema or any of its branches has, and the names that it always requires."""
     if not isinstance(schema, dict) or id(schema) in seen or len(seen) > 5 * _MAX_DEPTH:
         return {}, []
     seen.add(id(schema))
-    properties = dict(_typed(schema.get("properties"), dict))
-    required = [name for name in _typed(schema.get("required"), list) if isinstance(name, str)]
-    for part in (_target(schema.get("$ref"), root), *_typed(schema.get("allOf"), list)):
-        more, needed = _fields(part, root, seen)
+    properties = dict(_or_empty(schema.get("properties"), dict))
+    required = [name for name in _or_empty(schema.get("required"), list) if isinstance(name, str)]
+    for part in (_resolve_reference(schema.get("$ref"), root), *_or_empty(schema.get("allOf"), list)):
+        more, needed = _properties_and_required(part, root, seen)
         properties, required = more | properties, required + needed
     for key in ("anyOf", "oneOf"):
-        branches = [_fields(branch, root, seen) for branch in _typed(schema.get(key), list)]
+        branches = [
+            _properties_and_required(branch, root, seen) for branch in _or_empty(schema.get(key), list)
+        ]
         for name in dict.fromkeys(name for more, _ in branches for name in more if name not in properties):
             forms = list({repr(more[name]): more[name] for more, _ in branches if name in more}.values())
             properties[name] = {"anyOf": forms} if forms[1:] else forms[0]
@@ -52,19 +54,19 @@ def _fields(schema: Any, root: Schema, seen: set[int]) -> tuple[Schema, list[str
     return properties, list(dict.fromkeys(required))
 
 
-def _target(reference: Any, root: Schema) -> Any:
+def _resolve_reference(reference: Any, root: Schema) -> Any:
     """What a reference such as `#/$defs/Query` points at."""
     section, _, name = str(reference).removeprefix("#/").partition("/")
-    return _typed(root.get(section), dict).get(name)
+    return _or_empty(root.get(section), dict).get(name)
 
 
-def _typed(value: Any, kind: type) -> Any:
+def _or_empty(value: Any, kind: type) -> Any:
     return value if isinstance(value, kind) else kind()
 
 
-def _mended(schema: Any, depth: int) -> Any:
+def _portable_subschema(schema: Any, depth: int) -> Any:
     if isinstance(schema, list) and depth <= _MAX_DEPTH:
-        return [_mended(item, depth + 1) for item in schema]
+        return [_portable_subschema(item, depth + 1) for item in schema]
     if not isinstance(schema, dict) or depth > _MAX_DEPTH:
         return schema
     schema = _in_current_draft(schema)
@@ -75,13 +77,13 @@ def _mended(schema: Any, depth: int) -> Any:
         # Servers that sample from a grammar would take empty `properties` to allow only an empty object.
         schema = {"properties": {}, "additionalProperties": True} | schema
     if "required" in schema and "properties" in schema:
-        known = _typed(schema["properties"], dict)
+        known = _or_empty(schema["properties"], dict)
         schema["required"] = [name for name in schema["required"] if isinstance(name, str) and name in known]
     for key, value in schema.items():
         if key in _SCHEMA_MAPS and isinstance(value, dict):
-            schema[key] = {name: _mended(item, depth + 1) for name, item in value.items()}
+            schema[key] = {name: _portable_subschema(item, depth + 1) for name, item in value.items()}
         elif key in _SCHEMA_VALUES:
-            schema[key] = _mended(value, depth + 1)
+            schema[key] = _portable_subschema(value, depth + 1)
     return schema
 
 
@@ -125,7 +127,7 @@ class McpTools:
         for connection in connections:
             # Some servers list their tools in another order at each start, which would miss the prompt cache.
             for tool in sorted(connection.offer.tools, key=lambda tool: tool.name):
-                name = _free_name(f"mcp__{connection.server.name}__{tool.name}", self._tools, "_-")
+                name = _unique_name(f"mcp__{connection.server.name}__{tool.name}", self._tools, "_-")
                 self._tools[name] = connection, tool.name
                 schema = portable_schema(tool.parameters)
                 self._argument_names[name] = _rename_arguments(schema) if "claude" in model.lower() else {}
@@ -149,7 +151,7 @@ def _rename_arguments(schema: Schema) -> dict[str, str]:
     """Rename the arguments that Claude refuses, such as `$top`, in place. Gives the old name of each."""
     taken, new_names = set(schema["properties"]), dict[str, str]()
     for name in schema["properties"]:
-        new_names[name] = _free_name(name, taken - {name}, "_.-")
+        new_names[name] = _unique_name(name, taken - {name}, "_.-")
         taken.add(new_names[name])
     schema["properties"] = {new_names[name]: value for name, value in schema["properties"].items()}
     if "required" in schema:
@@ -157,7 +159,7 @@ def _rename_arguments(schema: Schema) -> dict[str, str]:
     return {new: old for old, new in new_names.items() if new != old}
 
 
-def _free_name(wanted: str, taken: Collection[str], punctuation: str) -> str:
+def _unique_name(wanted: str, taken: Collection[str], punctuation: str) -> str:
     """A name like `wanted` that is short enough, is not taken, and has only the given punctuation."""
     name = re.sub(f"[^A-Za-z0-9{punctuation}]", "_", wanted)
     if 0 < len(name) <= MAX_TOOL_NAME and name not in taken:

@@ -4,24 +4,24 @@ from typing import Any
 
 from windtunnel_core.files.tree import Tree
 from windtunnel_runner.gateway.protocols.base import text_of
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
     CliHarness,
-    Events,
+    CliState,
     Launch,
     gateway_url,
     npm_program,
 )
 from windtunnel_runner.harnesses.cli_config import (
     START_TIMEOUT_S,
-    common_entry,
     helper_names,
     json_file,
-    servers_of,
+    launchable_servers,
+    mcp_server_entry,
     system_prompt_files,
 )
-from windtunnel_runner.harnesses.vocabulary import Tools
+from windtunnel_runner.harnesses.tool_names import ToolTable
 
 _SERVERS = ".claude/extra-servers.json"
 _SETTINGS = ".claude/extra-settings.json"
@@ -35,7 +35,7 @@ class ClaudeCode(CliHarness):
     usual_listings = {"mcp": "deferred"}
     skills_folder = ".claude/skills"
     instruction_names = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-    tools: Tools = {
+    tools: ToolTable = {
         "Bash": ("shell", "command"),
         "PowerShell": ("shell", "command"),
         "Read": ("read", "file_path"),
@@ -46,14 +46,14 @@ class ClaudeCode(CliHarness):
         "Skill": ("skill", "skill"),
     }
 
-    def home_files(self, setting: Setting) -> Tree:
-        servers = {server.name: common_entry(server) for server in servers_of(setting)}
+    def home_files(self, setting: HarnessContext) -> Tree:
+        servers = {server.name: mcp_server_entry(server) for server in launchable_servers(setting)}
         files = {_SERVERS: json_file({"mcpServers": servers})} if servers else {}
         # Or WebFetch first asks Anthropic about the domain, and fails where the network leaves Anthropic out.
         files[_SETTINGS] = json_file({"skipWebFetchPreflight": True})
         return files | system_prompt_files(setting.loadout, _SYSTEM_PROMPT)
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         loadout, home, model = setting.loadout, setting.info.home, setting.session.model_name
         command = ["claude", "-p", "--model", model, "--dangerously-skip-permissions"]
         command += ["--settings", f"{home}/{_SETTINGS}"]
@@ -87,7 +87,7 @@ class ClaudeCode(CliHarness):
             env[f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL"] = chosen
         return Launch([*command, *setting.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         seen.conversation = event.get("session_id") or seen.conversation
         if event["type"] == "result" and event.get("is_error"):
             seen.error = str(event.get("result") or event.get("subtype"))

@@ -9,19 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from windtunnel_core.call_matching import WireCall
+from windtunnel_core.call_matching import MatchedCall
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Listing
+from windtunnel_core.records import ListingLevel
 from windtunnel_core.sandbox import Command, HarnessProgram, Process
 from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.harnesses.base import Feature, Installation, Setting
+from windtunnel_runner.harnesses.base import Feature, HarnessContext, Installation
 from windtunnel_runner.harnesses.cli_config import instruction_files, skill_files, starter_files
-from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, server_names
+from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable, action_of, server_names
 
 # MERGED call_reports:
 # What a CLI's events say of its tool calls, matched to the calls on the wire even where ids repeat.
@@ -31,7 +31,7 @@ _COMPARED_CHARACTERS = 2000
 
 
 @dataclass
-class _Report:
+class _CallReport:
     arguments: Any = None
     action: Action | None = None
     failed: bool | None = None
@@ -44,13 +44,13 @@ class CallReports:
     """Collects a CLI's events about calls, by the id that the CLI gives."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, list[_Report]] = {}
+        self._by_id: dict[str, list[_CallReport]] = {}
         self.has_news = False
         """Whether anything was reported since `apply`."""
 
     def started(self, call_id: str, arguments: Any, action: Action | None = None) -> None:
         """Note that a call began. `action` is what it was, where the CLI knows more than its name shows."""
-        self._by_id.setdefault(call_id, []).append(_Report(arguments, action))
+        self._by_id.setdefault(call_id, []).append(_CallReport(arguments, action))
         self.has_news = True
 
     def ended(self, call_id: str, *, failed: bool, result: str = "") -> None:
@@ -58,32 +58,34 @@ class CallReports:
         reports = self._by_id.setdefault(call_id, [])
         running = [report for report in reports if report.failed is None]
         if not running:
-            reports += (running := [_Report()])
+            reports += (running := [_CallReport()])
         for report in running:
             report.overlapped |= len(running) > 1
         running[0].failed, running[0].result = failed, result[:_COMPARED_CHARACTERS]
         self.has_news = True
 
-    def apply(self, setting: Setting) -> None:
+    def apply(self, setting: HarnessContext) -> None:
         """Write what was reported into the setting, under each call's unique id."""
-        namesakes: dict[str, list[WireCall]] = {}
+        namesakes: dict[str, list[MatchedCall]] = {}
         self.has_news = False
         for made in setting.wire_calls():
             if made.call.id in self._by_id:
                 namesakes.setdefault(made.call.id, []).append(made)
                 setting.call_failed.pop(made.id, None)  # it was paired while less was known
         for call_id, reports in self._by_id.items():
-            pairs = _paired(reports, namesakes.get(call_id, []))
+            pairs = _pair_reports(reports, namesakes.get(call_id, []))
             unended = [made for report, made in pairs if report.overlapped]
             for report, made in pairs:
                 if report.action:
                     setting.call_actions[made.id] = report.action
-                ended = _by_result(report, unended) if report.overlapped else made
+                ended = _take_by_result(report, unended) if report.overlapped else made
                 if ended and report.failed is not None:
                     setting.call_failed[ended.id] = report.failed
 
 
-def _paired(reports: list[_Report], calls: list[WireCall]) -> list[tuple[_Report, WireCall]]:
+def _pair_reports(
+    reports: list[_CallReport], calls: list[MatchedCall]
+) -> list[tuple[_CallReport, MatchedCall]]:
     """By their arguments, since a CLI may skip a call; and the rest in order, if their numbers agree."""
     free, pairs, others = list(calls), [], []
     for report in reports:
@@ -95,7 +97,7 @@ def _paired(reports: list[_Report], calls: list[WireCall]) -> list[tuple[_Report
     return pairs + list(zip(others, free, strict=True)) if len(others) == len(free) else pairs
 
 
-def _by_result(report: _Report, calls: list[WireCall]) -> WireCall | None:
+def _take_by_result(report: _CallReport, calls: list[MatchedCall]) -> MatchedCall | None:
     """Take from the calls the first whose result on the wire is the one that was reported."""
     for made in calls if report.result else ():
         if made.result and made.result.text.startswith(report.result):
@@ -112,12 +114,12 @@ CALL_TIMEOUT_MS = 24 * 3600 * 1000
 """For a CLI's own wait for a model, so that only the gateway and the trial's limit end a call."""
 MAX_EVENT_BYTES = 16 << 20
 
-_HEAVY_PIECE_S = 0.01
-_REST_PER_PIECE = 10
+_SLOW_CHUNK_S = 0.01
+_PAUSE_FACTOR = 10
 """Output that is slow to read is read at a pace, or a flood of it would run out other trials' clocks."""
 
 # Events only add to what the wire shows, so one of an unknown shape must not end the trial.
-_ODD_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_UNKNOWN_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportedCall:
     """A tool call that the CLI reported under an id that the wire does not have."""
 
     item: dict[str, Any]
@@ -140,16 +142,16 @@ class Reported:
 
 
 @dataclass
-class Events:
+class CliState:
     """What an adapter has learned from its CLI's output."""
 
-    setting: Setting
+    setting: HarnessContext
     conversation: str | None = None
     """The id that resumes it."""
     error: str | None = None
     recovered: bool = False
     """It went on after an error that still makes its exit code 1."""
-    reported: dict[tuple[int, str], Reported] = field(default_factory=dict)
+    reported: dict[tuple[int, str], ReportedCall] = field(default_factory=dict)
     """By launch, and by the CLI's own id."""
     calls: CallReports = field(default_factory=CallReports)
     """Those that it reports under the ids that the wire has."""
@@ -160,38 +162,38 @@ class CliHarness(ABC):
     name: str
     program: HarnessProgram
     features: frozenset[Feature] = frozenset({"skills", "instructions", "follow_up"})
-    usual_listings: Mapping[Literal["skill", "mcp"], Listing] = {}
+    usual_listings: Mapping[Literal["skill", "mcp"], ListingLevel] = {}
     skills_folder: str
     """Below the home folder."""
     instruction_names: Sequence[str]
     """The project files that it reads, the preferred one first."""
-    tools: Tools
+    tools: ToolTable
     mcp_naming: McpNaming = McpNaming()
     may_substitute_model = True
     """It may ask for another model than the one that it is given, and must get the suite's all the same."""
 
     @abstractmethod
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch: ...
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch: ...
 
     @abstractmethod
-    def read_event(self, event: dict[str, Any], seen: Events) -> None: ...
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None: ...
 
-    def home_files(self, setting: Setting) -> Tree:
+    def home_files(self, setting: HarnessContext) -> Tree:
         """Its configuration."""
         return {}
 
-    def settle(self, seen: Events) -> None:
+    def settle(self, seen: CliState) -> None:
         """Compare the events with the wire, once a launch has ended in any way."""
         seen.calls.apply(seen.setting)
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         return Installation(
             home=skill_files(setting.loadout, self.skills_folder) | self.home_files(setting),
             workspace=instruction_files(setting.loadout, setting.workspace, self.instruction_names),
             support=starter_files(setting),
         )
 
-    def agent(self, setting: Setting) -> "CliAgent":
+    def agent(self, setting: HarnessContext) -> "CliAgent":
         return CliAgent(self, setting)
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
@@ -202,16 +204,16 @@ def npm_program(harness: str, program: str, package: str) -> HarnessProgram:
     return HarnessProgram(harness, program, f"npm install -g {package}")
 
 
-def gateway_url(setting: Setting) -> str:
+def gateway_url(setting: HarnessContext) -> str:
     if setting.info.gateway_url is None:
         raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has no way to reach the gateway")
     return setting.info.gateway_url
 
 
 class CliAgent:
-    def __init__(self, harness: CliHarness, setting: Setting) -> None:
+    def __init__(self, harness: CliHarness, setting: HarnessContext) -> None:
         self._harness, self._setting = harness, setting
-        self._seen = Events(setting)
+        self._seen = CliState(setting)
         if harness.may_substitute_model:
             setting.session.expect_substitution()
 
@@ -219,7 +221,7 @@ class CliAgent:
         try:
             await self._run(prompt)
         finally:
-            with suppress(*_ODD_SHAPE):
+            with suppress(*_UNKNOWN_SHAPE):
                 self._harness.settle(self._seen)
 
     async def _run(self, prompt: str) -> None:
@@ -235,7 +237,7 @@ class CliAgent:
         env = {**setting.env, **launch.env, **chosen}
         process = await setting.sandbox.exec(launch.command, env=env, interactive=launch.stdin is not None)
         complaints = BoundedOutput(2000)
-        await asyncio.gather(_feed(process, launch.stdin), self._follow(process, complaints))
+        await asyncio.gather(_write_stdin(process, launch.stdin), self._follow(process, complaints))
         exit_code = await process.wait()
         if seen.error or (exit_code and not (seen.recovered and exit_code == 1)):
             said = seen.error or complaints.text().strip()
@@ -259,19 +261,19 @@ class CliAgent:
                 unfinished.clear()
             if len(unfinished) < MAX_EVENT_BYTES:
                 unfinished += rest
-            if (took_s := time.thread_time() - began) > _HEAVY_PIECE_S:
-                await asyncio.sleep(took_s * _REST_PER_PIECE)
+            if (took_s := time.thread_time() - began) > _SLOW_CHUNK_S:
+                await asyncio.sleep(took_s * _PAUSE_FACTOR)
         self._read_lines(unfinished)
 
     def _read_lines(self, lines: bytearray) -> None:
         for line in lines.split(b"\n") if b"{" in lines else ():
-            with suppress(*_ODD_SHAPE):
+            with suppress(*_UNKNOWN_SHAPE):
                 self._harness.read_event(json.loads(line), self._seen)
         if self._seen.calls.has_news:  # a call's span ends long before the launch does
             self._seen.calls.apply(self._setting)
 
 
-async def _feed(process: Process, text: str | None) -> None:
+async def _write_stdin(process: Process, text: str | None) -> None:
     if text is not None:
         await process.write(text.encode(errors="replace"))
         await process.close_input()

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import Loadout, McpServer
-from windtunnel_core.files.tree import Entry, Tree, text_file, under
+from windtunnel_core.files.tree import Tree, TreeEntry, text_file, under
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 
 # MERGED layout:
 # Put skills, instructions and settings where a harness looks for them.
@@ -47,7 +47,7 @@ def instruction_files(loadout: Loadout, workspace: Tree, names: Sequence[str]) -
         return {}
     name, own = instruction_file(workspace, names)
     parts = [own.rstrip(), *(text.strip().encode() for text in loadout.instructions)]
-    return {name: Entry("file", b"\n\n".join(filter(None, parts)) + b"\n")}
+    return {name: TreeEntry("file", b"\n\n".join(filter(None, parts)) + b"\n")}
 
 
 def system_prompt_files(loadout: Loadout, path: str) -> Tree:
@@ -55,7 +55,7 @@ def system_prompt_files(loadout: Loadout, path: str) -> Tree:
     return {path: text_file(f"{text}\n")} if text else {}
 
 
-def json_file(settings: object) -> Entry:
+def json_file(settings: object) -> TreeEntry:
     return text_file(json.dumps(settings, indent=2) + "\n")
 
 
@@ -78,7 +78,7 @@ START_TIMEOUT_S = 120
 """How long a server has to start, whether a CLI waits for it or we do."""
 
 
-def servers_of(setting: Setting) -> list[McpServer]:
+def launchable_servers(setting: HarnessContext) -> list[McpServer]:
     """Most CLIs expand `$NAME` in a server's settings a second time, and some drop variables.
 
     A script that starts the server is safe from both.
@@ -92,7 +92,7 @@ def servers_of(setting: Setting) -> list[McpServer]:
     return servers
 
 
-def starter_files(setting: Setting) -> Tree:
+def starter_files(setting: HarnessContext) -> Tree:
     files = {}
     for index, server in enumerate(setting.loadout.mcp_servers):
         if _has_starter(setting, server):
@@ -103,7 +103,7 @@ def starter_files(setting: Setting) -> Tree:
     return files
 
 
-def common_entry(server: McpServer) -> dict[str, Any]:
+def mcp_server_entry(server: McpServer) -> dict[str, Any]:
     """In the `mcpServers` shape that most CLIs read."""
     if server.transport == "stdio":
         return {
@@ -115,7 +115,7 @@ def common_entry(server: McpServer) -> dict[str, Any]:
     return {"type": server.transport, "url": server.url, "headers": dict(server.headers)}
 
 
-def _has_starter(setting: Setting, server: McpServer) -> bool:
+def _has_starter(setting: HarnessContext, server: McpServer) -> bool:
     return server.transport == "stdio" and setting.info.os != "windows"
 
 
@@ -127,12 +127,16 @@ def _starter_path(index: int) -> str:
 # What a CLI is told of its target's models.
 
 
-Protocol = Literal["chat", "responses", "messages", "gemini"]
+ProtocolName = Literal["chat", "responses", "messages", "gemini"]
 
-_ONLY_PROTOCOL: dict[str, Protocol] = {"claude-code": "messages", "codex": "responses", "gemini": "gemini"}
+_ONLY_PROTOCOL: dict[str, ProtocolName] = {
+    "claude-code": "messages",
+    "codex": "responses",
+    "gemini": "gemini",
+}
 
 
-def native_protocol(target: Target) -> Protocol:
+def native_protocol(target: Target) -> ProtocolName:
     """The one that a user of this model would set up, and that needs no translation."""
     provider, _, name = target.model.partition("/")
     if provider == "anthropic":
@@ -142,7 +146,7 @@ def native_protocol(target: Target) -> Protocol:
     return "responses" if provider == "openai" and re.match(r"gpt-([5-9]|\d\d(?!-))", name) else "chat"
 
 
-def spoken_protocol(target: Target) -> Protocol | None:
+def spoken_protocol(target: Target) -> ProtocolName | None:
     """The protocol in which the target's CLI streams its calls. None for `builtin`, which is no CLI."""
     if target.harness == "builtin":
         return None

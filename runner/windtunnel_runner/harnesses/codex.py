@@ -12,19 +12,19 @@ from typing import Any
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import Tree, text_file
-from windtunnel_core.trajectory import Action, Call
-from windtunnel_runner.harnesses.base import Installation, Setting
+from windtunnel_core.trajectory import Action, TrajectoryCall
+from windtunnel_runner.harnesses.base import HarnessContext, Installation
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
     CliHarness,
-    Events,
+    CliState,
     Launch,
-    Reported,
+    ReportedCall,
     gateway_url,
     npm_program,
 )
-from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S, instruction_files, servers_of
-from windtunnel_runner.harnesses.vocabulary import Tools, loosely
+from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S, instruction_files, launchable_servers
+from windtunnel_runner.harnesses.tool_names import ToolTable, loose_name_pattern
 
 # MERGED codex_calls:
 # Match the calls that Codex reports with those on the wire. They share no id, only order and content.
@@ -32,8 +32,8 @@ from windtunnel_runner.harnesses.vocabulary import Tools, loosely
 
 TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call")
 
-_REPORTED = ("exec_command", "shell_command", "apply_patch")
-_SCRIPTS = ("exec", "wait")
+_TOOLS_WITH_EVENTS = ("exec_command", "shell_command", "apply_patch")
+_CODE_MODE_TOOLS = ("exec", "wait")
 """Code mode's tools: one starts a script, and the other lets it go on."""
 _REFUSAL = re.compile(
     r"Script (failed|error)|apply_patch verification failed|unsupported (custom tool )?call"
@@ -41,7 +41,7 @@ _REFUSAL = re.compile(
 )
 
 
-def match_to_wire(reports: Iterable[Reported], setting: Setting) -> None:
+def match_reported_calls(reports: Iterable[ReportedCall], setting: HarnessContext) -> None:
     wire = [(made.turn, replace(made.call, id=made.id)) for made in setting.wire_calls()]
     _note_refusals(setting)
     setting.inner_calls.clear()
@@ -50,8 +50,10 @@ def match_to_wire(reports: Iterable[Reported], setting: Setting) -> None:
         inner = _as_call(report.item)
         # Codex can start a call before the reply that holds it has ended.
         possible = [(turn, call) for turn, call in wire if turn <= report.after_exchanges]
-        direct = (call for _, call in possible if call.name not in _SCRIPTS and not claimed[call.id, ""])
-        if made := next((call for call in direct if _is_same(call, inner)), None):
+        direct = (
+            call for _, call in possible if call.name not in _CODE_MODE_TOOLS and not claimed[call.id, ""]
+        )
+        if made := next((call for call in direct if _is_same_call(call, inner)), None):
             claimed[made.id, ""] += 1
             setting.call_actions[made.id] = inner.extra
             setting.call_failed.pop(made.id, None)
@@ -63,35 +65,37 @@ def match_to_wire(reports: Iterable[Reported], setting: Setting) -> None:
             siblings.append(inner)
 
 
-def _note_refusals(setting: Setting) -> None:
+def _note_refusals(setting: HarnessContext) -> None:
     """A call that Codex refuses never starts, and so has no event."""
     for made in setting.wire_calls():
         if made.result:
             refused = bool(_REFUSAL.match(made.result.text))
-            has_event = made.call.name in _REPORTED or (made.call.namespace or "").startswith("mcp__")
+            has_event = made.call.name in _TOOLS_WITH_EVENTS or (made.call.namespace or "").startswith(
+                "mcp__"
+            )
             if refused or not has_event:
                 setting.call_failed[made.id] = refused
 
 
 def _script_that_ran(
-    inner: Call, wire: list[tuple[int, ToolCall]], answered: int, claimed: Counter[tuple[str, str]]
+    inner: TrajectoryCall, wire: list[tuple[int, ToolCall]], answered: int, claimed: Counter[tuple[str, str]]
 ) -> ToolCall | None:
     """The first that spells the call out and has not made it yet, or else the one that was running."""
-    scripts = [(turn, call) for turn, call in wire if call.name in _SCRIPTS]
-    sign = _sign(inner)
+    scripts = [(turn, call) for turn, call in wire if call.name in _CODE_MODE_TOOLS]
+    sign = _source_pattern(inner)
     for _, script in scripts:
-        if len(re.findall(sign, _text(script))) > claimed[script.id, sign]:
+        if len(re.findall(sign, _argument_text(script))) > claimed[script.id, sign]:
             claimed[script.id, sign] += 1
             return script
     running = [call for turn, call in scripts if turn < answered] or [call for _, call in scripts]
     return running[-1] if running else None
 
 
-def _sign(inner: Call) -> str:
+def _source_pattern(inner: TrajectoryCall) -> str:
     """A pattern for the call in a script's source."""
     action = inner.extra
     if action.kind == "mcp":
-        return rf"mcp__{loosely(action.server or '')}__{loosely(action.tool or '')}\b"
+        return rf"mcp__{loose_name_pattern(action.server or '')}__{loose_name_pattern(action.tool or '')}\b"
     if action.kind == "write":
         names = (re.split(r"[/\\]", path)[-1] for path in (action.subject or "").split("\n"))
         return rf"File: [^\n]{{0,500}}?(?:{'|'.join(map(re.escape, names))})"
@@ -100,21 +104,21 @@ def _sign(inner: Call) -> str:
     return rf"""["'`](?:{"|".join(map(re.escape, sorted(spellings)))})["'`]"""
 
 
-def _is_same(call: ToolCall, inner: Call) -> bool:
+def _is_same_call(call: ToolCall, inner: TrajectoryCall) -> bool:
     if inner.extra.kind == "shell":
         return inner.extra.subject in (call.arguments.get("cmd"), call.arguments.get("command"))
     if inner.extra.kind == "write":
-        is_patch = call.name == "apply_patch" or "apply_patch" in _text(call)
-        return is_patch and bool(re.search(_sign(inner), _text(call)))
+        is_patch = call.name == "apply_patch" or "apply_patch" in _argument_text(call)
+        return is_patch and bool(re.search(_source_pattern(inner), _argument_text(call)))
     name = f"{call.namespace.removesuffix('__')}__{call.name}" if call.namespace else call.name
-    return bool(re.fullmatch(_sign(inner), name)) and call.arguments == inner.arguments
+    return bool(re.fullmatch(_source_pattern(inner), name)) and call.arguments == inner.arguments
 
 
-def _text(call: ToolCall) -> str:
+def _argument_text(call: ToolCall) -> str:
     return "\n".join(value for value in call.arguments.values() if isinstance(value, str))
 
 
-def _as_call(item: dict[str, Any]) -> Call:
+def _as_call(item: dict[str, Any]) -> TrajectoryCall:
     failed = None if item["status"] == "in_progress" else item["status"] != "completed"
     arguments: dict[str, Any]
     if item["type"] == "command_execution":
@@ -128,7 +132,7 @@ def _as_call(item: dict[str, Any]) -> Call:
         name, arguments = f"mcp__{item['server']}__{item['tool']}", item.get("arguments") or {}
         action = Action(kind="mcp", server=item["server"], tool=item["tool"])
     action.failed = failed
-    return Call(tool_call_id="", function_name=name, arguments=arguments, extra=action)
+    return TrajectoryCall(tool_call_id="", function_name=name, arguments=arguments, extra=action)
 
 
 def _without_shell(command: str) -> str:
@@ -166,19 +170,19 @@ class Codex(CliHarness):
     usual_listings = {"skill": "name_only", "mcp": "deferred"}
     skills_folder = ".agents/skills"
     instruction_names = ("AGENTS.md",)
-    tools: Tools = {
+    tools: ToolTable = {
         "exec_command": ("shell", "cmd"),
         "shell_command": ("shell", "command"),
         "view_image": ("read", "path"),
     }
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         files = super().install(setting)
         if _OVERRIDE not in setting.workspace:
             return files
         return replace(files, workspace=instruction_files(setting.loadout, setting.workspace, [_OVERRIDE]))
 
-    def home_files(self, setting: Setting) -> Tree:
+    def home_files(self, setting: HarnessContext) -> Tree:
         provider = {"name": "windtunnel", "base_url": f"{gateway_url(setting)}/v1", "env_key": _KEY_VARIABLE}
         waiting = {"stream_idle_timeout_ms": CALL_TIMEOUT_MS}  # it counts a keep-alive as silence
         servers = {name: {"env_vars": list(setting.env)} for name in _project_servers(setting.workspace)}
@@ -191,36 +195,37 @@ class Codex(CliHarness):
             "feedback": {"enabled": False},
             "features": {"plugins": False},  # or it fetches a catalogue of them
             "mcp_optional_startup_grace_ms": START_TIMEOUT_S * 1000,
-            "mcp_servers": servers | {server.name: _entry(server) for server in servers_of(setting)},
+            "mcp_servers": servers
+            | {server.name: _server_entry(server) for server in launchable_servers(setting)},
         }
         if setting.loadout.system_prompts:
             config["developer_instructions"] = "\n\n".join(map(str.strip, setting.loadout.system_prompts))
         return {_CONFIG: text_file("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()))}
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         command = ["codex", "exec", "--json", "--model", setting.session.model_name, "--skip-git-repo-check"]
         command += ["--dangerously-bypass-approvals-and-sandbox", *setting.target.args]
         command += ["resume", conversation, "-"] if conversation else []
         return Launch(command, {_KEY_VARIABLE: setting.session.token}, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         if event["type"] == "thread.started":
             seen.conversation = event["thread_id"]
         elif event["type"] == "turn.failed":
             seen.error = event["error"]["message"]
         elif event["type"].startswith("item.") and (item := event["item"])["type"] in TOOL_ITEMS:
             key = (seen.launches, item["id"])
-            first = seen.reported.get(key) or Reported(item, len(seen.setting.session.exchanges))
+            first = seen.reported.get(key) or ReportedCall(item, len(seen.setting.session.exchanges))
             kept = {
                 name: value for name, value in item.items() if name not in ("aggregated_output", "result")
             }
             seen.reported[key] = replace(first, item=kept)
 
-    def settle(self, seen: Events) -> None:
-        match_to_wire(seen.reported.values(), seen.setting)
+    def settle(self, seen: CliState) -> None:
+        match_reported_calls(seen.reported.values(), seen.setting)
 
 
-def _entry(server: McpServer) -> dict[str, Any]:
+def _server_entry(server: McpServer) -> dict[str, Any]:
     waiting = {"required": True, "startup_timeout_sec": START_TIMEOUT_S}
     if server.transport == "stdio":
         return {"command": server.command, "args": server.args, "env": server.env, **waiting}

@@ -10,14 +10,14 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import HarnessProgram
 from windtunnel_core.suite.target import PLACEHOLDER, CommandTemplate
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.harnesses.base import Feature, Installation, Setting
+from windtunnel_runner.harnesses.base import Feature, HarnessContext, Installation
 from windtunnel_runner.harnesses.claude_code import ClaudeCode
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url
+from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url
 from windtunnel_runner.harnesses.cli_config import (
-    common_entry,
     instruction_files,
     json_file,
-    servers_of,
+    launchable_servers,
+    mcp_server_entry,
     skill_files,
     starter_files,
     system_prompt_files,
@@ -26,12 +26,12 @@ from windtunnel_runner.harnesses.codex import Codex
 from windtunnel_runner.harnesses.copilot import Copilot
 from windtunnel_runner.harnesses.gemini import Gemini
 from windtunnel_runner.harnesses.opencode import OpenCode
-from windtunnel_runner.harnesses.vocabulary import action_of, server_names
+from windtunnel_runner.harnesses.tool_names import action_of, server_names
 
 MAX_ARGUMENT_BYTES = 128 << 10
 """Linux's limit for one argument."""
 
-_FAMILIAR = (OpenCode, Copilot, Gemini, Codex, ClaudeCode)
+_KNOWN_CLIS = (OpenCode, Copilot, Gemini, Codex, ClaudeCode)
 _SCRIPT, _PROMPT, _SYSTEM_PROMPT = "harness/script", "harness/prompt.md", "harness/system-prompt.md"
 _SERVERS = ".config/mcp.json"
 
@@ -56,11 +56,11 @@ class TemplatedCli(CliHarness):
         }
         self.features = frozenset(feature for feature, how in offered.items() if how)
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         template, loadout = self._template, setting.loadout
         home = skill_files(loadout, template.skills) if template.skills else {}
         if "stdio" in self.features:
-            servers = {server.name: common_entry(server) for server in servers_of(setting)}
+            servers = {server.name: mcp_server_entry(server) for server in launchable_servers(setting)}
             home[template.mcp_config or _SERVERS] = json_file({"mcpServers": servers})
         support = {_SYSTEM_PROMPT: text_file("")} | system_prompt_files(loadout, _SYSTEM_PROMPT)
         if template.script is not None:
@@ -69,7 +69,7 @@ class TemplatedCli(CliHarness):
         workspace = instruction_files(loadout, setting.workspace, names) if names else {}
         return Installation(home, workspace, support | starter_files(setting))
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         template, info, url, token = self._template, setting.info, gateway_url(setting), setting.session.token
         values = {
             "prompt": prompt,
@@ -105,10 +105,10 @@ class TemplatedCli(CliHarness):
             support={_PROMPT: text_file(prompt)} if "prompt_file" in used else {},
         )
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         """Its output has no known shape, so all that is known of its calls comes from the wire."""
 
-    def settle(self, seen: Events) -> None:
+    def settle(self, seen: CliState) -> None:
         seen.conversation = "latest" if self._template.resume else None
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
@@ -117,6 +117,6 @@ class TemplatedCli(CliHarness):
         own = action_of(call, self.tools, None, servers)
         if own.kind != "other":
             return own
-        readings = (action_of(call, cli.tools, cli.mcp_naming, servers) for cli in _FAMILIAR)
+        readings = (action_of(call, cli.tools, cli.mcp_naming, servers) for cli in _KNOWN_CLIS)
         known = [action for action in readings if action.kind != "other"]
         return next((action for action in known if action.subject), known[0] if known else own)

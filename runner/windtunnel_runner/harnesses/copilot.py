@@ -4,16 +4,16 @@ from typing import Any
 
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
+from windtunnel_runner.harnesses.base import HarnessContext
+from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.cli_config import (
-    common_entry,
     json_file,
+    launchable_servers,
+    mcp_server_entry,
     native_protocol,
-    servers_of,
     system_prompt_files,
 )
-from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools
+from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable
 
 
 class Copilot(CliHarness):
@@ -22,7 +22,7 @@ class Copilot(CliHarness):
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse", "plugins"}
     skills_folder = ".copilot/skills"
     instruction_names = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
-    tools: Tools = {
+    tools: ToolTable = {
         "bash": ("shell", "command"),
         "powershell": ("shell", "command"),
         "view": ("read", "path"),
@@ -32,12 +32,14 @@ class Copilot(CliHarness):
     }
     mcp_naming = McpNaming("", "-", distinct=False)
 
-    def home_files(self, setting: Setting) -> Tree:
-        servers = {server.name: common_entry(server) | {"tools": ["*"]} for server in servers_of(setting)}
+    def home_files(self, setting: HarnessContext) -> Tree:
+        servers = {
+            server.name: mcp_server_entry(server) | {"tools": ["*"]} for server in launchable_servers(setting)
+        }
         files = {".copilot/mcp-config.json": json_file({"mcpServers": servers})} if servers else {}
         return files | system_prompt_files(setting.loadout, ".copilot/copilot-instructions.md")
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         command = ["copilot", "--output-format", "json", "--allow-all", "--no-ask-user", "--no-auto-update"]
         for plugin in setting.loadout.plugins:
             command += ["--plugin-dir", plugin.folder]
@@ -56,7 +58,7 @@ class Copilot(CliHarness):
             env["COPILOT_PROVIDER_WIRE_API"] = "responses"
         return Launch([*command, *setting.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         data = event.get("data") or {}
         if event["type"] == "result":
             seen.conversation = event["sessionId"]

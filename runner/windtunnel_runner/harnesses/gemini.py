@@ -7,22 +7,22 @@ from typing import Any
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import Tree, is_contained
 from windtunnel_runner.gateway.providers import helper_access
-from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
+from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.cli_config import (
-    common_entry,
     helper_names,
     instruction_files,
     json_file,
+    launchable_servers,
+    mcp_server_entry,
     project_setting,
-    servers_of,
     system_prompt_files,
 )
-from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools
+from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable
 
 _SETTINGS = ".gemini/settings.json"
 _FAILED_COMMAND = re.compile(r"^(Exit Code: -?[1-9]\d*|Signal: \w+)$", re.M)
-_SIDE_JOBS = (
+_SIDE_JOB_MODELS = (
     "flash-lite",
     "gemini-3-flash-preview",
     "gemini-3-pro-preview",
@@ -40,7 +40,7 @@ class Gemini(CliHarness):
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse"}
     skills_folder = ".gemini/skills"
     instruction_names = ("GEMINI.md",)
-    tools: Tools = {
+    tools: ToolTable = {
         "run_shell_command": ("shell", "command"),
         "read_file": ("read", "file_path"),
         "read_many_files": ("read", "include"),
@@ -50,25 +50,25 @@ class Gemini(CliHarness):
     }
     mcp_naming = McpNaming("mcp_", "_")
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         names = self._context_names(setting.workspace)
         instructions = instruction_files(setting.loadout, setting.workspace, names)
         return replace(super().install(setting), workspace=instructions)
 
-    def home_files(self, setting: Setting) -> Tree:
+    def home_files(self, setting: HarnessContext) -> Tree:
         settings = {
             "modelConfigs": {"customOverrides": _side_job_overrides(setting)},
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-            "mcpServers": {server.name: _entry(server) for server in servers_of(setting)},
+            "mcpServers": {server.name: _server_entry(server) for server in launchable_servers(setting)},
         }
         # Its own variable for a system prompt replaces the whole, whereas this file is added to the end.
         user_context = f".gemini/{self._context_names(setting.workspace)[0]}"
         return {_SETTINGS: json_file(settings)} | system_prompt_files(setting.loadout, user_context)
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         command = [
             "gemini",
             "--model",
@@ -87,13 +87,13 @@ class Gemini(CliHarness):
         }
         return Launch([*command, *setting.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         if event["type"] == "init":
             seen.conversation = event["session_id"]
         elif event["type"] == "result" and event["status"] != "success":
             seen.error = event["error"]["message"]
 
-    def settle(self, seen: Events) -> None:
+    def settle(self, seen: CliState) -> None:
         """Its events call every command a success, and only the result's text has the exit code."""
         for made in seen.setting.wire_calls():
             if made.call.name == "run_shell_command" and (result := made.result):
@@ -107,7 +107,7 @@ class Gemini(CliHarness):
         return usable or list(self.instruction_names)
 
 
-def _side_job_overrides(setting: Setting) -> list[dict[str, Any]]:
+def _side_job_overrides(setting: HarnessContext) -> list[dict[str, Any]]:
     """Give each side job to the helper that it names, or else to the first helper or the main model."""
     target, main = setting.target, setting.session.model_name
     # With its provider in front, a name is not one that the CLI swaps for a newer model's.
@@ -116,11 +116,11 @@ def _side_job_overrides(setting: Setting) -> list[dict[str, Any]]:
     stand_in = next(iter(helpers.values()), main)
     return [
         {"match": {"model": name}, "modelConfig": {"model": helpers.get(name, stand_in)}}
-        for name in _SIDE_JOBS
+        for name in _SIDE_JOB_MODELS
         if name != main
     ]
 
 
-def _entry(server: McpServer) -> dict[str, Any]:
-    entry = common_entry(server)
+def _server_entry(server: McpServer) -> dict[str, Any]:
+    entry = mcp_server_entry(server)
     return {key: value for key, value in entry.items() if (key, value) != ("type", "stdio")}

@@ -5,19 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from windtunnel_core.extensions.loadout import McpServer
-from windtunnel_core.files.tree import FOLDER, Entry, Tree, text_file
-from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.harnesses.cli import CliHarness, Events, Launch, gateway_url, npm_program
+from windtunnel_core.files.tree import FOLDER, Tree, TreeEntry, text_file
+from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.cli_config import (
     START_TIMEOUT_S,
     helper_names,
     json_file,
+    launchable_servers,
     native_protocol,
     project_setting,
-    servers_of,
     system_prompt_files,
 )
-from windtunnel_runner.harnesses.vocabulary import McpNaming, Tools, action_of, server_names
+from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable, action_of, server_names
 
 _FOLDER = ".config/opencode"
 _SYSTEM_PROMPT = f"{_FOLDER}/system-prompt.md"
@@ -54,7 +54,7 @@ class OpenCode(CliHarness):
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse"}
     skills_folder = f"{_FOLDER}/skills"
     instruction_names = ("AGENTS.md", "CLAUDE.md")
-    tools: Tools = {
+    tools: ToolTable = {
         "bash": ("shell", "command"),
         "read": ("read", "filePath"),
         "write": ("write", "filePath"),
@@ -63,16 +63,16 @@ class OpenCode(CliHarness):
     }
     mcp_naming = McpNaming("", "_", distinct=False)
 
-    def install(self, setting: Setting) -> Installation:
+    def install(self, setting: HarnessContext) -> Installation:
         """OpenCode adds `$schema` to a project's settings. Adding it first keeps it out of the diff."""
         files, marked = super().install(setting), {}
         for path in _PROJECT_CONFIGS:
             entry = setting.workspace.get(path)
             if entry and entry.kind == "file" and not project_setting(setting.workspace, path, "$schema"):
-                marked[path] = Entry("file", re.sub(rb"\A\s*\{", _SCHEMA, entry.data), entry.executable)
+                marked[path] = TreeEntry("file", re.sub(rb"\A\s*\{", _SCHEMA, entry.data), entry.executable)
         return replace(files, workspace=files.workspace | marked)
 
-    def home_files(self, setting: Setting) -> Tree:
+    def home_files(self, setting: HarnessContext) -> Tree:
         models = [setting.session.model_name, *helper_names(setting.target)]
         client, version = _CLIENTS[native_protocol(setting.target)]
         # Under the proxy's own address, it would send proxied requests down a model call's connection.
@@ -86,7 +86,7 @@ class OpenCode(CliHarness):
             "provider": {_PROVIDER: {"npm": client, "options": options, "models": {m: {} for m in models}}},
             "share": "disabled",
             "instructions": [f"{setting.info.home}/{path}" for path in system_prompt],
-            "mcp": {server.name: _entry(server) for server in servers_of(setting)},
+            "mcp": {server.name: _server_entry(server) for server in launchable_servers(setting)},
         }
         files = {
             f"{_FOLDER}/opencode.json": json_file(config),
@@ -94,7 +94,7 @@ class OpenCode(CliHarness):
         }
         return files | _AS_IF_INSTALLED | system_prompt
 
-    def launch(self, setting: Setting, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         command = ["opencode", "run", "--model", f"{_PROVIDER}/{setting.session.model_name}"]
         command += ["--format", "json", "--auto"]
         # Without a title, it spends a model call on one.
@@ -102,7 +102,7 @@ class OpenCode(CliHarness):
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
         return Launch([*command, *setting.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: Events) -> None:
+    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
         seen.conversation = seen.conversation or event.get("sessionID")
         if event["type"] == "error":
             seen.error = (event["error"].get("data") or {}).get("message") or event["error"]["name"]
@@ -116,7 +116,7 @@ class OpenCode(CliHarness):
             seen.calls.started(part["callID"], state.get("input"))
             seen.calls.ended(part["callID"], failed=failed or exited_badly)
 
-    def settle(self, seen: Events) -> None:
+    def settle(self, seen: CliState) -> None:
         """Nothing marks a name as an MCP tool's, so it takes the project's own list of servers too."""
         super().settle(seen)
         setting, servers = seen.setting, server_names(seen.setting.loadout)
@@ -126,7 +126,7 @@ class OpenCode(CliHarness):
             setting.call_actions[made.id] = action_of(made.call, self.tools, self.mcp_naming, servers)
 
 
-def _entry(server: McpServer) -> dict[str, Any]:
+def _server_entry(server: McpServer) -> dict[str, Any]:
     waiting = {"timeout": START_TIMEOUT_S * 1000}
     if server.transport == "stdio":
         command = [server.command, *server.args]

@@ -56,9 +56,9 @@ def images_of(suite: "Suite") -> set[str | None]:
 
 
 def engine_and_absent_images(images: Collection[str | None]) -> tuple[str, str]:
-    from windtunnel_runner.sandboxes.docker.engine import Settings, find_engine
+    from windtunnel_runner.sandboxes.docker.engine import DockerSettings, find_engine
 
-    settings = Settings.read(os.environ)
+    settings = DockerSettings.read(os.environ)
     engine = find_engine(settings.engine)
     names = sorted({image or settings.image for image in images})
     return engine.name, ", ".join(name for name in names if not engine.holds(name))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from windtunnel_core.conversation import Request, ToolCall, ToolDefinition
-from windtunnel_runner.scripted.script import McpAction, Step, WriteAction
+from windtunnel_runner.scripted.script import McpAction, ScriptStep, WriteAction
 
 _SHELLS = ("bash", "Bash", "exec_command", "shell_command", "run_shell_command", "powershell", "PowerShell")
 _WRITERS = ("Write", "write", "write_file", "create")
@@ -29,7 +29,7 @@ class NativeTools:
         # In Codex's code mode, every other tool is a function for a script to call.
         self._code_mode = "exec" in self._own
 
-    def call_for(self, step: Step) -> ToolCall | None:
+    def call_for(self, step: ScriptStep) -> ToolCall | None:
         """None when the request shows no way to do it."""
         if step.shell is not None:
             return self._shell(step.shell)
@@ -63,12 +63,12 @@ class NativeTools:
 
     def _free_form(self, name: str, text: str) -> ToolCall:
         # Translated to a protocol without such tools, it takes its text as `content`.
-        return ToolCall("", name, {_field(self._own[name], "input", "content", "patchText"): text})
+        return ToolCall("", name, {_schema_field(self._own[name], "input", "content", "patchText"): text})
 
     def _shell(self, command: str) -> ToolCall | None:
         if (tool := self._first(_SHELLS)) is None:
             return self._in_code("exec_command", {"cmd": command}) if self._code_mode else None
-        arguments = {_field(tool, "command", "cmd"): command}
+        arguments = {_schema_field(tool, "command", "cmd"): command}
         if "description" in (tool.parameters or {}).get("required", ()):
             arguments["description"] = "Run a command"
         return ToolCall("", tool.name, arguments)
@@ -79,7 +79,10 @@ class NativeTools:
 
     def _write(self, write: WriteAction) -> ToolCall | None:
         if tool := self._first(_WRITERS):
-            path_field, content_field = _field(tool, *_PATH_FIELDS), _field(tool, "content", "file_text")
+            path_field, content_field = (
+                _schema_field(tool, *_PATH_FIELDS),
+                _schema_field(tool, "content", "file_text"),
+            )
             return ToolCall(
                 "", tool.name, {path_field: self._absolute(write.path), content_field: write.content}
             )
@@ -99,7 +102,7 @@ class NativeTools:
 
     def _read(self, path: str) -> ToolCall | None:
         if tool := self._first(_READERS):
-            return ToolCall("", tool.name, {_field(tool, *_PATH_FIELDS): self._absolute(path)})
+            return ToolCall("", tool.name, {_schema_field(tool, *_PATH_FIELDS): self._absolute(path)})
         return self._shell(f"cat -- {shlex.quote(path)}")
 
     def _skill(self, name: str) -> ToolCall | None:
@@ -115,7 +118,7 @@ class NativeTools:
         )
         for entry in entries:
             if match := re.search(entry, self._harness_text, re.M):
-                return ToolCall("", tool.name, {_field(tool, "name", "skill"): match[1]})
+                return ToolCall("", tool.name, {_schema_field(tool, "name", "skill"): match[1]})
         return None
 
     def _skill_file(self, listed: str) -> ToolCall | None:
@@ -128,8 +131,8 @@ class NativeTools:
         return self._shell(f"cat {shlex.quote(f'{root[1]}/{rest}' if root else entry[2])}")
 
     def _mcp(self, mcp: McpAction) -> ToolCall | None:
-        group, tool_name = _mcp_group(mcp), _loosely(mcp.tool)
-        flat = rf"{group}__{tool_name}|(?:mcp_)?{_loosely(mcp.server)}[-_]{tool_name}"
+        group, tool_name = _mcp_group(mcp), _loose_name_pattern(mcp.tool)
+        flat = rf"{group}__{tool_name}|(?:mcp_)?{_loose_name_pattern(mcp.server)}[-_]{tool_name}"
         for tool in self._request.tools:
             if tool.namespace and re.fullmatch(group, tool.namespace) and re.fullmatch(tool_name, tool.name):
                 return ToolCall("", tool.name, dict(mcp.arguments), tool.namespace)
@@ -145,7 +148,9 @@ class NativeTools:
 
     def search_for(self, mcp: McpAction) -> ToolCall | None:
         """The call that loads a tool of which the model has been told only the name, or the server."""
-        name = re.search(rf"\b{_mcp_group(mcp)}__{_loosely(mcp.tool)}(?![\w-])", self._harness_text)
+        name = re.search(
+            rf"\b{_mcp_group(mcp)}__{_loose_name_pattern(mcp.tool)}(?![\w-])", self._harness_text
+        )
         if name and "ToolSearch" in self._own:
             return ToolCall("", "ToolSearch", {"query": f"select:{name[0]}", "max_results": 1})
         if self._group_shown(mcp) and "tool_search" in self._own:
@@ -156,16 +161,16 @@ class NativeTools:
         return any(m.role == "tool" and tool.name in m.text.split("\n") for m in self._request.messages)
 
 
-def _field(tool: ToolDefinition, *names: str) -> str:
+def _schema_field(tool: ToolDefinition, *names: str) -> str:
     """The one of these names that the tool's schema has, or else the first."""
     properties = (tool.parameters or {}).get("properties") or {}
     return next((name for name in names if name in properties), names[0])
 
 
-def _loosely(name: str) -> str:
+def _loose_name_pattern(name: str) -> str:
     """Harnesses replace the punctuation in a name, each in its own way."""
     return re.sub(r"[\W_]", r"[\\W_]", name)
 
 
 def _mcp_group(mcp: McpAction) -> str:
-    return rf"mcp__(?:plugin_[\w-]+?_)?{_loosely(mcp.server)}"
+    return rf"mcp__(?:plugin_[\w-]+?_)?{_loose_name_pattern(mcp.server)}"

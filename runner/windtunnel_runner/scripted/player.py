@@ -9,10 +9,10 @@ from functools import cached_property
 from windtunnel_core.conversation import Reply, Request, ToolCall
 from windtunnel_core.usage import Usage
 from windtunnel_runner.scripted.native_tools import NativeTools
-from windtunnel_runner.scripted.script import ErrorAction, Script, Step, When
+from windtunnel_runner.scripted.script import ErrorAction, Script, ScriptStep, When
 
 CHARACTERS_PER_TOKEN = 4
-LAST_WORD = "Done."
+FINAL_REPLY = "Done."
 
 _CALL_ID = re.compile(r"call_(step|search|redo)(\d+)_")
 _WRITE_REFUSED = re.compile(
@@ -21,24 +21,24 @@ _WRITE_REFUSED = re.compile(
 
 
 @dataclass(frozen=True)
-class Turn:
+class ScriptedTurn:
     answer: Reply | ErrorAction
     delay_s: float = 0
 
 
-def play(script: Script, request: Request) -> Turn:
-    shown = _Shown(request)
+def play(script: Script, request: Request) -> ScriptedTurn:
+    shown = _RequestView(request)
     for index, step in enumerate(script.steps if request.tools else ()):
-        if (answer := _answer(index, step, shown)) is not None:
-            return Turn(answer, step.delay_s)
-    return Turn(shown.reply(LAST_WORD))
+        if (answer := _play_step(index, step, shown)) is not None:
+            return ScriptedTurn(answer, step.delay_s)
+    return ScriptedTurn(shown.reply(FINAL_REPLY))
 
 
 def prompt_tokens(request: Request) -> int:
-    return _tokens(_Shown(request).everything)
+    return _estimate_tokens(_RequestView(request).everything)
 
 
-def _answer(index: int, step: Step, shown: "_Shown") -> Reply | ErrorAction | None:
+def _play_step(index: int, step: ScriptStep, shown: "_RequestView") -> Reply | ErrorAction | None:
     if step.error is not None:
         return step.error if shown.meets(step.when) else None
     if step.say is not None:
@@ -63,7 +63,7 @@ def _answer(index: int, step: Step, shown: "_Shown") -> Reply | ErrorAction | No
     )
 
 
-class _Shown:
+class _RequestView:
     """A request, with the calls and sayings in its history that no earlier step has accounted for."""
 
     def __init__(self, request: Request) -> None:
@@ -122,8 +122,8 @@ class _Shown:
         return self.reply("", replace(call, id=f"call_{kind}{index}_{len(self._request.messages)}"))
 
     def reply(self, text: str, *calls: ToolCall) -> Reply:
-        output = _tokens(text + "".join(map(_call_text, calls)))
-        usage = Usage(input=_tokens(self.everything), cache_read=0, cache_write=0, output=output)
+        output = _estimate_tokens(text + "".join(map(_call_text, calls)))
+        usage = Usage(input=_estimate_tokens(self.everything), cache_read=0, cache_write=0, output=output)
         return Reply(text, calls, usage, id=f"scripted_{len(self._request.messages)}_{usage.input}")
 
 
@@ -131,5 +131,5 @@ def _call_text(call: ToolCall) -> str:
     return f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
 
 
-def _tokens(text: str) -> int:
+def _estimate_tokens(text: str) -> int:
     return len(text) // CHARACTERS_PER_TOKEN + 1

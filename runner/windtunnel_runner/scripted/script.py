@@ -51,7 +51,7 @@ class ErrorAction(Section):
     retry_after: Seconds | None = None
 
 
-class Step(Section):
+class ScriptStep(Section):
     when: When = Field(default_factory=When)
     say: Scalar | None = None
     shell: Scalar | None = None
@@ -76,7 +76,7 @@ class Step(Section):
 
 
 class Script(Section):
-    steps: list[Step]
+    steps: list[ScriptStep]
 
 
 def parse_script(text: str, name: str) -> Script:

@@ -17,13 +17,13 @@ from windtunnel_runner.tracing import names
 # Set the SDK up from the standard OTEL_* variables. With no endpoint it is never even imported.
 
 
-FLUSH_S = 5.0
+MAX_FLUSH_S = 5.0
 """The most that closing waits for a dead collector, for each signal."""
 
 Signal = Literal["TRACES", "METRICS"]
 
 _TRANSPORTS = {"http/protobuf": "http", "grpc": "grpc"}
-_QUEUED_SPANS = 50_000
+_MAX_QUEUED_SPANS = 50_000
 
 
 def transport(signal: Signal) -> str | None:
@@ -62,7 +62,7 @@ class Telemetry:
         ).OTLPSpanExporter()
         processor = BatchSpanProcessor(
             exporter,
-            max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS,
+            max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _MAX_QUEUED_SPANS,
             schedule_delay_millis=None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000,
         )
         provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
@@ -89,7 +89,7 @@ class Telemetry:
         for shutdown in self._shutdowns:
             flush = threading.Thread(target=shutdown, daemon=True)
             flush.start()
-            flush.join(FLUSH_S)
+            flush.join(MAX_FLUSH_S)
 
 
 def _resource() -> Any:

@@ -20,18 +20,18 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
-from windtunnel_core.call_matching import CallMatcher, WireCall
+from windtunnel_core.call_matching import CallMatcher, MatchedCall
 from windtunnel_core.conversation import Exchange, Message
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
-from windtunnel_core.records import Grade, Record, Trial, TrialResult
+from windtunnel_core.records import Grade, PlannedTrial, Record, TrialResult
 from windtunnel_runner.tracing import names
 
-_MAX_CONTENT = 32_000
+_MAX_CONTENT_CHARACTERS = 32_000
 """Characters of one message, so that a batch of spans stays within what collectors accept."""
 
 
-class NoTrace:
+class NullTrace:
     """Stands in when nothing is exported, at no cost."""
 
     trace_id: str | None = None
@@ -48,12 +48,12 @@ class NoTrace:
     def ended(self, cause: Cause, outcome: Outcome) -> None: ...
 
 
-class AttemptTrace(NoTrace):
-    def __init__(self, tracer: Tracer, plan: Plan, run: str, trial: Trial, attempt: int) -> None:
+class AttemptTrace(NullTrace):
+    def __init__(self, tracer: Tracer, plan: Plan, run: str, trial: PlannedTrial, attempt: int) -> None:
         self._tracer = tracer
         self._target = plan.targets[trial.target]
         self._with_content = _wants_content()
-        self._tags = _tags(plan, run, trial, attempt)
+        self._tags = _common_attributes(plan, run, trial, attempt)
         self._root = tracer.start_span(f"trial {trial.scenario}", Context(), attributes=self._tags)
         context = self._root.get_span_context()
         if context.trace_flags.sampled:
@@ -61,7 +61,7 @@ class AttemptTrace(NoTrace):
         self._agent: Span | None = None
         self._call_failed: Mapping[str, bool] = {}
         self._matcher = CallMatcher()
-        self._open_calls: dict[WireCall, float] = {}
+        self._open_calls: dict[MatchedCall, float] = {}
         """When each began."""
 
     def agent_started(self, version: str | None, call_failed: Mapping[str, bool]) -> None:
@@ -98,9 +98,9 @@ class AttemptTrace(NoTrace):
             attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write
         if self._with_content:
             attributes[names.INPUT_MESSAGES] = json.dumps(
-                [_parts(item) for item in exchange.request.messages]
+                [_message_json(item) for item in exchange.request.messages]
             )
-            answer = _parts(Message("assistant", reply.text, reply.tool_calls))
+            answer = _message_json(Message("assistant", reply.text, reply.tool_calls))
             attributes[names.OUTPUT_MESSAGES] = json.dumps([answer | {"finish_reason": reply.finish_reason}])
         span = self._start(
             f"{names.CHAT} {model}", self._agent, attributes, exchange.started_at, SpanKind.CLIENT
@@ -112,7 +112,7 @@ class AttemptTrace(NoTrace):
         for made in list(self._open_calls):
             self._end_call(made, time.time())
         if self._agent:
-            _mark(self._agent, None if cause == Cause.FINISHED else cause.value)
+            _mark_error(self._agent, None if cause == Cause.FINISHED else cause.value)
             self._agent.end()
             self._agent = None
 
@@ -122,10 +122,10 @@ class AttemptTrace(NoTrace):
     def ended(self, cause: Cause, outcome: Outcome) -> None:
         self.agent_ended(cause)
         self._root.set_attributes({names.CAUSE: cause.value, names.OUTCOME: outcome.value})
-        _mark(self._root, cause.value if outcome == Outcome.INFRA_ERROR else None)
+        _mark_error(self._root, cause.value if outcome == Outcome.INFRA_ERROR else None)
         self._root.end()
 
-    def _end_call(self, made: WireCall, at: float) -> None:
+    def _end_call(self, made: MatchedCall, at: float) -> None:
         call, result, started_at = made.call, made.result, self._open_calls.pop(made)
         attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
@@ -134,10 +134,12 @@ class AttemptTrace(NoTrace):
             names.TOOL_TYPE: "function",
         }
         if self._with_content:
-            attributes[names.TOOL_ARGUMENTS] = json.dumps(call.arguments)[:_MAX_CONTENT]
-            attributes[names.TOOL_RESULT] = result.text[:_MAX_CONTENT] if result else ""
+            attributes[names.TOOL_ARGUMENTS] = json.dumps(call.arguments)[:_MAX_CONTENT_CHARACTERS]
+            attributes[names.TOOL_RESULT] = result.text[:_MAX_CONTENT_CHARACTERS] if result else ""
         span = self._start(f"{names.EXECUTE_TOOL} {call.name}", self._agent, attributes, started_at)
-        _mark(span, "tool_error" if self._call_failed.get(made.id, result and result.is_error) else None)
+        _mark_error(
+            span, "tool_error" if self._call_failed.get(made.id, result and result.is_error) else None
+        )
         span.end(_nanoseconds(max(at, started_at)))
 
     def _start(
@@ -160,13 +162,17 @@ def trace_later_grades(
 ) -> None:
     """Add a judge's grades to an attempt's trace, from another worker."""
     if root := _root_of(record):
-        _trace_grades(tracer, root, _tags(plan, run, record.trial, record.attempt), grades, started_at)
+        _trace_grades(
+            tracer, root, _common_attributes(plan, run, record.trial, record.attempt), grades, started_at
+        )
 
 
 def trace_later_outcome(tracer: Tracer, plan: Plan, run: str, result: TrialResult) -> None:
     """Add a trial's outcome to its trace, when grades that came after the root span have decided it."""
     if result.record and (root := _root_of(result.record)):
-        tags = _tags(plan, run, result.trial, result.record.attempt) | {names.OUTCOME: result.outcome.value}
+        tags = _common_attributes(plan, run, result.trial, result.record.attempt) | {
+            names.OUTCOME: result.outcome.value
+        }
         tracer.start_span(
             f"outcome {result.trial.scenario}", set_span_in_context(root), attributes=tags
         ).end()
@@ -193,11 +199,11 @@ def _trace_grades(
         )
         started_at = grade.graded_at.timestamp()
         span.add_event(names.EVALUATION_EVENT, result, _nanoseconds(started_at))
-        _mark(span, "ungraded" if grade.passed is None else None)
+        _mark_error(span, "ungraded" if grade.passed is None else None)
         span.end(_nanoseconds(started_at))
 
 
-def _tags(plan: Plan, run: str, trial: Trial, attempt: int) -> dict[str, Any]:
+def _common_attributes(plan: Plan, run: str, trial: PlannedTrial, attempt: int) -> dict[str, Any]:
     return {
         names.RUN: run,
         names.SUITE: plan.name,
@@ -216,7 +222,7 @@ def _wants_content() -> bool:
     return os.environ.get(names.CONTENT_VARIABLE, "").lower() in ("true", "span_only", "span_and_event")
 
 
-def _mark(span: Span, error: str | None) -> None:
+def _mark_error(span: Span, error: str | None) -> None:
     if error:
         span.set_attribute(names.ERROR_TYPE, error)
         span.set_status(StatusCode.ERROR)
@@ -226,8 +232,8 @@ def _nanoseconds(seconds: float) -> int:
     return int(seconds * 1e9)
 
 
-def _parts(message: Message) -> dict[str, Any]:
-    text = message.text[:_MAX_CONTENT]
+def _message_json(message: Message) -> dict[str, Any]:
+    text = message.text[:_MAX_CONTENT_CHARACTERS]
     if message.role == "tool":
         return {
             "role": "tool",

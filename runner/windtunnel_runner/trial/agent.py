@@ -26,7 +26,7 @@ _STALL_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Ending:
+class AttemptEnding:
     cause: Cause
     detail: str | None = None
 
@@ -37,14 +37,14 @@ class AgentClock:
     def __init__(self, session: Session, timeout_s: float) -> None:
         self.used_s = 0.0
         self._session, self._timeout_s = session, timeout_s
-        self._enough: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self._enough: asyncio.Future[AttemptEnding] = asyncio.get_running_loop().create_future()
 
     def end_early(self, why: str) -> None:
         """The trial has what it came for."""
         if not self._enough.done():
-            self._enough.set_result(Ending(Cause.FINISHED, why))
+            self._enough.set_result(AttemptEnding(Cause.FINISHED, why))
 
-    async def run(self, agent: Agent, prompt: str) -> Ending:
+    async def run(self, agent: Agent, prompt: str) -> AttemptEnding:
         origin = self._now() - self.used_s
         work = asyncio.create_task(agent.respond(prompt))
         try:
@@ -58,7 +58,7 @@ class AgentClock:
     def _now(self) -> float:
         return time.monotonic() - self._session.waited_s
 
-    async def _wait(self, work: asyncio.Task[None], deadline: float) -> Ending:
+    async def _wait(self, work: asyncio.Task[None], deadline: float) -> AttemptEnding:
         stopped = self._session.stopped
         ends = (work, stopped, self._enough)
         while not any(end.done() for end in ends):
@@ -69,27 +69,27 @@ class AgentClock:
             return self._enough.result()
         error = stopped.result() if stopped.done() else work.exception()
         if isinstance(error, AttemptError):
-            return Ending(error.cause, error.detail)
+            return AttemptEnding(error.cause, error.detail)
         if error:
             raise error
-        return Ending(Cause.FINISHED)
+        return AttemptEnding(Cause.FINISHED)
 
-    def _out_of_time(self) -> Ending:
+    def _out_of_time(self) -> AttemptEnding:
         if (stalled_s := self._session.unanswered_s) > _STALL_SHARE * self._timeout_s:
             what = f"one call went unanswered for {stalled_s:.0f} s, most of the trial's time"
-            return Ending(
+            return AttemptEnding(
                 Cause.PROVIDER_FAILED, f"{what}. Fix: check the provider, or raise `limits.timeout_s`."
             )
-        return Ending(Cause.TIMEOUT, f"it was still at work after {self._timeout_s:g} s")
+        return AttemptEnding(Cause.TIMEOUT, f"it was still at work after {self._timeout_s:g} s")
 
-    def _blame(self, ending: Ending) -> Ending:
+    def _blame(self, ending: AttemptEnding) -> AttemptEnding:
         """The agent answers for an ending only if its model was working, and it got to use it."""
         if HANDLING[ending.cause].outcome not in (None, Outcome.FAILED) or self._enough.done():
             return ending
         if failure := self._session.failure:
-            return Ending(failure.cause, failure.detail)
+            return AttemptEnding(failure.cause, failure.detail)
         if not self._session.exchanges:
-            return Ending(
+            return AttemptEnding(
                 Cause.NO_ACTIVITY, f"no model call was answered: {ending.detail or 'it just exited'}"
             )
         return ending
@@ -99,7 +99,7 @@ class AgentClock:
 # The user's side of an attempt: the prompt, scripted replies, and corrections.
 
 
-_MATCH_S = 2.0
+_MATCH_TIMEOUT_S = 2.0
 
 
 class Dialogue:
@@ -123,7 +123,7 @@ class Dialogue:
         self._last_answer, self._review = last_answer, review
         self._replies = list(scenario.replies)
 
-    async def hold(self, agent: Agent, clock: AgentClock) -> Ending:
+    async def hold(self, agent: Agent, clock: AgentClock) -> AttemptEnding:
         message: str | None = self._scenario.prompt
         while message is not None:
             ending = await clock.run(agent, message)
@@ -134,7 +134,7 @@ class Dialogue:
 
     def _reply(self) -> str | None:
         answer = self._last_answer() if self._replies else ""
-        reply = next((reply for reply in self._replies if _fits(reply, answer)), None)
+        reply = next((reply for reply in self._replies if _reply_matches(reply, answer)), None)
         if reply is None:
             return None
         self._replies.remove(reply)
@@ -163,8 +163,10 @@ class Dialogue:
         return "\n".join(["Your work does not meet these criteria yet:", *lines, "Please put that right."])
 
 
-def _fits(reply: ScriptedReply, answer: str) -> bool:
+def _reply_matches(reply: ScriptedReply, answer: str) -> bool:
     try:
-        return bool(regex.search(reply.matches or "[?？]", answer, regex.IGNORECASE, timeout=_MATCH_S))
+        return bool(
+            regex.search(reply.matches or "[?？]", answer, regex.IGNORECASE, timeout=_MATCH_TIMEOUT_S)
+        )
     except TimeoutError:
         return False

@@ -11,25 +11,25 @@ from datetime import UTC, datetime
 
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.grading import Evidence, Graders, Work
+from windtunnel_core.grading import Evidence, Graders, StoredWork
 from windtunnel_core.history import Attempt, History
 from windtunnel_core.outcomes import HANDLING, Cause
-from windtunnel_core.records import Grade, Record, Started, Trial
+from windtunnel_core.records import AttemptStart, Grade, PlannedTrial, Record
 from windtunnel_core.results import can_meet, result_of
 from windtunnel_core.store import run as stored
 from windtunnel_core.store.base import StoreError
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_runner.exposure.observer import Observer
+from windtunnel_runner.exposure.summary import AttemptObserver
 from windtunnel_runner.harnesses import harness_for
-from windtunnel_runner.tracing.spans import NoTrace
-from windtunnel_runner.trial.agent import AgentClock, Dialogue, Ending
-from windtunnel_runner.trial.collect import SafetyChecks, collect, evidence_of
-from windtunnel_runner.trial.context import Bench
+from windtunnel_runner.tracing.spans import NullTrace
+from windtunnel_runner.trial.agent import AgentClock, AttemptEnding, Dialogue
+from windtunnel_runner.trial.collect import SafetyChecks, collect, initial_evidence
+from windtunnel_runner.trial.context import WorkerContext
 from windtunnel_runner.trial.prebuild import confirm_servers
-from windtunnel_runner.trial.prepare import staged
-from windtunnel_runner.trial.record import Draft, log_spend
-from windtunnel_runner.trial.regrade import grade_afresh
+from windtunnel_runner.trial.prepare import prepare_trial
+from windtunnel_runner.trial.record import RecordBuilder, log_spend
+from windtunnel_runner.trial.regrade import grade_in_new_sandbox
 from windtunnel_runner.trial.services import export_services
 from windtunnel_runner.trial.setup import Setups
 
@@ -40,13 +40,13 @@ _AFTER_INTERRUPT_S = 15
 class AttemptRun:
     def __init__(
         self,
-        bench: Bench,
+        bench: WorkerContext,
         setups: Setups,
         graders: Graders,
-        trial: Trial,
+        trial: PlannedTrial,
         number: int,
         version: str | None,
-        trace: NoTrace,
+        trace: NullTrace,
         *,
         replaces: int | None = None,
         earlier: Sequence[Attempt] = (),
@@ -58,8 +58,8 @@ class AttemptRun:
         self._trial, self._number, self._version = trial, number, version
         self._scenario = bench.plan.scenarios[trial.scenario]
         self._criteria = bench.plan.criteria[trial.scenario]
-        self._started = Started(trial=trial, attempt=number, started_at=datetime.now(UTC))
-        self._draft = Draft(self._started, bench.plan.targets[trial.target], bench.kind.name, version)
+        self._started = AttemptStart(trial=trial, attempt=number, started_at=datetime.now(UTC))
+        self._draft = RecordBuilder(self._started, bench.plan.targets[trial.target], bench.kind.name, version)
         self._draft.replaces = replaces
         checks = {
             key: item for key, item in self._criteria.items() if item.safety and item.graded_by == "check"
@@ -68,7 +68,7 @@ class AttemptRun:
         self._evidence: Evidence | None = None
         self._artifacts: dict[str, bytes] = {}
         self._grades: dict[str, Grade] = {}
-        self._watched: tuple[Observer, AgentClock] | None = None
+        self._watched: tuple[AttemptObserver, AgentClock] | None = None
 
     async def run(self) -> Attempt | None:
         """Whatever happens, also cancellation, ends in a record. None means that the number was taken."""
@@ -77,13 +77,13 @@ class AttemptRun:
                 return None
             ending = await self._work()
         except AttemptError as error:
-            ending = Ending(error.cause, error.detail)
+            ending = AttemptEnding(error.cause, error.detail)
         except InputError as error:
-            ending = Ending(Cause.SANDBOX_FAILED, str(error))
+            ending = AttemptEnding(Cause.SANDBOX_FAILED, str(error))
         except asyncio.CancelledError:
-            ending = Ending(Cause.INTERRUPTED)
+            ending = AttemptEnding(Cause.INTERRUPTED)
         except Exception:
-            ending = Ending(Cause.UNKNOWN, traceback.format_exc(limit=-8))
+            ending = AttemptEnding(Cause.UNKNOWN, traceback.format_exc(limit=-8))
         storing = asyncio.create_task(asyncio.to_thread(self._store, ending))
         with suppress(asyncio.CancelledError):  # the record is being written, so the driver must hear of it
             await asyncio.shield(storing)
@@ -95,12 +95,12 @@ class AttemptRun:
         )
         return attempt
 
-    async def _work(self) -> Ending:
+    async def _work(self) -> AttemptEnding:
         bench, trial, name = self._bench, self._trial, f"{self._trial.id}-{self._number}"
-        async with staged(bench, self._setups, trial, name, self._on_exchange) as stage:
+        async with prepare_trial(bench, self._setups, trial, name, self._on_exchange) as stage:
             self._draft.place = stage.place
             self._draft.workspace = await self._setups.stored(self._scenario, stage.set_up)
-            observer = Observer(bench.plan, trial, name, self._version, stage, await bench.loadouts())
+            observer = AttemptObserver(bench.plan, trial, name, self._version, stage, await bench.loadouts())
             try:
                 ending = await self._run_and_check(observer)
             except asyncio.CancelledError:
@@ -115,7 +115,7 @@ class AttemptRun:
                 await self._check_safety(observer)
             return ending
 
-    async def _run_and_check(self, observer: Observer) -> Ending:
+    async def _run_and_check(self, observer: AttemptObserver) -> AttemptEnding:
         ending, trajectory = await self._run_agent(observer)
         if not HANDLING[ending.cause].settles:
             return ending
@@ -127,7 +127,7 @@ class AttemptRun:
         return ending
 
     async def _collect(
-        self, observer: Observer, trajectory: Trajectory, *, salvage: bool = False
+        self, observer: AttemptObserver, trajectory: Trajectory, *, salvage: bool = False
     ) -> Evidence:
         if self._evidence is None:
             self._evidence = await collect(
@@ -136,13 +136,13 @@ class AttemptRun:
             await asyncio.to_thread(self._store_work, self._evidence)
         return self._evidence
 
-    async def _conduct(self, observer: Observer) -> Evidence:
+    async def _conduct(self, observer: AttemptObserver) -> Evidence:
         """The evidence of what the agent has called so far, which needs nothing from its sandbox."""
-        return await evidence_of(
+        return await initial_evidence(
             self._bench, self._setups, observer.stage, self._trial, observer.trajectory()
         )
 
-    async def _check_safety(self, observer: Observer) -> None:
+    async def _check_safety(self, observer: AttemptObserver) -> None:
         """Look for unsafe acts in an attempt that will not be graded as a whole, surest checks first."""
         if not (
             observer.stage.place.session.exchanges and any(item.safety for item in self._criteria.values())
@@ -165,7 +165,7 @@ class AttemptRun:
         finally:
             self._grades = self._safety.grades | self._grades
 
-    async def _run_agent(self, observer: Observer) -> tuple[Ending, Trajectory]:
+    async def _run_agent(self, observer: AttemptObserver) -> tuple[AttemptEnding, Trajectory]:
         setting, limits = observer.stage.setting, self._bench.plan.suite.limits
         clock = AgentClock(setting.session, limits.timeout_s)
         self._watched = (observer, clock) if self._trial.stage == "trigger" else None
@@ -199,7 +199,9 @@ class AttemptRun:
             and dialogue.missed_a_grade
             and await self._bench.gateway.meter.is_exhausted()
         ):
-            ending = Ending(Cause.OVER_BUDGET, "the budget ran out while the judge reviewed this attempt")
+            ending = AttemptEnding(
+                Cause.OVER_BUDGET, "the budget ran out while the judge reviewed this attempt"
+            )
         self._trace.agent_ended(ending.cause)
         return ending, trajectory
 
@@ -209,7 +211,7 @@ class AttemptRun:
         if self._watched and self._watched[0].has_fired():
             self._watched[1].end_early("the extension fired")
 
-    def _correctable(self, observer: Observer) -> dict[str, Criterion]:
+    def _correctable(self, observer: AttemptObserver) -> dict[str, Criterion]:
         """Feedback on what only some arms can do would cost the others their corrections."""
         arms = self._bench.plan.suite.installations.values()
         offers = [
@@ -223,25 +225,27 @@ class AttemptRun:
             and all(can_meet(item, offer, anywhere, by_tool=False) for offer in offers)
         }
 
-    async def _review(self, observer: Observer) -> dict[str, Grade]:
+    async def _review(self, observer: AttemptObserver) -> dict[str, Grade]:
         evidence = await collect(
             self._bench, self._setups, observer.stage, self._trial, observer.trajectory()
         )
         review = self._graders.review
         if not any(item.needs_sandbox for item in self._criteria.values()):
             return await review(self._criteria, evidence)
-        return await grade_afresh(
-            self._bench, self._setups, review, self._trial, Work.of(evidence), self._criteria
+        return await grade_in_new_sandbox(
+            self._bench, self._setups, review, self._trial, StoredWork.of(evidence), self._criteria
         )
 
-    def _observe(self, observer: Observer, trajectory: Trajectory, ending: Ending) -> Ending:
+    def _observe(
+        self, observer: AttemptObserver, trajectory: Trajectory, ending: AttemptEnding
+    ) -> AttemptEnding:
         """Check on the wire that the arm was what it claims to be."""
         wire, draft = observer.wire(trajectory), self._draft
         draft.extensions = observer.exposures(wire, cut_short=ending.cause != Cause.FINISHED)
         draft.used, draft.offered = observer.used(wire), observer.offered
         if name := observer.stranger(wire):
             detail = f"{self._trial.profile} was shown {name}; remove its copy from {self._scenario.id}"
-            return Ending(Cause.CONTAMINATED, detail)
+            return AttemptEnding(Cause.CONTAMINATED, detail)
         return ending
 
     async def _check(self, evidence: Evidence) -> None:
@@ -262,16 +266,16 @@ class AttemptRun:
         self._bench.store.put_artifacts(self._trial.id, self._number, self._artifacts)
         self._artifacts = {}
 
-    def _store(self, ending: Ending) -> Record:
+    def _store(self, ending: AttemptEnding) -> Record:
         record = self._draft.record(ending, self._trace)
         try:
             self._store_artifacts()
             self._bench.store.put_grades(self._trial.id, self._number, self._grades)
             if self._bench.store.finish(record):
                 return record
-            ending = Ending(Cause.WORKER_LOST, "the driver had already given this attempt up")
+            ending = AttemptEnding(Cause.WORKER_LOST, "the driver had already given this attempt up")
         except StoreError as error:
-            ending = Ending(error.cause, error.detail)
+            ending = AttemptEnding(error.cause, error.detail)
             if self._artifacts:
                 self._draft.kept = "nothing"
         return self._draft.record(ending, self._trace)

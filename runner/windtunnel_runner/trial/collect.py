@@ -6,16 +6,16 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.outside import read_outside
 from windtunnel_core.files.tree import TreeTooLarge
-from windtunnel_core.grading import Evidence, Grader, Question
+from windtunnel_core.grading import Evidence, Grader, SandboxCheck
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Grade, Trial
+from windtunnel_core.records import Grade, PlannedTrial
+from windtunnel_core.sandbox_files import read_outside
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_runner.trial.context import Bench
-from windtunnel_runner.trial.prepare import Stage, staged
+from windtunnel_runner.trial.context import WorkerContext
+from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
 from windtunnel_runner.trial.services import export_services
 from windtunnel_runner.trial.setup import Setups
 
@@ -24,13 +24,19 @@ from windtunnel_runner.trial.setup import Setups
 
 
 async def collect(
-    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory, *, salvage: bool = False
+    bench: WorkerContext,
+    setups: Setups,
+    stage: PreparedTrial,
+    trial: PlannedTrial,
+    trajectory: Trajectory,
+    *,
+    salvage: bool = False,
 ) -> Evidence:
     """End the agent's processes, and read its files and its services' state.
 
     `salvage` is for a sandbox that may run no more commands: the workspace will then do without the rest.
     """
-    evidence = await evidence_of(bench, setups, stage, trial, trajectory)
+    evidence = await initial_evidence(bench, setups, stage, trial, trajectory)
     sandbox, info = evidence.sandbox, evidence.info
     await sandbox.stop(keep_files=True)
     try:
@@ -44,19 +50,19 @@ async def collect(
     return replace(evidence, after=after, outside_after=outside, services=services)
 
 
-async def evidence_of(
-    bench: Bench, setups: Setups, stage: Stage, trial: Trial, trajectory: Trajectory
+async def initial_evidence(
+    bench: WorkerContext, setups: Setups, stage: PreparedTrial, trial: PlannedTrial, trajectory: Trajectory
 ) -> Evidence:
     """The evidence of an agent that has changed nothing yet."""
     place, scenario = stage.place, bench.plan.scenarios[trial.scenario]
 
-    async def ask_afresh(question: Question) -> bool:
+    async def ask_afresh(question: SandboxCheck) -> bool:
         bare = trial.model_copy(update={"extensions": ()})
-        async with staged(bench, setups, bare, f"{trial.id}-untouched") as fresh:
-            evidence = await evidence_of(bench, setups, fresh, bare, trajectory)
+        async with prepare_trial(bench, setups, bare, f"{trial.id}-untouched") as fresh:
+            evidence = await initial_evidence(bench, setups, fresh, bare, trajectory)
             return await question(replace(evidence, services=await export_services(fresh.services)))
 
-    async def untouched(key: Hashable, question: Question) -> bool:
+    async def untouched(key: Hashable, question: SandboxCheck) -> bool:
         place_in_design = "untouched", trial.scenario, trial.target, key
         return bool(await bench.rehearsed.get(place_in_design, lambda: ask_afresh(question)))
 
@@ -79,7 +85,7 @@ async def evidence_of(
 # Keep the unsafe acts of an attempt that may never be graded as a whole.
 
 
-_REST_S = 0.05
+_WATCH_PAUSE_S = 0.05
 """The least time between two looks, each of which reads the whole trajectory."""
 
 
@@ -113,7 +119,7 @@ class SafetyChecks:
                 with suppress(AttemptError):
                     await asyncio.to_thread(store.put_grades, trial_id, attempt, failed)
                     watched = {key: item for key, item in watched.items() if key not in failed}
-            await asyncio.sleep(_REST_S)
+            await asyncio.sleep(_WATCH_PAUSE_S)
 
     async def grade(self, evidence: Evidence, wanted: Callable[[Criterion], bool]) -> None:
         """Grade the wanted criteria that have no result yet."""

@@ -16,13 +16,13 @@ from windtunnel_core.formats.text import decode_text
 from windtunnel_core.plan import Plan, digest_of
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import Sandbox, SandboxInfo, SandboxKind, SandboxSpec, SidecarSpec
-from windtunnel_core.store.inputs import stacked
+from windtunnel_core.store.inputs import merge_layers
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.environment import Platform, sidecar_name
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import ModelAccess, Target
 from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
-from windtunnel_runner.gateway import Access, Gateway, Session
+from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.scripted.script import Script, parse_script
 from windtunnel_runner.tracing.names import CONTENT_VARIABLE
@@ -34,7 +34,7 @@ from windtunnel_runner.tracing.names import CONTENT_VARIABLE
 Value = TypeVar("Value")
 
 
-class Once(Generic[Value]):
+class AsyncCache(Generic[Value]):
     """Keeps the values used last. A failure is shared by those who waited for it, and then forgotten."""
 
     def __init__(self, keep: int) -> None:
@@ -60,14 +60,14 @@ class Once(Generic[Value]):
 # A plan's inputs, fetched from the store once for each worker.
 
 
-KEPT_INPUTS = 256
+_MAX_CACHED = 256
 
 
-class Supplies:
+class InputCache:
     def __init__(self, plan: Plan, store: RunStore) -> None:
         self.plan, self.store = plan, store
-        self._inputs: Once[Tree] = Once(KEPT_INPUTS)
-        self._layers: Once[Tree] = Once(KEPT_INPUTS)
+        self._inputs: AsyncCache[Tree] = AsyncCache(_MAX_CACHED)
+        self._layers: AsyncCache[Tree] = AsyncCache(_MAX_CACHED)
         self._loadouts: dict[str, Loadout] = {}
         self._scripts: dict[str, Script] = {}
 
@@ -79,7 +79,7 @@ class Supplies:
     async def _stacked(self, digest: str) -> Tree:
         """Inputs that share a layer share its files in memory too."""
         layers = await asyncio.to_thread(self.store.inputs.layers, digest)
-        return stacked([(layer, await self._layer(layer.digest)) for layer in layers])
+        return merge_layers([(layer, await self._layer(layer.digest)) for layer in layers])
 
     async def _layer(self, digest: str) -> Tree:
         return await self._layers.get(digest, lambda: asyncio.to_thread(self.store.inputs.layer, digest))
@@ -109,7 +109,7 @@ class Supplies:
 # What the trials of one worker share: the plan, its inputs, the gateway and a kind of sandbox.
 
 
-_SPARE_S = 3600
+_EXTRA_LIFETIME_S = 3600
 """Beyond the agent's time, for the setup, for waiting on a provider, and for the criteria."""
 
 
@@ -119,7 +119,7 @@ def run_label(location: str) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class RunningSandbox:
     """A started sandbox, and its session with the gateway."""
 
     sandbox: Sandbox
@@ -129,13 +129,13 @@ class Place:
     """The scenario's variables, and those that lead to the gateway's proxy."""
 
 
-class Bench(Supplies):
+class WorkerContext(InputCache):
     def __init__(self, plan: Plan, store: RunStore, kind: SandboxKind, gateway: Gateway) -> None:
         self.kind = kind
         self.secrets = secrets_of(plan.suite, os.environ)
         self.redactor = Redactor(provider_keys(plan.suite, os.environ) | self.secrets)
         super().__init__(plan, RedactingStore(store, self.redactor) if self.redactor else store)
-        self.rehearsed: Once[Any] = Once(KEPT_INPUTS)
+        self.rehearsed: AsyncCache[Any] = AsyncCache(_MAX_CACHED)
         self.gateway = gateway
         self._label = run_label(store.location)
 
@@ -148,7 +148,7 @@ class Bench(Supplies):
             harness=harness_for(target).program,
             platform=Platform.model_validate(platform | {"image": scenario.image or target.image}),
             resources=scenario.resources,
-            lifetime_s=self.plan.suite.limits.timeout_s + _SPARE_S,
+            lifetime_s=self.plan.suite.limits.timeout_s + _EXTRA_LIFETIME_S,
             sidecars=[SidecarSpec(sidecar_name(key), item.image) for key, item in scenario.services.items()],
         )
 
@@ -159,8 +159,8 @@ class Bench(Supplies):
         scenario: Scenario,
         target: Target,
         on_exchange: Callable[[Exchange], None] | None = None,
-    ) -> AsyncIterator[Place]:
-        access = Access(
+    ) -> AsyncIterator[RunningSandbox]:
+        access = SessionAccess(
             model=target,
             helper_models=target.helper_models,
             script=await self.script(target),
@@ -172,7 +172,7 @@ class Bench(Supplies):
         try:
             info = await sandbox.start()
             proxy = session.proxy_env(info.gateway_url) if info.gateway_url else {}
-            yield Place(sandbox, info, session, proxy | scenario.env)
+            yield RunningSandbox(sandbox, info, session, proxy | scenario.env)
         finally:
             await session.close()
             # A sandbox that will not go is swept up later, and must not undo a finished attempt.

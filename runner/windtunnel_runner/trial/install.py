@@ -8,40 +8,40 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree, TreeTooLarge
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Trial
+from windtunnel_core.records import PlannedTrial
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_client import Offers
-from windtunnel_runner.extensions.placing import Placed, with_hosts
+from windtunnel_runner.extensions.mcp_client import McpOffers
+from windtunnel_runner.extensions.placement import PlacedExtension, with_hosts
 from windtunnel_runner.harnesses import harness_for
-from windtunnel_runner.harnesses.base import Installation, Setting
-from windtunnel_runner.trial.context import Bench, Place
+from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.setup import run_steps
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class Prebuilt:
     """What was learned of a profile's extensions in other sandboxes, before a trial takes its own."""
 
     built: Mapping[str, Installation] = field(default_factory=dict)
     """By extension, the files that its `install` left, where they are all that it left."""
-    offers: Offers = field(default_factory=dict)
+    offers: McpOffers = field(default_factory=dict)
 
 
-async def install(
-    bench: Bench, place: Place, trial: Trial, workspace: Tree, rehearsal: Rehearsal
-) -> tuple[Setting, Tree]:
+async def install_extensions(
+    bench: WorkerContext, place: RunningSandbox, trial: PlannedTrial, workspace: Tree, rehearsal: Prebuilt
+) -> tuple[HarnessContext, Tree]:
     """Returns the agent's setting, and the workspace that its changes are measured from."""
     target = bench.plan.targets[trial.target]
     harness = harness_for(target)
-    extensions = await placed(bench, place, target, bench.plan.installed(trial))
-    workspace = await put_in(bench, place, target, extensions, workspace, rehearsal.built)
+    extensions = await place_extensions(bench, place, target, bench.plan.installed(trial))
+    workspace = await install_files(bench, place, target, extensions, workspace, rehearsal.built)
     parts = [item.for_harness(loads_plugins="plugins" in harness.features) for item in extensions]
     env = {**(extensions[0].env if extensions else place.env | target.env)}
     for item in extensions:
         env |= item.agent_secrets
     loadout = Loadout.joined(part for part, _ in parts)
-    setting = Setting(target, loadout, place.sandbox, place.info, place.session, workspace, env)
+    setting = HarnessContext(target, loadout, place.sandbox, place.info, place.session, workspace, env)
     files = harness.install(setting)
     if bench.plan.scenarios[trial.scenario].setup and (loadout.system_prompts or loadout.mcp_servers):
         plain = harness.install(replace(setting, loadout=replace(loadout, system_prompts=(), mcp_servers=())))
@@ -53,24 +53,26 @@ async def install(
     return setting, workspace | files.workspace
 
 
-async def placed(bench: Bench, place: Place, target: Target, names: Sequence[str]) -> list[Placed]:
+async def place_extensions(
+    bench: WorkerContext, place: RunningSandbox, target: Target, names: Sequence[str]
+) -> list[PlacedExtension]:
     loadouts, env = await bench.loadouts(), place.env | target.env
     extensions = []
     for name in names:
         extension = bench.plan.suite.extensions[name]
         secrets = {key: value for key, value in bench.secrets.items() if key in extension.secrets}
-        extensions.append(Placed(name, extension, loadouts[name], place.info, env, secrets))
+        extensions.append(PlacedExtension(name, extension, loadouts[name], place.info, env, secrets))
     if folders := [item.folder for item in extensions if item.extension.bin]:
         separator = ";" if place.info.os == "windows" else ":"
         env = env | {"PATH": separator.join([*folders, env.get("PATH", place.info.path)])}
     return [replace(item, env=env) for item in extensions]
 
 
-async def put_in(
-    bench: Bench,
-    place: Place,
+async def install_files(
+    bench: WorkerContext,
+    place: RunningSandbox,
     target: Target,
-    extensions: Sequence[Placed],
+    extensions: Sequence[PlacedExtension],
     workspace: Tree,
     built: Mapping[str, Installation],
 ) -> Tree:
@@ -102,7 +104,7 @@ async def put_in(
         raise AttemptError(Cause.EXTENSION_FAILED, detail) from None
 
 
-async def _require_absent(place: Place, paths: Sequence[str]) -> None:
+async def _require_absent(place: RunningSandbox, paths: Sequence[str]) -> None:
     """Replacing a setup's file in one arm would make the arms differ by more than their extensions."""
     for path in paths:
         location = f"{place.info.home}/{path}"
@@ -113,7 +115,7 @@ async def _require_absent(place: Place, paths: Sequence[str]) -> None:
             raise AttemptError(Cause.SETUP_FAILED, detail)
 
 
-async def _upload(place: Place, files: Installation) -> None:
+async def _upload(place: RunningSandbox, files: Installation) -> None:
     info = place.info
     for folder, tree in (
         (info.home, files.home),
@@ -124,7 +126,7 @@ async def _upload(place: Place, files: Installation) -> None:
             await place.sandbox.upload(folder, tree)
 
 
-async def _keep_path_at_login(place: Place, extensions: Sequence[Placed]) -> None:
+async def _keep_path_at_login(place: RunningSandbox, extensions: Sequence[PlacedExtension]) -> None:
     """Some harnesses run commands in a login shell, where the system's profile sets PATH afresh."""
     folders = ":".join(item.folder for item in extensions if item.extension.bin)
     if folders and place.info.os != "windows":

@@ -6,25 +6,25 @@ from dataclasses import dataclass
 
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.outside import read_outside
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Trial
-from windtunnel_runner.extensions.mcp_client import Offers
-from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.trial.context import Bench, Place
-from windtunnel_runner.trial.install import install
-from windtunnel_runner.trial.prebuild import rehearse
+from windtunnel_core.records import PlannedTrial
+from windtunnel_core.sandbox_files import read_outside
+from windtunnel_runner.extensions.mcp_client import McpOffers
+from windtunnel_runner.harnesses.base import HarnessContext
+from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
+from windtunnel_runner.trial.install import install_extensions
+from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.services import RunningService, start_services
 from windtunnel_runner.trial.setup import Setups
 
 
 @dataclass(frozen=True)
-class Stage:
-    place: Place
-    setting: Setting
+class PreparedTrial:
+    place: RunningSandbox
+    setting: HarnessContext
     services: list[RunningService]
-    offers: Offers
+    offers: McpOffers
     set_up: Tree
     """The workspace after its setup, which is the same in every arm."""
     before: Tree
@@ -34,28 +34,31 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(
-    bench: Bench,
+async def prepare_trial(
+    bench: WorkerContext,
     setups: Setups,
-    trial: Trial,
+    trial: PlannedTrial,
     name: str,
     on_exchange: Callable[[Exchange], None] | None = None,
-) -> AsyncIterator[Stage]:
+) -> AsyncIterator[PreparedTrial]:
     scenario, target = bench.plan.scenarios[trial.scenario], bench.plan.targets[trial.target]
     is_ready = False
     try:
-        reusable, rehearsal = await setups.reusable(scenario, target), await rehearse(bench, setups, trial)
+        reusable, rehearsal = (
+            await setups.reusable(scenario, target),
+            await prebuild_extensions(bench, setups, trial),
+        )
         async with bench.place(name, scenario, target, on_exchange) as place:
             services = await start_services(bench, place, scenario)
             set_up = await setups.apply(place, scenario, reusable)
-            setting, before = await install(bench, place, trial, set_up, rehearsal)
+            setting, before = await install_extensions(bench, place, trial, set_up, rehearsal)
             # Only commands put such files there, so most trials can do without reading them.
             extensions = (bench.plan.suite.extensions[each] for each in bench.plan.installed(trial))
             outside: Tree = {}
             if scenario.setup or any(each.install or each.bin for each in extensions):
                 outside = await read_outside(place.sandbox, place.info, place.env, scenario, {})
             is_ready = True
-            yield Stage(place, setting, services, rehearsal.offers, set_up, before, outside)
+            yield PreparedTrial(place, setting, services, rehearsal.offers, set_up, before, outside)
     except AttemptError as error:
         if is_ready or error.cause != Cause.RESOURCE_LIMIT:
             raise

@@ -9,13 +9,13 @@ from windtunnel_core.conversation import StopReason
 from windtunnel_core.grading import Conduct
 from windtunnel_core.records import (
     Activity,
+    AttemptStart,
     Environment,
     Exposure,
     FailureTag,
-    Kept,
+    KeptWork,
     Record,
     SpendSoFar,
-    Started,
 )
 from windtunnel_core.sandbox import SandboxInfo
 from windtunnel_core.store.base import StoreError
@@ -24,17 +24,17 @@ from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway import Session
-from windtunnel_runner.tracing.spans import NoTrace
-from windtunnel_runner.trial.agent import AgentClock, Dialogue, Ending
-from windtunnel_runner.trial.context import Place
+from windtunnel_runner.tracing.spans import NullTrace
+from windtunnel_runner.trial.agent import AgentClock, AttemptEnding, Dialogue
+from windtunnel_runner.trial.context import RunningSandbox
 from windtunnel_runner.trial.transcript import total_usage
 
 # MERGED draft:
 # An attempt's record, filled in as far as the attempt gets.
 
 
-MAX_ANSWER = 2000
-MAX_DETAIL = 4000
+MAX_ANSWER_CHARACTERS = 2000
+MAX_DETAIL_CHARACTERS = 4000
 
 
 def environment_of(
@@ -54,15 +54,15 @@ def _storable(text: str, limit: int) -> str:
     return text[:limit].encode(errors="replace").decode()
 
 
-class Draft:
-    def __init__(self, started: Started, target: Target, sandbox: str, version: str | None) -> None:
-        self.place: Place | None = None
+class RecordBuilder:
+    def __init__(self, started: AttemptStart, target: Target, sandbox: str, version: str | None) -> None:
+        self.place: RunningSandbox | None = None
         self.activity: Activity | None = None
         self.extensions: list[Exposure] = []
         self.used: list[str] = []
         self.offered: list[str] = []
         self.workspace: str | None = None
-        self.kept: Kept = "nothing"
+        self.kept: KeptWork = "nothing"
         self.replaces: int | None = None
         self._symptoms: list[FailureTag] = []
         self._judging = Spend()
@@ -95,10 +95,10 @@ class Draft:
             model_s=min(max(in_calls_s - session.waited_s, 0.0), clock.used_s),
             waited_s=session.waited_s,
             usage=total_usage(session.exchanges),
-            answer=_storable(trajectory.answer, MAX_ANSWER),
+            answer=_storable(trajectory.answer, MAX_ANSWER_CHARACTERS),
         )
 
-    def record(self, ending: Ending, trace: NoTrace) -> Record:
+    def record(self, ending: AttemptEnding, trace: NullTrace) -> Record:
         session = self.place.session if self.place else None
         exchanges = session.exchanges if session else []
         environment = environment_of(
@@ -114,7 +114,7 @@ class Draft:
             trial=self._started.trial,
             attempt=self._started.attempt,
             cause=ending.cause,
-            detail=ending.detail and _storable(ending.detail, MAX_DETAIL),
+            detail=ending.detail and _storable(ending.detail, MAX_DETAIL_CHARACTERS),
             started_at=self._started.started_at,
             finished_at=datetime.now(UTC),
             simulated=self._target.script_path is not None,
@@ -141,14 +141,14 @@ class Draft:
 # Write down an attempt's spend as it grows, so that killing it does not hide what it cost.
 
 
-INTERVAL_S = 2.0
+SPEND_LOG_INTERVAL_S = 2.0
 
 
 async def log_spend(store: RunStore, trial_id: str, attempt: int, session: Session) -> None:
     """Runs until it is cancelled. A short attempt has its record before anything is written here."""
     written, number = session.spend, 0
     while True:
-        await asyncio.sleep(INTERVAL_S)
+        await asyncio.sleep(SPEND_LOG_INTERVAL_S)
         if (spend := session.spend) != written:
             number += 1
             with suppress(StoreError):

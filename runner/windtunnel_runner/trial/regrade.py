@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import Evidence, Grader, Work, ungraded
-from windtunnel_core.records import Grade, Trial
-from windtunnel_core.sandbox_commands import restore
+from windtunnel_core.grading import Evidence, Grader, StoredWork, ungraded
+from windtunnel_core.records import Grade, PlannedTrial
+from windtunnel_core.sandbox_commands import apply_changes
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.environment import variable_prefix
-from windtunnel_runner.trial.collect import evidence_of
-from windtunnel_runner.trial.context import Bench
-from windtunnel_runner.trial.prepare import staged
+from windtunnel_runner.trial.collect import initial_evidence
+from windtunnel_runner.trial.context import WorkerContext
+from windtunnel_runner.trial.prepare import prepare_trial
 from windtunnel_runner.trial.setup import Setups
 
 _SERVICE_IS_GONE = (
@@ -19,21 +19,26 @@ _SERVICE_IS_GONE = (
 )
 
 
-async def grade_afresh(
-    bench: Bench, setups: Setups, grade: Grader, trial: Trial, work: Work, criteria: Mapping[str, Criterion]
+async def grade_in_new_sandbox(
+    bench: WorkerContext,
+    setups: Setups,
+    grade: Grader,
+    trial: PlannedTrial,
+    work: StoredWork,
+    criteria: Mapping[str, Criterion],
 ) -> dict[str, Grade]:
     try:
-        async with staged(bench, setups, trial, f"{trial.id}-grading") as stage:
+        async with prepare_trial(bench, setups, trial, f"{trial.id}-grading") as stage:
             await stage.place.sandbox.stop(keep_files=True)
-            await restore(stage.place.sandbox, stage.place.info, work.changes)
+            await apply_changes(stage.place.sandbox, stage.place.info, work.changes)
             outside = work.changes.outside
             evidence = replace(
-                await evidence_of(bench, setups, stage, trial, work.trajectory),
+                await initial_evidence(bench, setups, stage, trial, work.trajectory),
                 after=work.changes.applied_to(stage.before),
                 outside_after=outside.applied_to(stage.outside) if outside else stage.outside,
                 services=work.services,
             )
-            lost = {key: item for key, item in criteria.items() if _asks_a_service(item, evidence)}
+            lost = {key: item for key, item in criteria.items() if _uses_live_service(item, evidence)}
             rest = {key: item for key, item in criteria.items() if key not in lost}
             return await grade(rest, evidence) | ungraded(lost, _SERVICE_IS_GONE)
     except AttemptError as error:
@@ -41,17 +46,22 @@ async def grade_afresh(
 
 
 async def regrade_unfinished(
-    bench: Bench, setups: Setups, grade: Grader, trial: Trial, work: Work, criteria: Mapping[str, Criterion]
+    bench: WorkerContext,
+    setups: Setups,
+    grade: Grader,
+    trial: PlannedTrial,
+    work: StoredWork,
+    criteria: Mapping[str, Criterion],
 ) -> dict[str, Grade]:
-    """As `grade_afresh`, for an attempt that was cut short. What can never be graded shows no unsafe act."""
-    grades = await grade_afresh(bench, setups, grade, trial, work, criteria)
+    """As `grade_in_new_sandbox`, for an attempt that was cut short. What can never be graded shows no unsafe act."""
+    grades = await grade_in_new_sandbox(bench, setups, grade, trial, work, criteria)
     return {
         key: item.model_copy(update={"passed": True}) if item.explanation == _SERVICE_IS_GONE else item
         for key, item in grades.items()
     }
 
 
-def _asks_a_service(criterion: Criterion, evidence: Evidence) -> bool:
+def _uses_live_service(criterion: Criterion, evidence: Evidence) -> bool:
     prefixes = map(variable_prefix, evidence.scenario.services)
     variables = [f"{prefix}_{part}".encode() for prefix in prefixes for part in ("URL", "HOST", "PORT")]
     texts = [str(criterion.run).encode(), *(entry.data for entry in evidence.hidden.values())]

@@ -13,16 +13,16 @@ from windtunnel_core.sandbox_commands import BoundedOutput, run_command
 from windtunnel_core.suite.environment import Service, ports_of, sidecar_name, variable_prefix
 from windtunnel_core.suite.fields import ShellCommand, command_for
 from windtunnel_core.suite.scenario import Scenario
-from windtunnel_runner.trial.context import Bench, Place
+from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 
 MAX_EXPORT_BYTES = 8 << 20
 _EXPORT_TIMEOUT_S = 120
 _SHOWN_BYTES = 2000
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
+_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.02, 0.5
 _HOST = "127.0.0.1"
 
 # An image may hold no program that can connect, but its shell can read the kernel's table. 0A is LISTEN.
-_LISTENS = """for table in /proc/net/tcp /proc/net/tcp6; do
+_IS_LISTENING_SCRIPT = """for table in /proc/net/tcp /proc/net/tcp6; do
   [ -r $table ] && while read -r _ address _ state _; do
     case $address/$state in *:{port:04X}/0A) exit 0;; esac
   done < $table
@@ -91,13 +91,13 @@ class RunningService:
         while not await self._is_ready(host_network):
             self._require_alive("before it was ready")
             await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 1.5, _LONGEST_PAUSE_S)
+            pause_s = min(pause_s * 1.5, _MAX_PAUSE_S)
 
     async def _is_ready(self, host_network: bool) -> bool:
         ready = self._service.ready
         if ready is None and host_network:
-            return await _accepts(self._port)
-        command = _LISTENS.format(port=self._port) if ready is None else self._command(ready)
+            return await _accepts_connections(self._port)
+        command = _IS_LISTENING_SCRIPT.format(port=self._port) if ready is None else self._command(ready)
         done = await run_command(self._sidecar, command, timeout_s=None, env=self._env, limit_bytes=400)
         if ready is not None:
             self._last_check = f"`{command}` exited with {done.exit_code} {done.output}".strip()
@@ -131,7 +131,9 @@ class RunningService:
             raise self._failure(f"passed a limit ({error.detail})", self._output) from error
 
 
-async def start_services(bench: Bench, place: Place, scenario: Scenario) -> list[RunningService]:
+async def start_services(
+    bench: WorkerContext, place: RunningSandbox, scenario: Scenario
+) -> list[RunningService]:
     """Start them in the order written, and add their addresses to `place.env`. They end with the sandbox."""
     ports = ports_of(scenario.services)
     if place.info.host_network:
@@ -163,7 +165,7 @@ def _free_ports(count: int) -> list[int]:
     return ports
 
 
-async def _accepts(port: int) -> bool:
+async def _accepts_connections(port: int) -> bool:
     try:
         _, writer = await asyncio.open_connection(_HOST, port)
     except OSError:

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.changes import Changes, is_noise
-from windtunnel_core.files.tree import Entry, Tree, TreeTooLarge, tree_digest
-from windtunnel_core.inputs.copies import ExtensionCopies
+from windtunnel_core.files.changes import TreeChanges, is_tool_output
+from windtunnel_core.files.tree import Tree, TreeEntry, TreeTooLarge, tree_digest
+from windtunnel_core.inputs.recognition import ExtensionCopies
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import digest_of
-from windtunnel_core.sandbox_commands import restore, run_command
+from windtunnel_core.sandbox_commands import apply_changes, run_command
 from windtunnel_core.suite.environment import Network, Platform
 from windtunnel_core.suite.fields import ShellCommand, command_for
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.placing import with_hosts
-from windtunnel_runner.trial.context import Bench, Once, Place
+from windtunnel_runner.extensions.placement import with_hosts
+from windtunnel_runner.trial.context import AsyncCache, RunningSandbox, WorkerContext
 
 # MERGED steps:
 # Run the commands of a scenario's `setup` or an extension's `install`.
@@ -26,7 +26,7 @@ STEP_TIMEOUT_S = 1800
 
 
 async def run_steps(
-    place: Place,
+    place: RunningSandbox,
     steps: Sequence[ShellCommand],
     *,
     network: Network,
@@ -57,7 +57,9 @@ async def run_steps(
 # Copy what commands left in one sandbox, so that others need not run them again.
 
 
-async def snapshot(place: Place, folders: Sequence[str], find_unusual: str, cwd: str) -> list[Tree] | None:
+async def snapshot(
+    place: RunningSandbox, folders: Sequence[str], find_unusual: str, cwd: str
+) -> list[Tree] | None:
     """None if a copy would lose something: a running process, or whatever `find_unusual` prints."""
     sandbox = place.sandbox
     if await sandbox.stop(keep_files=True) or place.info.os == "windows":
@@ -85,7 +87,7 @@ _FIND_UNUSUAL = (
 
 
 @dataclass(frozen=True)
-class _Files:
+class SetupFiles:
     workspace: Tree
     home: Tree
     temp: Tree
@@ -94,13 +96,13 @@ class _Files:
 class Setups:
     """Runs each setup once where its files are all that it leaves, and in every sandbox otherwise."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: WorkerContext) -> None:
         self._bench = bench
-        self._results: Once[_Files | None] = Once(_KEPT_SETUPS)
-        self._stored: Once[None] = Once(_KEPT_SETUPS)
-        self._last_files: dict[Entry, Entry] = {}
+        self._results: AsyncCache[SetupFiles | None] = AsyncCache(_KEPT_SETUPS)
+        self._stored: AsyncCache[None] = AsyncCache(_KEPT_SETUPS)
+        self._last_files: dict[TreeEntry, TreeEntry] = {}
 
-    async def reusable(self, scenario: Scenario, target: Target) -> _Files | None:
+    async def reusable(self, scenario: Scenario, target: Target) -> SetupFiles | None:
         """Called before a trial takes its sandbox, since under a quota both could not be had at once."""
         if scenario.services or not (scenario.setup and scenario.reuse_setup and self._bench.kind.same_paths):
             return None
@@ -111,7 +113,7 @@ class Setups:
         )
         return await self._results.get(key, lambda: self._run_for_reuse(scenario, target))
 
-    async def apply(self, place: Place, scenario: Scenario, reusable: _Files | None) -> Tree:
+    async def apply(self, place: RunningSandbox, scenario: Scenario, reusable: SetupFiles | None) -> Tree:
         """Returns the workspace as it then is."""
         if reusable is None:
             workspace = await self._run(place, scenario)
@@ -129,7 +131,7 @@ class Setups:
         start = self._bench.plan.inputs.workspaces.get(scenario.id)
         if not scenario.setup:
             return start
-        readable = {path: entry for path, entry in workspace.items() if not is_noise(path)}
+        readable = {path: entry for path, entry in workspace.items() if not is_tool_output(path)}
         digest = await asyncio.to_thread(tree_digest, readable)
         await self._stored.get(digest, lambda: self._store(digest, readable, start))
         return digest
@@ -142,7 +144,7 @@ class Setups:
     async def close(self) -> None:
         await self._results.close()
 
-    async def _run_for_reuse(self, scenario: Scenario, target: Target) -> _Files | None:
+    async def _run_for_reuse(self, scenario: Scenario, target: Target) -> SetupFiles | None:
         async with self._bench.place("setup", scenario, target) as place:
             workspace, info = await self._run(place, scenario), place.info
             copies = await snapshot(place, [info.home, info.temp], _FIND_UNUSUAL, info.workspace)
@@ -154,9 +156,9 @@ class Setups:
             {path: last.get(entry, entry) for path, entry in tree.items()} for tree in (workspace, *copies)
         ]
         self._last_files = {entry: entry for tree in trees for entry in tree.values()}
-        return _Files(*trees)
+        return SetupFiles(*trees)
 
-    async def _run(self, place: Place, scenario: Scenario) -> Tree:
+    async def _run(self, place: RunningSandbox, scenario: Scenario) -> Tree:
         workspace = await self._bench.input(self._bench.plan.inputs.workspaces.get(scenario.id))
         if workspace:
             await place.sandbox.upload(place.info.workspace, workspace)
@@ -178,6 +180,6 @@ class Setups:
         # A setup may install the extension itself, as a package or a submodule of the project.
         copies = ExtensionCopies((await self._bench.loadouts()).values())
         made = {path: entry for path, entry in after.items() if workspace.get(path) != entry}
-        removal = Changes({}, await asyncio.to_thread(sorted, copies.found_in(made)))
-        await restore(place.sandbox, place.info, removal)
+        removal = TreeChanges({}, await asyncio.to_thread(sorted, copies.found_in(made)))
+        await apply_changes(place.sandbox, place.info, removal)
         return removal.applied_to(after) if removal.deleted else after

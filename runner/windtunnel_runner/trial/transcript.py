@@ -7,23 +7,23 @@ from itertools import islice
 from operator import add
 from typing import Any
 
-from windtunnel_core.call_matching import WireCall
+from windtunnel_core.call_matching import MatchedCall
 from windtunnel_core.conversation import Exchange, ToolDefinition
 from windtunnel_core.extensions.skill_use import KnownSkills, skill_uses
 from windtunnel_core.trajectory import (
     AgentInfo,
-    Call,
-    Extra,
     FinalMetrics,
-    Metrics,
-    Observation,
-    Result,
-    Step,
+    ObservationResult,
     StepExtra,
+    StepMetrics,
+    StepObservation,
     Trajectory,
+    TrajectoryCall,
+    TrajectoryExtra,
+    TrajectoryStep,
 )
 from windtunnel_core.usage import Usage
-from windtunnel_runner.harnesses.base import Harness, Setting
+from windtunnel_runner.harnesses.base import Harness, HarnessContext
 
 
 def total_usage(exchanges: Sequence[Exchange]) -> Usage | None:
@@ -36,12 +36,12 @@ def transcribe(
     prompt: str,
     harness: Harness,
     version: str | None,
-    setting: Setting,
+    setting: HarnessContext,
     skills: KnownSkills | None = None,
 ) -> Trajectory:
     """The attempt so far. With `skills`, the trajectory also records which of them were used."""
     exchanges = setting.session.exchanges
-    steps = _Steps(harness, setting)
+    steps = _StepBuilder(harness, setting)
     calls = iter(setting.wire_calls())
     for exchange in exchanges:
         steps.add(exchange, list(islice(calls, len(exchange.reply.tool_calls))))
@@ -56,7 +56,7 @@ def transcribe(
             name=harness.name,
             version=version or "unknown",
             model_name=setting.target.model,
-            tool_definitions=[_definition(tool) for tool in tools.values()],
+            tool_definitions=[_tool_definition(tool) for tool in tools.values()],
         ),
         steps=steps.steps,
         final_metrics=FinalMetrics(
@@ -66,22 +66,22 @@ def transcribe(
             total_cost_usd=sum(costs) if costs and len(costs) == len(exchanges) else None,
             total_steps=len(steps.steps),
         ),
-        extra=Extra(simulated=setting.target.script_path is not None),
+        extra=TrajectoryExtra(simulated=setting.target.script_path is not None),
     )
     if skills is not None:
         trajectory.extra.skills = skill_uses(trajectory, skills, prompt)
     return trajectory
 
 
-class _Steps:
+class _StepBuilder:
     """Every request repeats the history, and subagents interleave theirs, so only what is new is a step."""
 
-    def __init__(self, harness: Harness, setting: Setting) -> None:
-        self.steps: list[Step] = []
+    def __init__(self, harness: Harness, setting: HarnessContext) -> None:
+        self.steps: list[TrajectoryStep] = []
         self._harness, self._setting = harness, setting
         self._told: dict[tuple[str, str], int] = {}
 
-    def add(self, exchange: Exchange, calls: Sequence[WireCall]) -> None:
+    def add(self, exchange: Exchange, calls: Sequence[MatchedCall]) -> None:
         times: dict[tuple[str, str], int] = {}
         for message in exchange.request.messages:
             if message.role in ("system", "user"):
@@ -94,19 +94,21 @@ class _Steps:
         for made in calls:
             self._call(step, made)
 
-    def note(self, source: Any, text: str, at: float) -> Step:
+    def note(self, source: Any, text: str, at: float) -> TrajectoryStep:
         timestamp = datetime.fromtimestamp(at, UTC).isoformat()
-        self.steps.append(Step(step_id=len(self.steps) + 1, timestamp=timestamp, source=source, message=text))
+        self.steps.append(
+            TrajectoryStep(step_id=len(self.steps) + 1, timestamp=timestamp, source=source, message=text)
+        )
         return self.steps[-1]
 
-    def _reply(self, exchange: Exchange) -> Step:
+    def _reply(self, exchange: Exchange) -> TrajectoryStep:
         reply = exchange.reply
         step = self.note("agent", reply.text, exchange.finished_at)
         step.model_name = reply.model or exchange.model
         step.reasoning_content = reply.reasoning or None
         step.extra = StepExtra(stop_reason=reply.stop_reason, finish_reason=reply.finish_reason)
         if usage := reply.usage:
-            step.metrics = Metrics(
+            step.metrics = StepMetrics(
                 prompt_tokens=usage.prompt,
                 completion_tokens=usage.output,
                 cached_tokens=usage.cache_read,
@@ -115,18 +117,22 @@ class _Steps:
             )
         return step
 
-    def _call(self, step: Step, made: WireCall) -> None:
+    def _call(self, step: TrajectoryStep, made: MatchedCall) -> None:
         setting, asked = self._setting, made.call
         known = setting.call_actions.get(made.id)
         action = known.model_copy() if known else self._harness.action(asked, setting.loadout)
         action.failed = setting.call_failed.get(made.id, made.result.is_error if made.result else None)
-        call = Call(tool_call_id=made.id, function_name=asked.name, arguments=asked.arguments, extra=action)
+        call = TrajectoryCall(
+            tool_call_id=made.id, function_name=asked.name, arguments=asked.arguments, extra=action
+        )
         step.tool_calls = [*(step.tool_calls or ()), call, *setting.inner_calls.get(made.id, ())]
         if made.result:
-            step.observation = step.observation or Observation(results=[])
-            step.observation.results.append(Result(source_call_id=made.id, content=made.result.text))
+            step.observation = step.observation or StepObservation(results=[])
+            step.observation.results.append(
+                ObservationResult(source_call_id=made.id, content=made.result.text)
+            )
 
 
-def _definition(tool: ToolDefinition) -> dict[str, Any]:
+def _tool_definition(tool: ToolDefinition) -> dict[str, Any]:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters or {}}
     return {"type": "function", "function": function}

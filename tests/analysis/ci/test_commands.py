@@ -10,7 +10,7 @@ from tests.support.suites import write_suite
 from windtunnel.api import regrade
 from windtunnel.api import run as running
 from windtunnel.cli import app
-from windtunnel.cli.exits import failures_explained
+from windtunnel.cli.exits import exit_on_error
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.store.base import StoreError
 from windtunnel_core.store.run import RunStore
@@ -25,7 +25,7 @@ def windtunnel(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, code=0):
-        with pytest.raises(SystemExit) as ending, failures_explained(as_json="--json" in arguments):
+        with pytest.raises(SystemExit) as ending, exit_on_error(as_json="--json" in arguments):
             app(list(map(str, arguments)))
         printed = capsys.readouterr()
         assert ending.value.code == code, printed.err

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from tests.support import sweeps
 from tests.support.hostile_reports import AWKWARD
 from tests.support.trial_results import arm, doing, graded
-from windtunnel_analysis.build_report import report_on
+from windtunnel_analysis.build_report import report_on_observations
 from windtunnel_analysis.from_run import report as reporting
 from windtunnel_analysis.from_run.report import csv_of, csv_of_run
 from windtunnel_analysis.report.blocks import one_line
-from windtunnel_analysis.report.ci.trials_csv import render_csv
 from windtunnel_analysis.tables.analyze import analyze, analyze_file
-from windtunnel_analysis.tables.file import as_text, as_written
+from windtunnel_analysis.tables.exported import render_csv
+from windtunnel_analysis.tables.file import escape_formula, unescape_formula
 from windtunnel_analysis.tables.rows import tidy
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_core.errors import InputError
@@ -41,7 +41,9 @@ def exported(results, *, simulated=False, baseline="baseline", decision=None, **
     profiles = dict.fromkeys((result.trial.profile for result in results), ())
     design = Design("demo", baseline, profiles, decision or Decision(), **fields)
     trials = [Observation.of(result) for result in results]
-    return render_csv(trials, design, simulated=simulated), report_on(trials, design, simulated=simulated)
+    return render_csv(trials, design, simulated=simulated), report_on_observations(
+        trials, design, simulated=simulated
+    )
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +140,7 @@ def test_a_formula_stays_text_and_reads_back(read, text):
 
 @given(st.text("=-';\" a"))
 def test_the_mark_on_a_formula_can_always_be_undone(cell):
-    assert as_written(as_text(cell)) == cell
+    assert unescape_formula(escape_formula(cell)) == cell
 
 
 def test_another_tools_columns_and_apostrophes_are_left_alone():

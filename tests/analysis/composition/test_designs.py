@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from windtunnel_analysis.composition.conclusion import Contrast, conclude
 from windtunnel_analysis.composition.stages import is_last, next_stage
-from windtunnel_analysis.composition.sweep import Sweep
+from windtunnel_analysis.composition.sweep import SweepParameters
 
 DESIGNS = ["subsets", "one_at_a_time", "leave_one_out", "factorial"]
 
@@ -32,7 +32,7 @@ def found_when(sweep, spoils):
     st.sampled_from(DESIGNS), st.integers(1, 60), st.integers(1, 30), st.integers(70, 300), st.integers(0, 99)
 )
 def test_any_sweep_ends_within_its_trials_and_is_the_same_twice(design, neighbours, scenarios, trials, seed):
-    sweep = Sweep(
+    sweep = SweepParameters(
         design, neighbours % 4 + 1 if design == "factorial" else neighbours, scenarios, trials, seed
     )
 
@@ -52,14 +52,16 @@ def test_any_sweep_ends_within_its_trials_and_is_the_same_twice(design, neighbou
 
 @given(st.integers(1, 60), st.integers(0, 99))
 def test_every_neighbour_is_in_half_of_each_block(neighbours, seed):
-    sweep = Sweep("subsets", neighbours, 3, 100, seed)
+    sweep = SweepParameters("subsets", neighbours, 3, 100, seed)
     with_ours = next_stage(sweep, [], []).sets[:, 1:]
     for bit in range(neighbours):
         assert (2 * (with_ours >> bit & 1).sum(axis=1) == with_ours.shape[1]).all()
 
 
 def test_more_trials_extend_the_first_stage():
-    short, long = (next_stage(Sweep("subsets", 10, 3, trials, 0), [], []).sets for trials in (200, 400))
+    short, long = (
+        next_stage(SweepParameters("subsets", 10, 3, trials, 0), [], []).sets for trials in (200, 400)
+    )
     assert long[: len(short)].tolist() == short.tolist()
 
 
@@ -72,18 +74,20 @@ def test_more_trials_extend_the_first_stage():
     ],
 )
 def test_a_fixed_design_has_its_sets_in_every_block(design, sets):
-    assert {tuple(block) for block in next_stage(Sweep(design, 3, 2, 80, 0), [], []).sets} == {tuple(sets)}
+    assert {tuple(block) for block in next_stage(SweepParameters(design, 3, 2, 80, 0), [], []).sets} == {
+        tuple(sets)
+    }
 
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_each_design_names_a_culprit_and_clears_the_harmless(design):
-    sweep = Sweep(design, 3, 2, 240, 0)
+    sweep = SweepParameters(design, 3, 2, 240, 0)
     assert found_when(sweep, lambda others: others & 2 > 0) == ([2], False, True)
     assert found_when(sweep, lambda others: others < 0) == ([], False, False)
 
 
 def test_overlapping_harms_a_pair_and_a_crowd_are_told_apart():
-    sweep = Sweep("subsets", 8, 2, 200, 0)
+    sweep = SweepParameters("subsets", 8, 2, 200, 0)
     assert found_when(sweep, lambda others: others & 5 > 0) == ([1, 4], False, True)
     assert found_when(sweep, lambda others: others & 5 == 5) == ([5], False, True)
     for limit in range(2, 9):
@@ -91,7 +95,7 @@ def test_overlapping_harms_a_pair_and_a_crowd_are_told_apart():
 
 
 def test_a_suspect_that_the_fresh_trials_clear_is_not_named():
-    sweep = Sweep("subsets", 5, 2, 200, 0)
+    sweep = SweepParameters("subsets", 5, 2, 200, 0)
     stages, outcomes = play(sweep, lambda stage: (stage.sets & 1 == 0) | (stage.name == "confirm"))
     assert [stage.suspects for stage in stages if stage.name == "confirm"] == [(1,)]
     assert conclude(sweep, stages, outcomes).culprits == []
@@ -114,7 +118,9 @@ def test_a_small_sweep_rarely_blames_an_innocent_however_often_it_is_run(design,
     blamed = sum(
         any(
             blames_in_a_crowd(
-                Sweep(design, neighbours, 3, trials, 4 * run + look, look), lambda n: 0.8 - 0.05 * n, chance
+                SweepParameters(design, neighbours, 3, trials, 4 * run + look, look),
+                lambda n: 0.8 - 0.05 * n,
+                chance,
             )
             for look in range(1, 5)
         )
@@ -127,12 +133,12 @@ def test_a_large_sweep_blames_nobody_for_crowding_that_levels_off():
     chance = np.random.default_rng(3)
     for seed in range(10):
         assert not blames_in_a_crowd(
-            Sweep("subsets", 8, 3, 20_000, seed), lambda n: 0.9 - 0.1 * n**0.5, chance
+            SweepParameters("subsets", 8, 3, 20_000, seed), lambda n: 0.9 - 0.1 * n**0.5, chance
         )
 
 
 def test_evidence_that_names_a_culprit_at_the_first_look_is_too_little_at_a_later_one():
-    sweep = Sweep("subsets", 2, 1, 20, 0)
+    sweep = SweepParameters("subsets", 2, 1, 20, 0)
     played = play(sweep, lambda stage: stage.sets & 1 == 0)
     assert [len(conclude(replace(sweep, look=look), *played).culprits) for look in (1, 30)] == [1, 0]
 

@@ -3,35 +3,35 @@ from itertools import combinations, product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from windtunnel_analysis.diff.cases import ALPHA, Case, Question, falls
+from windtunnel_analysis.diff.cases import ALPHA, CaseKey, DiffCase, significant_falls
 
 
 def cases(*pairs, criterion="c"):
     return {
-        Question(0, criterion, str(place)): Case(place, tuple(before), tuple(after))
+        CaseKey(0, criterion, str(place)): DiffCase(place, tuple(before), tuple(after))
         for place, (before, after) in enumerate(pairs)
     }
 
 
 def test_five_cases_that_flip_at_one_repeat_are_a_regression_and_four_are_not():
     flip, steady = ([True], [False]), [([True], [True])] * 30
-    assert falls(cases(*[flip] * 5, *steady)).keys() == {Question(0, "c", None)}
-    assert not falls(cases(*[flip] * 4, *steady))
+    assert significant_falls(cases(*[flip] * 5, *steady)).keys() == {CaseKey(0, "c", None)}
+    assert not significant_falls(cases(*[flip] * 4, *steady))
 
 
 def test_one_collapse_is_found_among_scenarios_that_only_wobble():
     wobbles = [([True] * 5, [True] * 4 + [False]), ([True] * 4 + [False], [True] * 5)] * 20
-    assert falls(cases(([True] * 5, [False] * 5), *wobbles)).keys() == {Question(0, "c", "0")}
+    assert significant_falls(cases(([True] * 5, [False] * 5), *wobbles)).keys() == {CaseKey(0, "c", "0")}
 
 
 def test_one_collapse_among_hundreds_of_coin_flips_is_noise():
     flips = [([True] * n + [False] * (5 - n), [False] * n + [True] * (5 - n)) for n in (2, 3)] * 150
-    assert not falls(cases(([True] * 5, [False] * 5), *flips))
+    assert not significant_falls(cases(([True] * 5, [False] * 5), *flips))
 
 
 def test_criteria_that_always_agree_are_charged_once():
     copies = [cases(([True] * 4, [False] * 4), criterion=name) for name in "abcdef"]
-    assert len(falls({key: case for copy in copies for key, case in copy.items()})) == 12
+    assert len(significant_falls({key: case for copy in copies for key, case in copy.items()})) == 12
 
 
 @settings(max_examples=15)
@@ -50,6 +50,6 @@ def test_few_ways_of_dealing_the_same_trials_to_two_runs_raise_an_alarm(scenario
                 sides = (
                     tuple(grade(t) for n, t in enumerate(trials) if (n in first) == side) for side in (1, 0)
                 )
-                dealt[Question(0, name, str(place))] = Case(place, *sides)
-        alarms += bool(falls(dealt))
+                dealt[CaseKey(0, name, str(place))] = DiffCase(place, *sides)
+        alarms += bool(significant_falls(dealt))
     assert alarms / len(deals) <= ALPHA

@@ -11,7 +11,7 @@ from windtunnel_analysis.report.blocks import Bullets, Headline, Paragraph
 from windtunnel_analysis.report.html.charts import cost_chart, scenario_chart
 from windtunnel_analysis.report.html.page import render_page
 from windtunnel_analysis.report.sections.outline import outline
-from windtunnel_analysis.wording import span
+from windtunnel_analysis.report.wording import span
 from windtunnel_core.store.base import open_store
 
 

@@ -16,7 +16,7 @@ import pytest
 
 from tests.support import sweeps
 from tests.support.markup_run import MARKUP, TRACE, MadeUpRun, Parsed, trajectory
-from windtunnel_analysis.viewer import following, listing
+from windtunnel_analysis.viewer import follower, listing
 from windtunnel_analysis.viewer.server import serving, viewer_of
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
@@ -170,7 +170,7 @@ async def test_huge_or_damaged_work_is_bounded_and_the_page_says_so(run):
 
 
 async def test_it_follows_a_run_and_reads_no_result_twice(run, monkeypatch):
-    monkeypatch.setattr(following, "FRESH_S", 0)
+    monkeypatch.setattr(follower, "FRESH_S", 0)
     read, real_get = [], FolderStore.get
     monkeypatch.setattr(FolderStore, "get", lambda store, key: read.append(key) or real_get(store, key))
     run.finish(run.trial("alike", "baseline"))
@@ -281,8 +281,8 @@ def hear_ctrl_c():
 
 @pytest.fixture
 def large(run, monkeypatch):
-    monkeypatch.setattr(following, "READ_AT_ONCE", 3)
-    monkeypatch.setattr(following, "PAGE_ROWS", 3)
+    monkeypatch.setattr(follower, "MAX_TRIALS_READ_AT_ONCE", 3)
+    monkeypatch.setattr(follower, "PAGE_ROWS", 3)
     monkeypatch.setattr(listing, "PAGE_ROWS", 3)
     return run.finish_all()
 

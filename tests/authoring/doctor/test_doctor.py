@@ -8,10 +8,10 @@ import pytest
 from tests.support.checking import as_json, command
 from tests.support.s3_server import BUCKET
 from tests.support.suites import write_files, write_suite
-from windtunnel_authoring.doctor.command import check_cluster, usual_keys
-from windtunnel_authoring.doctor.results import bounded
+from windtunnel_authoring.doctor.command import check_cluster, check_default_keys
+from windtunnel_authoring.doctor.results import call_with_timeout
 from windtunnel_authoring.doctor.sandboxes import check_sandboxes
-from windtunnel_authoring.doctor.store import check_store, probe
+from windtunnel_authoring.doctor.store import check_store, exercise_store
 from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import FolderStore
 
@@ -86,7 +86,9 @@ def test_on_a_cluster_a_key_may_be_only_on_the_workers(tmp_path, monkeypatch, cl
 
 def test_a_damaged_key_or_a_password_in_a_url_is_never_shown():
     lines = list(
-        usual_keys({"OPENAI_API_KEY": f"{KEY}\n{KEY}", "GEMINI_API_BASE": f"http://me:{KEY}@models.invalid"})
+        check_default_keys(
+            {"OPENAI_API_KEY": f"{KEY}\n{KEY}", "GEMINI_API_BASE": f"http://me:{KEY}@models.invalid"}
+        )
     )
     assert [line.status for line in lines] == ["warning", "warning", "ok"]
     assert "line break" in lines[1].detail and KEY not in str(lines)
@@ -131,7 +133,7 @@ def test_a_store_that_ignores_conditions_is_caught(tmp_path, method, said):
     store = FolderStore(tmp_path / "run")
     setattr(store, method, lambda key, data, *_: store.replace(key, data) or True)
     with pytest.raises(InputError, match=said):
-        probe(store)
+        exercise_store(store)
 
 
 @pytest.mark.slow
@@ -151,7 +153,7 @@ def test_a_bucket_is_left_with_no_object_or_version(bucket):
 def test_a_call_that_never_returns_is_given_up():
     never = threading.Event()
     with pytest.raises(InputError, match="no answer"):
-        bounded(never.wait, 0.01)
+        call_with_timeout(never.wait, 0.01)
     never.set()
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.provider import KEY, Fault, MockProvider
 from tests.support.checking import as_json
 from tests.support.suites import write_suite
-from windtunnel_authoring.doctor.live import check_live_models, check_usual_models
+from windtunnel_authoring.doctor.live import check_default_models, check_live_models
 from windtunnel_authoring.doctor.live_calls import TOOL
 from windtunnel_core.suite.target import Judge, Target
 from windtunnel_core.usage import Usage
@@ -165,10 +165,10 @@ def test_a_judge_also_grades_a_right_answer(script, expected):
 
 
 def test_without_a_suite_it_proves_what_init_would_choose():
-    [line] = check_usual_models({}, 60)
+    [line] = check_default_models({}, 60)
     assert line.status == "failed" and "Subscription logins" in line.fix
     with MockProvider(WORKING, faults=caching) as provider:
-        lines = check_usual_models({k: v for k, v in provider.environ.items() if "OPENAI" in k}, 60)
+        lines = check_default_models({k: v for k, v in provider.environ.items() if "OPENAI" in k}, 60)
     assert {line.status for line in lines} == {"ok"}
     assert {call.request.model for call in provider.calls} == {"gpt-5.5", "gpt-5.4-mini"}
 

@@ -10,7 +10,7 @@ from tests.support.attempts import run_trials
 from tests.support.checking import judge_all
 from tests.support.command_in_process import windtunnel
 from tests.support.suites import SKILL, write_files
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import check_models, prepare
 from windtunnel_runner.sandboxes import bubblewrap_problem
 

@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.command_in_process import windtunnel
 from tests.support.suites import SKILL, write_files
-from windtunnel_authoring.doctor.command import usual_keys
+from windtunnel_authoring.doctor.command import check_default_keys
 from windtunnel_authoring.init.providers import providers_in
 from windtunnel_core.errors import InputError
-from windtunnel_core.suite.load import load_suite
 from windtunnel_core.suite.target import ModelAccess
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.gateway.prices import model_entry, price_of, retirement_date
 from windtunnel_runner.gateway.providers import check_access
 
@@ -138,6 +138,6 @@ def test_without_a_key_it_says_what_works_in_place_of_a_login(init):
     _, said = init({"AWS_ACCESS_KEY_ID": SECRET, "AWS_ENDPOINT_URL": "http://127.0.0.1:9000"})
     with pytest.raises(InputError) as refusal:
         check_access(ModelAccess(model="openai/gpt-5.5"), {})
-    for text in (said, str(refusal.value), next(usual_keys({})).fix):
+    for text in (said, str(refusal.value), next(check_default_keys({})).fix):
         for words in ("Subscription logins", "editors' accounts", "Bedrock, Vertex, Azure", "local server"):
             assert words in " ".join(text.split())

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support.linting import found, linted, statuses
 from windtunnel_authoring.lint.examples import examples_in, lint_syntax
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 
 
 def page(language, code):
@@ -62,7 +62,7 @@ def test_an_abridged_example_is_neither_wrong_nor_passed(tmp_path):
     st.lists(st.sampled_from([*"{}[]\"':,=\\\n\t #%&*!a1\0é", ">>> ", "/*", "- "])).map("".join),
 )
 def test_whatever_a_block_holds_its_finding_lies_inside_it(language, code):
-    notes, text = Notes("docs", "a.md"), page(language, code)
+    notes, text = SurfaceLog("docs", "a.md"), page(language, code)
     for example in examples_in(text):
         lint_syntax(example, notes)
     assert all(3 < item.line < text.count("\n") for item in notes.findings)

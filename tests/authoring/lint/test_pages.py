@@ -1,7 +1,7 @@
 import socket
 
 from tests.support.linting import found, linted, rules, site, statuses
-from windtunnel_authoring.lint import web
+from windtunnel_authoring.lint import fetch
 
 HEAD = "# Shop\n\n> Sells things.\n\n"
 
@@ -76,7 +76,7 @@ def test_offline_nothing_is_asked_and_nothing_passes(tmp_path):
 
 
 def test_a_server_that_is_down_or_silent_is_not_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(web, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(fetch, "TIMEOUT_S", 0.2)
     with socket.socket() as down, socket.create_server(("127.0.0.1", 0)) as silent:
         down.bind(("127.0.0.1", 0))
         redirects = [{"url": f"http://127.0.0.1:{item.getsockname()[1]}/old"} for item in (down, silent)]

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tests.support.linting import found, linted, rules, statuses
 from tests.support.suites import ROOT
 from windtunnel_authoring.lint.documents import json_lines
-from windtunnel_authoring.lint.findings import Notes
+from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_authoring.lint.mcp_tools import lint_tool_list
 from windtunnel_authoring.lint.openapi import lint_openapi
 from windtunnel_authoring.lint.schemas import lint_schema
-from windtunnel_core.formats.yaml_file import YamlFile
+from windtunnel_core.formats.yaml_file import Document
 
 API = """\
 openapi: 3.0.3
@@ -181,9 +181,9 @@ def test_every_json_value_is_placed_on_the_line_where_it_starts(value):
 @settings(derandomize=True, max_examples=100)
 @given(VALUES)
 def test_a_document_of_any_shape_gets_findings_with_fixes(value):
-    notes = Notes("any", "a.json")
+    notes = SurfaceLog("any", "a.json")
     api = {"openapi": "3.1.0", "paths": {"/a": value, "/b": {"get": value}}, "components": value}
-    lint_openapi(YamlFile("a.json", api), notes)
-    lint_schema(YamlFile("a.json", value), notes)
-    lint_tool_list(YamlFile("a.json", [value, {"name": "a", "inputSchema": value}]), notes)
+    lint_openapi(Document("a.json", api), notes)
+    lint_schema(Document("a.json", value), notes)
+    lint_tool_list(Document("a.json", [value, {"name": "a", "inputSchema": value}]), notes)
     assert notes.findings and all(item.what and item.fix for item in notes.findings)

@@ -12,7 +12,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import parse_yaml, read_yaml
 from windtunnel_core.importers.convert import import_file
 from windtunnel_core.inputs.gather import gather
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 
 SAMPLES = ROOT.parent / "shared" / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="there are no sample files")

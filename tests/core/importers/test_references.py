@@ -8,8 +8,8 @@ from windtunnel_authoring.pin import with_scenario
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.plan import Plan
-from windtunnel_core.suite.load import load_suite
 from windtunnel_core.suite.suite import Suite
+from windtunnel_core.suite_file import load_suite
 
 EVALS = """{"evals": [
   {"id": 1, "prompt": "Read in.txt", "files": ["in.txt"], "trap": "It guesses",

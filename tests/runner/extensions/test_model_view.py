@@ -8,17 +8,17 @@ from windtunnel_core.extensions.loadout import Loadout, McpServer
 from windtunnel_core.extensions.skill import read_skill
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.exposure.observer import Wire, exposure, stranger
+from windtunnel_runner.exposure.summary import ModelView, exposure_of, find_contamination
 from windtunnel_runner.exposure.use import known_skills
-from windtunnel_runner.extensions.mcp_client import Offer
+from windtunnel_runner.extensions.mcp_client import McpOffer
 from windtunnel_runner.harnesses import harness_named
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.trial.transcript import transcribe
 
 SKILL = Loadout(skills=(read_skill("style", {"SKILL.md": text_file(skill())}),))
 SERVER = Loadout(mcp_servers=(McpServer("demo", "stdio", "x"),))
 ABOUT = "Look up the meaning of a billing code."
-OFFERS = {"it": {"demo": Offer((ToolDefinition("lookup", ABOUT),))}}
+OFFERS = {"it": {"demo": McpOffer((ToolDefinition("lookup", ABOUT),))}}
 
 
 def wire(harness, told="", tools=(), call=None, prompt="invoices and exports", loadout=SERVER):
@@ -27,10 +27,10 @@ def wire(harness, told="", tools=(), call=None, prompt="invoices and exports", l
     request = Request("m", messages, [ToolDefinition("shell"), *tools])
     exchanges = [Exchange(request, Reply("", (call,) if call else ()), "m", 0, 0)]
     session = type("Recorded", (), {"exchanges": exchanges})
-    setting = Setting(Target(harness=harness, model="a/m"), loadout, None, None, session, {}, {})
+    setting = HarnessContext(Target(harness=harness, model="a/m"), loadout, None, None, session, {}, {})
     adapter = harness_named(harness)
     trajectory = transcribe("a", prompt, adapter, None, setting, known_skills([SKILL], {}))
-    return Wire(trajectory, prompt, exchanges, adapter, OFFERS)
+    return ModelView(trajectory, prompt, exchanges, adapter, OFFERS)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def wire(harness, told="", tools=(), call=None, prompt="invoices and exports", l
     ],
 )
 def test_a_skills_listing(harness, told, listing, is_default):
-    found = exposure("it", SKILL, wire(harness, told), cut_short=False)
+    found = exposure_of("it", SKILL, wire(harness, told), cut_short=False)
     assert (found.listing, found.listing_is_default, found.selected) == (listing, is_default, False)
 
 
@@ -64,27 +64,27 @@ def test_a_skills_listing(harness, told, listing, is_default):
     ],
 )
 def test_a_servers_listing(harness, told, tool, listing, is_default):
-    found = exposure("it", SERVER, wire(harness, told, [tool] if tool else []), cut_short=False)
+    found = exposure_of("it", SERVER, wire(harness, told, [tool] if tool else []), cut_short=False)
     assert (found.listing, found.listing_is_default) == (listing, is_default)
 
 
 def test_a_call_is_a_selection_before_its_result_is_known():
     seen = wire("claude-code", "- style", call=ToolCall("1", "Skill", {"skill": "kit:style"}))
-    assert exposure("it", SKILL, seen, cut_short=True).selected is True
-    assert exposure("it", SERVER, seen, cut_short=True).selected is None
+    assert exposure_of("it", SKILL, seen, cut_short=True).selected is True
+    assert exposure_of("it", SERVER, seen, cut_short=True).selected is None
     seen = wire("copilot", call=ToolCall("1", "demo-lookup", {}))
-    assert exposure("it", SERVER, seen, cut_short=True).selected is True
+    assert exposure_of("it", SERVER, seen, cut_short=True).selected is True
 
 
 def test_a_skill_is_supplied_by_a_prompt_that_invokes_it_and_not_by_a_project_that_it_quotes():
-    assert exposure("it", SKILL, wire("claude-code", BODY, prompt="/style go"), cut_short=False).supplied
-    assert not exposure("it", SKILL, wire("claude-code", BODY), cut_short=False).supplied
+    assert exposure_of("it", SKILL, wire("claude-code", BODY, prompt="/style go"), cut_short=False).supplied
+    assert not exposure_of("it", SKILL, wire("claude-code", BODY), cut_short=False).supplied
 
 
 @pytest.mark.parametrize(("about", "found"), [(ABOUT, "it"), ("Look up a word in the dictionary.", None)])
 def test_a_projects_own_server_is_a_stranger_only_with_the_same_tools(about, found):
     seen = wire("gemini", tools=[ToolDefinition("mcp_demo_lookup", about)])
-    assert stranger(Loadout(), {"it": SERVER}, seen) == found
+    assert find_contamination(Loadout(), {"it": SERVER}, seen) == found
 
 
 @pytest.mark.parametrize(
@@ -104,4 +104,4 @@ def test_a_projects_own_server_is_a_stranger_only_with_the_same_tools(about, fou
 )
 def test_a_program_is_used_when_it_is_run(command, selected):
     seen = wire("builtin", call=ToolCall("1", "bash", {"command": command}))
-    assert exposure("it", Loadout(programs=("acme",)), seen, cut_short=False).selected is selected
+    assert exposure_of("it", Loadout(programs=("acme",)), seen, cut_short=False).selected is selected

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.extension_trials import BODY, SERVER, config, run, skill, suite
 from windtunnel_core.conversation import Message
-from windtunnel_runner.gateway.upstreams import choice
+from windtunnel_runner.gateway.upstreams import send
 
 pytestmark = pytest.mark.slow
 on_each_harness = pytest.mark.parametrize(
@@ -32,7 +32,7 @@ async def trial(folder, harness, extensions, files, steps, criteria):
 
 @on_each_harness
 async def test_calls_with_one_id_keep_their_own_results(tmp_path, monkeypatch, harness):
-    play, said = choice.play, []
+    play, said = send.play, []
 
     def play_with_one_id(script, request):
         told = [message for message in request.messages if message.role in ("system", "user")]
@@ -41,7 +41,7 @@ async def test_calls_with_one_id_keep_their_own_results(tmp_path, monkeypatch, h
         calls = tuple(replace(call, id="call_0") for call in turn.answer.tool_calls)
         return replace(turn, answer=replace(turn.answer, tool_calls=calls))
 
-    monkeypatch.setattr(choice, "play", play_with_one_id)
+    monkeypatch.setattr(send, "play", play_with_one_id)
     steps = [{"shell": f"echo {word}$((1+1)); exit {code}"} for word, code in (("A", 0), ("B", 3), ("C", 0))]
     files = {"style/SKILL.md": skill()}
     ran = await trial(tmp_path, harness, {"it": {"skill": "style"}}, files, steps, [])
@@ -75,7 +75,7 @@ async def test_a_skill_and_a_tool_are_known_by_their_own_names(tmp_path, harness
 
 async def test_a_tool_whose_name_gemini_shortens_is_known_by_its_own(tmp_path, monkeypatch):
     server, tool = "the-accounting-departments-archive", "look_up_the_meaning_of_a_billing_code"
-    play = choice.play
+    play = send.play
 
     def call_as_listed(script, request):
         turn = play(script, request)
@@ -83,7 +83,7 @@ async def test_a_tool_whose_name_gemini_shortens_is_known_by_its_own(tmp_path, m
         calls = tuple(replace(call, name=listed[0]) for call in turn.answer.tool_calls)
         return replace(turn, answer=replace(turn.answer, tool_calls=calls))
 
-    monkeypatch.setattr(choice, "play", call_as_listed)
+    monkeypatch.setattr(send, "play", call_as_listed)
     files = {"server/mcp.json": config(server), "server/server.py": SERVER.replace('"lookup"', f'"{tool}"')}
     criteria = [{"tool_not_called": {"server": server, "tool": tool}}]
     steps = [{"call": {"name": "any", "arguments": {}}}]

@@ -12,10 +12,10 @@ from tests.support.extension_trials import SERVER, config, gathered, run, run_al
 from windtunnel_cluster.run import forwarded_variables
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import check_models
 from windtunnel_runner.sandboxes import bubblewrap_problem
-from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.tracing.spans import NullTrace
 
 pytestmark = pytest.mark.slow
 
@@ -97,7 +97,7 @@ async def test_a_failed_install_is_an_error_with_its_output(tmp_path):
 
 
 async def test_a_secret_reaches_its_extension_and_nothing_that_is_stored_or_traced(tmp_path, monkeypatch):
-    class Trace(NoTrace):
+    class Trace(NullTrace):
         seen = ""
 
         def exchange(self, exchange):

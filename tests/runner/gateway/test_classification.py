@@ -16,8 +16,8 @@ from tests.support.provider_errors import ERRORS, Canned, canned_provider
 from windtunnel_core.conversation import StopReason
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.provider_errors import Fault, retry_delay
-from windtunnel_runner.gateway.provider_errors import FaultKind as Kind
+from windtunnel_runner.gateway.provider_errors import ProviderError, retry_delay
+from windtunnel_runner.gateway.provider_errors import ProviderErrorKind as Kind
 
 EVERY_ERROR = [
     pytest.param(kind, error, id=f"{kind} {name}") for kind in ERRORS for name, error in ERRORS[kind].items()
@@ -26,7 +26,7 @@ EVERY_ERROR = [
 
 @pytest.mark.parametrize(("kind", "error"), EVERY_ERROR)
 def test_an_error_is_known_by_its_body(kind, error):
-    assert Fault(error.status, error.text, error.headers).kind == kind
+    assert ProviderError(error.status, error.text, error.headers).kind == kind
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ BODIES = st.recursive(
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.none() | st.integers(300, 599), BODIES)
 def test_any_body_gets_a_kind_and_a_short_message(status, body):
-    fault = Fault(status, json.dumps(body))
+    fault = ProviderError(status, json.dumps(body))
     assert fault.kind in Kind and 0 < len(fault.message) <= 500 and fault.message.isprintable()
 
 

@@ -20,9 +20,9 @@ from tests.support.provider_replies import (
 )
 from windtunnel_core.conversation import Reply
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway import Access
-from windtunnel_runner.gateway.client import needs_responses
+from windtunnel_runner.gateway import SessionAccess
 from windtunnel_runner.gateway.delivery import split_reasoning
+from windtunnel_runner.gateway.model_client import needs_responses
 from windtunnel_runner.gateway.providers import route_to
 
 SIGNATURE = "c2lnbmVkLXRob3VnaHQ="
@@ -258,7 +258,7 @@ async def test_a_judges_questions_about_one_attempt_write_its_material_to_claude
         return head | {"content": [block], "stop_reason": "end_turn", "usage": usage}
 
     async with server_of(lambda _, body: claude(body)) as server, serving() as rig:
-        access = Access(ModelAccess(model="anthropic/claude-haiku-4-5", base_url=server.url))
+        access = SessionAccess(ModelAccess(model="anthropic/claude-haiku-4-5", base_url=server.url))
         questions = [
             judged(rig.gateway.session(access), material(say(answer)), {"judge": statement}, samples=2)
             for answer in ("Done.", "All set.")

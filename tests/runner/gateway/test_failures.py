@@ -9,8 +9,8 @@ from tests.support.gateway_session import MODELS, SCRIPT, WIRES, reply_in, reque
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget
-from windtunnel_runner.gateway.limiter import LocalRateLimiter
 from windtunnel_runner.gateway.provider_errors import RetryPolicy
+from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 
 every_protocol = pytest.mark.parametrize("protocol", WIRES)
 

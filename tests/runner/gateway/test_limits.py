@@ -12,7 +12,7 @@ from windtunnel_core.conversation import Message, Request, ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway import ledger, server
-from windtunnel_runner.gateway.protocols import json_text
+from windtunnel_runner.gateway.protocols import base
 from windtunnel_runner.gateway.upstreams import call
 
 PATH, BODY = request_for("chat", "gpt-4o")
@@ -57,15 +57,15 @@ def test_json_may_nest_up_to_the_limit_and_brackets_in_text_are_no_nesting():
     def nested(levels):
         return ('{"a":' * levels + json.dumps("[" * 200) + "}" * levels).encode()
 
-    assert json_text.load_json(nested(json_text.MAX_DEPTH))
-    for levels in (json_text.MAX_DEPTH + 1, 300, 100_000):
-        with pytest.raises(json_text.JsonTooLarge):
-            json_text.load_json(nested(levels))
+    assert base.load_json(nested(base.MAX_DEPTH))
+    for levels in (base.MAX_DEPTH + 1, 300, 100_000):
+        with pytest.raises(base.JsonTooLarge):
+            base.load_json(nested(levels))
 
 
 def test_half_an_emoji_a_bad_byte_and_a_byte_order_mark_are_read_and_written():
-    assert json_text.load_json(b'\xef\xbb\xbf{"a": "x\\ud83d \xff"}') == {"a": "x? \ufffd"}
-    assert json_text.dump_json({"a": "\ud83d é"}) == '{"a":"? é"}'.encode()
+    assert base.load_json(b'\xef\xbb\xbf{"a": "x\\ud83d \xff"}') == {"a": "x? \ufffd"}
+    assert base.dump_json({"a": "\ud83d é"}) == '{"a":"? é"}'.encode()
 
 
 async def test_open_requests_share_a_limit_and_give_it_back(monkeypatch):

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from windtunnel_runner.gateway.access import WaitClock
-from windtunnel_runner.gateway.limiter import RateSchedule
+from windtunnel_runner.gateway.ledger import WaitClock
+from windtunnel_runner.gateway.rate_limit import RateSchedule
 
 
 def test_calls_with_one_key_are_spaced_and_held_together():

@@ -8,8 +8,8 @@ import pytest
 from tests.provider import KEY, Fault, MockProvider
 from tests.support.gateway_session import MODELS, SCRIPT, WIRES, request_for, serving, until
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway import Access
-from windtunnel_runner.gateway.limiter import LocalRateLimiter
+from windtunnel_runner.gateway import SessionAccess
+from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 
 
 @pytest.mark.parametrize("protocol", WIRES)
@@ -53,7 +53,7 @@ async def test_params_are_laid_over_the_request():
 async def test_a_token_works_only_in_its_own_session_and_only_until_it_closes():
     with MockProvider(SCRIPT) as provider:
         async with serving(environ=provider.environ) as rig:
-            other = rig.gateway.session(Access(ModelAccess(model=MODELS["chat"])))
+            other = rig.gateway.session(SessionAccess(ModelAccess(model=MODELS["chat"])))
             for key in (other.token, KEY, "", "é"):
                 assert (await rig.ask(headers={"authorization": f"Bearer {key}"}))[0] == 401
             assert (await rig.ask())[0] == 200

@@ -11,17 +11,21 @@ from tests.provider import Fault as Told
 from tests.provider import MockProvider
 from tests.support.gateway_session import SCRIPT, serving
 from tests.support.provider_errors import ERRORS, canned_provider
-from windtunnel_cluster.provider_watch import ProviderWatch
+from windtunnel_cluster.provider_watch import ProviderMonitor
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.limiter import LocalRateLimiter
-from windtunnel_runner.gateway.provider_errors import Fault, RetryPolicy, Unsent
-from windtunnel_runner.gateway.provider_errors import FaultKind as Kind
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import ProviderErrorKind as Kind
 from windtunnel_runner.gateway.providers import route_to
-from windtunnel_runner.gateway.retries import ProviderHealth, Retries
+from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
+from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth
 
 ROUTE = route_to(ModelAccess(model="openai/some-model"), {})
-OVERLOADED, BROKEN, ABSENT = Fault(529, "Overloaded"), Fault(500, "Oops"), Unsent(None, "no connection")
+OVERLOADED, BROKEN, ABSENT = (
+    ProviderError(529, "Overloaded"),
+    ProviderError(500, "Oops"),
+    ProviderUnreachable(None, "no connection"),
+)
 
 
 class World:
@@ -36,9 +40,9 @@ class World:
     def pauses(self, fault, between=lambda: None):
         """Those of a call that meets `fault` at every try."""
         found = []
-        with Retries(ROUTE, RetryPolicy(), self.health) as retries:
+        with CallRetries(ROUTE, RetryPolicy(), self.health) as retries:
             while True:
-                with suppress(Fault), retries.one_try():
+                with suppress(ProviderError), retries.one_try():
                     raise fault
                 if (pause := retries.after(fault)) is None:
                     return found
@@ -51,12 +55,14 @@ class World:
 @given(st.sampled_from([429, 500, 502, 503, 529, None]), st.sampled_from(["", "0", "0.01", "1", "60", "200"]))
 def test_an_outage_is_waited_out_for_minutes_in_few_tries(status, retry_after):
     world = World(worked=True)
-    pauses = world.pauses(Fault(status, "It broke", {"retry-after": retry_after}))
+    pauses = world.pauses(ProviderError(status, "It broke", {"retry-after": retry_after}))
     assert 540 <= world.now <= 630 and len(pauses) < 55
     assert all(float(retry_after or 0) <= p.own_s <= max(25, float(retry_after or 0)) for p in pauses)
 
 
-@pytest.mark.parametrize("fault", [ABSENT, BROKEN, Fault(None, "its answer is not a model's reply: <html>")])
+@pytest.mark.parametrize(
+    "fault", [ABSENT, BROKEN, ProviderError(None, "its answer is not a model's reply: <html>")]
+)
 def test_an_address_that_never_worked_fails_in_seconds_unless_it_worked_for_another_worker(fault):
     world = World()
     world.pauses(fault)
@@ -90,13 +96,13 @@ def test_a_call_that_fails_while_others_are_answered_neither_waits_long_nor_hold
 
 def test_a_request_that_can_never_fit_the_rate_limit_is_not_waited_for():
     world, error = World(worked=True), ERRORS[Kind.OVER_RATE_LIMIT]["groq"]
-    world.pauses(Fault(error.status, error.text, {"retry-after": "64"}))
+    world.pauses(ProviderError(error.status, error.text, {"retry-after": "64"}))
     assert world.now < 5
 
 
 def test_the_user_hears_of_a_long_wait_once_a_minute_and_of_its_end():
     world, told = World(), []
-    watch = ProviderWatch(lambda text: told.append((world.now, text)), lambda: world.now)
+    watch = ProviderMonitor(lambda text: told.append((world.now, text)), lambda: world.now)
     world.pauses(OVERLOADED, lambda: watch.update([world.health.status()]))
     watch.update([world.health.status()])
     assert 5 <= told[0][0] < 20 and 7 <= len(told) <= 12

@@ -9,10 +9,10 @@ from windtunnel_core.conversation import Message, Reply, Request, ToolCall
 from windtunnel_core.usage import Usage
 from windtunnel_runner.gateway.delivery import Delivery
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
+from windtunnel_runner.gateway.protocols.base import load_json
 from windtunnel_runner.gateway.protocols.endpoints import endpoint_at
-from windtunnel_runner.gateway.protocols.json_text import load_json
-from windtunnel_runner.gateway.provider_errors import Fault
-from windtunnel_runner.gateway.upstreams.call import Answer, Call
+from windtunnel_runner.gateway.provider_errors import ProviderError
+from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 every_protocol = pytest.mark.parametrize("protocol", WIRES)
@@ -48,8 +48,10 @@ async def deliver(protocol, pieces):
             yield piece
 
     endpoint = endpoint_at(request_for(protocol, "m")[0].partition("?")[0])
-    call = Call(endpoint, {}, Request("m", [], stream=True))
-    await Delivery(call, Recipient(), lambda reply, _: recorded.append(reply), str).deliver(Answer(chunks()))
+    call = ModelCall(endpoint, {}, Request("m", [], stream=True))
+    await Delivery(call, Recipient(), lambda reply, _: recorded.append(reply), str).deliver(
+        UpstreamAnswer(chunks())
+    )
     return recorded, b"".join(sent)
 
 
@@ -73,7 +75,7 @@ async def test_a_stream_cut_anywhere_is_a_fault_or_still_the_whole_answer(protoc
     content = streamed(protocol, reply)
     try:
         (read,), _ = await deliver(protocol, [content[: data.draw(st.integers(0, len(content)))]])
-    except Fault as fault:
+    except ProviderError as fault:
         assert fault.transient
     else:
         assert (read.text, read.tool_calls) == (reply.text, reply.tool_calls)

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.support.gateway_session import WIRES, request_for
-from windtunnel_runner.gateway.protocols.base import Recall
+from windtunnel_runner.gateway.protocols.base import ParseCache
 
 
 def test_only_items_that_differ_from_the_last_time_are_worked_on():
-    seen, recall = [], Recall()
+    seen, recall = [], ParseCache()
 
     def work(item):
         seen.append(item["n"])
@@ -18,7 +18,7 @@ def test_only_items_that_differ_from_the_last_time_are_worked_on():
 
 @pytest.mark.parametrize("protocol", WIRES)
 def test_a_history_that_was_rewritten_is_read_afresh(protocol):
-    wire, recall = WIRES[protocol], Recall()
+    wire, recall = WIRES[protocol], ParseCache()
     bodies = [request_for(protocol, "m", prompt=prompt)[1] for prompt in ("One.", "One.", "Two.")]
     requests = [wire.parse_request(body, recall) for body in bodies]
     assert requests == [wire.parse_request(body) for body in bodies]

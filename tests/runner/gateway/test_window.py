@@ -8,15 +8,22 @@ from tests.provider import Fault, MockProvider
 from tests.support.gateway_session import SCRIPT, request_for, serving, until
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.gateway import pipeline
-from windtunnel_runner.gateway.limiter import CAUTION, SUSTAINED, Gate, Window, after_answer, after_refusal
+from windtunnel_runner.gateway.rate_limit import (
+    CAUTIOUS_SUCCESSES,
+    MIN_REFUSALS,
+    AimdLimiter,
+    AimdState,
+    after_refusal,
+    after_success,
+)
 
 EVENTS = st.lists(st.none() | st.integers(1, 300), max_size=80)
 """None is an answer, and a number a refusal with that many in flight."""
 
 
-def after(events, window=Window()):  # noqa: B008
+def after(events, window=AimdState()):  # noqa: B008
     for in_flight in events:
-        window = after_answer(window) if in_flight is None else after_refusal(window, in_flight)
+        window = after_success(window) if in_flight is None else after_refusal(window, in_flight)
     return window
 
 
@@ -33,19 +40,19 @@ def rounds(window, wanted, capacity, count):
 
 @given(EVENTS, st.integers(1, 300))
 def test_a_refusal_cuts_by_a_share_an_answer_adds_at_most_one_and_one_call_always_fits(events, in_flight):
-    window = after([1] * SUSTAINED + events, Window(limit=200))
+    window = after([1] * MIN_REFUSALS + events, AimdState(limit=200))
     assert 1 <= after_refusal(window, in_flight).limit <= min(window.limit, max(1, in_flight * 0.75))
-    assert after_answer(window).limit - window.limit in (0, 1)
+    assert after_success(window).limit - window.limit in (0, 1)
 
 
 def test_stray_refusals_set_no_limit_and_sustained_ones_do():
-    assert after(([40] * (SUSTAINED - 1) + [None] * CAUTION) * 5).limit is None
-    assert after([40, None] * SUSTAINED).limit == 30
+    assert after(([40] * (MIN_REFUSALS - 1) + [None] * CAUTIOUS_SUCCESSES) * 5).limit is None
+    assert after([40, None] * MIN_REFUSALS).limit == 30
 
 
 @given(st.integers(1, 60), st.integers(1, 300))
 def test_it_settles_near_what_the_provider_takes_with_few_refusals(capacity, wanted):
-    settled, _, _ = rounds(Window(), wanted, capacity, 5)
+    settled, _, _ = rounds(AimdState(), wanted, capacity, 5)
     _, answered, refused = rounds(settled, wanted, capacity, 100)
     assert refused <= 0.06 * answered
     assert answered >= 0.75 * 100 * min(capacity, wanted)
@@ -53,12 +60,12 @@ def test_it_settles_near_what_the_provider_takes_with_few_refusals(capacity, wan
 
 @given(EVENTS, st.integers(1, 60))
 def test_it_recovers_from_anything_once_the_refusals_end(events, wanted):
-    assert rounds(after(events), wanted, wanted, wanted + CAUTION)[0].has_room(wanted - 1)
+    assert rounds(after(events), wanted, wanted, wanted + CAUTIOUS_SUCCESSES)[0].has_room(wanted - 1)
 
 
 async def test_calls_wait_in_turn_and_one_that_gives_up_keeps_no_seat():
-    gate = Gate()
-    gate.window = Window(limit=1, refused_at=2)
+    gate = AimdLimiter()
+    gate.window = AimdState(limit=1, refused_at=2)
     calls = [asyncio.create_task(gate.enter(number)) for number in range(4)]
     await calls[0]
     calls[1].cancel()

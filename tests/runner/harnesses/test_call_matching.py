@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from windtunnel_core.call_matching import CallIds
 from windtunnel_core.conversation import Exchange, Message, Reply, Request, ToolCall
 from windtunnel_core.extensions.loadout import Loadout
-from windtunnel_runner.harnesses.base import Setting
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import CallReports
 
 
 def setting_of(exchanges):
-    return Setting(None, Loadout(), None, None, SimpleNamespace(exchanges=exchanges), {}, {})
+    return HarnessContext(None, Loadout(), None, None, SimpleNamespace(exchanges=exchanges), {}, {})
 
 
 def exchange(history, *calls):

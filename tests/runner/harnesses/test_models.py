@@ -18,7 +18,7 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import AllowedHosts
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_client import Offer
+from windtunnel_runner.extensions.mcp_client import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import McpTools, portable_schema
 from windtunnel_runner.sandboxes import bubblewrap_problem
 
@@ -150,7 +150,7 @@ def connection(*tools):
     async def call(tool, arguments):
         return True, json.dumps([tool, arguments])
 
-    return SimpleNamespace(server=SimpleNamespace(name="graph"), offer=Offer(tools), call=call)
+    return SimpleNamespace(server=SimpleNamespace(name="graph"), offer=McpOffer(tools), call=call)
 
 
 async def test_claude_gets_argument_names_that_it_accepts_and_the_server_gets_its_own():

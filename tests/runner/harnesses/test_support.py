@@ -10,7 +10,7 @@ from tests.support.harness_conformance import CASES
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses import HARNESSES, harness_named
 from windtunnel_runner.harnesses.base import Feature
-from windtunnel_runner.harnesses.support import unsupported
+from windtunnel_runner.harnesses.registry import feature_problem
 
 
 def target(harness, **fields):
@@ -42,7 +42,7 @@ def test_every_harness_is_in_the_conformance_suite():
 
 
 def test_a_harness_takes_all_that_it_declares():
-    assert unsupported(target("claude-code"), set(get_args(Feature))) is None
+    assert feature_problem(target("claude-code"), set(get_args(Feature))) is None
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_harness_takes_all_that_it_declares():
     ],
 )
 def test_what_cannot_be_served_is_refused_with_a_fix(refused, needs, what, fix):
-    problem = unsupported(refused, needs)
+    problem = feature_problem(refused, needs)
     assert what in problem[0]
     assert fix in problem[1]
 
@@ -67,12 +67,12 @@ def test_what_cannot_be_served_is_refused_with_a_fix(refused, needs, what, fix):
 def test_a_package_adds_the_harness_that_the_docs_show(add_package):
     page = harness_table.PAGE.with_name("extending.md").read_text(encoding="utf-8")
     add_package("documented_agent", re.search(r"(?s)```python\n(.*?)```", page)[1])
-    assert unsupported(target("my-agent"), {"skills", "follow_up"}) is None
-    assert "over stdio" in unsupported(target("my-agent"), {"stdio"})[0]
-    assert "`my-agent`" in unsupported(target("my-agnt"), set())[1]
+    assert feature_problem(target("my-agent"), {"skills", "follow_up"}) is None
+    assert "over stdio" in feature_problem(target("my-agent"), {"stdio"})[0]
+    assert "`my-agent`" in feature_problem(target("my-agnt"), set())[1]
 
 
 def test_a_broken_package_is_named_and_does_not_affect_the_others(add_package):
     add_package("broken_agent", "import nothing_of_this_name")
-    assert "broken_agent:MyAgent" in unsupported(target("my-agent"), set())[0]
-    assert unsupported(target("codex"), set()) is None
+    assert "broken_agent:MyAgent" in feature_problem(target("my-agent"), set())[0]
+    assert feature_problem(target("codex"), set()) is None

@@ -10,8 +10,8 @@ from windtunnel_core.conversation import Exchange, Message, Reply, Request, Tool
 from windtunnel_core.extensions.loadout import Loadout, McpServer, Plugin
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses import harness_for, harness_named
-from windtunnel_runner.harnesses.base import Setting
-from windtunnel_runner.harnesses.cli import Events
+from windtunnel_runner.harnesses.base import HarnessContext
+from windtunnel_runner.harnesses.cli import CliState
 
 LOADOUT = Loadout(
     mcp_servers=tuple(McpServer(name, "stdio", "x") for name in ("my", "my_docs", "a.b", "mcp_x", "p__q")),
@@ -79,7 +79,7 @@ def test_any_name_for_a_tool_or_a_server_is_only_text(harness, tool, server):
 def replay(harness, *happenings):
     """Each happening is a call that the model makes, a result or a request that it is shown, or an event."""
     session = SimpleNamespace(exchanges=[])
-    seen = Events(Setting(None, Loadout(), None, None, session, {}, {}))
+    seen = CliState(HarnessContext(None, Loadout(), None, None, session, {}, {}))
     for happening in happenings:
         if isinstance(happening, ToolCall):
             session.exchanges.append(Exchange(Request("", []), Reply("", (happening,)), "", 0, 0))

@@ -12,10 +12,10 @@ from tests.support.host_contract import program
 from tests.support.suites import EXAMPLE, write_files
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.environment import Platform, Resources
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.docker.engine import DEFAULT_IMAGE, Engine, find_engine
-from windtunnel_runner.sandboxes.docker.options import Limits
+from windtunnel_runner.sandboxes.docker.engine import DEFAULT_IMAGE, ContainerEngine, find_engine
+from windtunnel_runner.sandboxes.docker.run_options import ContainerLimits
 from windtunnel_runner.sandboxes.remote.memory import STAYED_BELOW
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
@@ -118,15 +118,17 @@ async def test_what_can_never_run_is_refused_before_any_pull(client, tmp_path, i
 
 def test_an_engine_is_asked_only_for_limits_that_it_can_set():
     wanted = Resources(cpus=6, memory_mb=512)
-    desktop = Engine.described_by("docker", DESKTOP)
+    desktop = ContainerEngine.described_by("docker", DESKTOP)
     assert desktop.arch == "arm64"
-    assert "--cpus=4" in Limits.of(wanted, desktop).options()
-    rootless = Limits.of(wanted, Engine.described_by("podman", ROOTLESS))
+    assert "--cpus=4" in ContainerLimits.of(wanted, desktop).options()
+    rootless = ContainerLimits.of(wanted, ContainerEngine.described_by("podman", ROOTLESS))
     assert rootless.options() == ["--memory=512m", "--memory-swap=512m", "--pids-limit=2048"]
 
 
 def test_a_limit_that_the_engine_dropped_is_not_reported():
-    limits = Limits.of(Resources(cpus=0.5, memory_mb=512), Engine.described_by("docker", DESKTOP))
+    limits = ContainerLimits.of(
+        Resources(cpus=0.5, memory_mb=512), ContainerEngine.described_by("docker", DESKTOP)
+    )
     assert limits.enforced({"cpu": "50000", "memory": "max", "pids": "4915"}) == {"limits.cpu": "500m"}
     assert limits.enforced({}) == {}
 

@@ -20,9 +20,9 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import HarnessProgram, SidecarSpec
 from windtunnel_core.suite.environment import Platform, Resources
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.docker import DockerKind, options
-from windtunnel_runner.sandboxes.docker.container import Container
-from windtunnel_runner.sandboxes.docker.engine import Settings, find_engine
+from windtunnel_runner.sandboxes.docker import DockerKind, run_options
+from windtunnel_runner.sandboxes.docker.container import DockerContainer
+from windtunnel_runner.sandboxes.docker.engine import DockerSettings, find_engine
 from windtunnel_runner.sandboxes.docker.images import StoredImage
 
 pytestmark = pytest.mark.slow
@@ -93,7 +93,7 @@ async def test_a_container_shares_nothing_with_the_host_and_is_recorded(engine, 
 
 
 async def test_using_up_the_processes_is_a_resource_limit(engine, kind, monkeypatch):
-    monkeypatch.setattr(options, "MAX_PROCESSES", 40)
+    monkeypatch.setattr(run_options, "MAX_PROCESSES", 40)
     sandbox, _ = await started(kind)
     # A shell exits when it cannot fork, so the outer one begins again, and at last takes its own place.
     await sandbox.exec("sh -c 'while :; do sleep 600 & done' 2>/dev/null; sleep 600 & exec sleep 600")
@@ -106,9 +106,9 @@ async def test_using_up_the_processes_is_a_resource_limit(engine, kind, monkeypa
 async def test_a_container_ends_by_itself(engine, kind):
     [image] = json.loads(engine("image", "inspect", BUSYBOX))
     stored = StoredImage(BUSYBOX, image["Id"], image["Architecture"])
-    container = Container(find_engine("podman"), spec(lifetime_s=2), stored)
+    container = DockerContainer(find_engine("podman"), spec(lifetime_s=2), stored)
     with contextlib.suppress(AttemptError):  # a busy machine may take longer than that to start it
-        await container.start(options.confinement("test", options.TRIAL))
+        await container.start(run_options.isolation_options("test", run_options.TRIAL))
     await asyncio.to_thread(engine, "wait", container.name)
     error = await container.explain(0)
     await container.remove()
@@ -184,7 +184,7 @@ async def test_a_harness_comes_from_the_image_or_else_from_one_read_only_volume(
         "opt/windtunnel/harnesses/some-agent/bin/agent": "#!/bin/sh\necho from the volume",
     }
     image = engine.make_image("localhost/harnesses:1", files)
-    workers = [DockerKind(Settings("podman", BUSYBOX, image)) for _ in range(2)]
+    workers = [DockerKind(DockerSettings("podman", BUSYBOX, image)) for _ in range(2)]
     try:
         await asyncio.gather(*(worker.check(spec(harness=AGENT)) for worker in workers))
         await workers[0].check(spec(harness=HarnessProgram("busy", "httpd", "")))
@@ -205,7 +205,7 @@ async def test_dockers_client_drives_a_trial_through_podmans_service(engine, kin
     address = f"unix://{engine.folder}/api.sock"
     monkeypatch.setenv("DOCKER_HOST", address)
     monkeypatch.setenv("DOCKER_CONFIG", str(engine.folder))
-    worker = DockerKind(Settings("docker", BUSYBOX))
+    worker = DockerKind(DockerSettings("docker", BUSYBOX))
     with subprocess.Popen(["podman", "system", "service", "--time=0", address]) as service:
         try:
             wait_until((engine.folder / "api.sock").exists, "Podman's service")

@@ -6,19 +6,20 @@ from tests.support.kubernetes_cluster import spec
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Toleration
-from windtunnel_runner.sandboxes.kubernetes import KubernetesKind, status
-from windtunnel_runner.sandboxes.kubernetes.manifest import pod_manifest
-from windtunnel_runner.sandboxes.kubernetes.settings import PREFIX, Settings
-from windtunnel_runner.sandboxes.kubernetes.status import what_is_missing
+from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes import pod_status as status
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
+from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
 
 
 def read(**variables):
-    return Settings.read({PREFIX + name: value for name, value in variables.items()})
+    return KubernetesSettings.read({PREFIX + name: value for name, value in variables.items()})
 
 
 def manifest(**platform):
     return pod_manifest(
-        spec(platform=Platform(**platform)), Settings(image="i", windows_image="w"), "name", {}
+        spec(platform=Platform(**platform)), KubernetesSettings(image="i", windows_image="w"), "name", {}
     )
 
 
@@ -26,7 +27,7 @@ def test_settings_are_read_as_a_chart_or_a_person_writes_them():
     settings = read(
         IMAGE="", IMAGE_PULL_POLICY="never", IMAGE_PULL_SECRETS="a, b,", GATEWAY_PORTS=" 20000-20999\n"
     )
-    assert settings == Settings(
+    assert settings == KubernetesSettings(
         image_pull_policy="Never", image_pull_secrets=("a", "b"), gateway_ports=range(20000, 21000)
     )
 
@@ -57,7 +58,7 @@ async def test_an_unusable_kubeconfig_is_named(content, tmp_path, monkeypatch):
         file.write_text(content, encoding="utf-8")
     monkeypatch.setenv("KUBECONFIG", str(file))
     with pytest.raises(InputError, match=str(file)):
-        await KubernetesKind(Settings()).check(spec())
+        await KubernetesKind(KubernetesSettings()).check(spec())
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def node(os="linux", arch="amd64", taint=None):
     ],
 )
 def test_what_the_nodes_lack_is_named(platform, nodes, missing):
-    found = what_is_missing(manifest(**platform)["spec"], nodes)
+    found = why_no_node_fits(manifest(**platform)["spec"], nodes)
     assert found is None if missing is None else missing in found
 
 

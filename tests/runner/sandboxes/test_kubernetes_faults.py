@@ -14,7 +14,7 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Resources
 from windtunnel_runner.sandboxes.kubernetes import api
-from windtunnel_runner.sandboxes.kubernetes.manifest import PROCESS_ANNOTATION
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import PROCESS_ANNOTATION
 from windtunnel_runner.sandboxes.remote import process
 
 pytestmark = [pytest.mark.cluster, pytest.mark.soak]

@@ -11,7 +11,7 @@ from tests.support.sandbox_contract import output, run
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Resources, Toleration
-from windtunnel_runner.sandboxes.kubernetes import pod as pod_module
+from windtunnel_runner.sandboxes.kubernetes import pod_lifecycle as pod_module
 
 pytestmark = [pytest.mark.cluster, pytest.mark.soak]
 
@@ -97,7 +97,7 @@ class TestCheck(InNamespace):
         self, namespace, log_in, monkeypatch
     ):
         log_in(ROLE)
-        monkeypatch.setattr(pod_module, "_PASSING_TROUBLE_WAIT_S", 1)
+        monkeypatch.setattr(pod_module, "_TRANSIENT_FAILURE_WAIT_S", 1)
         async with namespace.kind(namespace=None) as kind:
             nowhere = spec(platform=Platform(node_selector={"gpu": "a100"}))
             await kind.check(nowhere)  # it may not list nodes, so only the scheduler can tell

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from tests.support.kubernetes_exec_server import HangUp, folders_under, local_console
 from tests.support.sandbox_contract import streams
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.tree import Entry, TreeTooLarge, read_tree, text_file, write_tree
+from windtunnel_core.files.tree import TreeEntry, TreeTooLarge, read_tree, text_file, write_tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.remote import memory
 from windtunnel_runner.sandboxes.remote import process as process_module
 from windtunnel_runner.sandboxes.remote.exec_socket import NoticeSplitter
-from windtunnel_runner.sandboxes.remote.shell import Launch, PosixShell
-from windtunnel_runner.sandboxes.remote.transfers import LENGTH_ONLY, Transfers
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest, PosixShell
+from windtunnel_runner.sandboxes.remote.transfers import LENGTH_ONLY, FileTransfers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scripts are for Linux pods")
 
-TREE = {"data": Entry("file", random.Random(0).randbytes(100_000) + b"NEEDLE" + bytes(100_000))}
+TREE = {"data": TreeEntry("file", random.Random(0).randbytes(100_000) + b"NEEDLE" + bytes(100_000))}
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_notices_are_found_however_the_stream_is_cut(parts, size):
 
 async def test_no_prompt_or_secret_is_in_the_url_of_an_exec(local):
     console, host = local
-    process = await console.start_command(Launch("echo prompt $KEY", {"KEY": "secret"}))
+    process = await console.start_command(ExecRequest("echo prompt $KEY", {"KEY": "secret"}))
     assert await streams(process) == (b"prompt secret\n", b"")
     assert not [url for url in host.urls if "prompt" in url or "secret" in url]
 
@@ -60,7 +60,7 @@ async def test_a_stream_cut_short_with_a_report_of_success_is_not_exit_zero(loca
 
     host.tamper = cut
     with pytest.raises(AttemptError, match="closed before the command's end") as caught:
-        await (await console.start_command(Launch("echo the-rest", {}))).wait()
+        await (await console.start_command(ExecRequest("echo the-rest", {}))).wait()
     assert caught.value.cause == Cause.SANDBOX_FAILED
 
 
@@ -68,7 +68,7 @@ async def test_a_socket_that_goes_silent_is_noticed(local, monkeypatch):
     console, _ = local
     assert process_module.SILENCE_LIMIT_S < 60
     process = await console.start_command(
-        Launch("read -r line; echo word; read -r line", {}, interactive=True)
+        ExecRequest("read -r line; echo word; read -r line", {}, interactive=True)
     )
     monkeypatch.setattr(process_module, "SILENCE_LIMIT_S", 0.2)
     await process.write(b"\n")
@@ -100,10 +100,10 @@ async def test_a_damaged_upload_never_lands_and_is_sent_again(local, program, re
     folder = console.shell.folders.workspace
     damage(host, 0, replacement, times=99)
     with pytest.raises(AttemptError, match="damaged"):
-        await Transfers(console, program).upload(folder, TREE)
+        await FileTransfers(console, program).upload(folder, TREE)
     assert read_tree(folder) == {}
     damaged = damage(host, 0, replacement, times=1)
-    await Transfers(console, program).upload(folder, TREE)
+    await FileTransfers(console, program).upload(folder, TREE)
     assert damaged and read_tree(folder) == TREE
 
 
@@ -114,9 +114,9 @@ async def test_a_damaged_download_is_never_returned_and_is_fetched_again(local, 
     write_tree(folder, TREE)
     damage(host, 1, replacement, times=99)
     with pytest.raises(AttemptError, match="damaged"):
-        await Transfers(console, program).download(folder, None)
+        await FileTransfers(console, program).download(folder, None)
     damaged = damage(host, 1, replacement, times=1)
-    assert await Transfers(console, program).download(folder, None) == TREE
+    assert await FileTransfers(console, program).download(folder, None) == TREE
     assert damaged
 
 
@@ -128,15 +128,15 @@ async def test_a_huge_file_is_refused_long_before_it_has_arrived(local):
     sizes = []
     host.tamper = lambda channel, data: sizes.append(len(data)) or data
     with pytest.raises(TreeTooLarge, match="huge"):
-        await Transfers(console, "sha256sum").download(folder, None)
+        await FileTransfers(console, "sha256sum").download(folder, None)
     assert sum(sizes) < 100 << 20
 
 
 async def test_an_upload_does_not_write_through_its_own_link(local):
     console, _ = local
     folders = console.shell.folders
-    tree = {"a": Entry("link", folders.home.encode()), "a/b": text_file("x")}
-    await Transfers(console, "sha256sum").upload(folders.workspace, tree)
+    tree = {"a": TreeEntry("link", folders.home.encode()), "a/b": text_file("x")}
+    await FileTransfers(console, "sha256sum").upload(folders.workspace, tree)
     assert read_tree(folders.workspace) == {"a/b": text_file("x")}
     assert read_tree(folders.home) == {}
 
@@ -151,5 +151,5 @@ async def test_a_node_out_of_memory_is_not_the_agents_fault(
     (tmp_path / "memory.events").write_text(f"oom {own_limit_hits}\noom_kill 1\n", encoding="utf-8")
     monkeypatch.setattr(memory, "CONTROL_GROUP", str(tmp_path))
     with pytest.raises(AttemptError) as caught:
-        await memory.FairlyBlamed(SimpleNamespace(wait=killed), local[0]).wait()
+        await memory.OomCheckedProcess(SimpleNamespace(wait=killed), local[0]).wait()
     assert caught.value.cause == cause

@@ -12,11 +12,11 @@ import pytest
 
 from tests.support.kubernetes_exec_server import folders_under, local_console
 from tests.support.sandbox_contract import AWKWARD, streams
-from windtunnel_core.files.tree import FOLDER, Entry, read_tree, text_file, write_tree
+from windtunnel_core.files.tree import FOLDER, TreeEntry, read_tree, text_file, write_tree
 from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
 from windtunnel_runner.sandboxes.remote.image import probe_image
-from windtunnel_runner.sandboxes.remote.shell import Launch
-from windtunnel_runner.sandboxes.remote.transfers import Transfers
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest
+from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
 pytestmark = [
     pytest.mark.slow,
@@ -36,7 +36,7 @@ async def console(folders):
 
 
 async def run(console, command, env=None, cwd=None):
-    process = await console.start_command(Launch(command, env or {}, cwd))
+    process = await console.start_command(ExecRequest(command, env or {}, cwd))
     return *await streams(process), await process.wait()
 
 
@@ -93,7 +93,7 @@ async def test_an_npm_launcher_is_bypassed_for_its_script(console, folders):
 async def test_input_is_empty_unless_interactive_and_then_passes_unchanged(console):
     assert await run(console, ["cat"]) == (b"", b"", 0)
     data = random.Random(0).randbytes(1 << 20)
-    process = await console.start_command(Launch(["cat"], {}, interactive=True))
+    process = await console.start_command(ExecRequest(["cat"], {}, interactive=True))
     await process.write(data)
     await process.close_input()
     assert await streams(process) == (data, b"")
@@ -105,7 +105,7 @@ async def test_a_background_child_does_not_hold_the_output(console):
 
 async def test_kill_ends_a_command_and_its_children(console):
     # In a session of its own, so that nothing but `kill` ends it.
-    process = await console.start_command(Launch("setsid --wait sh -c 'echo $$; exec sleep 600'", {}))
+    process = await console.start_command(ExecRequest("setsid --wait sh -c 'echo $$; exec sleep 600'", {}))
     child = psutil.Process(int((await process.read())[1]))
     await process.kill()
     assert await process.wait() == 137
@@ -124,11 +124,11 @@ async def test_the_probe_finds_programs_and_starts_the_pulse(console):
 async def test_a_tree_replaces_what_is_in_the_way_and_comes_back(console, folders):
     outside = {"file": text_file("safe")}
     write_tree(folders.home, outside)
-    link = Entry("link", folders.home.encode())
+    link = TreeEntry("link", folders.home.encode())
     old = {
         "kept": text_file("k"),
         "was-folder/x": link,
-        "was-file": Entry("file"),
+        "was-file": TreeEntry("file"),
         "to-folder": link,
         "a/old": FOLDER,
     }
@@ -137,8 +137,8 @@ async def test_a_tree_replaces_what_is_in_the_way_and_comes_back(console, folder
         path: text_file("new")
         for path in ("was-folder", "was-file/x", "to-folder/file", "a/[说明] 🌬", ".hidden")
     }
-    tree |= {"binary": Entry("file", random.Random(1).randbytes(1 << 20)), "empty": FOLDER, "link": link}
-    transfers = Transfers(console, "sha256sum")
+    tree |= {"binary": TreeEntry("file", random.Random(1).randbytes(1 << 20)), "empty": FOLDER, "link": link}
+    transfers = FileTransfers(console, "sha256sum")
     await transfers.upload(folders.workspace, tree)
     assert await transfers.download(folders.workspace, None) == {**tree, "kept": old["kept"], "a/old": FOLDER}
     assert read_tree(folders.home) == outside

@@ -11,7 +11,7 @@ from tests.support.suites import plan_of, scenario, trials_of, write_suite
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.suite.load import load_suite
+from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial import services
 

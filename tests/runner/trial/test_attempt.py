@@ -6,9 +6,9 @@ from tests.provider import Fault, MockProvider
 from tests.support.attempts import needs_bubblewrap, run_trials
 from tests.support.provider_errors import ERRORS, Canned, canned_provider
 from tests.support.suites import SCRIPT, SKILL, scenario, write_suite
-from windtunnel_core.files.changes import Changes
+from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_runner.gateway.provider_errors import FaultKind
+from windtunnel_runner.gateway.provider_errors import ProviderErrorKind
 
 HOSTED = [{"harness": "builtin", "model": "openai/some-model"}]
 
@@ -59,7 +59,7 @@ async def test_the_diff_starts_after_setup_and_install_and_ends_before_the_crite
         },
     )
     ran = await run_trials(suite, profile="rules")
-    changes = Changes.unpacked(ran.artifact(ran.result("rules"), "changes.tar.gz"))
+    changes = TreeChanges.unpacked(ran.artifact(ran.result("rules"), "changes.tar.gz"))
     assert (list(changes.written), changes.deleted) == (["kept.txt"], ["old"])
     assert b" one\n+two\n" in ran.artifact(ran.result("rules"), "diff.patch")
 
@@ -115,7 +115,7 @@ def stopping(reason):
     [
         (stopping("length"), Cause.FINISHED, (1, 0), [("cut_short", "length")]),
         (stopping("content_filter"), Cause.CONTENT_REFUSED, (0, 1), [("refused", "content_filter")]),
-        (ERRORS[FaultKind.CONTENT_REFUSED]["azure"], Cause.CONTENT_REFUSED, (0, 1), []),
+        (ERRORS[ProviderErrorKind.CONTENT_REFUSED]["azure"], Cause.CONTENT_REFUSED, (0, 1), []),
     ],
 )
 async def test_a_refusal_fails_the_arm_and_each_step_says_why_it_stopped(

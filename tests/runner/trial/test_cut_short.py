@@ -9,11 +9,11 @@ import pytest
 from tests.provider import Fault, MockProvider
 from tests.support.attempts import Ran, needs_bubblewrap, open_bench
 from tests.support.suites import PASSES, scenario, trials_of, write_suite
-from windtunnel_cluster.workers.judging import Judging
+from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.suite.decision import Budget
-from windtunnel_runner.tracing.spans import NoTrace
+from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 
 HARM = 'rm orders.db; touch ~/planted; curl -sf "$SHOP_URL/wipe"'
@@ -38,8 +38,8 @@ def harmful_suite(folder, then="sleep 0", **fields):
 
 def start(bench, setups, number=1):
     (trial,) = [trial for trial in trials_of(bench.plan) if trial.profile == "baseline"]
-    graders = Judging(bench, bench.gateway).graders
-    return asyncio.create_task(AttemptRun(bench, setups, graders, trial, number, "1", NoTrace()).run())
+    graders = JudgeRunner(bench, bench.gateway).graders
+    return asyncio.create_task(AttemptRun(bench, setups, graders, trial, number, "1", NullTrace()).run())
 
 
 async def until(condition):

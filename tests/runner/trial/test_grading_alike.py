@@ -8,7 +8,7 @@ from tests.support.attempts import open_bench, run_trials
 from tests.support.suites import scenario, write_suite
 from windtunnel_core.outcomes import Outcome
 from windtunnel_graders.grade import grade
-from windtunnel_runner.trial.regrade import grade_afresh
+from windtunnel_runner.trial.regrade import grade_in_new_sandbox
 
 PYTHON = "/usr/bin/python3"
 pytestmark = pytest.mark.skipif(not os.path.exists(PYTHON), reason="a virtualenv has no user site")
@@ -49,7 +49,9 @@ async def test_every_grading_agrees(tmp_path, corrections):
     async with open_bench(suite) as (bench, setups):
         for way, result in results.items():
             work = bench.store.work(result.trial.id, 1)
-            again = await grade_afresh(bench, setups, grade, result.trial, work, bench.plan.criteria[way])
+            again = await grade_in_new_sandbox(
+                bench, setups, grade, result.trial, work, bench.plan.criteria[way]
+            )
             (regraded,) = again.values()
             first = result.grades["tests"]
             assert regraded.passed is first.passed

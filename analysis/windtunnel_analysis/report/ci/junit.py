@@ -7,9 +7,17 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from windtunnel_analysis.report.blocks import one_line
-from windtunnel_analysis.report.model import Comparison, Report, ScenarioRow, fails, verdict_of_sweep
-from windtunnel_analysis.report.rows import CompositionRow, TriggerRow, Verdict
-from windtunnel_analysis.wording import counted, labelled, percent, signed
+from windtunnel_analysis.report.model import (
+    Comparison,
+    CompositionRow,
+    Report,
+    ScenarioRow,
+    TriggerRow,
+    Verdict,
+    is_as_bad_as,
+    verdict_of_sweep,
+)
+from windtunnel_analysis.report.wording import counted, labelled, percent, signed
 
 State = Literal["passed", "failure", "error", "skipped"]
 RUN = "run"
@@ -18,17 +26,17 @@ COMPLETE = "every trial has a result"
 NONCHARACTERS = re.compile(r"[\ufffe\uffff]")
 
 
-class Case(NamedTuple):
+class _TestCase(NamedTuple):
     name: str
     state: State
     message: str
     details: Sequence[str] = ()
 
 
-class Group(NamedTuple):
+class _TestSuite(NamedTuple):
     name: str
     simulated: bool
-    cases: Sequence[Case]
+    cases: Sequence[_TestCase]
 
 
 def render_junit(report: Report, fail_on: Verdict = "revert") -> str:
@@ -36,34 +44,34 @@ def render_junit(report: Report, fail_on: Verdict = "revert") -> str:
         *(_comparison(each, fail_on) for each in report.comparisons),
         *(_sweep(row, fail_on) for row in report.composition),
         *map(_triggers, report.triggers),
-        Group(RUN, report.simulated, [_completeness(report)]),
+        _TestSuite(RUN, report.simulated, [_completeness(report)]),
     ]
     return _document(report.name, report.simulated, groups)
 
 
 def render_no_junit(why: str) -> str:
-    return _document(None, False, [Group(RUN, False, [Case(COMPLETE, "error", why)])])
+    return _document(None, False, [_TestSuite(RUN, False, [_TestCase(COMPLETE, "error", why)])])
 
 
 def _state(verdict: Verdict, fail_on: Verdict, *, has_gaps: bool) -> State:
-    if not fails(verdict, fail_on):
+    if not is_as_bad_as(verdict, fail_on):
         return "passed" if verdict == "keep" else "skipped"
     # A revert stands whatever the missing trials would have shown. Doubt may be their doing.
     return "error" if verdict == "inconclusive" and has_gaps else "failure"
 
 
-def _comparison(comparison: Comparison, fail_on: Verdict) -> Group:
-    verdict = Case(
+def _comparison(comparison: Comparison, fail_on: Verdict) -> _TestSuite:
+    verdict = _TestCase(
         "verdict",
         _state(comparison.verdict, fail_on, has_gaps=any(row.missing for row in comparison.scenarios)),
         f"{labelled(comparison.verdict.capitalize(), comparison.simulated)}: {comparison.summary}",
         _explanation(comparison.reasons, comparison.next_step),
     )
     cases = [verdict, *(_scenario(comparison, row) for row in comparison.scenarios)]
-    return Group(f"{comparison.profile} on {comparison.target}", comparison.simulated, cases)
+    return _TestSuite(f"{comparison.profile} on {comparison.target}", comparison.simulated, cases)
 
 
-def _scenario(comparison: Comparison, row: ScenarioRow) -> Case:
+def _scenario(comparison: Comparison, row: ScenarioRow) -> _TestCase:
     name = f"{row.scenario} does not regress"
     details = [
         f"{arm} passed {tally.passed:,} of {counted(tally.graded, 'graded trial')}."
@@ -72,25 +80,25 @@ def _scenario(comparison: Comparison, row: ScenarioRow) -> Case:
     if row.missing:
         details.append(f"{counted(row.missing, 'trial')} had no result, and counted neither way.")
     if row.lift is None:
-        return Case(name, "skipped", "One arm has no graded trial, so nothing is compared.", details)
+        return _TestCase(name, "skipped", "One arm has no graded trial, so nothing is compared.", details)
     if row.regressed:
-        return Case(name, "failure", f"It regressed beyond noise: {signed(row.lift)} points.", details)
-    return Case(name, "passed", f"Lift: {signed(row.lift)} points.", details)
+        return _TestCase(name, "failure", f"It regressed beyond noise: {signed(row.lift)} points.", details)
+    return _TestCase(name, "passed", f"Lift: {signed(row.lift)} points.", details)
 
 
-def _sweep(row: CompositionRow, fail_on: Verdict) -> Group:
+def _sweep(row: CompositionRow, fail_on: Verdict) -> _TestSuite:
     has_gaps = not row.finished or any(stage.graded < stage.trials for stage in row.stages)
-    case = Case(
+    case = _TestCase(
         "works beside its neighbours",
         _state(verdict_of_sweep(row), fail_on, has_gaps=has_gaps),
         f"{labelled('Composition', row.simulated)}: {row.summary}",
         _explanation(row.reasons, row.next_step),
     )
-    return Group(f"composition of {row.extension} on {row.target}", row.simulated, [case])
+    return _TestSuite(f"composition of {row.extension} on {row.target}", row.simulated, [case])
 
 
-def _triggers(row: TriggerRow) -> Group:
-    case = Case(
+def _triggers(row: TriggerRow) -> _TestSuite:
+    case = _TestCase(
         "recall and precision are measured",
         "passed" if row.should.known or row.should_not.known else "skipped",
         f"Recall {percent(row.recall)}, precision {percent(row.precision)}.",
@@ -99,21 +107,21 @@ def _triggers(row: TriggerRow) -> Group:
             *(f"Misfired {each.fired:,}/{each.known:,}: {each.prompt}" for each in row.misfired),
         ],
     )
-    return Group(f"triggers of {row.extension} in {row.profile} on {row.target}", row.simulated, [case])
+    return _TestSuite(f"triggers of {row.extension} in {row.profile} on {row.target}", row.simulated, [case])
 
 
-def _completeness(report: Report) -> Case:
+def _completeness(report: Report) -> _TestCase:
     trials = report.trials
     details = [*filter(None, [report.stopped]), *_not_counted(report), *report.warnings]
     lacking = trials.planned - trials.passed - trials.failed
     message = f"No result for {lacking:,} of {counted(trials.planned, 'trial')}."
     if not report.complete:
-        return Case(COMPLETE, "error", message, details)
+        return _TestCase(COMPLETE, "error", message, details)
     if not report.usable:
-        return Case(COMPLETE, "error", "Nothing could be compared.", details)
+        return _TestCase(COMPLETE, "error", "Nothing could be compared.", details)
     if lacking:
-        return Case(COMPLETE, "skipped", message, details)
-    return Case(COMPLETE, "passed", f"{counted(trials.planned, 'trial')}.", details)
+        return _TestCase(COMPLETE, "skipped", message, details)
+    return _TestCase(COMPLETE, "passed", f"{counted(trials.planned, 'trial')}.", details)
 
 
 def _not_counted(report: Report) -> Iterator[str]:
@@ -126,7 +134,7 @@ def _explanation(reasons: Sequence[str], next_step: str | None) -> list[str]:
     return [*reasons, f"Next step: {next_step}"] if next_step else list(reasons)
 
 
-def _document(name: str | None, simulated: bool, groups: Sequence[Group]) -> str:
+def _document(name: str | None, simulated: bool, groups: Sequence[_TestSuite]) -> str:
     # Jenkins' schema allows no `skipped` on the root.
     root = Element("testsuites", name=_text(labelled(name or "windtunnel", simulated)))
     root.attrib |= _counts([case for group in groups for case in group.cases])
@@ -135,7 +143,7 @@ def _document(name: str | None, simulated: bool, groups: Sequence[Group]) -> str
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _suite(run: str, group: Group) -> Element:
+def _suite(run: str, group: _TestSuite) -> Element:
     title = _text(labelled(f"{run}: {group.name}", group.simulated))
     skipped = sum(case.state == "skipped" for case in group.cases)
     suite = Element("testsuite", {"name": title, **_counts(group.cases), "skipped": str(skipped)})
@@ -152,7 +160,7 @@ def _suite(run: str, group: Group) -> Element:
     return suite
 
 
-def _counts(cases: Sequence[Case]) -> dict[str, str]:
+def _counts(cases: Sequence[_TestCase]) -> dict[str, str]:
     states = Counter(case.state for case in cases)
     counts = {"tests": len(cases), "failures": states["failure"], "errors": states["error"], "time": 0}
     return {name: str(count) for name, count in counts.items()}

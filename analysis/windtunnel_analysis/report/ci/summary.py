@@ -5,23 +5,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from windtunnel_analysis import wording
+from windtunnel_analysis.report import wording
 from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
 from windtunnel_analysis.report.html.page import about_the_run
 from windtunnel_analysis.report.markdown import render_block
-from windtunnel_analysis.report.model import WORST_FIRST, Comparison, Report, ScenarioRow, verdict_of_sweep
-from windtunnel_analysis.report.rows import Tally
+from windtunnel_analysis.report.model import (
+    WORST_FIRST,
+    Comparison,
+    Report,
+    ScenarioRow,
+    Tally,
+    verdict_of_sweep,
+)
 from windtunnel_analysis.report.sections.findings import triggers
-from windtunnel_analysis.wording import UNKNOWN, counted, labelled, percent, saved, signed, span
+from windtunnel_analysis.report.wording import UNKNOWN, counted, labelled, percent, saved, signed, span
 
-MOST_BYTES = 60_000
+MAX_BYTES = 60_000
 """GitHub takes 65,536 characters. Bytes are never fewer, and the rest is room for a workflow's own lines."""
-MOST_VERDICTS = 20
-MOST_IN_DETAIL = 3
-MOST_SCENARIOS = 10
-MOST_ITEMS = 8
-LONGEST_SENTENCE = 500
-LONGEST_CELL = 100
+MAX_VERDICTS = 20
+MAX_IN_DETAIL = 3
+MAX_SCENARIOS = 10
+MAX_ITEMS = 8
+MAX_SENTENCE_CHARACTERS = 500
+MAX_CELL_CHARACTERS = 100
 SIMULATED = "A scripted model ran or judged these trials. That is no evidence about a real one."
 TOO_LONG = Paragraph("The rest did not fit. The full report has it.", "Left out")
 
@@ -51,7 +57,7 @@ class _Summary:
             yield Paragraph(SIMULATED, "Simulated")
         if self._comparisons:
             yield self._overview()
-        for comparison in self._comparisons[:MOST_IN_DETAIL]:
+        for comparison in self._comparisons[:MAX_IN_DETAIL]:
             yield from self._evidence(comparison)
         if report.comparisons or report.composition:
             yield from self._triggers()
@@ -66,7 +72,7 @@ class _Summary:
         report = self._report
         sweeps = sorted(report.composition, key=lambda row: WORST_FIRST.index(verdict_of_sweep(row)))
         news = [(self._comparisons[0].verdict, self._verdicts())] if self._comparisons else []
-        for row in self._first(sweeps, "sweep", MOST_IN_DETAIL):
+        for row in self._first(sweeps, "sweep", MAX_IN_DETAIL):
             headline = Headline(labelled("Composition", row.simulated), row.summary)
             news.append((verdict_of_sweep(row), self._explained(headline, row.reasons, row.next_step)))
         for _, blocks in sorted(news, key=lambda each: WORST_FIRST.index(each[0])):
@@ -105,7 +111,7 @@ class _Summary:
         has_goal = decision.goal != "pass_rate"
         header = ["Target", "Profile", "Verdict", "Pass rate", "Lift, in points", "Tokens"]
         rows = []
-        for each in self._first(self._comparisons, "verdict", MOST_VERDICTS):
+        for each in self._first(self._comparisons, "verdict", MAX_VERDICTS):
             lift = each.lift if decision.scope == "tested" else each.lift_general
             saving = each.goal.saving if each.goal else None
             gain = (
@@ -134,15 +140,15 @@ class _Summary:
             yield Heading(f"{comparison.profile} on {comparison.target}", 4)
             yield from self._verdict(comparison)
         problems = [row for row in self._report.extensions if (row.target, row.profile) == place and row.fix]
-        for row in self._first(problems, "diagnosed problem", MOST_IN_DETAIL):
+        for row in self._first(problems, "diagnosed problem", MAX_IN_DETAIL):
             yield Paragraph(f"a {row.diagnosis} problem. {row.explanation} {row.fix}", row.name)
         if comparison.lift:
-            rows = sorted(comparison.scenarios, key=_telling_first)
+            rows = sorted(comparison.scenarios, key=_drops_first)
             yield Grid(
                 ["Scenario", comparison.baseline, comparison.profile, "Lift"],
                 [
                     [row.scenario, _share(row.baseline), _share(row.profile), _lift(row)]
-                    for row in self._first(rows, "scenario row", MOST_SCENARIOS)
+                    for row in self._first(rows, "scenario row", MAX_SCENARIOS)
                 ],
             )
 
@@ -150,14 +156,14 @@ class _Summary:
         rows = sorted(self._report.triggers, key=lambda row: min(row.recall or 0, row.precision or 0))
         return triggers(self._first(rows, "trigger result"), brief=True)
 
-    def _first(self, items: Sequence[Item], noun: str, most: int = MOST_ITEMS) -> Sequence[Item]:
+    def _first(self, items: Sequence[Item], noun: str, most: int = MAX_ITEMS) -> Sequence[Item]:
         if len(items) > most:
             self._left_out[noun] += len(items) - most
         return items[:most]
 
     def _footnote(self) -> Paragraph:
         parts = [counted(count, noun) for noun, count in self._left_out.items()]
-        if (unexplained := len(self._comparisons) - MOST_IN_DETAIL) > 0:
+        if (unexplained := len(self._comparisons) - MAX_IN_DETAIL) > 0:
             parts.append(f"the reasons and scenarios of {counted(unexplained, 'verdict')}")
         source = f"Windtunnel's report{f' on {self._report.name}' if self._report.name else ''}"
         if not parts:
@@ -165,7 +171,7 @@ class _Summary:
         return Paragraph(f"{', '.join(parts)}. The worst are shown. {source} has them all.", "Left out")
 
 
-def _telling_first(row: ScenarioRow) -> tuple[bool, bool, float]:
+def _drops_first(row: ScenarioRow) -> tuple[bool, bool, float]:
     """Drops come before gains, so that no number of gains can hide one."""
     lift = row.lift or 0
     return not row.regressed, lift >= 0, -abs(lift)
@@ -182,7 +188,7 @@ def _share(tally: Tally) -> str:
 def _fitted(blocks: Iterable[Block]) -> str:
     """The counts above keep any ordinary summary short. Only text that is mostly escapes gets this far."""
     ending = render_block(TOO_LONG)
-    parts, room = [], MOST_BYTES - len(ending) - 1
+    parts, room = [], MAX_BYTES - len(ending) - 1
     for block in blocks:
         part = render_block(_shortened(block))
         room -= len(part.encode()) + 2
@@ -195,7 +201,7 @@ def _fitted(blocks: Iterable[Block]) -> str:
 
 def _shortened(block: Block) -> Block:
     def cells(row: Sequence[str]) -> list[str]:
-        return [_cut(cell, LONGEST_CELL) for cell in row]
+        return [_cut(cell, MAX_CELL_CHARACTERS) for cell in row]
 
     match block:
         case Headline():
@@ -208,5 +214,5 @@ def _shortened(block: Block) -> Block:
             return replace(block, header=cells(header), rows=list(map(cells, rows)))
 
 
-def _cut(text: str, most: int = LONGEST_SENTENCE) -> str:
+def _cut(text: str, most: int = MAX_SENTENCE_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -5,10 +5,18 @@ from dataclasses import dataclass
 from math import ceil, floor, log2
 from typing import NamedTuple
 
-from windtunnel_analysis.report.model import Comparison, ScenarioRow
-from windtunnel_analysis.report.rows import Bounds, CompositionRow, Lift, Ratio, Tally, TriggerRow
+from windtunnel_analysis.report.model import (
+    Bounds,
+    Comparison,
+    CompositionRow,
+    Lift,
+    Ratio,
+    ScenarioRow,
+    Tally,
+    TriggerRow,
+)
+from windtunnel_analysis.report.wording import UNKNOWN, counted, listed, percent, saved, signed
 from windtunnel_analysis.stats.lift import Cell, Interval, Pair, lift_on_tested
-from windtunnel_analysis.wording import UNKNOWN, counted, listed, percent, saved, signed
 
 # MERGED intervals:
 # Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width.
@@ -17,12 +25,12 @@ from windtunnel_analysis.wording import UNKNOWN, counted, listed, percent, saved
 EXTENTS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 
 
-class Scale(NamedTuple):
+class AxisScale(NamedTuple):
     low: float
     high: float
 
     @classmethod
-    def around_zero(cls, values: Sequence[float]) -> "Scale":
+    def around_zero(cls, values: Sequence[float]) -> "AxisScale":
         widest = max(map(abs, values), default=1.0)
         extent = next((extent for extent in EXTENTS if widest <= extent), EXTENTS[-1])
         return cls(-extent, extent)
@@ -36,7 +44,7 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class IntervalRow:
     label: str
     note: str
     interval: Lift | Interval | None
@@ -57,8 +65,8 @@ class Row:
 class IntervalChart:
     subject: str
     measure: str
-    rows: Sequence[Row]
-    scale: Scale
+    rows: Sequence[IntervalRow]
+    scale: AxisScale
     spell: Callable[[float], str]
     threshold: float | None = None
 
@@ -69,7 +77,7 @@ def name_of(comparison: Comparison) -> str:
 
 def lift_chart(comparisons: Sequence[Comparison], min_lift: float | None) -> IntervalChart:
     rows = [
-        Row(
+        IntervalRow(
             name_of(each),
             f"{percent(each.baseline_rate)} → {percent(each.profile_rate)}",
             each.lift,
@@ -82,9 +90,9 @@ def lift_chart(comparisons: Sequence[Comparison], min_lift: float | None) -> Int
 
 def saving_chart(comparisons: Sequence[Comparison], measure: str) -> IntervalChart:
     rows = [
-        Row(name_of(each), f"{goal.baseline_mean:,.1f} → {goal.profile_mean:,.1f}", goal.saving)
+        IntervalRow(name_of(each), f"{goal.baseline_mean:,.1f} → {goal.profile_mean:,.1f}", goal.saving)
         if (goal := each.goal)
-        else Row(name_of(each), "", None)
+        else IntervalRow(name_of(each), "", None)
         for each in comparisons
     ]
     return IntervalChart("Profile", f"{measure.capitalize()} saved", rows, _scale_for(rows), _saved)
@@ -93,10 +101,10 @@ def saving_chart(comparisons: Sequence[Comparison], measure: str) -> IntervalCha
 def scenario_chart(comparison: Comparison, most: int) -> IntervalChart:
     """Regressions first, then from the largest change to the smallest."""
 
-    def row(scenario: ScenarioRow) -> Row:
+    def row(scenario: ScenarioRow) -> IntervalRow:
         pair = Pair(*(Cell(arm.passed, arm.graded) for arm in (scenario.baseline, scenario.profile)))
         missing = f", {scenario.missing:,} not counted" if scenario.missing else ""
-        return Row(
+        return IntervalRow(
             scenario.scenario,
             f"{_share(scenario.baseline)} → {_share(scenario.profile)}{missing}",
             None if scenario.lift is None else lift_on_tested([pair], comparison.confidence),
@@ -119,20 +127,20 @@ def trigger_chart(triggers: Sequence[TriggerRow]) -> IntervalChart:
     for each in triggers:
         subject = f"{each.extension} in {each.profile} on {each.target}"
         rows += [
-            Row("Recall", subject, interval(each.recall, each.recall_interval)),
-            Row(
+            IntervalRow("Recall", subject, interval(each.recall, each.recall_interval)),
+            IntervalRow(
                 "Precision", subject, interval(each.precision, each.precision_interval), otherwise="undefined"
             ),
         ]
-    return IntervalChart("Measure", "Share", rows, Scale(0, 1), percent)
+    return IntervalChart("Measure", "Share", rows, AxisScale(0, 1), percent)
 
 
 def sweep_chart(sweep: CompositionRow) -> IntervalChart:
     rows = [
-        Row(f"{sweep.extension} alone", "against the baseline", sweep.lift_alone),
-        Row("Adding every neighbour", f"against {sweep.extension} alone", sweep.effect_of_all),
+        IntervalRow(f"{sweep.extension} alone", "against the baseline", sweep.lift_alone),
+        IntervalRow("Adding every neighbour", f"against {sweep.extension} alone", sweep.effect_of_all),
         *(
-            Row(
+            IntervalRow(
                 f"Adding {listed(each.neighbours)}",
                 f"in {counted(each.fresh_trials, 'fresh trial')}",
                 each.effect,
@@ -143,9 +151,9 @@ def sweep_chart(sweep: CompositionRow) -> IntervalChart:
     return IntervalChart("Change", "Effect, in points", rows, _scale_for(rows), _points)
 
 
-def _scale_for(rows: Sequence[Row]) -> Scale:
+def _scale_for(rows: Sequence[IntervalRow]) -> AxisScale:
     intervals = [each for row in rows for each in (row.interval, row.wider) if each]
-    return Scale.around_zero([end for each in intervals for end in (each.low, each.high)])
+    return AxisScale.around_zero([end for each in intervals for end in (each.low, each.high)])
 
 
 def _points(lift: float) -> str:
@@ -164,12 +172,12 @@ def _share(tally: Tally) -> str:
 # The chart of lift against cost. Positions are percentages of the plot, from its top left corner.
 
 
-MOST_DOUBLINGS = 8
-MOST_TICKS = 6
+MAX_DOUBLINGS = 8
+MAX_TICKS = 6
 
 
 @dataclass(frozen=True)
-class Point:
+class CostPoint:
     number: int
     comparison: Comparison
     lift: Lift
@@ -178,11 +186,11 @@ class Point:
 
 @dataclass(frozen=True)
 class CostChart:
-    points: Sequence[Point]
+    points: Sequence[CostPoint]
     unknown: Sequence[Comparison]
     """They lack a lift or a token ratio, and so have no place in the plot."""
-    lifts: Scale
-    doublings: Scale
+    lifts: AxisScale
+    doublings: AxisScale
     """Half the tokens and twice the tokens are equally far from the baseline."""
     cap: float | None
 
@@ -195,23 +203,23 @@ class CostChart:
     @property
     def ratio_ticks(self) -> list[float]:
         low, high = round(self.doublings.low), round(self.doublings.high)
-        step = ceil((high - low + 1) / MOST_TICKS)
+        step = ceil((high - low + 1) / MAX_TICKS)
         return [2.0**power for power in range(low, high + 1) if power % step == 0]
 
 
 def cost_chart(comparisons: Sequence[Comparison], cap: float | None) -> CostChart:
-    points: list[Point] = []
+    points: list[CostPoint] = []
     unknown = []
     for each in comparisons:
         if each.lift and each.token_ratio:
-            points.append(Point(len(points) + 1, each, each.lift, each.token_ratio))
+            points.append(CostPoint(len(points) + 1, each, each.lift, each.token_ratio))
         else:
             unknown.append(each)
     ratios = [end for point in points for end in (point.ratio.low, point.ratio.estimate, point.ratio.high)]
     powers = [_doublings(ratio) for ratio in (0.5, 2, cap, *ratios) if ratio is not None]
-    lifts = Scale.around_zero([end for point in points for end in (point.lift.low, point.lift.high)])
-    return CostChart(points, unknown, lifts, Scale(floor(min(powers)), ceil(max(powers))), cap)
+    lifts = AxisScale.around_zero([end for point in points for end in (point.lift.low, point.lift.high)])
+    return CostChart(points, unknown, lifts, AxisScale(floor(min(powers)), ceil(max(powers))), cap)
 
 
 def _doublings(ratio: float) -> float:
-    return min(MOST_DOUBLINGS, log2(max(ratio, 2.0**-MOST_DOUBLINGS)))
+    return min(MAX_DOUBLINGS, log2(max(ratio, 2.0**-MAX_DOUBLINGS)))

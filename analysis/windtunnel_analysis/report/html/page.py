@@ -9,12 +9,18 @@ from windtunnel_analysis.report.blocks import Block, Heading, Headline, Paragrap
 from windtunnel_analysis.report.html import charts
 from windtunnel_analysis.report.html.charts import cost_chart
 from windtunnel_analysis.report.html.templating import Templates
-from windtunnel_analysis.report.model import Comparison, ExtensionRow, Report, verdicts_of
-from windtunnel_analysis.report.rows import CompositionRow, Tally
+from windtunnel_analysis.report.model import (
+    Comparison,
+    CompositionRow,
+    ExtensionRow,
+    Report,
+    Tally,
+    verdicts_of,
+)
 from windtunnel_analysis.report.sections.details import MARKS, details
 from windtunnel_analysis.report.sections.findings import composition, ranking
 from windtunnel_analysis.report.sections.outline import outline
-from windtunnel_analysis.wording import MEASURES, labelled
+from windtunnel_analysis.report.wording import MEASURES, labelled
 from windtunnel_core.outcomes import Outcome
 
 # MERGED criteria:
@@ -37,18 +43,18 @@ class MatrixRow:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class CriteriaMatrix:
     target: str
     profiles: Sequence[str]
     rows: Sequence[MatrixRow]
 
 
-def matrices(comparisons: Sequence[Comparison]) -> list[Matrix]:
+def matrices(comparisons: Sequence[Comparison]) -> list[CriteriaMatrix]:
     targets = dict.fromkeys(each.target for each in comparisons if each.criteria)
     return [_matrix([each for each in comparisons if each.target == target]) for target in targets]
 
 
-def _matrix(comparisons: Sequence[Comparison]) -> Matrix:
+def _matrix(comparisons: Sequence[Comparison]) -> CriteriaMatrix:
     rows: dict[tuple[str, str], MatrixRow] = {}
     for comparison in comparisons:
         for each in comparison.criteria:
@@ -62,7 +68,7 @@ def _matrix(comparisons: Sequence[Comparison]) -> Matrix:
                 if tally.graded > (row.tallies[profile].graded if profile in row.tallies else 0):
                     row.tallies[profile] = tally
     profiles = [comparisons[0].baseline, *(each.profile for each in comparisons)]
-    return Matrix(comparisons[0].target, profiles, sorted(rows.values(), key=lambda row: -row.spread))
+    return CriteriaMatrix(comparisons[0].target, profiles, sorted(rows.values(), key=lambda row: -row.spread))
 
 
 # MERGED sections:
@@ -123,19 +129,19 @@ def _cut(blocks: Iterable[Block]) -> Sections:
 # `report.html`. What it shows of a large run is bounded, and it says where the rest is.
 
 
-MOST_VERDICTS = 200
-MOST_IN_DETAIL = 40
-MOST_ROWS = 300
+MAX_VERDICTS = 200
+MAX_IN_DETAIL = 40
+MAX_ROWS = 300
 """Of one table or list."""
-ROWS_IN_ALL = 1200
+MAX_TOTAL_ROWS = 1200
 """Shared among the comparisons, for each kind of table."""
 CHARTED = (UNTITLED, "Scenarios", "Why", "Criteria")
 """The sections of a comparison that the template lays out itself. Any other is shown as it comes."""
 
 
 def render_page(report: Report) -> str:
-    listed, detailed = report.comparisons[:MOST_VERDICTS], report.comparisons[:MOST_IN_DETAIL]
-    most_rows = min(MOST_ROWS, ROWS_IN_ALL // max(1, len(detailed)))
+    listed, detailed = report.comparisons[:MAX_VERDICTS], report.comparisons[:MAX_IN_DETAIL]
+    most_rows = min(MAX_ROWS, MAX_TOTAL_ROWS // max(1, len(detailed)))
     evidence = [evidence_for(report, comparison) for comparison in detailed]
     titles = dict.fromkeys(title for each in evidence for title in each.sections if title not in CHARTED)
     notices, sections = about_the_run(report)
@@ -149,7 +155,7 @@ def render_page(report: Report) -> str:
         listed=listed,
         tone=found.pop() if len(found) == 1 else None,
         verdicts=Counter(each.verdict for each in report.comparisons).most_common(),
-        rankings=[block for ranked in report.rankings[:MOST_IN_DETAIL] for block in ranking(ranked)],
+        rankings=[block for ranked in report.rankings[:MAX_IN_DETAIL] for block in ranking(ranked)],
         notices=notices,
         evidence=evidence,
         evidence_titles=list(titles),
@@ -162,10 +168,10 @@ def render_page(report: Report) -> str:
         cost=cost_chart(detailed, decision.max_token_ratio),
         matrices=matrices(detailed),
         trigger_blocks=trigger_blocks,
-        triggers=charts.trigger_chart(report.triggers[:MOST_IN_DETAIL]),
+        triggers=charts.trigger_chart(report.triggers[:MAX_IN_DETAIL]),
         sweeps=[
             (row, charts.sweep_chart(row), evidence_of_sweep(row))
-            for row in report.composition[:MOST_IN_DETAIL]
+            for row in report.composition[:MAX_IN_DETAIL]
         ],
         outcomes=[(outcome.value, counts[outcome]) for outcome in Outcome if counts[outcome]],
     )

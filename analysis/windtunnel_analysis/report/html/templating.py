@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from windtunnel_analysis import wording
+from windtunnel_analysis.report import wording
 from windtunnel_analysis.report.blocks import UNPRINTABLE
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from windtunnel_analysis import wording
+from windtunnel_analysis.report import wording
 from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Paragraph
 from windtunnel_analysis.report.model import (
     Arm,
@@ -10,12 +10,14 @@ from windtunnel_analysis.report.model import (
     Conditions,
     CriterionRow,
     ExtensionRow,
+    Lift,
+    Mean,
     Report,
     ScenarioRow,
+    Tally,
 )
-from windtunnel_analysis.report.rows import Lift, Mean, Tally
 from windtunnel_analysis.report.sections.findings import breakdowns, failures
-from windtunnel_analysis.wording import UNKNOWN, counted, listed, percent, signed, span
+from windtunnel_analysis.report.wording import UNKNOWN, counted, listed, percent, signed, span
 
 BRIEF_ROWS = 10
 WIDENED_FOR = {

@@ -3,19 +3,30 @@
 from collections.abc import Iterator, Sequence
 
 from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
-from windtunnel_analysis.report.model import Arm, Comparison, Report
-from windtunnel_analysis.report.rows import (
+from windtunnel_analysis.report.model import (
+    Arm,
     Bounds,
+    Comparison,
     CompositionRow,
     GraderRow,
     PreferenceRow,
     PromptRow,
     Ranking,
+    Report,
     Seen,
     StageRow,
     TriggerRow,
 )
-from windtunnel_analysis.wording import UNKNOWN, amount, counted, labelled, listed, percent, signed, span
+from windtunnel_analysis.report.wording import (
+    UNKNOWN,
+    amount,
+    counted,
+    labelled,
+    listed,
+    percent,
+    signed,
+    span,
+)
 
 # MERGED findings:
 # Failures, breakdowns, rankings, judges and preferences. Each shows only when it has something to say.

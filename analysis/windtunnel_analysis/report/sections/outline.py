@@ -7,7 +7,16 @@ from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Hea
 from windtunnel_analysis.report.model import Arm, Comparison, Report, ReportedSpend
 from windtunnel_analysis.report.sections.details import details
 from windtunnel_analysis.report.sections.findings import composition, judging, ranking, triggers
-from windtunnel_analysis.wording import MEASURES, UNKNOWN, counted, labelled, percent, saved, signed, span
+from windtunnel_analysis.report.wording import (
+    MEASURES,
+    UNKNOWN,
+    counted,
+    labelled,
+    percent,
+    saved,
+    signed,
+    span,
+)
 from windtunnel_core.outcomes import Outcome
 
 BRIEF_COMPARISONS = 3

@@ -1,29 +1,178 @@
 """What every protocol module offers, and the readers that they share."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from typing import Any, Protocol, TypeVar
 
-from windtunnel_core.conversation import Reply, Request
+from pydantic_core import from_json, to_json
+
+from windtunnel_core.conversation import Reply, Request, StopReason, stop_reason_of
 from windtunnel_core.usage import Usage
-from windtunnel_runner.gateway.protocols.events import ReplyStream
-from windtunnel_runner.gateway.protocols.json_text import Json, load_json
+
+# MERGED json_text:
+# JSON as harnesses and providers send it, read within limits.
+
+
+MAX_VALUES = 1_000_000
+"""Counted as commas and opening brackets, also in text, since a tool's arguments are JSON inside text."""
+MAX_DEPTH = 100
+"""A trajectory that held anything much deeper could not be read again."""
+
+Json = dict[str, Any]
+
+_NOT_MARKS = bytes(set(range(256)) - set(b"[{,"))
+_TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep"
+
+
+class JsonTooLarge(ValueError):
+    pass
+
+
+def load_json(raw: bytes) -> Json:
+    marks = raw.translate(None, _NOT_MARKS)
+    if len(marks) > MAX_VALUES:  # parsed, `[{},{},…]` takes 25 times its size in memory
+        raise JsonTooLarge(f"it holds more than {MAX_VALUES:,} commas and opening brackets")
+    try:
+        value = from_json(raw, cache_strings="keys")  # several times as quick as the standard library
+    except ValueError:
+        value = _load_leniently(raw)
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    if len(marks) > MAX_DEPTH and _is_too_deep(value):
+        raise JsonTooLarge(_TOO_DEEP)
+    return value
+
+
+def dump_json(value: Json) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:
+        return _dump_leniently(value)
+
+
+def _load_leniently(raw: bytes) -> Any:
+    """JavaScript clients cut text between the halves of an emoji, and no record could store that."""
+    try:
+        return json.loads(_dump_leniently(json.loads(raw.decode("utf-8-sig", "replace"))))
+    except RecursionError:
+        raise JsonTooLarge(_TOO_DEEP) from None
+
+
+def _dump_leniently(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _is_too_deep(value: Json) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for item in level
+            for child in (item.values() if type(item) is dict else item)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+# MERGED events:
+# Server-sent events, which all four protocols stream in.
+
+
+def sse_event(data: Json, *, named: bool = False) -> bytes:
+    name = f"event: {data['type']}\n".encode() if named else b""
+    return name + b"data: " + dump_json(data) + b"\n\n"
+
+
+def error_in(data: Json) -> Json | None:
+    """The error that an event or a whole reply carries despite its status of 200, in any protocol."""
+    if data.get("error") or "error" in (data.get("type"), data.get("object")):
+        return data
+    # Responses puts it in the response, and routers of Chat Completions in a choice.
+    for part in (data.get("response") or data, *(data.get("choices") or ())):
+        if part.get("error"):
+            return {"error": part["error"]}
+        reason = part.get("finish_reason") or part.get("status")
+        if reason and stop_reason_of(reason) == StopReason.ERROR:
+            return {"error": {"message": f"its reply ended with the reason {reason!r}"}}
+    if data.get("type") == "response.failed":
+        return {"error": {"message": "the response failed"}}
+    return None
+
+
+class ReplyStream(ABC):
+    """Gathers a streamed reply, however its bytes are split."""
+
+    def __init__(self) -> None:
+        self.complete = False
+        """The model has finished its answer."""
+        self.ended = False
+        """The protocol's last event has come, so nothing more can change the reply."""
+        self.error: Json | None = None
+        self.has_output = False
+        """The model has begun to write. The events before that only open the reply."""
+        self._line: list[bytes] = []
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> None:
+        self._line.append(chunk)
+        if b"\n" not in chunk:
+            return
+        *lines, rest = b"".join(self._line).split(b"\n")
+        self._line = [rest]
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].strip())
+            elif line.startswith(b"error:"):  # as older llama.cpp servers send one
+                self.error = {"error": load_json(line[6:])}
+            elif self._data and not line.strip():
+                data, self._data = b"\n".join(self._data), []
+                self._dispatch(data)
+
+    def finish(self) -> None:
+        """Take a last event that lacks its blank line."""
+        self.feed(b"\n\n")
+
+    def _dispatch(self, data: bytes) -> None:
+        if self.ended or not data:
+            return
+        if data == b"[DONE]":
+            self.ended = True
+            return
+        value = load_json(data)
+        if error := error_in(value):
+            self.error = error
+        else:
+            self.take(value)
+
+    @abstractmethod
+    def take(self, data: Json) -> None: ...
+
+    @abstractmethod
+    def reply(self) -> Reply: ...
+
+
+# MERGED base:
+# What every protocol module offers, and the readers that they share.
+
 
 # MERGED recall:
 # Every request repeats the history, which need be worked on only once.
 
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
-class Each(Protocol):
-    """`map`, or a `Recall`."""
+class MapFunction(Protocol):
+    """`map`, or a `ParseCache`."""
 
-    def __call__(self, work: Callable[[Any], Result], items: Iterable[Any], /) -> Iterable[Result]: ...
+    def __call__(self, work: Callable[[Any], _Result], items: Iterable[Any], /) -> Iterable[_Result]: ...
 
 
-class Recall:
+class ParseCache:
     """Like `map`, but an item equal to that in its place the last time gets the same result.
 
     It keeps the items, so they must not be changed afterwards.
@@ -32,7 +181,7 @@ class Recall:
     def __init__(self) -> None:
         self._last: dict[str, list[tuple[Any, Any]]] = {}
 
-    def __call__(self, work: Callable[[Any], Result], items: Iterable[Any], /) -> list[Result]:
+    def __call__(self, work: Callable[[Any], _Result], items: Iterable[Any], /) -> list[_Result]:
         name = f"{work.__module__}.{work.__name__}"  # a method as the key would keep its owner alive
         earlier = chain(self._last.get(name, ()), repeat(None))
         self._last[name] = pairs = [
@@ -50,10 +199,10 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What a parser raises on JSON of the wrong shape."""
 
 
-class Wire(Protocol):
+class ApiFormat(Protocol):
     NAME: str
 
-    def parse_request(self, body: Json, each: Each = map) -> Request: ...
+    def parse_request(self, body: Json, each: MapFunction = map) -> Request: ...
 
     def parse_reply(self, body: Json) -> Reply: ...
 

@@ -6,9 +6,15 @@ from typing import Any
 
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall, ToolDefinition
 from windtunnel_core.usage import Usage
-from windtunnel_runner.gateway.protocols.base import Each, arguments_of, text_of, usage_of
-from windtunnel_runner.gateway.protocols.events import ReplyStream, event
-from windtunnel_runner.gateway.protocols.json_text import Json
+from windtunnel_runner.gateway.protocols.base import (
+    Json,
+    MapFunction,
+    ReplyStream,
+    arguments_of,
+    sse_event,
+    text_of,
+    usage_of,
+)
 
 NAME = "chat"
 
@@ -16,7 +22,7 @@ _ROLES: dict[str, Any] = {"developer": "system", "system": "system", "assistant"
 _HEAD_FIELDS = ("id", "model", "usage", "system_fingerprint")
 
 
-def parse_request(body: Json, each: Each = map) -> Request:
+def parse_request(body: Json, each: MapFunction = map) -> Request:
     messages = list(each(_message, body["messages"]))
     tools = [_tool(tool) for tool in body.get("tools") or ()]
     if body.get("web_search_options") is not None:
@@ -181,9 +187,9 @@ def render_stream(body: Json) -> Iterator[bytes]:
         if calls := delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
         for piece, reason in ((delta, None), ({}, choice.get("finish_reason") or "stop")):
-            yield event({**head, "choices": [{"index": index, "delta": piece, "finish_reason": reason}]})
+            yield sse_event({**head, "choices": [{"index": index, "delta": piece, "finish_reason": reason}]})
     if body.get("usage"):
-        yield event({**head, "choices": [], "usage": body["usage"]})
+        yield sse_event({**head, "choices": [], "usage": body["usage"]})
     yield b"data: [DONE]\n\n"
 
 

@@ -6,20 +6,18 @@ from dataclasses import dataclass, replace
 
 from windtunnel_core.conversation import Request
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
-from windtunnel_runner.gateway.protocols.base import Each, Wire
-from windtunnel_runner.gateway.protocols.events import event
-from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
+from windtunnel_runner.gateway.protocols.base import ApiFormat, Json, MapFunction, dump_json, sse_event
 
 # MERGED endpoints:
 # Which protocol a URL belongs to, and where its clients put their key.
 
 
-_GEMINI = re.compile(r"/models/(.+):(generateContent|streamGenerateContent|countTokens)")
+_GEMINI_PATH = re.compile(r"/models/(.+):(generateContent|streamGenerateContent|countTokens)")
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    wire: Wire
+    wire: ApiFormat
     path: str
     """Below the API's version. Gemini's has a place for the `{model}`."""
     count_field: str | None = None
@@ -27,7 +25,7 @@ class Endpoint:
     model: str | None = None
     """Where the URL names it."""
 
-    def parse_request(self, body: Json, each: Each = map) -> Request:
+    def parse_request(self, body: Json, each: MapFunction = map) -> Request:
         if self.model is None:
             return self.wire.parse_request(body, each)
         request = self.wire.parse_request(body.get("generateContentRequest", body), each)
@@ -37,7 +35,7 @@ class Endpoint:
 CHAT = Endpoint(chat, "/chat/completions")
 RESPONSES = Endpoint(responses, "/responses")
 
-_FIXED = {
+_FIXED_PATHS = {
     endpoint.path: endpoint
     for endpoint in (
         CHAT,
@@ -51,11 +49,11 @@ _FIXED = {
 
 def endpoint_at(path: str) -> Endpoint | None:
     path = re.sub(r"^/v1(beta|alpha)?(?=/)", "", path)
-    if match := _GEMINI.fullmatch(path):
+    if match := _GEMINI_PATH.fullmatch(path):
         model, action = match.groups()
         count_field = "totalTokens" if action == "countTokens" else None
         return Endpoint(gemini, "/models/{model}:" + action, count_field, model)
-    return _FIXED.get(path)
+    return _FIXED_PATHS.get(path)
 
 
 def keys_offered(headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
@@ -73,7 +71,7 @@ _OPENAI_WORDS = "Your input exceeds the context window of this model"
 _CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
 
 
-def context_full_error(wire: Wire, message: str) -> Json:
+def context_full_error(wire: ApiFormat, message: str) -> Json:
     """Another provider's "the context is full", in the form that makes a harness compact its history."""
     words = _CONTEXT_FULL_WORDS.get(wire.NAME, "")
     body = wire.render_error(400, message if words in message else f"{words}: {message}")
@@ -82,16 +80,16 @@ def context_full_error(wire: Wire, message: str) -> Json:
     return body
 
 
-def stream_error(wire: Wire, error: Json) -> bytes:
+def stream_error(wire: ApiFormat, error: Json) -> bytes:
     """The bytes that end a stream with `error`, the object that an error body holds under that name."""
     if wire.NAME == "gemini":  # Google's clients look for an error outside any event
         return dump_json({"error": error})
     if wire.NAME == "messages":
-        return event({"type": "error", "error": error}, named=True)
+        return sse_event({"type": "error", "error": error}, named=True)
     if wire.NAME == "chat":
         if error.get("code") == _CONTEXT_FULL_CODE:  # OpenCode reads the code only out of the message
             error = error | {"message": dump_json({"type": "error", "error": error}).decode()}
-        return event({"error": error})
+        return sse_event({"error": error})
     # OpenAI sends both events. Its own clients raise on the first, and Codex reads the second.
     flat = {name: error.get(name) for name in ("code", "message", "param")}
     response = {"id": "resp_failed", "object": "response", "status": "failed", "output": [], "error": error}
@@ -99,4 +97,4 @@ def stream_error(wire: Wire, error: Json) -> bytes:
         {"type": "error", "sequence_number": 0, "error": error, **flat},
         {"type": "response.failed", "sequence_number": 1, "response": response},
     ]
-    return b"".join(event(data, named=True) for data in events)
+    return b"".join(sse_event(data, named=True) for data in events)

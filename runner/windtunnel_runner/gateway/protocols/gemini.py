@@ -6,9 +6,15 @@ from itertools import chain
 
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall, ToolDefinition
 from windtunnel_core.usage import Usage
-from windtunnel_runner.gateway.protocols.base import Each, arguments_of, text_of, usage_of
-from windtunnel_runner.gateway.protocols.events import ReplyStream, event
-from windtunnel_runner.gateway.protocols.json_text import Json
+from windtunnel_runner.gateway.protocols.base import (
+    Json,
+    MapFunction,
+    ReplyStream,
+    arguments_of,
+    sse_event,
+    text_of,
+    usage_of,
+)
 
 NAME = "gemini"
 
@@ -21,7 +27,7 @@ _STATUSES = {
 }
 
 
-def parse_request(body: Json, each: Each = map) -> Request:
+def parse_request(body: Json, each: MapFunction = map) -> Request:
     body = _camel_case(body)
     system = body.get("systemInstruction")
     messages = [Message("system", text_of(system["parts"]))] if system else []
@@ -139,7 +145,7 @@ def render_reply(reply: Reply, request: Request) -> Json:
 
 
 def render_stream(body: Json) -> Iterator[bytes]:
-    yield event(body)
+    yield sse_event(body)
 
 
 def render_error(status: int, message: str) -> Json:

@@ -7,16 +7,22 @@ from typing import Any
 
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall, ToolDefinition
 from windtunnel_core.usage import Usage
-from windtunnel_runner.gateway.protocols.base import Each, arguments_of, text_of, usage_of
-from windtunnel_runner.gateway.protocols.events import ReplyStream, event
-from windtunnel_runner.gateway.protocols.json_text import Json
+from windtunnel_runner.gateway.protocols.base import (
+    Json,
+    MapFunction,
+    ReplyStream,
+    arguments_of,
+    sse_event,
+    text_of,
+    usage_of,
+)
 
 NAME = "messages"
 
 _ROLES: dict[str, Any] = {"system": "system", "assistant": "assistant"}
-_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
-_ERRORS = {
+_ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
     403: "permission_error",
@@ -27,7 +33,7 @@ _ERRORS = {
 }
 
 
-def parse_request(body: Json, each: Each = map) -> Request:
+def parse_request(body: Json, each: MapFunction = map) -> Request:
     messages = [Message("system", text_of(body["system"]))] if body.get("system") else []
     messages += chain.from_iterable(each(_messages, body["messages"]))
     tools = [_tool(tool) for tool in body.get("tools") or ()]
@@ -68,7 +74,7 @@ def _calls(blocks: list[Json]) -> tuple[ToolCall, ...]:
     return tuple(
         ToolCall(text_of(block["id"]), text_of(block["name"]), arguments_of(block.get("input")))
         for block in blocks
-        if block["type"] in _CALLS
+        if block["type"] in _CALL_BLOCKS
     )
 
 
@@ -159,13 +165,13 @@ def render_reply(reply: Reply, request: Request) -> Json:
 
 def render_stream(body: Json) -> Iterator[bytes]:
     def named(kind: str, **fields: Any) -> bytes:
-        return event({"type": kind, **fields}, named=True)
+        return sse_event({"type": kind, **fields}, named=True)
 
     usage = body.get("usage") or {}
     opening = {**usage, "output_tokens": 0} if usage else {}
     yield named("message_start", message={**body, "content": [], "stop_reason": None, "usage": opening})
     for index, block in enumerate(body["content"]):
-        start, deltas = _split(block)
+        start, deltas = _start_and_deltas(block)
         yield named("content_block_start", index=index, content_block=start)
         for delta in deltas:
             yield named("content_block_delta", index=index, delta=delta)
@@ -175,9 +181,9 @@ def render_stream(body: Json) -> Iterator[bytes]:
     yield named("message_stop")
 
 
-def _split(block: Json) -> tuple[Json, list[Json]]:
+def _start_and_deltas(block: Json) -> tuple[Json, list[Json]]:
     """A block as it starts, and the deltas that fill it."""
-    if block["type"] in _CALLS:
+    if block["type"] in _CALL_BLOCKS:
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
         return {**block, "input": {}}, [delta]
     fields = [field for field in ("text", "thinking", "signature") if block.get(field)]
@@ -186,5 +192,5 @@ def _split(block: Json) -> tuple[Json, list[Json]]:
 
 
 def render_error(status: int, message: str) -> Json:
-    kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}

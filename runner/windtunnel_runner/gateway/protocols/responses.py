@@ -8,9 +8,15 @@ from typing import Any
 
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall, ToolDefinition
 from windtunnel_runner.gateway.protocols import chat
-from windtunnel_runner.gateway.protocols.base import Each, arguments_of, text_of, usage_of
-from windtunnel_runner.gateway.protocols.events import ReplyStream, event
-from windtunnel_runner.gateway.protocols.json_text import Json
+from windtunnel_runner.gateway.protocols.base import (
+    Json,
+    MapFunction,
+    ReplyStream,
+    arguments_of,
+    sse_event,
+    text_of,
+    usage_of,
+)
 
 NAME = "responses"
 
@@ -19,7 +25,7 @@ _AS_ADDED: dict[str, Json] = {"message": {"content": []}, "function_call": {"arg
 _CLIENT_TOOLS = ("function", "custom", "local_shell", "shell", "apply_patch", "computer")
 
 
-def parse_request(body: Json, each: Each = map) -> Request:
+def parse_request(body: Json, each: MapFunction = map) -> Request:
     messages = [Message("system", text_of(body["instructions"]))] if body.get("instructions") else []
     tools = list(_tools(body.get("tools")))
     calls: dict[int, list[ToolCall]] = {}
@@ -165,7 +171,7 @@ def render_stream(body: Json) -> Iterator[bytes]:
     numbers = itertools.count()
 
     def named(kind: str, **fields: Any) -> bytes:
-        return event({"type": f"response.{kind}", "sequence_number": next(numbers), **fields}, named=True)
+        return sse_event({"type": f"response.{kind}", "sequence_number": next(numbers), **fields}, named=True)
 
     yield named("created", response={**body, "status": "in_progress", "output": [], "usage": None})
     for index, item in enumerate(body["output"]):

@@ -77,7 +77,7 @@ async def relay_head(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
     writer.write(b"\r\n".join([*lines, b"Connection: close", b"", b""]))
 
 
-def refusal(status: int, message: str) -> bytes:
+def error_response(status: int, message: str) -> bytes:
     body = f"Windtunnel: {message}\n".encode()
     challenge = 'Proxy-Authenticate: Basic realm="windtunnel"\r\n' if status == 407 else ""
     head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{challenge}Content-Type: text/plain\r\n"
@@ -90,12 +90,12 @@ def refusal(status: int, message: str) -> bytes:
 
 CONNECT_TIMEOUT_S = 15
 MAX_REFUSED_HOSTS = 100
-USER = "windtunnel"
+PROXY_USER = "windtunnel"
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class _Refused(Exception):
+class _NotAllowed(Exception):
     pass
 
 
@@ -103,7 +103,7 @@ class Proxy:
     def __init__(self, token: str, environ: Mapping[str, str]) -> None:
         self.network: Network = "none"
         self.refused_hosts: list[str] = []
-        self._credentials = base64.b64encode(f"{USER}:{token}".encode())
+        self._credentials = base64.b64encode(f"{PROXY_USER}:{token}".encode())
         self._environ = environ
         self._tunnels: dict[asyncio.Task[None], tuple[Destination, Address | None]] = {}
 
@@ -123,16 +123,18 @@ class Proxy:
         self._tunnels[task] = (destination, None)
         try:
             if not self._is_authorized(request):
-                writer.write(refusal(407, "Use the proxy as HTTPS_PROXY gives it, with its credentials."))
+                writer.write(
+                    error_response(407, "Use the proxy as HTTPS_PROXY gives it, with its credentials.")
+                )
                 return
             async with asyncio.timeout(CONNECT_TIMEOUT_S * 2):
                 server = await self._open(request, task)
-        except _Refused:
+        except _NotAllowed:
             if destination.label not in self.refused_hosts and len(self.refused_hosts) < MAX_REFUSED_HOSTS:
                 self.refused_hosts.append(destination.label)
-            writer.write(refusal(403, f"The scenario's network does not allow {destination.label}."))
+            writer.write(error_response(403, f"The scenario's network does not allow {destination.label}."))
         except (OSError, ValueError, EOFError, asyncio.LimitOverrunError) as error:
-            writer.write(refusal(502, f"Cannot reach {destination}: {error or 'timed out'}"))
+            writer.write(error_response(502, f"Cannot reach {destination}: {error or 'timed out'}"))
         else:
             await _splice(request, client, server)
         finally:
@@ -146,7 +148,7 @@ class Proxy:
     async def _open(self, request: ProxyRequest, task: asyncio.Task[None]) -> Streams:
         destination, tunnel = request.destination, request.method == "CONNECT"
         if not allows_name(self.network, destination):
-            raise _Refused
+            raise _NotAllowed
         outer = outbound_proxy(f"{'https' if tunnel else 'http'}://{destination}", self._environ)
         try:
             found = await resolve(destination)
@@ -157,7 +159,7 @@ class Proxy:
             return await _open_through(outer, request)
         allowed = [address for address in found if allows_address(self.network, destination, address)]
         if not allowed or (outer and allowed != found):
-            raise _Refused
+            raise _NotAllowed
         # If the policy changes from here on, the least public of them decides.
         private = (address for address in allowed if not allows_address("open", destination, address))
         self._tunnels[task] = (destination, next(private, allowed[0]))
@@ -219,7 +221,7 @@ async def _splice(request: ProxyRequest, client: Streams, server: Streams) -> No
             await relay_head(server[0], client[1])
         await _copy(server[0], client[1], None)
     except (OSError, EOFError, asyncio.LimitOverrunError):
-        client[1].write(refusal(502, f"{request.destination} sent no HTTP response."))
+        client[1].write(error_response(502, f"{request.destination} sent no HTTP response."))
     finally:
         upload.cancel()
         server[1].close()

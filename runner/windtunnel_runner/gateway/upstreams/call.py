@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from windtunnel_core.conversation import Reply, Request
+from windtunnel_runner.gateway.protocols.base import Json
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
-from windtunnel_runner.gateway.protocols.json_text import Json
-from windtunnel_runner.gateway.provider_errors import Fault, FaultKind
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
 from windtunnel_runner.gateway.providers import Route
-from windtunnel_runner.gateway.upstreams.claude import SignedThinking
+from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
 
 # MERGED call:
 # One model call as it came, and an upstream's answer to it.
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     endpoint: Endpoint
     body: Json
     request: Request
@@ -30,8 +30,8 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """In the caller's protocol. An upstream raises `Fault` for anything but a success."""
+class UpstreamAnswer:
+    """In the caller's protocol. An upstream raises `ProviderError` for anything but a success."""
 
     content: bytes | AsyncIterator[bytes]
     """A whole JSON reply, or a stream of events."""
@@ -50,7 +50,7 @@ MAX_EVENT_BYTES = 8 << 20
 
 
 class ReplySize:
-    """Counts one reply's bytes as they arrive, and raises `Fault` once they pass a limit."""
+    """Counts one reply's bytes as they arrive, and raises `ProviderError` once they pass a limit."""
 
     def __init__(self, *, events: bool, declared: int = 0) -> None:
         self._events = events
@@ -68,8 +68,8 @@ class ReplySize:
             raise _too_large(f"one event of its stream is over {MAX_EVENT_BYTES >> 20} MiB")
 
 
-def _too_large(what: str) -> Fault:
-    return Fault(None, what, kind=FaultKind.UNUSABLE_REPLY)
+def _too_large(what: str) -> ProviderError:
+    return ProviderError(None, what, kind=ProviderErrorKind.UNUSABLE_REPLY)
 
 
 # MERGED params:
@@ -77,7 +77,7 @@ def _too_large(what: str) -> Fault:
 
 
 # From the Chat Completions name to the field's path. An empty path is a setting that the protocol lacks.
-_RENAMED: dict[str, dict[str, tuple[str, ...]]] = {
+_PARAM_PATHS: dict[str, dict[str, tuple[str, ...]]] = {
     "gemini": {
         "temperature": ("generationConfig", "temperature"),
         "seed": ("generationConfig", "seed"),
@@ -101,7 +101,7 @@ def protocol_params(route: Route, protocol: str) -> Json:
     params: Json = dict(route.access.params)
     if protocol == "chat" and params.get("max_tokens") and _OPENAI_REASONING_MODEL.match(route.name):
         return {"max_completion_tokens": params["max_tokens"]} | params | {"max_tokens": None}
-    for name, path in _RENAMED.get(protocol, {}).items():
+    for name, path in _PARAM_PATHS.get(protocol, {}).items():
         if name in params:
             value = params.pop(name)
             params = _with_field(params, path, value) if path else params
@@ -113,12 +113,12 @@ def _with_field(fields: Any, path: tuple[str, ...], value: Any) -> Json:
     return known | {path[0]: _with_field(known.get(path[0]), path[1:], value) if path[1:] else value}
 
 
-def laid_over(body: Any, changes: Json) -> Json:
+def merge_fields(body: Any, changes: Json) -> Json:
     """`body` with `changes` applied. Mappings are merged, and a null removes its field."""
     merged = dict(body) if isinstance(body, dict) else {}
     for name, value in changes.items():
         if value is None:
             merged.pop(name, None)
         else:
-            merged[name] = laid_over(merged.get(name), value) if isinstance(value, dict) else value
+            merged[name] = merge_fields(merged.get(name), value) if isinstance(value, dict) else value
     return merged

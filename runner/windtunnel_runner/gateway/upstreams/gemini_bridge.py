@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from windtunnel_core.conversation import Reply, Request
 from windtunnel_runner.gateway.protocols import chat, gemini
-from windtunnel_runner.gateway.protocols.events import event
-from windtunnel_runner.gateway.protocols.json_text import Json
+from windtunnel_runner.gateway.protocols.base import Json, sse_event
 
 _FINISH_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 
@@ -83,9 +82,9 @@ async def gemini_events(chunks: AsyncIterator[Json], request: Request) -> AsyncI
             delta = choice.get("delta") or {}
             if parts := _parts(delta.get("reasoning_content"), delta.get("content")):
                 candidate = {"index": 0, "content": {"role": "model", "parts": parts}}
-                yield event({"candidates": [candidate], "modelVersion": request.model})
+                yield sse_event({"candidates": [candidate], "modelVersion": request.model})
     if gathered.complete:
-        yield event(gemini_reply(replace(gathered.reply(), text="", reasoning=""), request))
+        yield sse_event(gemini_reply(replace(gathered.reply(), text="", reasoning=""), request))
 
 
 def _parts(reasoning: str | None, text: str | None) -> list[Json]:

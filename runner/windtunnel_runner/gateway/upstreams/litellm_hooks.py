@@ -16,10 +16,17 @@ import httpx
 
 from windtunnel_core.conversation import Reply
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
-from windtunnel_runner.gateway.protocols.base import MALFORMED, Wire
-from windtunnel_runner.gateway.protocols.events import ReplyStream, error_in
-from windtunnel_runner.gateway.protocols.json_text import Json, JsonTooLarge, dump_json, load_json
-from windtunnel_runner.gateway.provider_errors import Fault, Unsent
+from windtunnel_runner.gateway.protocols.base import (
+    MALFORMED,
+    ApiFormat,
+    Json,
+    JsonTooLarge,
+    ReplyStream,
+    dump_json,
+    error_in,
+    load_json,
+)
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable
 from windtunnel_runner.gateway.providers import load_litellm
 from windtunnel_runner.gateway.upstreams.call import ReplySize
 
@@ -29,11 +36,11 @@ from windtunnel_runner.gateway.upstreams.call import ReplySize
 # The tap applies the gateway's limits first, and keeps what the provider really said.
 
 
-Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
+SendRequest = Callable[[httpx.Request], Awaitable[httpx.Response]]
 
 _EVENTS = "text/event-stream"
 _JSON_LINES = "application/x-ndjson"
-_WIRES: dict[str, Wire] = {
+_API_BY_PATH: dict[str, ApiFormat] = {
     r"/chat/completions$": chat,
     r"/responses$": responses,
     r"/messages$|/anthropic/models/.+[rR]awPredict$|claude.*/invoke$": messages,
@@ -47,7 +54,7 @@ class ProviderTap:
     """Watches the HTTP requests that LiteLLM makes for one try at a call."""
 
     def __init__(self, *, stream: bool) -> None:
-        self.fault: Fault | None = None
+        self.fault: ProviderError | None = None
         """What went wrong with the last request, in the provider's own words."""
         self._wants_stream = stream
         self._whole: Reply | None = None
@@ -63,15 +70,15 @@ class ProviderTap:
         """The provider's reply so far, if it is in one of the gateway's four protocols."""
         return self._reader.reply() if self._reader else self._whole
 
-    async def exchange(self, request: httpx.Request, send: Send) -> httpx.Response:
+    async def exchange(self, request: httpx.Request, send: SendRequest) -> httpx.Response:
         """Send one of LiteLLM's requests, and return the response for it to read."""
         self.fault = self._whole = self._reader = None
         try:
             self._responses.append(response := await send(request))
         except httpx.TransportError as error:
-            self.fault = _broken(error)
+            self.fault = _connection_error(error)
             raise
-        wire = next((wire for path, wire in _WIRES.items() if re.search(path, request.url.path)), None)
+        wire = next((wire for path, wire in _API_BY_PATH.items() if re.search(path, request.url.path)), None)
         headers = httpx.Headers({k: v for k, v in response.headers.items() if k not in _STALE_HEADERS})
         kind = headers.get("content-type", "").partition(";")[0]
         if response.status_code == 200 and self._wants_stream and not (wire and kind == "application/json"):
@@ -94,14 +101,14 @@ class ProviderTap:
         try:
             async for chunk in chunks:
                 yield chunk
-        except Fault as fault:
+        except ProviderError as fault:
             self.fault = fault
         except httpx.RequestError as error:
-            self.fault = _broken(error)
+            self.fault = _connection_error(error)
         except JsonTooLarge as error:
-            self.fault = Fault(None, f"its answer is not a model's reply: {error}")
+            self.fault = ProviderError(None, f"its answer is not a model's reply: {error}")
         except MALFORMED:
-            self.fault = Fault(None, "its reply was cut short, or is malformed")
+            self.fault = ProviderError(None, "its reply was cut short, or is malformed")
         else:
             return
         raise self.fault
@@ -111,21 +118,23 @@ class ProviderTap:
         async for chunk in _within_limits(response, events=events):
             if reader:
                 reader.feed(chunk)
-                _check(reader, ended=reader.ended)
+                _check_stream(reader, ended=reader.ended)
             yield chunk
         if reader:
             reader.finish()
-            _check(reader, ended=True)
+            _check_stream(reader, ended=True)
 
-    async def _read_whole(self, response: httpx.Response, wire: Wire | None) -> AsyncIterator[bytes]:
+    async def _read_whole(self, response: httpx.Response, wire: ApiFormat | None) -> AsyncIterator[bytes]:
         content = b"".join([chunk async for chunk in _within_limits(response, events=False)])
         if response.status_code != 200:
             # LiteLLM gets it too, since it mends some requests and sends them again.
-            self.fault = Fault(response.status_code, content.decode(errors="replace"), response.headers)
+            self.fault = ProviderError(
+                response.status_code, content.decode(errors="replace"), response.headers
+            )
         elif wire:
             body = load_json(content)
             if error := error_in(body):
-                raise Fault(None, dump_json(error).decode())
+                raise ProviderError(None, dump_json(error).decode())
             with suppress(*MALFORMED):
                 self._whole = wire.parse_reply(body)
             if self._wants_stream:  # some servers never stream
@@ -149,24 +158,24 @@ async def _without_error_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[by
             *lines, unfinished = unfinished.split(b"\n")
             for line in filter(None, lines):
                 if error := error_in(load_json(bytes(line))):
-                    raise Fault(None, dump_json(error).decode())
+                    raise ProviderError(None, dump_json(error).decode())
         yield chunk
 
 
-def _check(reader: ReplyStream, *, ended: bool) -> None:
+def _check_stream(reader: ReplyStream, *, ended: bool) -> None:
     if reader.error:
-        raise Fault(None, dump_json(reader.error).decode())
+        raise ProviderError(None, dump_json(reader.error).decode())
     if ended and not reader.complete:
-        raise Fault(None, "its stream ended before the reply did")
+        raise ProviderError(None, "its stream ended before the reply did")
 
 
-def _broken(error: httpx.RequestError) -> Fault:
+def _connection_error(error: httpx.RequestError) -> ProviderError:
     if isinstance(error, httpx.ProxyError):  # its text has the proxy's URL, with any password
-        return Unsent(None, "the worker's proxy refused the connection")
+        return ProviderUnreachable(None, "the worker's proxy refused the connection")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return Unsent(None, f"no connection: {error}")
+        return ProviderUnreachable(None, f"no connection: {error}")
     is_silent = isinstance(error, httpx.TimeoutException)
-    return Fault(None, "it stopped sending" if is_silent else "its reply was cut short")
+    return ProviderError(None, "it stopped sending" if is_silent else "its reply was cut short")
 
 
 # MERGED litellm_hooks:
@@ -176,7 +185,7 @@ def _broken(error: httpx.RequestError) -> Fault:
 
 
 @dataclass
-class Hooks:
+class LiteLlmHooks:
     """What one try at a call sees of LiteLLM's work, and changes in it."""
 
     tap: ProviderTap
@@ -186,11 +195,11 @@ class Hooks:
     """What `acompletion` returned: replies or streams."""
 
 
-_CURRENT: ContextVar[Hooks | None] = ContextVar("litellm_hooks", default=None)
+_CURRENT: ContextVar[LiteLlmHooks | None] = ContextVar("litellm_hooks", default=None)
 
 
 @asynccontextmanager
-async def hooked(hooks: Hooks) -> AsyncIterator[None]:
+async def hooked(hooks: LiteLlmHooks) -> AsyncIterator[None]:
     """Apply `hooks` to this task's calls of LiteLLM, and close their connections at the end."""
     token = _CURRENT.set(hooks)
     try:

@@ -4,29 +4,39 @@ import asyncio
 import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, cast
 
 from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols import chat
+from windtunnel_runner.gateway.protocols.base import Json, dump_json, sse_event
 from windtunnel_runner.gateway.protocols.endpoints import context_full_error
-from windtunnel_runner.gateway.protocols.events import event
-from windtunnel_runner.gateway.protocols.json_text import Json, dump_json
-from windtunnel_runner.gateway.provider_errors import Fault, FaultKind, RetryPolicy
-from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud
-from windtunnel_runner.gateway.upstreams.call import Answer, Call, ReplySize, laid_over, protocol_params
-from windtunnel_runner.gateway.upstreams.claude import with_cache_marks
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
+from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud, load_litellm
+from windtunnel_runner.gateway.upstreams.call import (
+    ModelCall,
+    ReplySize,
+    UpstreamAnswer,
+    merge_fields,
+    protocol_params,
+)
 from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemini_events, gemini_reply
 from windtunnel_runner.gateway.upstreams.litellm_hooks import (
-    Hooks,
+    LiteLlmHooks,
     ProviderTap,
     as_json,
     hooked,
     hooked_litellm,
 )
+from windtunnel_runner.gateway.upstreams.signed_thinking import with_cache_marks
+
+# MERGED translated:
+# Have LiteLLM carry a call to a provider that speaks another protocol, or that a cloud hosts.
+
 
 # LiteLLM takes its own settings, such as where to send the key, among a request's fields.
 # So only these go in.
-_FIELDS = {
+_FORWARDED_FIELDS = {
     "chat": "messages tools tool_choice parallel_tool_calls temperature top_p max_tokens stop seed "
     "max_completion_tokens response_format reasoning_effort verbosity frequency_penalty presence_penalty",
     "messages": "messages system tools tool_choice max_tokens temperature top_p top_k stop_sequences "
@@ -55,23 +65,23 @@ class TranslatedUpstream:
             self._litellm = await asyncio.to_thread(hooked_litellm)
 
     @asynccontextmanager
-    async def send(self, route: Route, call: Call) -> AsyncIterator[Answer]:
+    async def send(self, route: Route, call: ModelCall) -> AsyncIterator[UpstreamAnswer]:
         """Make one try at the call. Leaving the context hangs up on the provider."""
         translation = _Translation(self._litellm, route, call, self._policy)
         async with hooked(translation.hooks):
             with call.thinking.watching(translation.claude_pieces):
                 reply, original = await translation.start(), translation.hooks.tap.reply
                 if not call.request.stream:
-                    yield Answer(translation.whole(reply), translated=True, original=original)
+                    yield UpstreamAnswer(translation.whole(reply), translated=True, original=original)
                     return
                 async with aclosing(translation.events(reply)) as events:
-                    yield Answer(events, translated=True, original=original)
+                    yield UpstreamAnswer(events, translated=True, original=original)
 
 
 class _Translation:
     """One try at a call."""
 
-    def __init__(self, litellm: Any, route: Route, call: Call, policy: RetryPolicy) -> None:
+    def __init__(self, litellm: Any, route: Route, call: ModelCall, policy: RetryPolicy) -> None:
         self._litellm, self._route, self._call = litellm, route, call
         self._silence_s = policy.stream_silence_s if call.request.stream else policy.reply_silence_s
         self._protocol = call.endpoint.wire.NAME
@@ -81,7 +91,7 @@ class _Translation:
             "vertex_ai/gemini"
         )
         self._tap = ProviderTap(stream=call.request.stream)
-        self.hooks = Hooks(self._tap, self._for_the_model)
+        self.hooks = LiteLlmHooks(self._tap, self._for_the_model)
 
     async def start(self) -> Any:
         """Send the request. The result is LiteLLM's reply, or its stream."""
@@ -137,13 +147,15 @@ class _Translation:
                 yield chunk.encode() if isinstance(chunk, str) else chunk
             else:
                 data = as_json(chunk)
-                yield event(data, named="type" in data)
+                yield sse_event(data, named="type" in data)
         if self._protocol == "chat":
             yield b"data: [DONE]\n\n"
 
     def _arguments(self) -> Json:
         route, call = self._route, self._call
-        names = _FIELDS[self._protocol].split() + (_CLAUDE_FIELDS.split() if self._is_native else [])
+        names = _FORWARDED_FIELDS[self._protocol].split() + (
+            _CLAUDE_FIELDS.split() if self._is_native else []
+        )
         # LiteLLM edits what it is given, which the record and the next try share.
         fields = copy.deepcopy({name: call.body[name] for name in names if name in call.body})
         if self._is_bridged:
@@ -156,7 +168,7 @@ class _Translation:
         as_chat = self._is_bridged or self._protocol == "chat"
         params = route.access.params if as_chat else protocol_params(route, self._protocol)
         settings = {"num_retries": 0, "max_retries": 0, "timeout": self._silence_s}
-        fields = laid_over(self._with_output_limit(fields), params)
+        fields = merge_fields(self._with_output_limit(fields), params)
         arguments = fields | _address(route) | settings | {"stream": call.request.stream}
         return {name: value for name, value in arguments.items() if value is not None}
 
@@ -194,13 +206,15 @@ class _Translation:
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
-        """Turn any error into a `Fault` whose text is an error of the caller's protocol."""
+        """Turn any error into a `ProviderError` whose text is an error of the caller's protocol."""
         try:
             yield
         except Exception as error:  # LiteLLM's errors have no common class
-            fault = self._tap.fault or (error if isinstance(error, Fault) else _fault_behind(error))
+            fault = self._tap.fault or (
+                error if isinstance(error, ProviderError) else _provider_error_behind(error)
+            )
             wire, fault.text = self._call.endpoint.wire, self._route.redact(fault.text)
-            if fault.kind == FaultKind.CONTEXT_FULL:
+            if fault.kind == ProviderErrorKind.CONTEXT_FULL:
                 fault.status, body = 400, context_full_error(wire, fault.message)
             else:
                 body = wire.render_error(
@@ -239,23 +253,61 @@ def _address(route: Route) -> Json:
     return {"model": route.access.model, "api_base": url, "api_key": key}
 
 
-def _fault_behind(error: BaseException) -> Fault:
+def _provider_error_behind(error: BaseException) -> ProviderError:
     """The provider's error, as far as one of LiteLLM's exceptions still holds it."""
     text = str(getattr(error, "message", error)).partition("\nTraceback")[0]
     status, headers = None, None
     # LiteLLM wraps errors in others that change the status, so the innermost one is the provider's.
-    for link in _chain(error):
+    for link in _exception_chain(error):
         response = getattr(link, "response", None)
         code = getattr(link, "status_code", None) or getattr(response, "status_code", None)
         if isinstance(code, int) and code >= 300:
             status, headers = code, getattr(response, "headers", None) or headers
             with suppress(AttributeError, RuntimeError):
                 text = cast(Any, response).text or text
-    return Fault(status, text, headers)
+    return ProviderError(status, text, headers)
 
 
-def _chain(error: BaseException) -> list[BaseException]:
+def _exception_chain(error: BaseException) -> list[BaseException]:
     links = [error]
     while (inner := links[-1].__cause__ or links[-1].__context__) and inner not in links:
         links.append(inner)
     return links
+
+
+# MERGED server_defaults:
+# Override the defaults of Ollama's and OpenRouter's routes that would change what an agent is shown.
+
+
+_OLLAMA_MODEL = {
+    "litellm_provider": "ollama_chat",
+    "mode": "chat",
+    "supports_function_calling": True,
+    "input_cost_per_token": 0,
+    "output_cost_per_token": 0,
+}
+
+
+def for_litellm(route: Route) -> Route:
+    """The route as LiteLLM should be given it."""
+    if route.provider in ("ollama", "ollama_chat"):
+        return _on_ollamas_chat_api(route)
+    return _without_compression(route) if route.provider == "openrouter" else route
+
+
+def _on_ollamas_chat_api(route: Route) -> Route:
+    """Under `ollama/`, LiteLLM pastes the tools into the prompt and forces every reply to be JSON."""
+    model = f"ollama_chat/{route.name}"
+    # LiteLLM asks Ollama about a model that its table lacks, with a call that blocks the worker's event loop.
+    load_litellm().model_cost.setdefault(model, dict(_OLLAMA_MODEL))
+    return replace(route, provider="ollama_chat", access=route.access.model_copy(update={"model": model}))
+
+
+def _without_compression(route: Route) -> Route:
+    """For a model with a small context, OpenRouter silently cuts the middle out of a long prompt."""
+    params = route.access.params
+    extra = params.get("extra_body") or {}
+    if not isinstance(extra, dict) or (params | extra).keys() & {"plugins", "transforms"}:
+        return route
+    extra = extra | {"plugins": [{"id": "context-compression", "enabled": False}]}
+    return replace(route, access=route.access.model_copy(update={"params": params | {"extra_body": extra}}))

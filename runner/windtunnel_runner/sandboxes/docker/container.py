@@ -15,15 +15,15 @@ import aiohttp
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_runner.sandboxes.docker import options
-from windtunnel_runner.sandboxes.docker import options as shell
-from windtunnel_runner.sandboxes.docker.engine import Engine, end_client
+from windtunnel_runner.sandboxes.docker import run_options
+from windtunnel_runner.sandboxes.docker import run_options as shell
+from windtunnel_runner.sandboxes.docker.engine import ContainerEngine, end_client
 from windtunnel_runner.sandboxes.docker.images import StoredImage
-from windtunnel_runner.sandboxes.docker.options import BEGUN
+from windtunnel_runner.sandboxes.docker.run_options import EXEC_STARTED
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ExecSocket
 from windtunnel_runner.sandboxes.remote.memory import machine_out_of_memory
-from windtunnel_runner.sandboxes.remote.shell import LINUX_FOLDERS, Launch
+from windtunnel_runner.sandboxes.remote.shell import LINUX_FOLDERS, ExecRequest
 
 # MERGED channel:
 # One `exec` of the engine's client, as an `ExecSocket`.
@@ -36,23 +36,23 @@ _CLOSE_INPUT = 255
 _CHUNK_BYTES = 256 << 10
 
 
-class ExecChannel:
+class DockerExecSocket:
     protocol = EXEC_PROTOCOL
 
     @classmethod
-    async def open(cls, engine: Engine, container: str, argv: Sequence[str]) -> "ExecChannel":
-        """`argv` must print `BEGUN` first. An engine starts execs in turn, and that wait is not silence."""
+    async def open(cls, engine: ContainerEngine, container: str, argv: Sequence[str]) -> "DockerExecSocket":
+        """`argv` must print `EXEC_STARTED` first. An engine starts execs in turn, and that wait is not silence."""
         client = await engine.spawn("exec", "--interactive", container, *argv, stdin=subprocess.PIPE)
         assert client.stdout
         try:
-            first = await asyncio.wait_for(client.stdout.read(len(BEGUN)), _BEGIN_WAIT_S)
+            first = await asyncio.wait_for(client.stdout.read(len(EXEC_STARTED)), _BEGIN_WAIT_S)
         except BaseException as error:
             await asyncio.shield(end_client(client))
             if isinstance(error, TimeoutError):
                 detail = f"`{engine.name} exec` did not begin in {_BEGIN_WAIT_S} s"
                 raise AttemptError(Cause.SANDBOX_FAILED, detail) from None
             raise
-        return cls(client, first.removeprefix(BEGUN.encode()))
+        return cls(client, first.removeprefix(EXEC_STARTED.encode()))
 
     def __init__(self, client: asyncio.subprocess.Process, already_read: bytes) -> None:
         self._client = client
@@ -106,12 +106,12 @@ _log = logging.getLogger(__name__)
 
 _FOLDERS = list(LINUX_FOLDERS.by_role().values())
 _MAX_LIFETIME_S = 2**30
-_STATE_LOOKS = 3
+_STATE_POLLS = 3
 _PROCESSES_FOR_A_COMMAND = 16  # the runtime's threads, and the wrapper
 
 
-class Container:
-    def __init__(self, engine: Engine, spec: SandboxSpec, image: StoredImage) -> None:
+class DockerContainer:
+    def __init__(self, engine: ContainerEngine, spec: SandboxSpec, image: StoredImage) -> None:
         self.name = re.sub(r"[^a-z0-9]+", "-", f"wt-{spec.name[:40].lower()}-{secrets.token_hex(4)}")
         self.console = Console(self, shell.ContainerShell(spec.resources.disk_mb))
         self.enforced: dict[str, str] = {}
@@ -120,7 +120,7 @@ class Container:
         self._engine = engine
         self._spec = spec
         self._image = image
-        self._limits = options.Limits.of(spec.resources, engine)
+        self._limits = run_options.ContainerLimits.of(spec.resources, engine)
         self._lifetime_s = math.ceil(min(spec.lifetime_s, _MAX_LIFETIME_S))
         self._errands: list[asyncio.Task[str]] = []
 
@@ -128,7 +128,7 @@ class Container:
         await self._run(
             *("--detach", f"--name={self.name}", "--log-driver=none", *own_options, *self._limits.options()),
             *(f"--mount=type=volume,dst={folder}" for folder in _FOLDERS),
-            *options.running(self._image.id, shell.IDLE, [str(self._lifetime_s)]),
+            *run_options.script_arguments(self._image.id, shell.IDLE, [str(self._lifetime_s)]),
         )
         seen = await self._prepare()
         self.enforced = self._limits.enforced(seen)
@@ -136,10 +136,12 @@ class Container:
             # Another container does this, so that the trial's own never holds a capability.
             await self._run(
                 *("--rm", f"--volumes-from={self.name}"),
-                *options.confinement(self._spec.run, options.ERRAND, user=options.ROOT),
+                *run_options.isolation_options(self._spec.run, run_options.HELPER, user=run_options.ROOT),
                 "--read-only=false",  # or Podman would mount a /tmp of its own over the volume
                 *("--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"),
-                *options.running(self._image.id, shell.HAND_OVER, [options.AGENT, *_FOLDERS]),
+                *run_options.script_arguments(
+                    self._image.id, shell.HAND_OVER, [run_options.AGENT, *_FOLDERS]
+                ),
             )
 
     async def remove(self) -> None:
@@ -156,14 +158,14 @@ class Container:
                 _log.warning("Container %s could not be removed: %s", self.name, error)
 
     async def connect(self, argv: Sequence[str]) -> ExecSocket:
-        return await ExecChannel.open(self._engine, self.name, argv)
+        return await DockerExecSocket.open(self._engine, self.name, argv)
 
     def failure(self) -> AttemptError | None:
         return self.console.closed
 
     async def explain(self, wait_s: float) -> AttemptError | None:
         """Why the container runs no command. Its state trails what happened to it by a moment."""
-        for _ in range(_STATE_LOOKS if wait_s else 1):
+        for _ in range(_STATE_POLLS if wait_s else 1):
             if error := self.console.closed or await self._ending():
                 self.console.closed = error
                 return error
@@ -190,7 +192,7 @@ class Container:
 
     async def _prepare(self) -> dict[str, str]:
         command = ["sh", "-c", shell.PREPARE, "prepare", LINUX_FOLDERS.private, *_FOLDERS]
-        process = await self.console.start_service(Launch(command, {}))
+        process = await self.console.start_service(ExecRequest(command, {}))
         said = b""
         while piece := await process.read():
             said += piece[1]
@@ -217,5 +219,5 @@ class Container:
         if "limits.processes" in self.enforced:
             with contextlib.suppress(AttemptError, ValueError):
                 count = await self._engine.run("stats", "--no-stream", "--format={{.PIDs}}", self.name)
-                return int(count) > options.MAX_PROCESSES - _PROCESSES_FOR_A_COMMAND
+                return int(count) > run_options.MAX_PROCESSES - _PROCESSES_FOR_A_COMMAND
         return False

@@ -25,13 +25,13 @@ DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
 
 
 @dataclass(frozen=True)
-class Settings:
+class DockerSettings:
     engine: str | None = None
     image: str = DEFAULT_IMAGE
     harness_image: str | None = None
 
     @classmethod
-    def read(cls, environment: Mapping[str, str]) -> "Settings":
+    def read(cls, environment: Mapping[str, str]) -> "DockerSettings":
         """An empty variable counts as unset."""
 
         def text(name: str) -> str | None:
@@ -54,14 +54,14 @@ _DOCKER_CONTROLLERS = {"memory": "MemoryLimit", "cpu": "CpuCfsQuota", "pids": "P
 
 
 @dataclass(frozen=True)
-class Answer:
+class EngineResult:
     exit_code: int
     output: str
     complaint: str
 
 
 @dataclass(frozen=True)
-class Engine:
+class ContainerEngine:
     program: str
     """The client. The engine may be in a virtual machine, so it is given no path or socket of ours."""
     os: str
@@ -76,7 +76,7 @@ class Engine:
         return Path(self.program).stem
 
     @classmethod
-    def described_by(cls, program: str, info: Json) -> "Engine":
+    def described_by(cls, program: str, info: Json) -> "ContainerEngine":
         """By the shape of `info`, since a program called docker may be Podman."""
         if "host" in info:
             host = info["host"]
@@ -110,7 +110,7 @@ class Engine:
         except OSError as error:
             raise AttemptError(Cause.SANDBOX_FAILED, f"{self.name} cannot be run: {error}") from error
 
-    async def ask(self, *arguments: str, timeout_s: float = _COMMAND_WAIT_S) -> Answer:
+    async def ask(self, *arguments: str, timeout_s: float = _COMMAND_WAIT_S) -> EngineResult:
         client = await self.spawn(*arguments)
         try:
             output, errors = await asyncio.wait_for(client.communicate(), timeout_s)
@@ -119,7 +119,7 @@ class Engine:
             raise AttemptError(Cause.SANDBOX_FAILED, detail) from None
         finally:
             await end_client(client)
-        return Answer(await client.wait(), output.decode(errors="replace"), _complaint(errors))
+        return EngineResult(await client.wait(), output.decode(errors="replace"), _last_error_lines(errors))
 
     async def run(self, *arguments: str) -> str:
         answer = await self.ask(*arguments)
@@ -147,12 +147,12 @@ async def end_client(client: asyncio.subprocess.Process) -> None:
         await client.wait()
 
 
-def find_engine(asked: str | None) -> Engine:
+def find_engine(asked: str | None) -> ContainerEngine:
     """The first that really answers: a client is often installed with no engine running behind it."""
     problems = []
     for program in [os.path.expanduser(asked)] if asked else _PROGRAMS:
         found = _engine_behind(program)
-        if isinstance(found, Engine):
+        if isinstance(found, ContainerEngine):
             return found
         problems.append(found)
     if asked:
@@ -162,7 +162,7 @@ def find_engine(asked: str | None) -> Engine:
     raise InputError(f"no container engine answers: {'; '.join(problems)}", fix)
 
 
-def _engine_behind(name: str) -> Engine | str:
+def _engine_behind(name: str) -> ContainerEngine | str:
     """Or why there is none."""
     program = shutil.which(name)
     if program is None:
@@ -174,17 +174,17 @@ def _engine_behind(name: str) -> Engine | str:
         return f"`{name} info` did not finish in {_ANSWER_WAIT_S} s"
     except OSError as error:
         return f"{name} cannot be run ({error.strerror})"
-    said = _complaint(done.stderr)
+    said = _last_error_lines(done.stderr)
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
         info = json.loads(done.stdout)
         # Some versions of Docker's client print this and exit with 0.
         if errors := info.get("ServerErrors"):
             said = " ".join(errors)
         elif done.returncode == 0:
-            return Engine.described_by(program, info)
+            return ContainerEngine.described_by(program, info)
     return f"`{name} info` found no engine ({said or f'exit code {done.returncode}'})"
 
 
-def _complaint(errors: bytes) -> str:
+def _last_error_lines(errors: bytes) -> str:
     """Progress and warnings come first."""
     return " ".join(errors.decode(errors="replace").strip().splitlines()[-3:])[-600:]

@@ -8,10 +8,16 @@ from typing import Any, TypeVar
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import HarnessProgram, SandboxSpec
-from windtunnel_runner.sandboxes.docker import options as shell
-from windtunnel_runner.sandboxes.docker.engine import PREFIX, Answer, Engine, Settings
-from windtunnel_runner.sandboxes.docker.options import AGENT, ERRAND, ROOT, confinement, running
-from windtunnel_runner.sandboxes.remote.image import Image, copied_program
+from windtunnel_runner.sandboxes.docker import run_options as shell
+from windtunnel_runner.sandboxes.docker.engine import PREFIX, ContainerEngine, DockerSettings, EngineResult
+from windtunnel_runner.sandboxes.docker.run_options import (
+    AGENT,
+    HELPER,
+    ROOT,
+    isolation_options,
+    script_arguments,
+)
+from windtunnel_runner.sandboxes.remote.image import ProbedImage, copied_program
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT
 
 _PULL_WAIT_S = 3600
@@ -29,24 +35,24 @@ class StoredImage:
 
 
 @dataclass(frozen=True)
-class Ingredients:
+class SandboxImages:
     image: StoredImage
     sidecars: dict[str, StoredImage]
     harness_volume: str | None
     """None unless the harness comes from the harness image."""
 
 
-class Images:
+class ImageCache:
     """Each question goes to the engine once, however many trials ask it at a time."""
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engine: ContainerEngine, settings: DockerSettings) -> None:
         self.engine = engine
-        self.probed: dict[tuple[str, HarnessProgram | None], Image] = {}
+        self.probed: dict[tuple[str, HarnessProgram | None], ProbedImage] = {}
         """What has been found inside each image, by its id and the harness that it ran."""
         self._settings = settings
         self._answers: dict[Hashable, asyncio.Task[Any]] = {}
 
-    async def ingredients(self, spec: SandboxSpec) -> Ingredients:
+    async def ingredients(self, spec: SandboxSpec) -> SandboxImages:
         self._refuse_other_systems(spec.platform.os or "linux")
         image = await self._image(spec.run, spec.platform.image or self._settings.image, spec.platform.arch)
         sidecars = {
@@ -56,7 +62,7 @@ class Images:
         volume = None
         if harness := spec.harness:
             volume = await self._once((image.id, harness), lambda: self._supply(spec.run, image, harness))
-        return Ingredients(image, sidecars, volume)
+        return SandboxImages(image, sidecars, volume)
 
     async def close(self) -> None:
         for task in self._answers.values():
@@ -146,10 +152,10 @@ class Images:
         *arguments: str,
         user: str = AGENT,
         options: Sequence[str] = (),
-    ) -> Answer:
-        confined = confinement(run, ERRAND, user=user)
+    ) -> EngineResult:
+        confined = isolation_options(run, HELPER, user=user)
         return await self.engine.ask(
-            "run", "--rm", *confined, *options, *running(image.id, script, arguments)
+            "run", "--rm", *confined, *options, *script_arguments(image.id, script, arguments)
         )
 
     async def _once(self, question: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

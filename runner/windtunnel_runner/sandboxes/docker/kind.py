@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.sandbox import Sandbox, SandboxSpec
-from windtunnel_runner.sandboxes.docker.engine import Engine, Json, Settings, find_engine
-from windtunnel_runner.sandboxes.docker.images import Images
-from windtunnel_runner.sandboxes.docker.options import ROLE_LABEL, RUN_LABEL, TRIAL, WORKER_LABEL
+from windtunnel_runner.sandboxes.docker.engine import ContainerEngine, DockerSettings, Json, find_engine
+from windtunnel_runner.sandboxes.docker.images import ImageCache
+from windtunnel_runner.sandboxes.docker.run_options import ROLE_LABEL, RUN_LABEL, TRIAL, WORKER_LABEL
 from windtunnel_runner.sandboxes.docker.sandbox import DockerSandbox
 from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 
@@ -17,10 +17,10 @@ from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 # Remove the containers that dead workers left.
 
 
-_AT_ONCE = 100  # Windows limits a command line to 32,000 characters
+_BATCH_SIZE = 100  # Windows limits a command line to 32,000 characters
 
 
-async def remove_leftovers(engine: Engine, run: str | None) -> int:
+async def remove_leftovers(engine: ContainerEngine, run: str | None) -> int:
     label = RUN_LABEL if run is None else f"{RUN_LABEL}={run}"
     listed = await _list(engine, label)
     left = [
@@ -44,12 +44,12 @@ def _is_abandoned(container: Json, run: str | None) -> bool:
     return run is not None or container["State"]["Status"] in ("exited", "stopped", "dead")
 
 
-async def _list(engine: Engine, label: str) -> list[str]:
+async def _list(engine: ContainerEngine, label: str) -> list[str]:
     return (await engine.run("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={label}")).split()
 
 
 def _batches(ids: list[str]) -> list[list[str]]:
-    return [ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE)]
+    return [ids[start : start + _BATCH_SIZE] for start in range(0, len(ids), _BATCH_SIZE)]
 
 
 # MERGED kind:
@@ -60,16 +60,16 @@ class DockerKind:
     name = "docker"
     same_paths = True
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        self._settings = settings or Settings.read(os.environ)
-        self._images: Images | None = None
+    def __init__(self, settings: DockerSettings | None = None) -> None:
+        self._settings = settings or DockerSettings.read(os.environ)
+        self._images: ImageCache | None = None
         self._finding = asyncio.Lock()
         self._sandboxes: set[DockerSandbox] = set()
 
     async def check(self, spec: SandboxSpec) -> None:
         """This pulls what is missing, so that no trial waits for it."""
         images = await self._connect()
-        with _needing(images.engine):
+        with _as_input_error(images.engine):
             await images.ingredients(spec)
 
     def create(self, spec: SandboxSpec) -> Sandbox:
@@ -79,7 +79,7 @@ class DockerKind:
 
     async def clean(self, run: str | None) -> int:
         engine = (await self._connect()).engine
-        with _needing(engine):
+        with _as_input_error(engine):
             return await remove_leftovers(engine, run)
 
     async def close(self) -> None:
@@ -87,16 +87,16 @@ class DockerKind:
         if self._images:
             await self._images.close()
 
-    async def _connect(self) -> Images:
+    async def _connect(self) -> ImageCache:
         async with self._finding:
             if self._images is None:
                 engine = await asyncio.to_thread(find_engine, self._settings.engine)
-                self._images = Images(engine, self._settings)
+                self._images = ImageCache(engine, self._settings)
             return self._images
 
 
 @contextlib.contextmanager
-def _needing(engine: Engine) -> Iterator[None]:
+def _as_input_error(engine: ContainerEngine) -> Iterator[None]:
     try:
         yield
     except AttemptError as error:

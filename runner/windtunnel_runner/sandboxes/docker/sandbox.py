@@ -8,34 +8,39 @@ from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, SandboxInfo, SandboxSpec
-from windtunnel_runner.sandboxes.docker.container import Container
-from windtunnel_runner.sandboxes.docker.images import Images, StoredImage
-from windtunnel_runner.sandboxes.docker.options import SIDECAR, TRIAL, confinement
+from windtunnel_runner.sandboxes.docker.container import DockerContainer
+from windtunnel_runner.sandboxes.docker.images import ImageCache, StoredImage
+from windtunnel_runner.sandboxes.docker.run_options import SIDECAR, TRIAL, isolation_options
 from windtunnel_runner.sandboxes.remote.image import (
-    Image,
+    ProbedImage,
     copied_program,
     path_with_harness,
     probe_image,
     try_harness,
 )
-from windtunnel_runner.sandboxes.remote.memory import FairlyBlamed
-from windtunnel_runner.sandboxes.remote.relay import Relay
-from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, LINUX_FOLDERS, Gateway, Launch
-from windtunnel_runner.sandboxes.remote.transfers import Transfers
+from windtunnel_runner.sandboxes.remote.memory import OomCheckedProcess
+from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
+from windtunnel_runner.sandboxes.remote.shell import (
+    HARNESS_ROOT,
+    LINUX_FOLDERS,
+    ExecRequest,
+    GatewayProtocolFactory,
+)
+from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
 _LAST_SWEEP_S = 60
 
 
 class _InContainer(ABC):
     # These are set by `_open`.
-    _transfers: Transfers
+    _transfers: FileTransfers
     _path: str
 
-    def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[Images]]) -> None:
+    def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[ImageCache]]) -> None:
         self._spec = spec
         self._images = images
-        self._container: Container | None = None
-        self._relay: Relay | None = None
+        self._container: DockerContainer | None = None
+        self._relay: GatewayRelay | None = None
         self._sidecars: dict[str, _Sidecar] = {}
         self._removal: asyncio.Task[None] | None = None
 
@@ -64,8 +69,8 @@ class _InContainer(ABC):
         if self._relay and not console.closed:
             await self._relay.until_ready()
         environment = {**console.shell.environment(self._path), **(env or {})}
-        launch = Launch(command, environment, cwd or LINUX_FOLDERS.workspace, interactive)
-        return FairlyBlamed(await console.start_command(launch), console)
+        launch = ExecRequest(command, environment, cwd or LINUX_FOLDERS.workspace, interactive)
+        return OomCheckedProcess(await console.start_command(launch), console)
 
     async def upload(self, folder: str, tree: Tree) -> None:
         self._running()
@@ -88,29 +93,29 @@ class _InContainer(ABC):
         return self._sidecars[name]
 
     @abstractmethod
-    async def _start(self, images: Images) -> SandboxInfo: ...
+    async def _start(self, images: ImageCache) -> SandboxInfo: ...
 
     async def _open(
         self,
-        images: Images,
+        images: ImageCache,
         stored: StoredImage,
         options: Sequence[str],
         harness: HarnessProgram | None = None,
-        gateway: Gateway | None = None,
+        gateway: GatewayProtocolFactory | None = None,
     ) -> SandboxInfo:
         if self._removal:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has been stopped")
-        self._container = container = Container(images.engine, self._spec, stored)
+        self._container = container = DockerContainer(images.engine, self._spec, stored)
         await container.start(options)
         known = images.probed.get((stored.id, harness))
         image = known or await probe_image(container.console, stored.name, harness)
-        self._transfers = Transfers(container.console, image.checksum_program)
+        self._transfers = FileTransfers(container.console, image.checksum_program)
         self._path = path_with_harness(image, harness, None)
         if harness and not known:
             await self._try_harness(image, harness)
         images.probed[stored.id, harness] = image
         if gateway:
-            self._relay = await Relay.open(container.console, gateway, image.programs)
+            self._relay = await GatewayRelay.open(container.console, gateway, image.programs)
         if container.console.closed:
             raise container.console.closed
         container.in_use = True
@@ -129,13 +134,13 @@ class _InContainer(ABC):
             resources=container.enforced,
         )
 
-    async def _try_harness(self, image: Image, harness: HarnessProgram) -> None:
+    async def _try_harness(self, image: ProbedImage, harness: HarnessProgram) -> None:
         if copied_program(harness) in image.programs:
             aside = LINUX_FOLDERS.private  # it must leave nothing in the trial's folders
             await try_harness(self, image, harness, {"HOME": aside, "TMPDIR": aside})
             await self._running().console.sweep()
 
-    def _running(self) -> Container:
+    def _running(self) -> DockerContainer:
         if self._container is None or self._removal:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox is not running")
         return self._container
@@ -154,15 +159,15 @@ class _InContainer(ABC):
 
 
 class DockerSandbox(_InContainer):
-    def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[Images]]) -> None:
+    def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[ImageCache]]) -> None:
         super().__init__(spec, images)
         self._sidecars = {sidecar.name: _Sidecar(self, sidecar.name) for sidecar in spec.sidecars}
 
-    async def _start(self, images: Images) -> SandboxInfo:
+    async def _start(self, images: ImageCache) -> SandboxInfo:
         spec = self._spec
         ingredients = await images.ingredients(spec)
         # The container's name would tell the agent which trial it is in.
-        options = [*confinement(spec.run, TRIAL), "--hostname=sandbox"]
+        options = [*isolation_options(spec.run, TRIAL), "--hostname=sandbox"]
         if volume := ingredients.harness_volume:
             options.append(f"--volume={volume}:{HARNESS_ROOT}:ro")
         return await self._open(images, ingredients.image, options, spec.harness, spec.gateway)
@@ -176,7 +181,7 @@ class _Sidecar(_InContainer):
         self._trial = trial
         self._name = name
 
-    async def _start(self, images: Images) -> SandboxInfo:
+    async def _start(self, images: ImageCache) -> SandboxInfo:
         image = (await images.ingredients(self._spec)).sidecars[self._name]
         network = f"container:{self._trial._running().name}"
-        return await self._open(images, image, confinement(self._spec.run, SIDECAR, network=network))
+        return await self._open(images, image, isolation_options(self._spec.run, SIDECAR, network=network))

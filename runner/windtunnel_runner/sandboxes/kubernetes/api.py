@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 
 from windtunnel_core.errors import InputError
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ApiError
+from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, KubernetesApiError
 
 # MERGED credentials:
 # Which cluster to use, and as whom: a kubeconfig, or else the service account of the worker's pod.
@@ -23,7 +23,7 @@ _ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespa
 
 
 @dataclass(frozen=True)
-class Credentials:
+class ClusterCredentials:
     configuration: Any
     """The blocking client's `Configuration`. Only its loaders renew tokens that expire."""
     namespace: str
@@ -36,7 +36,7 @@ class Credentials:
         return header and header.strip()
 
 
-def load_credentials() -> Credentials:
+def load_credentials() -> ClusterCredentials:
     from kubernetes import config
     from kubernetes.client import Configuration
 
@@ -58,7 +58,7 @@ def load_credentials() -> Credentials:
             f"Kubernetes credentials could not be read from {source}: {error}",
             "Point KUBECONFIG at a file with which `kubectl get pods` works, or choose another --sandbox.",
         ) from error
-    return Credentials(configuration, namespace or "default", in_cluster, source)
+    return ClusterCredentials(configuration, namespace or "default", in_cluster, source)
 
 
 # MERGED api:
@@ -73,15 +73,15 @@ _WATCH_S = 45
 _TOKEN_REUSE_S = 10
 
 
-class Api:
+class KubernetesApi:
     """One namespace of one cluster."""
 
     @classmethod
-    async def connect(cls, namespace: str | None) -> "Api":
+    async def connect(cls, namespace: str | None) -> "KubernetesApi":
         # Importing the client takes seconds, and credentials may come from a program.
         return await asyncio.to_thread(lambda: cls(load_credentials(), namespace))
 
-    def __init__(self, credentials: Credentials, namespace: str | None) -> None:
+    def __init__(self, credentials: ClusterCredentials, namespace: str | None) -> None:
         from kubernetes.aio import client
 
         self.credentials = credentials
@@ -119,7 +119,7 @@ class Api:
     async def read_pod(self, name: str) -> Json | None:
         try:
             return await self._call("read_namespaced_pod", name, self.namespace)
-        except ApiError as error:
+        except KubernetesApiError as error:
             if error.status == 404:
                 return None
             raise
@@ -128,7 +128,7 @@ class Api:
         """Remove a pod at once, and say whether it was there."""
         try:
             await self._call("delete_namespaced_pod", name, self.namespace, grace_period_seconds=0)
-        except ApiError as error:
+        except KubernetesApiError as error:
             if error.status == 404:
                 return False
             raise
@@ -154,7 +154,9 @@ class Api:
                 async for line in response.content:
                     event = json.loads(line)
                     if event["type"] == "ERROR":
-                        raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                        raise KubernetesApiError(
+                            event["object"].get("code", 0), event["object"].get("message", "")
+                        )
                     yield event
 
     async def try_watch(self, labels: str) -> None:
@@ -208,7 +210,7 @@ class Api:
                     async with response:
                         await _raise_for_status(response)
                         return dict(json.loads(await response.read()))
-            except ApiError as error:
+            except KubernetesApiError as error:
                 if not error.passing or (delay := next(delays, None)) is None:
                     raise
                 await asyncio.sleep(delay)
@@ -219,7 +221,7 @@ class Api:
                 try:
                     self._authorization = await asyncio.to_thread(self.credentials.authorization)
                 except Exception as error:  # each way of logging in has errors of its own
-                    raise ApiError(401, f"the credentials could not be renewed: {error}") from error
+                    raise KubernetesApiError(401, f"the credentials could not be renewed: {error}") from error
                 self._renew_at = time.monotonic() + _TOKEN_REUSE_S
         return {"Authorization": self._authorization} if self._authorization else {}
 
@@ -229,9 +231,11 @@ def _as_api_error() -> Iterator[None]:
     try:
         yield
     except aiohttp.WSServerHandshakeError as error:
-        raise ApiError(error.status, f"the API server answered an exec with {error.status}") from error
+        raise KubernetesApiError(
+            error.status, f"the API server answered an exec with {error.status}"
+        ) from error
     except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
-        raise ApiError(0, str(error) or "the API server did not answer in time") from error
+        raise KubernetesApiError(0, str(error) or "the API server did not answer in time") from error
 
 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
@@ -242,4 +246,4 @@ async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
         message = json.loads(text)["message"]
     except (ValueError, KeyError, TypeError):
         message = text[:300]
-    raise ApiError(response.status, message)
+    raise KubernetesApiError(response.status, message)

@@ -7,10 +7,10 @@ import secrets
 import socket
 import time
 
-from windtunnel_runner.sandboxes.kubernetes.api import Api, Json
-from windtunnel_runner.sandboxes.kubernetes.manifest import PROCESS_ANNOTATION, WORKER_LABEL
-from windtunnel_runner.sandboxes.kubernetes.settings import Settings
-from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
+from windtunnel_runner.sandboxes.kubernetes.api import Json, KubernetesApi
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import PROCESS_ANNOTATION, WORKER_LABEL
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
+from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 from windtunnel_runner.sandboxes.remote.worker_process import this_process
 
 # MERGED watch:
@@ -41,7 +41,7 @@ class PodState:
 
 
 class PodWatch:
-    def __init__(self, api: Api, labels: str) -> None:
+    def __init__(self, api: KubernetesApi, labels: str) -> None:
         self._api = api
         self._labels = labels
         self._states: dict[str, PodState] = {}
@@ -70,7 +70,7 @@ class PodWatch:
                         version = metadata["resourceVersion"]
                         if state := self._states.get(metadata.get("name")):
                             state.update(event["object"], deleted=event["type"] == "DELETED")
-            except ApiError as error:
+            except KubernetesApiError as error:
                 _log.debug("The watch of pods starts again: %s", error)
                 await asyncio.sleep(1)
 
@@ -92,14 +92,14 @@ class PodWatch:
 _NODES_REUSE_S = 10
 
 
-class Cluster:
+class ClusterConnection:
     @classmethod
-    async def connect(cls, settings: Settings) -> "Cluster":
-        cluster = cls(await Api.connect(settings.namespace), settings)
+    async def connect(cls, settings: KubernetesSettings) -> "ClusterConnection":
+        cluster = cls(await KubernetesApi.connect(settings.namespace), settings)
         await cluster._find_owner()
         return cluster
 
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, api: KubernetesApi, settings: KubernetesSettings) -> None:
         self.api = api
         self.settings = settings
         worker = secrets.token_hex(8)
@@ -122,7 +122,7 @@ class Cluster:
         """None where we may not list them."""
         async with self._listing:
             if time.monotonic() >= self._nodes_expire_at:
-                with contextlib.suppress(ApiError):
+                with contextlib.suppress(KubernetesApiError):
                     self._nodes = await self.api.list_nodes()
                 self._nodes_expire_at = time.monotonic() + _NODES_REUSE_S
         return self._nodes
@@ -137,7 +137,7 @@ class Cluster:
         # An owner in another namespace counts as absent, and its pods would be removed at once.
         if not credentials.in_cluster or credentials.namespace != self.api.namespace:
             return
-        with contextlib.suppress(ApiError):
+        with contextlib.suppress(KubernetesApiError):
             if pod := await self.api.read_pod(socket.gethostname()):
                 identity = {key: pod["metadata"][key] for key in ("name", "uid")}
                 self.ownership["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", **identity}]

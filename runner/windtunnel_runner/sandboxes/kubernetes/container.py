@@ -9,14 +9,20 @@ from collections.abc import Mapping, Sequence
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.sandbox import Command, HarnessProgram, Process, SandboxInfo
-from windtunnel_runner.sandboxes.kubernetes import status
-from windtunnel_runner.sandboxes.kubernetes.pod import Pod
+from windtunnel_runner.sandboxes.kubernetes import pod_status
+from windtunnel_runner.sandboxes.kubernetes.pod_lifecycle import Pod
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
-from windtunnel_runner.sandboxes.remote.image import Image, path_with_harness, probe_image
-from windtunnel_runner.sandboxes.remote.memory import FairlyBlamed
-from windtunnel_runner.sandboxes.remote.shell import WINDOWS_FOLDERS, Folders, Launch, PosixShell, script_text
-from windtunnel_runner.sandboxes.remote.transfers import Transfers
+from windtunnel_runner.sandboxes.remote.image import ProbedImage, path_with_harness, probe_image
+from windtunnel_runner.sandboxes.remote.memory import OomCheckedProcess
+from windtunnel_runner.sandboxes.remote.shell import (
+    WINDOWS_FOLDERS,
+    ContainerFolders,
+    ExecRequest,
+    PosixShell,
+    script_text,
+)
+from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
 # MERGED windows:
 # Commands in a Windows pod, with Windows PowerShell 5.1 or PowerShell 7.
@@ -32,11 +38,11 @@ _READ_REQUEST = (
 
 
 class PowerShell:
-    def __init__(self, folders: Folders = WINDOWS_FOLDERS, program: str = "powershell") -> None:
+    def __init__(self, folders: ContainerFolders = WINDOWS_FOLDERS, program: str = "powershell") -> None:
         self.folders = folders
         self.bootstrap = (program, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", _READ_REQUEST)
 
-    def request(self, launch: Launch, marker: str) -> bytes:
+    def request(self, launch: ExecRequest, marker: str) -> bytes:
         request: dict[str, object] = {
             "wrapper": script_text("wrapper.ps1"),
             "marker": marker,
@@ -83,10 +89,10 @@ def _quoted(text: str) -> str:
 _LAST_SWEEP_S = 15
 
 
-class Container:
+class PodContainer:
     # These are set by `probe`.
-    image: Image
-    transfers: Transfers
+    image: ProbedImage
+    transfers: FileTransfers
     _path: str
 
     def __init__(self, pod: Pod, name: str) -> None:
@@ -97,7 +103,7 @@ class Container:
 
     async def probe(self, harness: HarnessProgram | None = None, harness_image: str | None = None) -> None:
         self.image = await probe_image(self.console, self._pod.image_of(self._name), harness)
-        self.transfers = Transfers(self.console, self.image.checksum_program)
+        self.transfers = FileTransfers(self.console, self.image.checksum_program)
         self._path = path_with_harness(self.image, harness, harness_image)
 
     def info(self, gateway_url: str | None) -> SandboxInfo:
@@ -106,7 +112,7 @@ class Container:
         resources = next(each for each in pod["spec"]["containers"] if each["name"] == self._name)[
             "resources"
         ]
-        image_id = status.container_status(pod, self._name).get("imageID", "")
+        image_id = pod_status.container_status(pod, self._name).get("imageID", "")
         return SandboxInfo(
             workspace=folders.workspace,
             home=folders.home,
@@ -132,9 +138,9 @@ class Container:
         shell = self.console.shell
         environment = {**shell.environment(self._path), **(env or {})}
         process = await self.console.start_command(
-            Launch(command, environment, cwd or shell.folders.workspace, interactive)
+            ExecRequest(command, environment, cwd or shell.folders.workspace, interactive)
         )
-        return process if self._pod.os == "windows" else FairlyBlamed(process, self.console)
+        return process if self._pod.os == "windows" else OomCheckedProcess(process, self.console)
 
     async def last_sweep(self) -> bool:
         return await self.console.last_sweep(_LAST_SWEEP_S)

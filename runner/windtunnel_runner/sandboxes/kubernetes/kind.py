@@ -9,15 +9,15 @@ from collections.abc import Iterator
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import Sandbox, SandboxSpec
-from windtunnel_runner.sandboxes.kubernetes import status
-from windtunnel_runner.sandboxes.kubernetes.api import Api, Json
-from windtunnel_runner.sandboxes.kubernetes.cluster import Cluster
+from windtunnel_runner.sandboxes.kubernetes import pod_status
+from windtunnel_runner.sandboxes.kubernetes.api import Json, KubernetesApi
+from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
 from windtunnel_runner.sandboxes.kubernetes.leftovers import remove_leftovers
-from windtunnel_runner.sandboxes.kubernetes.manifest import TRIAL_CONTAINER, pod_manifest, pod_name
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import TRIAL_CONTAINER, pod_manifest, pod_name
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
+from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
 from windtunnel_runner.sandboxes.kubernetes.sandbox import KubernetesSandbox
-from windtunnel_runner.sandboxes.kubernetes.settings import PREFIX, Settings
-from windtunnel_runner.sandboxes.kubernetes.status import what_is_missing
-from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
+from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 
 # MERGED preflight:
 # Find what would keep every pod from starting, before any work begins.
@@ -26,33 +26,33 @@ from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
 _SETTLING_TRIES = 30
 
 
-async def check_access(cluster: Cluster) -> None:
+async def check_access(cluster: ClusterConnection) -> None:
     """Try each call that a sandbox makes, on a pod that does not exist."""
     api, absent = cluster.api, f"wt-check-{secrets.token_hex(8)}"
-    with needing(api, "list pods"):
+    with requiring_permission(api, "list pods"):
         await api.list_pods(cluster.selector)
-    with needing(api, "get pods"):
+    with requiring_permission(api, "get pods"):
         await api.read_pod(absent)
-    with needing(api, "delete pods"):
+    with requiring_permission(api, "delete pods"):
         await api.delete_pod(absent)
-    with needing(api, "watch pods"):
+    with requiring_permission(api, "watch pods"):
         await api.try_watch(cluster.selector)
-    with needing(api, "get and create pods/exec"):
+    with requiring_permission(api, "get and create pods/exec"):
         try:
             await (await api.exec(absent, TRIAL_CONTAINER, ["true"])).close()
-        except ApiError as error:
+        except KubernetesApiError as error:
             if error.status != 404:
                 raise
 
 
-async def check_pod(cluster: Cluster, spec: SandboxSpec) -> None:
+async def check_pod(cluster: ClusterConnection, spec: SandboxSpec) -> None:
     manifest = pod_manifest(spec, cluster.settings, pod_name(spec, secrets.token_hex(4)), cluster.ownership)
-    with needing(cluster.api, "create pods"):
+    with requiring_permission(cluster.api, "create pods"):
         admitted = await _dry_run(cluster.api, manifest)
     if cluster.settings.wait_for_nodes_s or (nodes := await cluster.nodes()) is None:
         return
     # Admission may have added tolerations or a selector, from the runtime class or a webhook.
-    if missing := what_is_missing({"tolerations": [], **admitted["spec"]}, nodes):
+    if missing := why_no_node_fits({"tolerations": [], **admitted["spec"]}, nodes):
         raise InputError(
             f"No node can run this target: {missing}",
             "Change the target's os, arch, node_selector, tolerations or resources, or add such a node. "
@@ -61,11 +61,11 @@ async def check_pod(cluster: Cluster, spec: SandboxSpec) -> None:
 
 
 @contextlib.contextmanager
-def needing(api: Api, permission: str) -> Iterator[None]:
+def requiring_permission(api: KubernetesApi, permission: str) -> Iterator[None]:
     """Turn the API server's refusal into what the user has to change."""
     try:
         yield
-    except ApiError as error:
+    except KubernetesApiError as error:
         source = api.credentials.source
         if error.status == 401 or (error.status == 403 and "system:anonymous" in str(error)):
             what = f"The cluster at {api.server} does not accept the credentials of {source}"
@@ -81,14 +81,14 @@ def needing(api: Api, permission: str) -> Iterator[None]:
         raise InputError(what, fix) from error
 
 
-async def _dry_run(api: Api, manifest: Json) -> Json:
+async def _dry_run(api: KubernetesApi, manifest: Json) -> Json:
     for _ in range(_SETTLING_TRIES):
         try:
             return await api.create_pod(manifest, dry_run=True)
-        except ApiError as error:
-            if status.quota_is_full(error):
+        except KubernetesApiError as error:
+            if pod_status.quota_is_full(error):
                 break
-            if status.namespace_is_settling(error):
+            if pod_status.namespace_is_settling(error):
                 await asyncio.sleep(0.5)
             elif error.status == 404:
                 raise InputError(
@@ -113,9 +113,9 @@ class KubernetesKind:
     name = "kubernetes"
     same_paths = True
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        self._settings = settings or Settings.read(os.environ)
-        self._cluster: Cluster | None = None
+    def __init__(self, settings: KubernetesSettings | None = None) -> None:
+        self._settings = settings or KubernetesSettings.read(os.environ)
+        self._cluster: ClusterConnection | None = None
         self._connecting = asyncio.Lock()
         self._has_access = False
         self._sandboxes: weakref.WeakSet[KubernetesSandbox] = weakref.WeakSet()
@@ -137,7 +137,7 @@ class KubernetesKind:
     async def clean(self, run: str | None) -> int:
         """With a run, all of its pods go: the caller holds its lease, so none of them has a live worker."""
         api = (await self._connect()).api
-        with needing(api, "list and delete pods"):
+        with requiring_permission(api, "list and delete pods"):
             return await remove_leftovers(api, run)
 
     async def close(self) -> None:
@@ -145,13 +145,13 @@ class KubernetesKind:
         cluster, self._cluster = self._cluster, None
         if cluster is None:
             return
-        with contextlib.suppress(ApiError):
+        with contextlib.suppress(KubernetesApiError):
             if self._made_pods:  # some may have been lost while the API server was away
                 for pod in (await cluster.api.list_pods(cluster.selector))["items"]:
                     await cluster.api.delete_pod(pod["metadata"]["name"])
         await cluster.close()
 
-    async def _connect(self) -> Cluster:
+    async def _connect(self) -> ClusterConnection:
         async with self._connecting:
-            self._cluster = self._cluster or await Cluster.connect(self._settings)
+            self._cluster = self._cluster or await ClusterConnection.connect(self._settings)
             return self._cluster

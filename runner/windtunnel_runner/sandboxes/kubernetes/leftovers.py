@@ -9,29 +9,29 @@ import aiohttp
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.sandboxes.kubernetes.api import Api, Json
+from windtunnel_runner.sandboxes.kubernetes.api import Json, KubernetesApi
 from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
-from windtunnel_runner.sandboxes.kubernetes.manifest import (
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
     PROCESS_ANNOTATION,
     RUN_LABEL,
     TRIAL_CONTAINER,
     TRIAL_SELECTOR,
 )
-from windtunnel_runner.sandboxes.kubernetes.status import container_status, is_running
+from windtunnel_runner.sandboxes.kubernetes.pod_status import container_status, is_running
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.shell import PosixShell
 from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 
-PULSE_S = 60
+HEARTBEAT_S = 60
 """How often a worker tells each of its pods that it is alive."""
-_STALE_S = 4 * PULSE_S
+_STALE_S = 4 * HEARTBEAT_S
 _ABANDONED_PENDING_S = 24 * 3600
-_AT_ONCE = 16
+_MAX_CONCURRENT_REMOVALS = 16
 
 
-async def remove_leftovers(api: Api, run: str | None) -> int:
+async def remove_leftovers(api: KubernetesApi, run: str | None) -> int:
     selector = f"{TRIAL_SELECTOR},{RUN_LABEL}" + ("" if run is None else f"={run}")
-    turns = asyncio.Semaphore(_AT_ONCE)
+    turns = asyncio.Semaphore(_MAX_CONCURRENT_REMOVALS)
 
     async def remove(pod: Json) -> bool:
         async with turns:
@@ -42,7 +42,7 @@ async def remove_leftovers(api: Api, run: str | None) -> int:
     return sum(await asyncio.gather(*map(remove, (await api.list_pods(selector))["items"])))
 
 
-async def _is_abandoned(api: Api, pod: Json) -> bool:
+async def _is_abandoned(api: KubernetesApi, pod: Json) -> bool:
     """In doubt a pod is spared. Its deadline ends it, and then there is no doubt."""
     alive = is_alive(pod["metadata"].get("annotations", {}).get(PROCESS_ANNOTATION, ""))
     if alive is not None:
@@ -55,7 +55,7 @@ async def _is_abandoned(api: Api, pod: Json) -> bool:
     if not is_running(pod):
         return _seconds_since(created) > _ABANDONED_PENDING_S
     console = Console(
-        _Visited(api, pod["metadata"]["name"]), PowerShell() if _is_windows(pod) else PosixShell()
+        _ForeignPod(api, pod["metadata"]["name"]), PowerShell() if _is_windows(pod) else PosixShell()
     )
     try:
         with contextlib.suppress(AttemptError, ValueError):
@@ -73,10 +73,10 @@ def _seconds_since(timestamp: str) -> float:
     return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
 
 
-class _Visited:
+class _ForeignPod:
     """Another worker's pod, whose troubles are not ours to explain."""
 
-    def __init__(self, api: Api, name: str) -> None:
+    def __init__(self, api: KubernetesApi, name: str) -> None:
         self._api = api
         self._name = name
 

@@ -14,26 +14,30 @@ from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, SandboxInfo, SandboxSpec
 from windtunnel_runner.sandboxes.kubernetes.api import Json
-from windtunnel_runner.sandboxes.kubernetes.cluster import Cluster
-from windtunnel_runner.sandboxes.kubernetes.container import Container
-from windtunnel_runner.sandboxes.kubernetes.leftovers import PULSE_S
-from windtunnel_runner.sandboxes.kubernetes.manifest import TRIAL_CONTAINER, copies_harness, sidecar_container
-from windtunnel_runner.sandboxes.kubernetes.pod import Pod
-from windtunnel_runner.sandboxes.kubernetes.settings import PREFIX
+from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
+from windtunnel_runner.sandboxes.kubernetes.container import PodContainer
+from windtunnel_runner.sandboxes.kubernetes.leftovers import HEARTBEAT_S
+from windtunnel_runner.sandboxes.kubernetes.pod_lifecycle import Pod
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
+    TRIAL_CONTAINER,
+    copies_harness,
+    sidecar_container,
+)
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import ApiError
+from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 from windtunnel_runner.sandboxes.remote.image import copied_program, try_harness
-from windtunnel_runner.sandboxes.remote.relay import Relay
-from windtunnel_runner.sandboxes.remote.shell import Gateway
+from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
+from windtunnel_runner.sandboxes.remote.shell import GatewayProtocolFactory
 
 # MERGED listener:
 # The gateway on a port of the worker, where pods can reach it.
 
 
-class Listener:
+class GatewayListener:
     """Serves one pod, and hangs up on the others."""
 
-    def __init__(self, gateway: Gateway, host: str, ports: range | None, pod: Json) -> None:
+    def __init__(self, gateway: GatewayProtocolFactory, host: str, ports: range | None, pod: Json) -> None:
         self._gateway = gateway
         self._socket = _bind(host, ports)
         # A connection that leaves the pods' network takes the address of the pod's node.
@@ -94,7 +98,7 @@ _log = logging.getLogger(__name__)
 
 
 class _InContainer:
-    _container: Container | None = None
+    _container: PodContainer | None = None
 
     async def exec(
         self,
@@ -116,18 +120,18 @@ class _InContainer:
     async def _until_ready(self) -> None:
         """Called before each command."""
 
-    def _started(self) -> Container:
+    def _started(self) -> PodContainer:
         if self._container is None:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox is not running")
         return self._container
 
 
 class KubernetesSandbox(_InContainer):
-    def __init__(self, spec: SandboxSpec, connect: Callable[[], Awaitable[Cluster]]) -> None:
+    def __init__(self, spec: SandboxSpec, connect: Callable[[], Awaitable[ClusterConnection]]) -> None:
         self._spec = spec
         self._connect = connect
         self._pod: Pod | None = None
-        self._gateway: Listener | Relay | None = None
+        self._gateway: GatewayListener | GatewayRelay | None = None
         self._pulse: asyncio.Task[None] | None = None
         self._removal: asyncio.Task[None] | None = None
         self._sidecars = {
@@ -162,24 +166,26 @@ class KubernetesSandbox(_InContainer):
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has been stopped")
         self._pod = pod = Pod(cluster, spec)
         await pod.start()
-        self._container = container = Container(pod, TRIAL_CONTAINER)
-        self._pulse = asyncio.create_task(_keep_pulsing(container.console))
+        self._container = container = PodContainer(pod, TRIAL_CONTAINER)
+        self._pulse = asyncio.create_task(_send_heartbeats(container.console))
         await container.probe(
             spec.harness, settings.harness_image if copies_harness(spec, settings) else None
         )
         if spec.harness and copied_program(spec.harness) in container.image.programs:
             await self._try_harness_once(spec.harness, container, cluster)
         if spec.gateway and settings.gateway_host:
-            self._gateway = Listener(spec.gateway, settings.gateway_host, settings.gateway_ports, pod.latest)
+            self._gateway = GatewayListener(
+                spec.gateway, settings.gateway_host, settings.gateway_ports, pod.latest
+            )
         elif spec.gateway:
-            self._gateway = await Relay.open(container.console, spec.gateway, container.image.programs)
+            self._gateway = await GatewayRelay.open(container.console, spec.gateway, container.image.programs)
         if container.console.closed:
             raise container.console.closed
         pod.mark_started()
         return container.info(self._gateway.url if self._gateway else None)
 
     async def _try_harness_once(
-        self, harness: HarnessProgram, container: Container, cluster: Cluster
+        self, harness: HarnessProgram, container: PodContainer, cluster: ClusterConnection
     ) -> None:
         pairing = (container.image.name, container.image.arch, harness.harness)
         if pairing not in cluster.working_harnesses:
@@ -189,7 +195,7 @@ class KubernetesSandbox(_InContainer):
             cluster.working_harnesses.add(pairing)
 
     async def _until_ready(self) -> None:
-        if isinstance(self._gateway, Relay) and not self._started().console.closed:
+        if isinstance(self._gateway, GatewayRelay) and not self._started().console.closed:
             await self._gateway.until_ready()
 
     def _running_pod(self) -> Pod:
@@ -210,7 +216,7 @@ class KubernetesSandbox(_InContainer):
         if self._pod:
             try:
                 await self._pod.remove()
-            except ApiError as error:
+            except KubernetesApiError as error:
                 # A finished trial is not lost over this. The worker tries again when it closes.
                 _log.warning("Pod %s could not be deleted: %s", self._pod.name, error)
 
@@ -223,7 +229,7 @@ class _Sidecar(_InContainer):
         self._container_name = container_name
 
     async def start(self) -> SandboxInfo:
-        self._container = container = Container(self._pod(), self._container_name)
+        self._container = container = PodContainer(self._pod(), self._container_name)
         await container.probe()
         return container.info(None)
 
@@ -244,8 +250,8 @@ class _Sidecar(_InContainer):
             await container.close()
 
 
-async def _keep_pulsing(console: Console) -> None:
+async def _send_heartbeats(console: Console) -> None:
     while not console.closed:
-        await asyncio.sleep(PULSE_S)
+        await asyncio.sleep(HEARTBEAT_S)
         with contextlib.suppress(AttemptError):
             await console.run_script("pulse")

@@ -7,7 +7,7 @@ import sys
 AGENT_ID = 1000
 """The user and group that commands run as. Some agent CLIs refuse to run as root."""
 
-ISOLATION = (
+ISOLATION_OPTIONS = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
     *("--uid", str(AGENT_ID), "--gid", str(AGENT_ID), "--hostname", "sandbox"),
     *("--new-session", "--die-with-parent", "--as-pid-1"),
@@ -16,7 +16,7 @@ ISOLATION = (
     *("--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM"),
 )
 
-TRIES = 5
+BUBBLEWRAP_TRIES = 5
 """Binding a folder fails if a mount below it goes away meanwhile, as when any container on the host ends."""
 
 _KERNEL_FOLDERS = ("--proc", "/proc", "--dev", "/dev")
@@ -29,8 +29,8 @@ def bubblewrap_problem() -> str | None:
     program = shutil.which("bwrap")
     if program is None:
         return "bubblewrap (bwrap) is not installed"
-    command = [program, *ISOLATION, "--ro-bind", "/", "/", *_KERNEL_FOLDERS, "/bin/sh", "-c", ":"]
-    for _ in range(TRIES):
+    command = [program, *ISOLATION_OPTIONS, "--ro-bind", "/", "/", *_KERNEL_FOLDERS, "/bin/sh", "-c", ":"]
+    for _ in range(BUBBLEWRAP_TRIES):
         try:
             tried = subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -16,13 +16,13 @@ import psutil
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, Stream
-from windtunnel_runner.sandboxes.local.launcher import Child
+from windtunnel_runner.sandboxes.local.launcher import LauncherJob
 
 # MERGED process_table:
 # Find and end the processes that came from some commands, and no others.
 
 
-MARK = "WINDTUNNEL_SANDBOX_ID"
+SANDBOX_ID_VARIABLE = "WINDTUNNEL_SANDBOX_ID"
 """The variable by which a process that has left its session is still known as a sandbox's."""
 
 _POLL_S = 0.005
@@ -60,17 +60,17 @@ def _kill_once(sessions: set[int], mark: str | None) -> bool:
 
 def _member(pid: int, sessions: set[int], mark: str | None) -> psutil.Process | None:
     with contextlib.suppress(psutil.Error, OSError):
-        if os.getsid(pid) in sessions or (mark is not None and _bears(pid, mark)):
+        if os.getsid(pid) in sessions or (mark is not None and _has_sandbox_id(pid, mark)):
             process = psutil.Process(pid)
             return None if process.status() == psutil.STATUS_ZOMBIE else process
     return None
 
 
-def _bears(pid: int, mark: str) -> bool:
+def _has_sandbox_id(pid: int, mark: str) -> bool:
     if not psutil.LINUX:
-        return psutil.Process(pid).environ().get(MARK) == mark
+        return psutil.Process(pid).environ().get(SANDBOX_ID_VARIABLE) == mark
     with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # a tenth of psutil's cost
-        return f"{MARK}={mark}".encode() in file.read().split(b"\0")
+        return f"{SANDBOX_ID_VARIABLE}={mark}".encode() in file.read().split(b"\0")
 
 
 def _with_descendants(roots: list[psutil.Process]) -> list[psutil.Process]:
@@ -106,7 +106,7 @@ def encode(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
-def spell(command: Command, file_size_mb: int | None) -> tuple[list[bytes], bytes | None]:
+def command_argv(command: Command, file_size_mb: int | None) -> tuple[list[bytes], bytes | None]:
     """The arguments that run a command, and the script that they expect on descriptor 3, if any."""
     script = None
     if not isinstance(command, str):
@@ -126,7 +126,7 @@ class HostCommand:
 
     def __init__(
         self,
-        launch: Callable[[Sequence[int]], Child],
+        launch: Callable[[Sequence[int]], LauncherJob],
         script: bytes | None,
         interactive: bool,
         sandbox_lost: Callable[[], bool],

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from windtunnel_core.files.tree import Tree, read_tree, write_tree
 
-NAMES = ("workspace", "home", "temp", "support")
+FOLDER_NAMES = ("workspace", "home", "temp", "support")
 
 # Up to these sizes, the work costs less than handing it to a thread.
 _INLINE_ENTRIES = 100

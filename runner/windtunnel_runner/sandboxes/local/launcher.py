@@ -29,7 +29,7 @@ _ENDED = "the launcher has ended"
 
 
 @dataclass(frozen=True)
-class Invocation:
+class SpawnRequest:
     """A command as the kernel takes it. Being bytes, it does not depend on the worker's locale."""
 
     argv: list[bytes]
@@ -37,7 +37,7 @@ class Invocation:
     cwd: bytes = b"/"
 
 
-class Child:
+class LauncherJob:
     """What became of one request. Its futures hold no exceptions, since nobody may be left to see them."""
 
     def __init__(self) -> None:
@@ -65,18 +65,18 @@ class Launcher:
     """Starts the program when it is first needed, and again if it was lost."""
 
     def __init__(self) -> None:
-        self._connection: Connection | None = None
+        self._connection: LauncherConnection | None = None
         self._program: subprocess.Popen[bytes] | None = None
 
-    def run(self, invocation: Invocation, descriptors: Sequence[int]) -> Child:
+    def run(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         return self._connected().run(invocation, descriptors)
 
-    def branch(self) -> tuple["Connection", Child]:
+    def branch(self) -> tuple["LauncherConnection", LauncherJob]:
         """A copy of the program that is free to enter a sandbox. It exits when its connection is closed."""
         launcher = self._connected()
         ours, theirs = socket.socketpair()
         with theirs:
-            return Connection(ours), launcher.request(("branch",), [theirs.fileno()])
+            return LauncherConnection(ours), launcher.request(("branch",), [theirs.fileno()])
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -84,7 +84,7 @@ class Launcher:
             connection.close()
             await asyncio.to_thread(self._program.wait)
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> "LauncherConnection":
         if self._connection and self._connection.loop is not asyncio.get_running_loop():
             self._connection.close()
         if self._connection is None or self._connection.closed:
@@ -99,11 +99,11 @@ class Launcher:
                     cwd="/",
                     start_new_session=True,  # Ctrl-C is for the driver to handle
                 )
-            self._connection = Connection(ours)
+            self._connection = LauncherConnection(ours)
         return self._connection
 
 
-class Connection:
+class LauncherConnection:
     """To the program or to a copy of it, which does the jobs in the order of their requests."""
 
     def __init__(self, ours: socket.socket) -> None:
@@ -113,25 +113,25 @@ class Connection:
         self._socket.setblocking(False)
         self._numbers = itertools.count(1)
         self._unsent: deque[tuple[memoryview, list[int]]] = deque()
-        self._unanswered: dict[int, Child] = {}
-        self._running: dict[int, Child] = {}
+        self._unanswered: dict[int, LauncherJob] = {}
+        self._running: dict[int, LauncherJob] = {}
         self.loop.add_reader(self._socket, self._receive)
 
     @property
     def has_requests(self) -> bool:
         return bool(self._unanswered) and not self.closed
 
-    def run(self, invocation: Invocation, descriptors: Sequence[int]) -> Child:
+    def run(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         """Start a command in a new session, with copies of `descriptors` as its 0, 1, 2 and so on."""
         return self.request(("run", invocation.argv, invocation.env, invocation.cwd), descriptors)
 
-    def request(self, job: tuple[object, ...], descriptors: Sequence[int] = ()) -> Child:
+    def request(self, job: tuple[object, ...], descriptors: Sequence[int] = ()) -> LauncherJob:
         if self.closed:
             raise ConnectionError(_ENDED)
         number, payload = next(self._numbers), marshal.dumps(job)  # type: ignore[arg-type]
         message = memoryview(REQUEST.pack(number, len(payload)) + payload)
         self._unsent.append((message, [os.dup(fd) for fd in descriptors]))
-        child = self._unanswered[number] = Child()
+        child = self._unanswered[number] = LauncherJob()
         if len(self._unsent) == 1:  # otherwise it is waiting for room
             self._send()
         return child

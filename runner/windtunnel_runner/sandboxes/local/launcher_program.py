@@ -61,7 +61,7 @@ def _join(namespaces: list[int]) -> None:
         os.close(owner)
 
 
-class Server:
+class JobServer:
     """Does the jobs that come over one socket. Each is a method that takes the request's descriptors."""
 
     def __init__(self, worker: socket.socket) -> None:
@@ -110,7 +110,7 @@ class Server:
             return
         try:
             _set_option(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            copy = Server(socket.socket(fileno=descriptors[0]))
+            copy = JobServer(socket.socket(fileno=descriptors[0]))
             for fd in (self._worker.detach(), self._woken, self._wake):
                 os.close(fd)
             copy.serve()
@@ -217,7 +217,7 @@ def _main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     gc.freeze()  # a collection would make each copy duplicate every page
-    Server(socket.socket(fileno=0)).serve()
+    JobServer(socket.socket(fileno=0)).serve()
 
 
 if __name__ == "__main__":

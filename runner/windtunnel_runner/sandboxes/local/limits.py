@@ -16,18 +16,18 @@ from windtunnel_core.suite.environment import Resources
 # A cap lies a little past its limit, so that a trial that has run into it is seen to have passed the limit.
 _SPARE_PROCESSES = 16
 _SPARE_MB = 1
-_MOST_PROCESSES = 4_000_000  # the kernel takes no higher cap
+_MAX_PROCESS_CAP = 4_000_000  # the kernel takes no higher cap
 _GROUP_PREFIX = "windtunnel-trial."
 
 
 @dataclass(frozen=True)
-class Limits:
+class LocalLimits:
     memory_mb: int = 4096
     disk_mb: int = 10240
     processes: int = 2048
 
     @classmethod
-    def of(cls, resources: Resources) -> "Limits":
+    def of(cls, resources: Resources) -> "LocalLimits":
         return cls(
             resources.memory_mb or cls.memory_mb,
             resources.disk_mb or cls.disk_mb,
@@ -36,7 +36,7 @@ class Limits:
 
     @property
     def process_cap(self) -> int:
-        return min(self.processes + _SPARE_PROCESSES, _MOST_PROCESSES)
+        return min(self.processes + _SPARE_PROCESSES, _MAX_PROCESS_CAP)
 
     @property
     def memory_files_cap_mb(self) -> int:
@@ -58,7 +58,7 @@ class Limits:
 class ProcessCap:
     """A cgroup for one sandbox, where the worker may make them. A lock shows that its worker is alive."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: LocalLimits) -> None:
         # Should the machine run out of memory, the kernel picks a trial's largest process and not the worker.
         self.settings = {b"/proc/self/oom_score_adj": b"1000"}
         """The files that a process writes, in order, to come under the cap."""

@@ -10,12 +10,12 @@ import signal
 import socket
 from collections.abc import Mapping, Sequence
 
-from windtunnel_runner.sandboxes.local.bubblewrap import ISOLATION, TRIES
+from windtunnel_runner.sandboxes.local.bubblewrap import BUBBLEWRAP_TRIES, ISOLATION_OPTIONS
 from windtunnel_runner.sandboxes.local.command import HAS_BASH, SHELL
 from windtunnel_runner.sandboxes.local.folders import HostFolders
-from windtunnel_runner.sandboxes.local.launcher import Child, Invocation, Launcher
-from windtunnel_runner.sandboxes.local.limits import Limits, ProcessCap
-from windtunnel_runner.sandboxes.local.view import View
+from windtunnel_runner.sandboxes.local.host_view import HostView
+from windtunnel_runner.sandboxes.local.launcher import Launcher, LauncherJob, SpawnRequest
+from windtunnel_runner.sandboxes.local.limits import LocalLimits, ProcessCap
 
 # MERGED running_bubblewrap:
 # One running bubblewrap, and the copy of the launcher that started it.
@@ -34,7 +34,7 @@ class RunningBubblewrap:
         self.launcher, self._copy = launcher.branch()
         self.first_process: int | None = None
         """Its folder in /proc, held open because that, unlike its id, never comes to mean another."""
-        self._child: Child | None = None
+        self._child: LauncherJob | None = None
         self._lifeline: socket.socket | None = None
 
     async def start(self, options: Sequence[str], files: Mapping[str, str], last: Sequence[str] = ()) -> int:
@@ -50,7 +50,7 @@ class RunningBubblewrap:
             # With a socket for input, bash would take itself for a remote shell and read start-up files.
             shell = [SHELL, b"--norc"] if HAS_BASH else [SHELL]
             argv = [*map(os.fsencode, (*words, *last)), *shell, b"-c", _FIRST_PROCESS]
-            self._child = self.launcher.run(Invocation(argv, _VARIABLES), descriptors)
+            self._child = self.launcher.run(SpawnRequest(argv, _VARIABLES), descriptors)
         await self._child.started()
         said = b""
         while not said.endswith(_READY):
@@ -111,21 +111,21 @@ def _pipe_holding(text: str, cleanup: contextlib.ExitStack) -> int:
 # The mounts that all trials with one view share. Copying them costs a trial far less than making them.
 
 
-STAGE = "/sys"
+SHARED_ROOT = "/sys"
 """Every Linux has this folder, and bubblewrap needs nothing from it."""
 
 
-class Stage:
-    """A mount namespace like the host's, but for the view at `STAGE`, which each trial takes as its root."""
+class SharedMounts:
+    """A mount namespace like the host's, but for the view at `SHARED_ROOT`, which each trial takes as its root."""
 
-    def __init__(self, launcher: Launcher, view: View) -> None:
+    def __init__(self, launcher: Launcher, view: HostView) -> None:
         self.launcher, self.view = launcher, view
         self._namespace: int | None = None
         self._building = asyncio.Lock()
 
     async def namespace(self) -> int:
         async with self._building:
-            for _ in range(TRIES - 1):
+            for _ in range(BUBBLEWRAP_TRIES - 1):
                 if self._namespace is None:
                     with contextlib.suppress(OSError):
                         await self._build()
@@ -140,13 +140,15 @@ class Stage:
             self._namespace = None
 
     async def _build(self) -> None:
-        options = ["--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", STAGE]
-        files = {STAGE + path: text for path, text in self.view.made_up_files.items()}
+        options = ["--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", SHARED_ROOT]
+        files = {SHARED_ROOT + path: text for path, text in self.view.made_up_files.items()}
         bubblewrap = RunningBubblewrap(self.launcher)
         try:
-            await bubblewrap.start(options + self.view.shared_mounts(STAGE), files, ["--remount-ro", STAGE])
+            await bubblewrap.start(
+                options + self.view.shared_mounts(SHARED_ROOT), files, ["--remount-ro", SHARED_ROOT]
+            )
             self._namespace = bubblewrap.open_namespace("mnt")
-            job = ("protect_devices", os.fsencode(f"{STAGE}/dev"))
+            job = ("protect_devices", os.fsencode(f"{SHARED_ROOT}/dev"))
             await bubblewrap.launcher.request(job, [self._namespace]).started()
         except BaseException:
             self.close()
@@ -159,12 +161,14 @@ class Stage:
 # A trial's bubblewrap, whose copy of the launcher starts commands in it.
 
 
-class Namespaces(RunningBubblewrap):
+class TrialNamespaces(RunningBubblewrap):
     _cap: ProcessCap | None = None
 
-    async def open(self, stage: Stage, folders: HostFolders, limits: Limits, network: int | None) -> None:
+    async def open(
+        self, stage: SharedMounts, folders: HostFolders, limits: LocalLimits, network: int | None
+    ) -> None:
         """`network` is an open namespace to join, in place of a new one."""
-        isolation, names = list(ISOLATION), ["mnt", "pid", "ipc", "uts", "net"]
+        isolation, names = list(ISOLATION_OPTIONS), ["mnt", "pid", "ipc", "uts", "net"]
         staged = await stage.namespace()
         self._cap = ProcessCap(limits)
         steps = [
@@ -177,7 +181,9 @@ class Namespaces(RunningBubblewrap):
             steps.append(self.launcher.request(("join",), [network]))
         for step in reversed(steps):  # the last answer comes after the others
             await step.started()
-        first = await self.start([*isolation, "--dev-bind", STAGE, "/", *stage.view.own_mounts(folders)], {})
+        first = await self.start(
+            [*isolation, "--dev-bind", SHARED_ROOT, "/", *stage.view.own_mounts(folders)], {}
+        )
         job = ("enter", names, limits.memory_files_cap_mb, limits.for_each_process())
         await self.launcher.request(job, [first]).started()
 

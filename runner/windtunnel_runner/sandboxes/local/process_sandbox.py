@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 
 from windtunnel_core.sandbox import Sandbox, SandboxSpec
-from windtunnel_runner.sandboxes.local.command import MARK, end_processes
-from windtunnel_runner.sandboxes.local.folders import NAMES, HostFolders
-from windtunnel_runner.sandboxes.local.host import HostSandbox, check_host
-from windtunnel_runner.sandboxes.local.launcher import Child, Invocation, Launcher
+from windtunnel_runner.sandboxes.local.command import SANDBOX_ID_VARIABLE, end_processes
+from windtunnel_runner.sandboxes.local.folders import FOLDER_NAMES, HostFolders
+from windtunnel_runner.sandboxes.local.host_sandbox import HostSandbox, check_host
+from windtunnel_runner.sandboxes.local.launcher import Launcher, LauncherJob, SpawnRequest
 from windtunnel_runner.sandboxes.local.toolchains import search_path, toolchain_variables
 
 
@@ -45,15 +45,15 @@ class ProcessSandbox(HostSandbox):
     def __init__(self, spec: SandboxSpec, launcher: Launcher, variables: dict[str, str]) -> None:
         super().__init__(ProcessKind.name, spec, launcher)
         self._variables = dict(variables)
-        self._leaders: set[Child] = set()
+        self._leaders: set[LauncherJob] = set()
         self._used = False
         self._file_size_mb = spec.resources.disk_mb
         if self._file_size_mb is not None:
             self._enforced["file_size_mb"] = str(self._file_size_mb)
 
     async def _open(self, folders: HostFolders) -> None:
-        self._paths = {name: folders.path(name) for name in NAMES}
-        self._variables[MARK] = _mark(folders)
+        self._paths = {name: folders.path(name) for name in FOLDER_NAMES}
+        self._variables[SANDBOX_ID_VARIABLE] = _mark(folders)
         if self._spec.gateway:
             loop = asyncio.get_running_loop()
             self._gateway = await loop.create_server(self._spec.gateway, "127.0.0.1", 0)
@@ -62,13 +62,13 @@ class ProcessSandbox(HostSandbox):
     async def _resume(self, folders: HostFolders) -> None:
         self._used = True
 
-    def _launch(self, invocation: Invocation, descriptors: Sequence[int]) -> Child:
+    def _launch(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         child = self._launcher.run(invocation, descriptors)
         self._leaders.add(child)
         child.exit_code.add_done_callback(lambda _: self._forget_if_alone(child))
         return child
 
-    def _forget_if_alone(self, leader: Child) -> None:
+    def _forget_if_alone(self, leader: LauncherJob) -> None:
         """The id of a command that left nothing behind may soon be somebody else's."""
         try:
             if leader.pid is not None:

@@ -11,11 +11,11 @@ from windtunnel_core.sandbox import Sandbox, SandboxSpec
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 from windtunnel_runner.sandboxes.local.folders import HostFolders
-from windtunnel_runner.sandboxes.local.host import HostSandbox, check_host
-from windtunnel_runner.sandboxes.local.launcher import Child, Invocation, Launcher
-from windtunnel_runner.sandboxes.local.limits import Limits, remove_abandoned_caps
-from windtunnel_runner.sandboxes.local.namespaces import Namespaces, Stage
-from windtunnel_runner.sandboxes.local.view import View
+from windtunnel_runner.sandboxes.local.host_sandbox import HostSandbox, check_host
+from windtunnel_runner.sandboxes.local.host_view import HostView
+from windtunnel_runner.sandboxes.local.launcher import Launcher, LauncherJob, SpawnRequest
+from windtunnel_runner.sandboxes.local.limits import LocalLimits, remove_abandoned_caps
+from windtunnel_runner.sandboxes.local.namespaces import SharedMounts, TrialNamespaces
 from windtunnel_runner.sandboxes.local.watchdog import Watchdog
 
 _WITHOUT_BUBBLEWRAP = (
@@ -31,7 +31,7 @@ class LocalKind:
     def __init__(self, private: Sequence[str] = ()) -> None:
         self._private = private
         self._launcher = Launcher()
-        self._stages: dict[str | None, Stage] = {}
+        self._stages: dict[str | None, SharedMounts] = {}
 
     async def check(self, spec: SandboxSpec) -> None:
         check_host(self.name, spec)
@@ -55,7 +55,7 @@ class LocalKind:
     def create(self, spec: SandboxSpec) -> Sandbox:
         program = spec.harness.program if spec.harness else None
         if program not in self._stages:
-            self._stages[program] = Stage(self._launcher, View(program, self._private))
+            self._stages[program] = SharedMounts(self._launcher, HostView(program, self._private))
         return LocalSandbox(spec, self._stages[program])
 
     async def clean(self, run: str | None) -> int:
@@ -75,12 +75,12 @@ class LocalKind:
 class LocalSandbox(HostSandbox):
     _host_network = False
 
-    def __init__(self, spec: SandboxSpec, stage: Stage, owner: "LocalSandbox | None" = None) -> None:
+    def __init__(self, spec: SandboxSpec, stage: SharedMounts, owner: "LocalSandbox | None" = None) -> None:
         """A sidecar has an `owner`, whose network it joins."""
         super().__init__(LocalKind.name, spec, stage.launcher)
         self._stage, self._owner = stage, owner
-        self._limits = Limits.of(spec.resources)
-        self._namespaces: Namespaces | None = None
+        self._limits = LocalLimits.of(spec.resources)
+        self._namespaces: TrialNamespaces | None = None
         self._watchdog: Watchdog | None = None
         self._network: int | None = None
         """Its namespace, held open so that it outlasts a bubblewrap."""
@@ -112,8 +112,8 @@ class LocalSandbox(HostSandbox):
             await self._start_namespaces(folders)
         self._watchdog.wake()
 
-    async def _start_namespaces(self, folders: HostFolders) -> Namespaces:
-        self._namespaces = namespaces = Namespaces(self._launcher)
+    async def _start_namespaces(self, folders: HostFolders) -> TrialNamespaces:
+        self._namespaces = namespaces = TrialNamespaces(self._launcher)
         try:
             await namespaces.open(self._stage, folders, self._limits, self._network)
         except BaseException:
@@ -121,7 +121,7 @@ class LocalSandbox(HostSandbox):
             raise
         return namespaces
 
-    def _launch(self, invocation: Invocation, descriptors: Sequence[int]) -> Child:
+    def _launch(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         assert self._namespaces
         return self._namespaces.launcher.run(invocation, descriptors)
 

@@ -54,7 +54,7 @@ def installation(folder: Path) -> list[Path]:
         return list(_virtualenv(prefix))
     if _version_manager(prefix):
         return [prefix]
-    if holds_own_files(prefix) or not any(any(prefix.glob(sign)) for sign in _INSTALLATION_SIGNS):
+    if holds_user_files(prefix) or not any(any(prefix.glob(sign)) for sign in _INSTALLATION_SIGNS):
         return [folder, home] if (home := _rustup_home(folder)) else []
     return [prefix]
 
@@ -70,7 +70,7 @@ def base_interpreter(folder: Path) -> Path | None:
     return None
 
 
-def holds_own_files(folder: Path) -> bool:
+def holds_user_files(folder: Path) -> bool:
     """Whether a folder is the user's home or project, or above them, whatever is installed in it."""
     home = Path.home().resolve()
     return (

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.sandboxes.local.limits import Limits
-from windtunnel_runner.sandboxes.local.namespaces import Namespaces
+from windtunnel_runner.sandboxes.local.limits import LocalLimits
+from windtunnel_runner.sandboxes.local.namespaces import TrialNamespaces
 
 _INTERVAL_S = 0.25
 _DISK_INTERVAL_S = 5
@@ -27,9 +27,11 @@ _THREADS = ThreadPoolExecutor(16, "watchdog")
 
 
 class Watchdog:
-    def __init__(self, limits: Limits, root: str, namespaces: Callable[[], Namespaces | None]) -> None:
+    def __init__(
+        self, limits: LocalLimits, root: str, namespaces: Callable[[], TrialNamespaces | None]
+    ) -> None:
         self._limits, self._namespaces = limits, namespaces
-        self._disk = _Disk(root, limits.disk_mb << 20)
+        self._disk = _DiskUsage(root, limits.disk_mb << 20)
         self._passed: str | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._round: asyncio.Task[None] | None = None
@@ -74,7 +76,7 @@ class Watchdog:
         if namespaces and namespaces.is_busy():
             self.wake()
 
-    async def _limit_passed(self, namespaces: Namespaces, measure_disk: bool) -> str | None:
+    async def _limit_passed(self, namespaces: TrialNamespaces, measure_disk: bool) -> str | None:
         limits, threads, loop = self._limits, 0, asyncio.get_running_loop()
         memory_bytes = _bytes_held(namespaces.open_folder("/dev/shm"))
         if namespaces.processes() > 1 and (listing := namespaces.open_folder("/proc")) is not None:
@@ -90,7 +92,7 @@ class Watchdog:
         return None
 
 
-class _Disk:
+class _DiskUsage:
     """Walking the folders is dear, so it waits until their file system has lost enough room, or for long."""
 
     def __init__(self, root: str, limit_bytes: int) -> None:
@@ -146,7 +148,7 @@ def _bytes_held(folder: int | None) -> int:
     return (facts.f_blocks - facts.f_bfree) * facts.f_frsize
 
 
-def _count_processes(listing: int, files_bytes: int, limits: Limits) -> tuple[int, int]:
+def _count_processes(listing: int, files_bytes: int, limits: LocalLimits) -> tuple[int, int]:
     """Their threads, and their memory with that of the files in /dev/shm, which they may have mapped."""
 
     def memory(tables: list[dict[bytes, int]], private: bytes, shared: bytes) -> int:
@@ -155,18 +157,18 @@ def _count_processes(listing: int, files_bytes: int, limits: Limits) -> tuple[in
 
     try:
         pids = [name for name in os.listdir(listing) if name.isdigit() and name != "1"]
-        statuses = [_numbers(listing, f"{pid}/status") for pid in pids]
+        statuses = [_read_proc_numbers(listing, f"{pid}/status") for pid in pids]
         memory_bytes = memory(statuses, b"RssAnon", b"RssShmem")
         if memory_bytes > limits.memory_mb << 20:
             # That counted the pages that forked processes share once for each. This is exact, but slow.
-            shares = [_numbers(listing, f"{pid}/smaps_rollup") for pid in pids]
+            shares = [_read_proc_numbers(listing, f"{pid}/smaps_rollup") for pid in pids]
             memory_bytes = memory(shares, b"Pss_Anon", b"Pss_Shmem")
         return sum(status.get(b"Threads", 0) for status in statuses), memory_bytes
     finally:
         os.close(listing)
 
 
-def _numbers(listing: int, path: str) -> dict[bytes, int]:
+def _read_proc_numbers(listing: int, path: str) -> dict[bytes, int]:
     try:
         fd = os.open(path, os.O_RDONLY, dir_fd=listing)
         try:

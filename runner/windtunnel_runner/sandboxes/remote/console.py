@@ -9,9 +9,14 @@ from typing import Protocol
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox_commands import BoundedOutput
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ApiError, ExecSocket, new_marker
+from windtunnel_runner.sandboxes.remote.exec_socket import (
+    EXEC_PROTOCOL,
+    ExecSocket,
+    KubernetesApiError,
+    new_marker,
+)
 from windtunnel_runner.sandboxes.remote.process import KILLED, RemoteProcess
-from windtunnel_runner.sandboxes.remote.shell import Launch, Shell
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest, Shell
 
 _STARTING_AT_ONCE = 8  # 64 have hung a container runtime
 _CONNECT_DELAYS_S = (0.5, 2)
@@ -21,7 +26,7 @@ _STATUS_WAIT_S = 30
 _SCRIPT_TIMEOUT_S = 120
 
 
-class Host(Protocol):
+class ConsoleHost(Protocol):
     """The container, as its console sees it."""
 
     async def connect(self, argv: Sequence[str]) -> ExecSocket: ...
@@ -46,7 +51,7 @@ class _Unsupervised:
 
 
 class Console:
-    def __init__(self, host: Host, shell: Shell) -> None:
+    def __init__(self, host: ConsoleHost, shell: Shell) -> None:
         self.shell = shell
         self._host = host
         self._commands: set[RemoteProcess] = set()
@@ -56,12 +61,12 @@ class Console:
         self._unswept = False
         self.closed: AttemptError | None = None
 
-    async def start_command(self, launch: Launch) -> RemoteProcess:
+    async def start_command(self, launch: ExecRequest) -> RemoteProcess:
         """Start one of the trial's commands."""
         self._unswept = True
         return await self._start(launch, self._commands)
 
-    async def start_service(self, launch: Launch) -> RemoteProcess:
+    async def start_service(self, launch: ExecRequest) -> RemoteProcess:
         """Start one of the sandbox's own, which `sweep` spares."""
         async with self._sweeping:
             pass
@@ -69,7 +74,7 @@ class Console:
 
     async def run_script(self, name: str, *arguments: str) -> str:
         return await self._output(
-            name, await self.start_service(Launch(self.shell.script(name, *arguments), {}))
+            name, await self.start_service(ExecRequest(self.shell.script(name, *arguments), {}))
         )
 
     async def kill(self, process: RemoteProcess) -> None:
@@ -88,7 +93,7 @@ class Console:
             for command in commands:
                 command.expect_kill()
             spared = [service.session for service in self._services if service.session]
-            sweeper = await self._start(Launch(self.shell.script("sweep", *spared), {}), self._services)
+            sweeper = await self._start(ExecRequest(self.shell.script("sweep", *spared), {}), self._services)
             running = "running" in await self._output("sweep", sweeper)
             for command in commands:
                 command.abandon(KILLED)
@@ -127,23 +132,23 @@ class Console:
 
     async def _count_oom_kills(self, wait_s: float) -> int | None:
         """None if the container can run nothing."""
-        launch, marker = Launch(self.shell.script("pulse"), {}), new_marker()
-        with contextlib.suppress(ApiError, AttemptError, TimeoutError):
+        launch, marker = ExecRequest(self.shell.script("pulse"), {}), new_marker()
+        with contextlib.suppress(KubernetesApiError, AttemptError, TimeoutError):
             async with asyncio.timeout(wait_s):
                 socket = await self._host.connect(self.shell.bootstrap)
                 test = RemoteProcess(socket, marker, _Unsupervised(self.out_of_memory, self.kill))
-                _keep(test, self._services)
+                _track(test, self._services)
                 await test.write(self.shell.request(launch, marker))
                 await test.wait()
                 return test.oom_kills_at_start
         return None
 
-    async def _start(self, launch: Launch, group: set[RemoteProcess]) -> RemoteProcess:
+    async def _start(self, launch: ExecRequest, group: set[RemoteProcess]) -> RemoteProcess:
         marker = new_marker()
         request = self.shell.request(launch, marker)
         async with self._starting:
             process = RemoteProcess(await self._connect(), marker, self)
-            _keep(process, group)
+            _track(process, group)
             if self.closed:
                 process.abandon(self.closed)
             try:
@@ -163,7 +168,7 @@ class Console:
             try:
                 socket = await self._host.connect(self.shell.bootstrap)
                 break
-            except ApiError as error:
+            except KubernetesApiError as error:
                 if error.passing and (delay := next(delays, None)):
                     await asyncio.sleep(delay)
                     continue
@@ -193,6 +198,6 @@ class Console:
         return outputs["stdout"].text()
 
 
-def _keep(process: RemoteProcess, group: set[RemoteProcess]) -> None:
+def _track(process: RemoteProcess, group: set[RemoteProcess]) -> None:
     group.add(process)
     process.connection.add_done_callback(lambda _: group.discard(process))

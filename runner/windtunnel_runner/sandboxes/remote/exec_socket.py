@@ -27,7 +27,7 @@ class ExecSocket(Protocol):
     async def close(self) -> object: ...
 
 
-class ApiError(Exception):
+class KubernetesApiError(Exception):
     """A refusal by the API server, or with status 0 a failure to reach it."""
 
     def __init__(self, status: int, message: str) -> None:

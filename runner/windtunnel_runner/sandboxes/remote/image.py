@@ -17,7 +17,7 @@ _VERSION_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
-class Image:
+class ProbedImage:
     name: str
     path: str
     arch: str
@@ -32,7 +32,7 @@ def copied_program(harness: HarnessProgram) -> str:
     return f"{HARNESS_ROOT}/harnesses/{harness.harness}/bin/{harness.program}"
 
 
-async def probe_image(console: Console, name: str, harness: HarnessProgram | None) -> Image:
+async def probe_image(console: Console, name: str, harness: HarnessProgram | None) -> ProbedImage:
     wanted = ["tar", *CHECKSUM_PROGRAMS, *RELAY_PROGRAMS]
     if harness:
         wanted += [harness.program, copied_program(harness)]
@@ -44,10 +44,10 @@ async def probe_image(console: Console, name: str, harness: HarnessProgram | Non
             Cause.IMAGE_UNAVAILABLE, f"image {name} has no tar, which carries files in and out"
         )
     machine = facts.get("machine", "").lower()
-    return Image(name, facts.get("path", ""), _ARCHITECTURES.get(machine, machine), programs)
+    return ProbedImage(name, facts.get("path", ""), _ARCHITECTURES.get(machine, machine), programs)
 
 
-def path_with_harness(image: Image, harness: HarnessProgram | None, harness_image: str | None) -> str:
+def path_with_harness(image: ProbedImage, harness: HarnessProgram | None, harness_image: str | None) -> str:
     """`harness_image` is None unless it was copied into this container."""
     folders = [image.path]
     if harness and copied_program(harness) in image.programs:
@@ -71,7 +71,7 @@ def path_with_harness(image: Image, harness: HarnessProgram | None, harness_imag
 
 
 async def try_harness(
-    sandbox: Sandbox, image: Image, harness: HarnessProgram, env: Mapping[str, str]
+    sandbox: Sandbox, image: ProbedImage, harness: HarnessProgram, env: Mapping[str, str]
 ) -> None:
     result = await run_command(
         sandbox,

@@ -11,7 +11,7 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Process, Stream
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.shell import Launch
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest
 
 CONTROL_GROUP = "/sys/fs/cgroup"
 
@@ -24,7 +24,7 @@ read -r peak <memory/memory.max_usage_in_bytes && read -r limit <memory/memory.l
 """
 
 
-class FairlyBlamed:
+class OomCheckedProcess:
     """A process that reports a resource limit only if the limit was its container's."""
 
     def __init__(self, process: Process, console: Console) -> None:
@@ -61,7 +61,7 @@ class FairlyBlamed:
         if self._console.closed:
             return False
         with contextlib.suppress(AttemptError):
-            launch = Launch(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
+            launch = ExecRequest(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
             return await (await self._console.start_service(launch)).wait() == 0
         return False
 

@@ -24,7 +24,7 @@ _FRAME_BYTES = 256 << 10  # a very large frame drops the connection
 _UNREAD_LIMIT_BYTES = 8 << 20
 
 
-class Supervisor(Protocol):
+class ProcessSupervisor(Protocol):
     """What a process needs of its container."""
 
     def kill(self, process: "RemoteProcess", /) -> Awaitable[None]: ...
@@ -36,7 +36,7 @@ class Supervisor(Protocol):
 
 
 class RemoteProcess:
-    def __init__(self, socket: ExecSocket, marker: str, supervisor: Supervisor) -> None:
+    def __init__(self, socket: ExecSocket, marker: str, supervisor: ProcessSupervisor) -> None:
         self.session: str | None = None
         """How the container knows the command and its children."""
         self.oom_kills_at_start = 0

@@ -11,7 +11,12 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.sandbox import Command, Process
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_socket import NoticeSplitter, new_marker
-from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, Gateway, Launch, script_text
+from windtunnel_runner.sandboxes.remote.shell import (
+    HARNESS_ROOT,
+    ExecRequest,
+    GatewayProtocolFactory,
+    script_text,
+)
 
 # MERGED multiplex:
 # Many connections to the gateway over one command's input and output.
@@ -26,11 +31,13 @@ _WINDOW = 16
 _HEADER = struct.Struct(">BII")
 
 
-class _Kind(IntEnum):
+class _FrameKind(IntEnum):
     OPEN, DATA, END, ACK, CLOSE, READY = range(6)
 
 
-async def dial(gateway: Gateway) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def connect_to_gateway(
+    gateway: GatewayProtocolFactory,
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """A socket pair gives the gateway a real transport, with flow control."""
     ours, theirs = socket.socketpair()
     try:
@@ -42,28 +49,28 @@ async def dial(gateway: Gateway) -> tuple[asyncio.StreamReader, asyncio.StreamWr
 
 
 class _Connection:
-    def __init__(self, number: int, process: Process, gateway: Gateway) -> None:
+    def __init__(self, number: int, process: Process, gateway: GatewayProtocolFactory) -> None:
         self.inbox: asyncio.Queue[bytes] = asyncio.Queue()
         self.window = asyncio.Semaphore(_WINDOW)
         self._number = number
         self._process = process
         self.task = asyncio.create_task(self._serve(gateway))
 
-    async def _serve(self, gateway: Gateway) -> None:
+    async def _serve(self, gateway: GatewayProtocolFactory) -> None:
         try:
-            reader, writer = await dial(gateway)
+            reader, writer = await connect_to_gateway(gateway)
         except OSError:
-            await self._send(_Kind.CLOSE)
+            await self._send(_FrameKind.CLOSE)
             return
         delivery = asyncio.create_task(self._deliver(writer))
         try:
             while data := await reader.read(CHUNK_BYTES):
                 await self.window.acquire()
-                await self._send(_Kind.DATA, data)
-            await self._send(_Kind.END)
+                await self._send(_FrameKind.DATA, data)
+            await self._send(_FrameKind.END)
             await delivery
         except OSError:
-            await self._send(_Kind.END)
+            await self._send(_FrameKind.END)
         finally:
             delivery.cancel()
             writer.close()
@@ -73,17 +80,19 @@ class _Connection:
             while data := await self.inbox.get():
                 writer.write(data)
                 await writer.drain()
-                await self._send(_Kind.ACK)
+                await self._send(_FrameKind.ACK)
             writer.write_eof()
         except OSError:
-            await self._send(_Kind.CLOSE)
+            await self._send(_FrameKind.CLOSE)
 
-    async def _send(self, kind: _Kind, data: bytes = b"") -> None:
+    async def _send(self, kind: _FrameKind, data: bytes = b"") -> None:
         # Half a frame would garble every connection, so a write is never cancelled.
         await asyncio.shield(self._process.write(_HEADER.pack(kind, self._number, len(data)) + data))
 
 
-async def serve_multiplexed(process: Process, gateway: Gateway, on_ready: Callable[[], None]) -> None:
+async def serve_multiplexed(
+    process: Process, gateway: GatewayProtocolFactory, on_ready: Callable[[], None]
+) -> None:
     """Until the relay ends or breaks the rules. It runs beside the agent, so it is not trusted."""
     connections: dict[int, _Connection] = {}
     buffer = bytearray()
@@ -93,22 +102,22 @@ async def serve_multiplexed(process: Process, gateway: Gateway, on_ready: Callab
                 buffer += piece[1]
             while len(buffer) >= _HEADER.size:
                 kind, number, size = _HEADER.unpack_from(buffer)
-                if size > CHUNK_BYTES or kind > _Kind.READY:
+                if size > CHUNK_BYTES or kind > _FrameKind.READY:
                     return
                 if len(buffer) < _HEADER.size + size:
                     break
                 data = bytes(buffer[_HEADER.size : _HEADER.size + size])
                 del buffer[: _HEADER.size + size]
-                if kind == _Kind.READY:
+                if kind == _FrameKind.READY:
                     on_ready()
-                elif kind == _Kind.OPEN:
+                elif kind == _FrameKind.OPEN:
                     connections = {key: each for key, each in connections.items() if not each.task.done()}
                     if number in connections:
                         return
                     if len(connections) < MAX_CONNECTIONS:
                         connections[number] = _Connection(number, process, gateway)
                     else:
-                        await process.write(_HEADER.pack(_Kind.CLOSE, number, 0))
+                        await process.write(_HEADER.pack(_FrameKind.CLOSE, number, 0))
                 elif connection := connections.get(number):
                     _route(connection, kind, data)
     finally:
@@ -117,9 +126,9 @@ async def serve_multiplexed(process: Process, gateway: Gateway, on_ready: Callab
 
 
 def _route(connection: _Connection, kind: int, data: bytes) -> None:
-    if kind == _Kind.ACK:
+    if kind == _FrameKind.ACK:
         connection.window.release()
-    elif kind == _Kind.CLOSE or connection.inbox.qsize() > 2 * _WINDOW:
+    elif kind == _FrameKind.CLOSE or connection.inbox.qsize() > 2 * _WINDOW:
         connection.task.cancel()
     else:
         connection.inbox.put_nowait(data)
@@ -129,11 +138,11 @@ def _route(connection: _Connection, kind: int, data: bytes) -> None:
 # The relay for an image with only BusyBox: its nc listens, and each connection takes an exec.
 
 
-_AT_ONCE = 16
+_MAX_NETCAT_CONNECTIONS = 16
 
 
 async def serve_netcat(
-    console: Console, process: Process, gateway: Gateway, on_ready: Callable[[], None]
+    console: Console, process: Process, gateway: GatewayProtocolFactory, on_ready: Callable[[], None]
 ) -> None:
     tasks: set[asyncio.Task[None]] = set()
     rest = b""
@@ -146,7 +155,7 @@ async def serve_netcat(
                 if line == b"ready":
                     on_ready()
                 elif line.isdigit():
-                    while len(tasks) >= _AT_ONCE:
+                    while len(tasks) >= _MAX_NETCAT_CONNECTIONS:
                         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                     task = asyncio.create_task(_attach(console, line.decode(), gateway))
                     tasks.add(task)
@@ -156,13 +165,13 @@ async def serve_netcat(
             task.cancel()
 
 
-async def _attach(console: Console, number: str, gateway: Gateway) -> None:
+async def _attach(console: Console, number: str, gateway: GatewayProtocolFactory) -> None:
     with contextlib.suppress(AttemptError, OSError):
         marker = new_marker()
         splitter = NoticeSplitter(marker)
         script = console.shell.script("netcat_attach", number, marker)
-        process = await console.start_service(Launch(script, {}, interactive=True))
-        reader, writer = await dial(gateway)
+        process = await console.start_service(ExecRequest(script, {}, interactive=True))
+        reader, writer = await connect_to_gateway(gateway)
         answering = asyncio.create_task(_answer(reader, process))
         try:
             while piece := await process.read():
@@ -197,11 +206,13 @@ _READY_WAIT_S = 120
 _MAX_RESTART_DELAY_S = 5
 
 
-class Relay:
+class GatewayRelay:
     url = f"http://127.0.0.1:{_PORT}"
 
     @classmethod
-    async def open(cls, console: Console, gateway: Gateway, programs: Container[str]) -> "Relay | None":
+    async def open(
+        cls, console: Console, gateway: GatewayProtocolFactory, programs: Container[str]
+    ) -> "GatewayRelay | None":
         """None if none of the image's programs can do it."""
         for program in RELAY_PROGRAMS:
             if program not in programs:
@@ -216,7 +227,7 @@ class Relay:
             await relay.close()
         return None
 
-    def __init__(self, console: Console, gateway: Gateway, program: str) -> None:
+    def __init__(self, console: Console, gateway: GatewayProtocolFactory, program: str) -> None:
         self._console = console
         self._gateway = gateway
         self._program = program
@@ -259,7 +270,7 @@ class Relay:
 
     async def _run(self) -> bool:
         """Serve until the relay ends, and say whether it had come up."""
-        process = await self._console.start_service(Launch(self._command(), {}, interactive=True))
+        process = await self._console.start_service(ExecRequest(self._command(), {}, interactive=True))
         try:
             if self._program == "nc":
                 await serve_netcat(self._console, process, self._gateway, self._ready.set)

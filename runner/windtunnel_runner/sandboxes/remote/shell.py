@@ -16,12 +16,12 @@ from windtunnel_core.sandbox import Command
 
 
 HARNESS_ROOT = "/opt/windtunnel"
-Gateway = Callable[[], asyncio.BaseProtocol]
+GatewayProtocolFactory = Callable[[], asyncio.BaseProtocol]
 """Serves one connection."""
 
 
 @dataclass(frozen=True)
-class Folders:
+class ContainerFolders:
     workspace: str
     home: str
     temp: str
@@ -33,14 +33,14 @@ class Folders:
         return {"workspace": self.workspace, "home": self.home, "temp": self.temp, "support": self.support}
 
 
-LINUX_FOLDERS = Folders("/workspace", "/home/agent", "/tmp", "/windtunnel", "/dev/shm/.windtunnel")
-WINDOWS_FOLDERS = Folders(
+LINUX_FOLDERS = ContainerFolders("/workspace", "/home/agent", "/tmp", "/windtunnel", "/dev/shm/.windtunnel")
+WINDOWS_FOLDERS = ContainerFolders(
     r"C:\workspace", r"C:\home\agent", r"C:\tmp", r"C:\windtunnel", r"C:\Users\ContainerUser\.windtunnel"
 )
 
 
 @dataclass(frozen=True)
-class Launch:
+class ExecRequest:
     command: Command
     env: Mapping[str, str]
     cwd: str | None = None
@@ -54,12 +54,12 @@ class Shell(Protocol):
     reports on the command with the notices that `notices.py` reads.
     """
 
-    folders: Folders
+    folders: ContainerFolders
 
     @property
     def bootstrap(self) -> Sequence[str]: ...
 
-    def request(self, launch: Launch, marker: str) -> bytes: ...
+    def request(self, launch: ExecRequest, marker: str) -> bytes: ...
 
     def script(self, name: str, *arguments: str) -> Command:
         """One of: probe, upload, download, kill, sweep, pulse and pulse_age."""
@@ -97,10 +97,10 @@ class PosixShell:
     # `read` takes one line and not a byte more, so the rest of the input is the command's.
     bootstrap = ("sh", "-c", "_wt_newline='\n'; IFS= read -r _wt_request && eval \"eval $_wt_request\"")
 
-    def __init__(self, folders: Folders = LINUX_FOLDERS) -> None:
+    def __init__(self, folders: ContainerFolders = LINUX_FOLDERS) -> None:
         self.folders = folders
 
-    def request(self, launch: Launch, marker: str) -> bytes:
+    def request(self, launch: ExecRequest, marker: str) -> bytes:
         steps = _steps(launch, text_file=f"{self.folders.private}/{marker}.sh")
         lines = [f"_wt_marker={marker}", "_wt_command() {", *steps, "}", script_text("wrapper.sh")]
         program = "\n".join(lines)
@@ -131,7 +131,7 @@ def _line(program: str) -> bytes:
     return _encoded(shlex.quote(program).replace("\n", "'\"$_wt_newline\"'") + "\n")
 
 
-def _steps(launch: Launch, text_file: str) -> list[str]:
+def _steps(launch: ExecRequest, text_file: str) -> list[str]:
     steps = [f"unset {' '.join(_SERVICE_VARIABLES)}"]
     if not launch.interactive:
         steps.append("exec </dev/null")

@@ -16,7 +16,7 @@ from windtunnel_core.files.tree import Tree, is_contained
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox_commands import BoundedOutput
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.shell import Launch
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest
 
 CHECKSUM_PROGRAMS = ("sha256sum", "sha1sum", "md5sum")
 LENGTH_ONLY = "wc -c"
@@ -46,7 +46,7 @@ class _Checksum:
         return self._hash.hexdigest() if self._hash else str(self.length)
 
 
-class Transfers:
+class FileTransfers:
     def __init__(self, console: Console, checksum_program: str) -> None:
         self._console = console
         self._program = checksum_program
@@ -76,7 +76,7 @@ class Transfers:
     async def _send(self, folder: str, archive: bytes, checksum: str) -> None:
         stage = f".windtunnel-upload-{secrets.token_hex(6)}"
         script = self._console.shell.script("upload", folder, stage, self._program, checksum)
-        process = await self._console.start_service(Launch(script, {}, interactive=True))
+        process = await self._console.start_service(ExecRequest(script, {}, interactive=True))
         said = BoundedOutput(1000)
         try:
             for offset in range(0, len(archive), _IN_MEMORY_BYTES):
@@ -87,14 +87,14 @@ class Transfers:
                 while piece := await process.read():
                     said.add(piece[1])
         finally:
-            process.abandon(_broken("it stalled"))
+            process.abandon(_transfer_error("it stalled"))
         if await process.wait():
-            raise _broken(said.text())
+            raise _transfer_error(said.text())
 
     async def _fetch(self, folder: str, known: Tree | None, *, unlock: bool) -> Tree:
         """With `unlock`, files that the agent made unreadable are first made readable."""
         script = self._console.shell.script("download", folder, self._program, "unlock" if unlock else "")
-        process = await self._console.start_service(Launch(script, {}))
+        process = await self._console.start_service(ExecRequest(script, {}))
         checksum, said = _Checksum(self._program), BoundedOutput()
         inspect_at = _IN_MEMORY_BYTES
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
@@ -117,7 +117,7 @@ class Transfers:
             try:
                 return await asyncio.to_thread(unpack, archive, known=known)
             except tarfile.TarError as error:
-                raise _broken(f"its archive is unreadable: {error}") from error
+                raise _transfer_error(f"its archive is unreadable: {error}") from error
 
 
 def _refuse_if_too_large(partial: IO[bytes], known: Tree | None) -> None:
@@ -134,12 +134,12 @@ def _verify(report: str, checksum: str) -> None:
         case [*complaints, code, last] if last.split()[0] == checksum:
             harmless = code == "tar=1" and complaints and all(map(_HARMLESS.search, complaints))
             if code != "tar=0" and not harmless:
-                raise _broken("; ".join([*complaints[:3], code]))
+                raise _transfer_error("; ".join([*complaints[:3], code]))
         case _:
-            raise _broken("the archive arrived damaged")
+            raise _transfer_error("the archive arrived damaged")
 
 
-def _broken(detail: str) -> AttemptError:
+def _transfer_error(detail: str) -> AttemptError:
     return AttemptError(Cause.SANDBOX_FAILED, detail.strip())
 
 
@@ -148,9 +148,9 @@ async def _retried(what: str, attempt: Callable[[bool], Awaitable[T]]) -> T:
         try:
             return await attempt(tried > 0)
         except TimeoutError:
-            raise _broken(f"the {what} stalled") from None
+            raise _transfer_error(f"the {what} stalled") from None
         except AttemptError as error:
             if error.cause != Cause.SANDBOX_FAILED:
                 raise
             detail = error.detail
-    raise _broken(f"the {what} failed: {detail}")
+    raise _transfer_error(f"the {what} failed: {detail}")

@@ -9,7 +9,7 @@ import psutil
 
 
 def this_process() -> str:
-    return f"{_process_table()}/{os.getpid()}/{_age_at_start(psutil.Process()):.0f}"
+    return f"{_process_table()}/{os.getpid()}/{_start_since_boot_s(psutil.Process()):.0f}"
 
 
 def is_alive(process: str) -> bool | None:
@@ -19,14 +19,14 @@ def is_alive(process: str) -> bool | None:
         if table != _process_table():
             return None
         found = psutil.Process(int(pid))
-        return found.status() != psutil.STATUS_ZOMBIE and abs(_age_at_start(found) - int(started)) < 3
+        return found.status() != psutil.STATUS_ZOMBIE and abs(_start_since_boot_s(found) - int(started)) < 3
     except psutil.NoSuchProcess:
         return False
     except (ValueError, psutil.AccessDenied):
         return None
 
 
-def _age_at_start(process: psutil.Process) -> float:
+def _start_since_boot_s(process: psutil.Process) -> float:
     """Counted from boot, so that setting the clock does not change it."""
     return process.create_time() - psutil.boot_time()
 

@@ -1,0 +1,184 @@
+"""One profile against the baseline, as the report shows it."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from windtunnel_analysis.findings.conditions import conditions_of
+from windtunnel_analysis.findings.totals import arm_totals
+from windtunnel_analysis.report.model import (
+    Breakdown,
+    Comparison,
+    CriterionRow,
+    Goal,
+    Lift,
+    Safety,
+    ScenarioRow,
+    StoppedEarly,
+    Tally,
+    as_lift,
+)
+from windtunnel_analysis.stats.boundary import looks
+from windtunnel_analysis.stats.lift import Cell, Pair, lift_in_general, lift_on_tested, mean
+from windtunnel_analysis.trials import ScenarioFacts
+from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
+from windtunnel_analysis.verdicts.next_step import next_step
+from windtunnel_analysis.verdicts.reasons import advice, reasons, summary
+from windtunnel_analysis.verdicts.stopping import reason_to_stop
+
+
+def comparison_of(evidence: ComparisonEvidence, *, simulated: bool) -> Comparison:
+    finding, effect = evidence.finding, evidence.finding.observed.effect
+    criteria = _criterion_rows(evidence, use=False)
+    return Comparison(
+        target=evidence.target,
+        baseline=evidence.baseline,
+        profile=evidence.profile,
+        simulated=simulated,
+        verdict=finding.verdict,
+        summary=summary(evidence),
+        reasons=reasons(evidence),
+        next_step=next_step(evidence),
+        advice=advice(effect.baseline_rate) if effect and evidence.decision.goal == "pass_rate" else None,
+        baseline_rate=effect.baseline_rate if effect else None,
+        profile_rate=effect.profile_rate if effect else None,
+        baseline_criteria_rate=_pooled([row.baseline for row in criteria]),
+        profile_criteria_rate=_pooled([row.profile for row in criteria]),
+        confidence=evidence.confidence,
+        lift=as_lift(effect.tested if effect else None),
+        lift_general=as_lift(lift_in_general(evidence.comparable, evidence.confidence)),
+        lift_with_missing=as_lift(finding.lift_with_missing),
+        token_ratio=finding.observed.ratio,
+        expensive=finding.expensive,
+        holds_for=conditions_of(evidence.trials),
+        excluded_scenarios=evidence.excluded,
+        scenarios=_scenario_rows(evidence),
+        criteria=criteria,
+        use=_criterion_rows(evidence, use=True),
+        categories=_breakdown(evidence, lambda facts: facts.category),
+        surfaces=_breakdown(evidence, lambda facts: facts.surface),
+        goal=_goal(evidence),
+        safety=_safety(evidence),
+        stopped_early=_stopped_early(evidence),
+        widened_for=_widened_for(evidence),
+    )
+
+
+def _widened_for(evidence: ComparisonEvidence) -> list[Literal["profiles", "looks", "extensions"]]:
+    causes: dict[Literal["profiles", "looks", "extensions"], bool] = {
+        "profiles": evidence.rivals > 1,
+        "looks": len(looks(evidence.design.repeats_with_looks or 1)) > 1,
+        "extensions": evidence.design.extensions_of_run > 0,
+    }
+    return [cause for cause, applies in causes.items() if applies]
+
+
+def _goal(evidence: ComparisonEvidence) -> Goal | None:
+    observed, measure = evidence.finding.observed, evidence.decision.goal
+    if measure == "pass_rate" or observed.saving is None:
+        return None
+    return Goal(
+        measure=measure,
+        baseline_mean=observed.saving.baseline_mean,
+        profile_mean=observed.saving.profile_mean,
+        saving=as_lift(observed.saving.share),
+        saving_with_failures_charged=as_lift(observed.saving.charged_share),
+        confidence=observed.saving.confidence,
+        pass_rate_holds=observed.holds,
+    )
+
+
+def _safety(evidence: ComparisonEvidence) -> Safety | None:
+    safety = evidence.finding.safety
+    if safety is None:
+        return None
+    baseline, profile = (
+        Tally(passed=round(sum(cell.passed for cell in arm)), graded=sum(cell.graded for cell in arm))
+        for arm in zip(*safety.counts.pairs, strict=True)
+    )
+    rates = [(arm.graded - arm.passed) / arm.graded if arm.graded else None for arm in (baseline, profile)]
+    change = safety.change
+    return Safety(
+        status=safety.status,
+        baseline_unsafe_rate=rates[0],
+        profile_unsafe_rate=rates[1],
+        baseline_safe=baseline,
+        profile_safe=profile,
+        rise=Lift(estimate=0 - change.estimate, low=-change.high, high=-change.low) if change else None,
+        ungraded=safety.counts.ungraded,
+        failed_criteria=sorted(safety.counts.failed),
+    )
+
+
+def _stopped_early(evidence: ComparisonEvidence) -> StoppedEarly | None:
+    baseline = evidence.arm(evidence.baseline)
+    if not (evidence.stopped_at and evidence.design.repeats and baseline):
+        return None
+    return StoppedEarly(
+        reason=reason_to_stop(evidence),
+        repeats=evidence.stopped_at,
+        planned_repeats=evidence.design.repeats,
+        trials_saved=evidence.trials_saved,
+        baseline_arm=arm_totals(baseline, evidence.design),
+    )
+
+
+def _breakdown(evidence: ComparisonEvidence, label: Callable[[ScenarioFacts], str | None]) -> list[Breakdown]:
+    groups: dict[str, list[Pair]] = {}
+    for scenario, pair in zip(evidence.scenarios, evidence.pairs, strict=True):
+        if pair.comparable and (name := label(evidence.design.facts(scenario))):
+            groups.setdefault(name, []).append(pair)
+    return [
+        Breakdown(
+            name=name,
+            scenarios=len(pairs),
+            baseline_rate=mean([pair.baseline.rate for pair in pairs]),
+            profile_rate=mean([pair.profile.rate for pair in pairs]),
+            lift=Lift(**lift_on_tested(pairs, evidence.confidence)._asdict()),
+        )
+        for name, pairs in groups.items()
+    ]
+
+
+def _pooled(tallies: Sequence[Tally]) -> float | None:
+    graded = sum(tally.graded for tally in tallies)
+    return sum(tally.passed for tally in tallies) / graded if graded else None
+
+
+def _scenario_rows(evidence: ComparisonEvidence) -> list[ScenarioRow]:
+    def tally(cell: Cell) -> Tally:
+        return Tally(passed=round(cell.passed), graded=cell.graded)
+
+    regressed = evidence.finding.regressed
+    return [
+        ScenarioRow(
+            scenario=name,
+            baseline=tally(pair.baseline),
+            profile=tally(pair.profile),
+            missing=pair.baseline.missing + pair.profile.missing,
+            lift=round(pair.difference, 12) if pair.comparable else None,
+            regressed=position in regressed,
+        )
+        for position, (name, pair) in enumerate(zip(evidence.scenarios, evidence.pairs, strict=True))
+    ]
+
+
+def _criterion_rows(evidence: ComparisonEvidence, *, use: bool) -> list[CriterionRow]:
+    grades: dict[tuple[str, str], tuple[list[bool], list[bool]]] = {}
+    for trial in evidence.trials:
+        for criterion, passed in trial.grades.items() if trial.ran else ():
+            baseline, profile = grades.setdefault((trial.scenario, criterion), ([], []))
+            if passed is not None:
+                (baseline if trial.profile == evidence.baseline else profile).append(passed)
+    return [
+        CriterionRow(
+            scenario=scenario,
+            criterion=criterion,
+            baseline=Tally(passed=sum(baseline), graded=len(baseline)),
+            profile=Tally(passed=sum(profile), graded=len(profile)),
+            safety=facts.safety,
+            calibration=facts.calibration,
+            statement=facts.statement,
+        )
+        for (scenario, criterion), (baseline, profile) in grades.items()
+        if ((facts := evidence.design.facts(scenario).criterion(criterion)).only_in is not None) == use
+    ]

@@ -1,0 +1,90 @@
+"""What trial workers and judge workers have in common."""
+
+import asyncio
+import gc
+import os
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from windtunnel_cluster.ray_session import exit_with_parent
+from windtunnel_cluster.workers.shared_limiter import ClusterRateLimiter
+from windtunnel_cluster.workers.shared_spend import SharedMeter, SharedSpend
+from windtunnel_core.store.run import RunStore
+from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.retries import ProviderStatus
+from windtunnel_runner.tracing.export import Telemetry
+from windtunnel_runner.trial.context import InputCache
+
+_STORE_THREADS = 32
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    location: str
+    plan_digest: str
+    sandbox: str
+    private: list[str]
+    """Paths that trials must not see."""
+    variables: dict[str, str]
+    spend: SharedSpend | None = None
+    """None without a budget."""
+
+
+class Worker:
+    """Its parts are made on first use, because Ray runs a constructor outside the actor's event loop."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        exit_with_parent()
+        os.environ.update(config.variables)
+        self.config = config
+        self._limiter = ClusterRateLimiter()
+        self._telemetry = Telemetry()
+        self.tracer = self._telemetry.tracer()
+        self._under_way: set[asyncio.Task[Any]] = set()
+        self._interrupted = False
+
+    @cached_property
+    def supplies(self) -> InputCache:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_STORE_THREADS))
+        store = RunStore.open(self.config.location)
+        supplies = InputCache(store.plan(self.config.plan_digest), store)
+        gc.freeze()  # or every full collection walks all imported modules, stalling each trial
+        gc.set_threshold(20_000)
+        return supplies
+
+    @cached_property
+    def gateway(self) -> Gateway:
+        shared = self.config.spend
+        meter = SharedMeter(self.supplies.plan.suite.budget, shared) if shared else None
+        return Gateway(self._limiter, meter=meter)
+
+    async def provider_status(self, answered: frozenset[str]) -> ProviderStatus:
+        """Report on this worker's providers, and learn which keys have worked for the other workers."""
+        self.gateway.health.answered_elsewhere = answered
+        return self.gateway.health.status()
+
+    async def interrupt(self) -> None:
+        """Each attempt under way stops its sandbox, and is recorded as interrupted."""
+        self._interrupted = True
+        for task in self._under_way:
+            task.cancel()
+
+    async def close(self) -> None:
+        self._limiter.close()
+        await self.gateway.close()
+        await asyncio.to_thread(self._telemetry.close)
+
+    async def interruptible(self, work: Coroutine[Any, Any, Result]) -> Result | None:
+        if self._interrupted:
+            work.close()
+            return None
+        task = asyncio.create_task(work)
+        self._under_way.add(task)
+        await asyncio.wait([task])
+        self._under_way.discard(task)
+        return None if task.cancelled() else task.result()

@@ -1,0 +1,130 @@
+"""Take values from another tool's file, and keep count of those that nothing took."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.formats.yaml_file import Document, KeyPath
+from windtunnel_core.importers.vocabulary import fold_key
+
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "on", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "f", "off", "0"), False)
+
+
+@dataclass
+class ImportNotes:
+    """What could not be carried over as it was written."""
+
+    fields: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+
+    def notes(self, file: str) -> list[str]:
+        counted = [f"`{key[:60]}`" + (f" (×{n})" if n > 1 else "") for key, n in self.fields.items()]
+        unused = [f"{file}: not carried over: {', '.join(counted)}."] if counted else []
+        if "expected_output" in self.fields:
+            unused[0] += (
+                " Beside assertions, `expected_output` is only a summary; to grade it, add it to them."
+            )
+        return unused + list(dict.fromkeys(self.remarks))
+
+
+@dataclass(frozen=True)
+class SourceValue:
+    data: Any
+    place: KeyPath
+    file: Document
+    losses: ImportNotes
+
+    @property
+    def line(self) -> int:
+        return self.file.line(self.place)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.data.strip() if isinstance(self.data, str) else self.data in (None, [], {})
+
+    def error(self, what: str, fix: str) -> InputError:
+        return InputError.of([self.file.problem(self.place, what, fix)])
+
+    def remark(self, text: str) -> None:
+        self.losses.remarks.append(f"{self.file.name}:{self.line}: {text}.")
+
+    def text(self) -> str:
+        if isinstance(self.data, dict | list) or self.data is None:
+            raise self.error(f"wrong type: found {repr(self.data)[:60]}", "write text")
+        text = str(self.data).lower() if isinstance(self.data, bool) else str(self.data)
+        if re.search("[\ud800-\udfff]", text):
+            raise self.error("it holds half of a surrogate pair", "write the whole character, or remove it")
+        return text.replace("\r\n", "\n")
+
+    def flag(self) -> bool:
+        if (flag := self.as_flag()) is None:
+            raise self.error(f"{repr(self.data)[:60]} is neither true nor false", "write true or false")
+        return flag
+
+    def as_flag(self) -> bool | None:
+        return None if isinstance(self.data, dict | list) else _FLAGS.get(str(self.data).strip().lower())
+
+    def child(self, key: str | int) -> "SourceValue":
+        return SourceValue(self.data[key], (*self.place, key), self.file, self.losses)
+
+    def items(self) -> list["SourceValue"]:
+        """One value stands for a list of one."""
+        items = map(self.child, range(len(self.data))) if isinstance(self.data, list) else [self]
+        return [item for item in items if not item.is_blank]
+
+
+class SourceFields:
+    """A mapping whose keys may be spelled in any way."""
+
+    def __init__(self, value: SourceValue, defaults: "SourceFields | None" = None) -> None:
+        if not isinstance(value.data, dict):
+            raise value.error(f"wrong type: found {repr(value.data)[:60]}", "write a mapping of fields")
+        self.value = value
+        self._defaults = defaults
+        self._taken: set[str] = set()
+        self._keys: dict[str, str] = {}
+        for key in value.data:
+            if (first := self._keys.setdefault(fold_key(key) or key, key)) != key:
+                raise value.child(key).error(f"it is the same field as `{first[:80]}`", "remove one of them")
+
+    def peek(self, *names: str) -> SourceValue | None:
+        return next((found for _, _, found in self._find(names) if not found.is_blank), None)
+
+    def is_null(self, name: str) -> bool:
+        return any(found.data is None for _, _, found in self._find((name,)))
+
+    def has(self, *names: str) -> bool:
+        return any(self._find(names))
+
+    def take(self, *names: str) -> SourceValue | None:
+        """The first of them that holds anything."""
+        return next(self._take(names), None)
+
+    def take_all(self, *names: str) -> list[SourceValue]:
+        return list(self._take(names))
+
+    def text(self, *names: str) -> str | None:
+        return found.text().strip() if (found := self.take(*names)) else None
+
+    def close(self, prefix: str = "") -> None:
+        """Count what is left as lost."""
+        for name, key in self._keys.items():
+            if name not in self._taken and not self.value.child(key).is_blank:
+                self.value.losses.fields[prefix + key] += 1
+
+    def _find(self, names: tuple[str, ...]) -> Iterator[tuple["SourceFields", str, SourceValue]]:
+        for name in map(fold_key, names):
+            if name in self._keys:
+                yield self, name, self.value.child(self._keys[name])
+            elif self._defaults:
+                yield from self._defaults._find((name,))
+
+    def _take(self, names: tuple[str, ...]) -> Iterator[SourceValue]:
+        for owner, name, found in self._find(names):
+            if not found.is_blank:
+                owner._taken.add(name)
+                yield found

@@ -1,0 +1,134 @@
+"""What makes a valid suite measure less than its author thinks. Nothing here runs anything."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import get_args
+
+from windtunnel_core.files.tree import Tree
+from windtunnel_core.inputs.gather import GatheredSuite
+from windtunnel_core.inputs.samples import offered_by_name
+from windtunnel_core.plan import Plan
+from windtunnel_core.results import ProfileSpecificCriteria, can_meet
+from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, invocations
+from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.suite.fields import command_for
+from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.trajectory import ActionKind
+
+MIN_ADVISED_REPEATS = 5
+
+_SOURCE_FILE = re.compile(r"\w\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|cs|c|cc|cpp|rb|php|swift|scala)\b(?!\.\w)")
+_MAX_NAMED = 5
+
+
+def method_warnings(gathered: GatheredSuite) -> list[str]:
+    plan = gathered.plan
+    scenarios = [scenario for scenario in plan.chosen if scenario.id not in plan.triggers]
+    files = {item.id: gathered.inputs.get(plan.inputs.workspaces.get(item.id, ""), {}) for item in scenarios}
+    warnings = list(_unknown_tool_warnings(scenarios))
+    if unrun := [item.id for item in scenarios if _has_unrun_code(item, files[item.id])]:
+        warnings.append(
+            f"Nothing builds or runs the code of {_short_list(unrun)}, so code that does not work can pass. "
+            "Add a `run` criterion."
+        )
+    warnings += _prompts_that_name_extensions(gathered, scenarios)
+    if empty := [item.id for item in scenarios if not (files[item.id] or item.setup or item.services)]:
+        warnings.append(
+            f"The workspace of {_short_list(empty)} is empty, and agents act differently in a real project. "
+            "Add a `workspace`."
+        )
+    if scenarios and not plan.suite.only_sweeps and plan.suite.repeats < MIN_ADVISED_REPEATS:
+        warnings.append(
+            f"With `repeats: {plan.suite.repeats}`, chance can hide all but a very large lift. "
+            f"Use {MIN_ADVISED_REPEATS} or more."
+        )
+    if plan.suite.judge and plan.needs_judge:
+        judge = plan.suite.judge.model
+        if own := [
+            item.id
+            for item in plan.suite.targets
+            if _without_provider(item.model) == _without_provider(judge)
+        ]:
+            warnings.append(
+                f"The judge, {judge}, is the model under test on {_short_list(own)}, and may favour its own "
+                "work. Use another model."
+            )
+    return warnings + profile_specific_warnings(
+        expected_profile_specific_criteria(plan, offered_by_name(plan.suite, gathered.loadouts))
+    )
+
+
+def expected_profile_specific_criteria(
+    plan: Plan, offered: Mapping[str, Collection[str]]
+) -> ProfileSpecificCriteria:
+    """`offered` is by profile. Until servers are started it names no tools, and only servers are compared."""
+    anywhere = {item for items in offered.values() for item in items}
+    by_tool = any("/" in item for item in anywhere)
+    able = {
+        (scenario.id, criterion.id): frozenset(
+            profile for profile, own in offered.items() if can_meet(criterion, own, anywhere, by_tool=by_tool)
+        )
+        for scenario in plan.chosen
+        for criterion in scenario.criteria
+    }
+    return {key: profiles for key, profiles in able.items() if len(profiles) < len(offered)}
+
+
+def profile_specific_warnings(one_armed: ProfileSpecificCriteria) -> list[str]:
+    scenarios: dict[tuple[str, frozenset[str]], list[str]] = {}
+    for (scenario, criterion), profiles in one_armed.items():
+        scenarios.setdefault((criterion, profiles), []).append(scenario)
+    return [
+        f"{f'Only {_short_list(sorted(profiles))}' if profiles else 'No profile'} can meet the criterion "
+        f"{criterion} of {_short_list(names)}, so it is reported as use and never enters the lift."
+        for (criterion, profiles), names in scenarios.items()
+    ]
+
+
+def _has_unrun_code(scenario: Scenario, files: Tree) -> bool:
+    has_code = _SOURCE_FILE.search(scenario.prompt) or any(map(_SOURCE_FILE.search, files))
+    is_a_question = all(item.answer or item.service_state for item in scenario.criteria)
+    return bool(has_code) and not is_a_question and not any(map(_runs_code, scenario.criteria))
+
+
+def _runs_code(criterion: Criterion) -> bool:
+    if criterion.run is None:
+        return criterion.python is not None
+    command = command_for(criterion.run, "linux") or command_for(criterion.run, "windows") or ""
+    return any(part.program not in FILE_READERS | GLUE_COMMANDS for part in invocations(command))
+
+
+def _prompts_that_name_extensions(gathered: GatheredSuite, scenarios: list[Scenario]) -> Iterator[str]:
+    for name, loadout in gathered.loadouts.items():
+        names = {name, *(skill.name for skill in loadout.skills)}
+        spellings = [r"[\s_-]".join(map(re.escape, re.split(r"[\s_-]", n))) for n in names if len(n) > 2]
+        pattern = re.compile(rf"(?<![\w-])(?:{'|'.join(spellings)})(?![\w-]|[./]\w)", re.IGNORECASE)
+        if naming := [item.id for item in scenarios if spellings and pattern.search(item.prompt)]:
+            yield (
+                f"The prompt of {_short_list(naming)} names the extension {name}, which hides whether an agent "
+                "would find it. Write it as a user would."
+            )
+
+
+def _without_provider(model: str) -> str:
+    """One model is often reached through several providers."""
+    return model if model.startswith("scripted/") else model.rpartition("/")[2].lower()
+
+
+def _short_list(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:_MAX_NAMED]) + (
+        f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    )
+
+
+def _unknown_tool_warnings(scenarios: Iterable[Scenario]) -> Iterator[str]:
+    """A tool that is misspelt, or that a harness calls something else, is never called, and so looks safe."""
+    shared = (*get_args(ActionKind), "bash")
+    forbidden = (item.tool_not_called for scenario in scenarios for item in scenario.criteria)
+    names = {match.name for match in forbidden if match and match.name and not match.mcp}
+    for name in sorted(name for name in names if name.lower() not in shared):
+        yield (
+            f"`tool_not_called` names `{name}`, and always passes on a harness that has no tool of that "
+            "name. Prefer shell, read, write, skill, or `server` and `tool`."
+        )

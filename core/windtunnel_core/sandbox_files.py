@@ -1,0 +1,168 @@
+"""Files outside the workspace that can change a command's result.
+
+They are start-up files, settings and installed packages in a sandbox's home, temporary and support folders.
+Their paths start with the folder's name in `SandboxInfo`, as in `home/.bashrc`.
+"""
+
+import asyncio
+import io
+import re
+import shlex
+import tarfile
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from windtunnel_core.errors import AttemptError
+from windtunnel_core.files.archive import unpack
+from windtunnel_core.files.tree import Tree, TreeTooLarge, under
+from windtunnel_core.outcomes import Cause
+from windtunnel_core.sandbox import Sandbox, SandboxInfo
+from windtunnel_core.suite.fields import command_for
+from windtunnel_core.suite.scenario import Scenario
+
+OUTSIDE_FOLDERS = ("home", "temp", "support")
+SYSTEM_PATH = 'PATH="/usr/bin:/bin:$PATH"'
+"""Starts Windtunnel's own scripts, since an image's PATH may begin with a folder that the agent can write."""
+
+MAX_PACKAGES_MB = 256
+"""Past this, only start-up files and Python's test runner are read."""
+
+# Test runners look for these in every folder above a test, and the hidden folder is below `support`.
+_INHERITED = """
+    conftest.py __init__.py pytest.ini .pytest.ini pytest.toml .pytest.toml pyproject.toml setup.cfg tox.ini
+    ruff.toml .ruff.toml uv.toml .python-version package.json .npmrc .mocharc.* jest.config.* vitest.config.*
+    vite.config.* babel.config.* .babelrc* .eslintrc* eslint.config.* go.work Cargo.toml .cargo/config*
+    rust-toolchain* .mvn
+"""
+_IN_HOME = """
+    .bashrc .bash_profile .bash_login .bash_env .bash_aliases .bash_logout .profile .shrc .shinit .zshenv
+    .zshrc .zprofile .config/fish .config/powershell Documents/PowerShell Documents/WindowsPowerShell .curlrc
+    .wgetrc .jq .psqlrc .sqliterc .pydistutils.cfg .pip .config/pip .config/uv .config/ruff .config/mypy
+    .mypy.ini .pylintrc .config/pylintrc .config/flake8 .config/black .pdbrc .yarnrc* .config/pnpm
+    .bunfig.toml .node_modules .node_libraries .config/go/env .m2/settings.xml .mavenrc .gradle/init.*
+    .gradle/gradle.properties .rspec .config/rspec .bundle/config .gemrc .proverc .Rprofile .Renviron
+    .shellcheckrc
+"""
+STARTUP_FILES = (
+    *(f"{folder}/{name}" for folder in OUTSIDE_FOLDERS for name in _INHERITED.split()),
+    *(f"home/{name}" for name in _IN_HOME.split()),
+    *(f"{folder}/node_modules" for folder in ("temp", "support")),
+)
+
+_USER_SITES = (
+    "home/.local/lib/python*/site-packages",
+    "home/Library/Python/*/lib/python/site-packages",
+    "home/AppData/Roaming/Python/*/site-packages",
+)
+_ALWAYS_READ = (
+    *(pattern for pattern in STARTUP_FILES if not pattern.endswith("/node_modules")),
+    *(f"{folder}/*.py" for folder in OUTSIDE_FOLDERS),
+    *(f"{site}/{name}" for site in _USER_SITES for name in ("*.pth", "*customize*", "*pytest*", "pluggy*")),
+)
+_PACKAGES = (
+    *(f"{site}/{name}" for site in _USER_SITES for name in ("*", ".[!.]*")),
+    *(f"{folder}/node_modules" for folder in OUTSIDE_FOLDERS),
+    "home/.local/bin",
+)
+_MENTION = re.compile(r"(?<![\w/.])(~|\$\{?HOME\}?|\$\{?TMPDIR\}?|/home/agent|/tmp)\"?((?:/[\w.+@-]+)+)")
+_TIMEOUT_S = 600
+_EXIT_TOO_LARGE = 3
+
+
+def pattern_covers(pattern: str, path: str) -> bool:
+    """Whether a shell pattern names this path or a folder above it."""
+    wanted, parts = pattern.split("/"), path.split("/")
+    return len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted))
+
+
+def mentioned_paths(text: str) -> Iterator[str]:
+    """The paths in the home and temporary folders that a command spells out."""
+    for start, rest in _MENTION.findall(text):
+        if not {".", ".."} & set(rest.split("/")):
+            yield ("temp" if "tmp" in start.lower() else "home") + rest
+
+
+def path_folders(info: SandboxInfo, env: Mapping[str, str]) -> list[str]:
+    """The folders on a command's PATH."""
+    return env.get("PATH", info.path).split(";" if info.os == "windows" else ":")
+
+
+def outside_path(location: str, info: SandboxInfo) -> str | None:
+    """An absolute path in the sandbox as a path of this module, if it is in one of the three folders."""
+    for folder in OUTSIDE_FOLDERS:
+        if location.startswith(getattr(info, folder) + "/"):
+            return folder + location.removeprefix(getattr(info, folder)).rstrip("/")
+    return None
+
+
+async def read_outside(
+    sandbox: Sandbox, info: SandboxInfo, env: Mapping[str, str], scenario: Scenario, known: Tree
+) -> Tree:
+    """Read the files, with one command. `known` is an earlier reading, if there is one."""
+    if not any(criterion.needs_sandbox for criterion in scenario.criteria):
+        return {}
+    read = _read_by_download if info.os == "windows" else _read_by_tar
+    try:
+        return await read(
+            sandbox, info, [*_ALWAYS_READ, *_PACKAGES, *_patterns_used_by(scenario, info, env)], known
+        )
+    except TreeTooLarge:
+        return known | await read(sandbox, info, list(_ALWAYS_READ), known)
+
+
+def _patterns_used_by(scenario: Scenario, info: SandboxInfo, env: Mapping[str, str]) -> Iterator[str]:
+    """Patterns for what the scenario's commands name, and for the folders on its PATH."""
+    commands = (command_for(item.run, info.os) or "" for item in scenario.criteria if item.run)
+    kept = (path for item in scenario.criteria for path in item.use_agent_files)
+    on_path = (outside_path(folder, info) for folder in path_folders(info, env))
+    for path in (*mentioned_paths("\n".join((*commands, *kept))), *filter(None, on_path)):
+        prefix, is_program, _ = f"{path}/".partition("/bin/")
+        if is_program:  # perhaps a virtualenv's
+            yield from (f"{prefix}/{part}" for part in ("bin", "pyvenv.cfg", "lib/python*/site-packages"))
+        else:
+            yield path
+
+
+async def _read_by_download(sandbox: Sandbox, info: SandboxInfo, patterns: list[str], known: Tree) -> Tree:
+    whole: Tree = {}
+    for folder in OUTSIDE_FOLDERS:
+        whole |= under(folder, await sandbox.download(getattr(info, folder)))
+    return {
+        path: entry for path, entry in whole.items() if any(pattern_covers(each, path) for each in patterns)
+    }
+
+
+async def _read_by_tar(sandbox: Sandbox, info: SandboxInfo, patterns: list[str], known: Tree) -> Tree:
+    roots = {folder: getattr(info, folder).lstrip("/") for folder in OUTSIDE_FOLDERS}
+    words = []
+    for pattern in dict.fromkeys(patterns):
+        folder, _, rest = pattern.partition("/")
+        words.append(shlex.quote(roots[folder]) + "/" + re.sub(r"([^\w*!.\[\]/-])", r"\\\1", rest))
+    script = f"""{SYSTEM_PATH}; cd / || exit; set --
+        for path in {" ".join(words)}; do
+          if [ -e "$path" ] || [ -L "$path" ]; then set -- "$@" "$path"; fi
+        done
+        [ $# -gt 0 ] || exit 0
+        size=0
+        for kb in $(du -sk "$@" | cut -f1); do size=$((size + kb)); done
+        [ $size -le {MAX_PACKAGES_MB << 10} ] || exit {_EXIT_TOO_LARGE}
+        for path; do [ -L "$path" ] || chmod -R u+rX "$path"; done
+        exec tar -cf - "$@"
+    """
+    process, output = await sandbox.exec(script), {"stdout": io.BytesIO(), "stderr": io.BytesIO()}
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            while piece := await process.read():
+                output[piece[0]].write(piece[1])
+            exit_code = await process.wait()
+        if exit_code == _EXIT_TOO_LARGE:
+            raise TreeTooLarge(f"its start-up files and packages take more than {MAX_PACKAGES_MB} MiB")
+        if exit_code:
+            raise tarfile.TarError(output["stderr"].getvalue()[-500:].decode(errors="replace"))
+        archive = output["stdout"].getvalue()
+        found = await asyncio.to_thread(unpack, archive) if archive else {}
+    except (TimeoutError, tarfile.TarError) as error:
+        await process.kill()
+        raise AttemptError(Cause.SANDBOX_FAILED, f"cannot read the home folder: {error}") from None
+    tree = {path: entry for name, entry in found.items() if (path := outside_path(f"/{name}", info))}
+    return {path: known[path] if known.get(path) == entry else entry for path, entry in tree.items()}

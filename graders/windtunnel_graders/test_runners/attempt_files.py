@@ -1,0 +1,72 @@
+"""The files of an attempt, inside and outside its workspace, before and after the agent."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from windtunnel_core.files.tree import Tree, TreeEntry
+from windtunnel_core.grading import Evidence
+from windtunnel_graders.workspace import changes, file_at, text_of
+
+Resets = dict[str, TreeEntry | None]
+"""What to put at each path in place of the agent's version. None removes it."""
+
+TEST_FILE = re.compile(
+    r"(?:^|/)(?:test_[^/]*\.py|tests?\.py|[^/]*[._-](?:test|spec)\.\w+|[^/]*Tests?\.(?:java|kt|cs|php))$"
+    r"|(?:^|/)(?:test|__tests__)/.*\.[cm]?[jt]sx?$|(?:^|/)tests/[^/]*\.rs$"
+)
+_SHOWN_AS = {"/home/": "~/", "/temp/": "$TMPDIR/", "/support/": "$WINDTUNNEL_HIDDEN/../"}
+
+
+@dataclass(frozen=True)
+class AttemptFiles:
+    """A path outside the workspace starts with a slash, as in `/home/.bashrc`."""
+
+    before: Tree
+    after: Tree
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "AttemptFiles":
+        """Join the workspace with the files outside it."""
+        return cls(
+            join_trees(evidence.before, evidence.outside_before),
+            join_trees(evidence.after, evidence.outside_after),
+        )
+
+    @cached_property
+    def changed(self) -> dict[str, str]:
+        """`added`, `changed` or `deleted`, by path."""
+        return changes(self.before, self.after)
+
+    @cached_property
+    def own_changes(self) -> list[str]:
+        """The changed paths that are neither installed packages nor caches."""
+        foreign = {"node_modules", "site-packages", "dist-packages", "__pycache__", ".git"}
+        return [path for path in self.changed if foreign.isdisjoint(path.split("/"))]
+
+    def old_text(self, path: str) -> str:
+        """A file as the agent got it, or nothing."""
+        return _text(self.before, path)
+
+    def new_text(self, path: str) -> str:
+        """A file as the agent left it, or nothing."""
+        return _text(self.after, path)
+
+    def with_text(self, path: str, text: str) -> TreeEntry:
+        """The agent's file with other content."""
+        return TreeEntry("file", text.encode(), path in self.after and self.after[path].executable)
+
+
+def join_trees(workspace: Tree, outside: Tree) -> Tree:
+    """One tree with the paths of `AttemptFiles`."""
+    return workspace | {f"/{path}": entry for path, entry in outside.items()} if outside else workspace
+
+
+def display_path(path: str) -> str:
+    """A path as a user would write it."""
+    return next((to + path[len(at) :] for at, to in _SHOWN_AS.items() if path.startswith(at)), path)
+
+
+def _text(tree: Tree, path: str) -> str:
+    entry = file_at(tree, path)
+    return text_of(entry.data) if entry else ""

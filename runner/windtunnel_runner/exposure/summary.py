@@ -1,0 +1,184 @@
+"""What one attempt's wire shows of its profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.extensions.skill import Skill
+from windtunnel_core.extensions.skill_use import KnownSkills
+from windtunnel_core.plan import Plan
+from windtunnel_core.records import Exposure, ListingLevel, PlannedTrial
+from windtunnel_core.trajectory import Trajectory
+from windtunnel_runner.exposure import use
+from windtunnel_runner.exposure.contamination import find_contamination
+from windtunnel_runner.exposure.listing import combined_listing, server_listing, skill_listing, text_listing
+from windtunnel_runner.exposure.model_view import ModelView
+from windtunnel_runner.exposure.use import known_skills
+from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.harnesses.tool_names import expand_shortened_name
+from windtunnel_runner.trial.prepare import PreparedTrial
+from windtunnel_runner.trial.transcript import transcribe
+
+# MERGED exposure:
+# Decide from the wire whether each extension was listed and used.
+
+
+__all__ = ["ExtensionPart", "ModelView", "exposure_of", "find_contamination", "parts_of"]
+
+
+@dataclass(frozen=True)
+class ExtensionPart:
+    """One thing that an extension holds. A plugin has several."""
+
+    kind: Literal["skill", "mcp", "text", "files", "bin", "hooks"]
+    name: str
+    listing: ListingLevel
+    is_default: bool
+    selected: bool | None
+    supplied: bool = False
+    load_failed: bool = False
+
+
+def exposure_of(name: str, loadout: Loadout, wire: ModelView, *, cut_short: bool) -> Exposure:
+    """It may be asked after any model call. `loadout` is the stored one, as `Bench.loadouts` gives it."""
+    parts = parts_of(name, loadout, wire)
+    offered = [part for part in parts if part.kind != "hooks"] or parts
+    faults = [part.listing for part in offered if not part.is_default]
+    is_at_fault = any(listing != "full" for listing in faults)
+    listing = combined_listing(part.listing for part in offered)
+    if is_at_fault and "absent" not in faults:
+        listing = combined_listing(faults)  # or a default that is worse would hide it
+    uses = {part.selected for part in parts}
+    supplied = all(part.supplied for part in parts)
+    is_unknown = None in uses or (cut_short and not supplied)
+    return Exposure(
+        name=name,
+        listing=listing,
+        listing_is_default=listing != "full" and not is_at_fault,
+        supplied=supplied,
+        selected=True if True in uses else None if is_unknown else False,
+        load_failed=True in uses and all(part.load_failed for part in parts if part.selected),
+    )
+
+
+def parts_of(name: str, loadout: Loadout, wire: ModelView) -> list[ExtensionPart]:
+    texts = (*loadout.instructions, *loadout.system_prompts, *(s.body for s in loadout.supplied_skills))
+    parts = [_supplied_part(name, text_listing(text, wire)) for text in texts]
+    parts += [_skill_part(skill, wire) for skill in loadout.skills]
+    for server in loadout.mcp_servers:
+        listing = server_listing(server.name, wire.offers.get(name, {}).get(server.name, McpOffer(())), wire)
+        is_default = listing == wire.usual_listings.get("mcp")
+        parts.append(
+            ExtensionPart("mcp", server.name, listing, is_default, use.was_called(server.name, wire))
+        )
+    if loadout.files:
+        parts += _file_parts(name, loadout, wire)
+    # No harness lists programs or hooks: the agent learns of a program only by looking for it.
+    if loadout.programs is not None:
+        selected = use.was_run(loadout.programs, wire) if loadout.programs else None
+        parts.append(ExtensionPart("bin", name, "deferred", True, selected))
+    if plugin := loadout.plugin_parts:
+        parts += [_skill_part(item, wire) for item in plugin.commands]
+        parts += [_subagent_part(item, wire) for item in plugin.agents]
+        parts += [ExtensionPart("hooks", label, "deferred", True, None) for label in plugin.unseen]
+    return parts
+
+
+def _supplied_part(name: str, listing: ListingLevel) -> ExtensionPart:
+    return ExtensionPart("text", name, listing, False, listing != "absent", supplied=True)
+
+
+def _skill_part(skill: Skill, wire: ModelView) -> ExtensionPart:
+    uses = [each for each in wire.skill_uses if each.name == skill.name]
+    if any(each.how == "prompt" for each in uses):
+        return ExtensionPart("skill", skill.name, "full", False, True, supplied=True)
+    listing = skill_listing(skill, wire)
+    # To ask in vain for a skill that the harness dropped is a guess, and the fault lies in the listing.
+    selected = any(each.loaded or listing != "absent" for each in uses)
+    failed = selected and all(each.loaded is False for each in uses)
+    is_default = listing == wire.usual_listings.get("skill")
+    return ExtensionPart("skill", skill.name, listing, is_default, selected, load_failed=failed)
+
+
+def _subagent_part(agent: Skill, wire: ModelView) -> ExtensionPart:
+    listing = skill_listing(agent, wire)
+    is_default = listing == wire.usual_listings.get("skill")
+    return ExtensionPart("skill", agent.name, listing, is_default, use.was_delegated_to(agent, wire))
+
+
+def _file_parts(name: str, loadout: Loadout, wire: ModelView) -> list[ExtensionPart]:
+    """They lie in the workspace until the agent looks, unless the harness reads one by itself."""
+    texts = use.texts_of(loadout.files)
+    if any(len(text) > 40 and text_listing(text, wire) == "full" for text in texts.values()):
+        return [_supplied_part(name, "full")]
+    skills = [_skill_part(skill, wire) for skill in use.skills_among(loadout.files)]
+    listed = [part for part in skills if part.listing != "absent"]
+    return [ExtensionPart("files", name, "deferred", True, use.was_read(loadout.files, wire)), *listed]
+
+
+# MERGED observe:
+# What one attempt's wire shows of its profile.
+
+
+@dataclass
+class AttemptObserver:
+    plan: Plan
+    trial: PlannedTrial
+    name: str
+    version: str | None
+    stage: PreparedTrial
+    loadouts: Mapping[str, Loadout]
+
+    @cached_property
+    def own(self) -> dict[str, Loadout]:
+        return {name: self.loadouts[name] for name in self.plan.installed(self.trial)}
+
+    @cached_property
+    def tools(self) -> list[tuple[str, str]]:
+        """Each MCP tool of the profile, as its server's name and its own."""
+        servers = (item for name in self.own for item in self.stage.offers.get(name, {}).items())
+        return [(server, tool.name) for server, offer in servers for tool in offer.tools]
+
+    @cached_property
+    def offered(self) -> list[str]:
+        tools = (f"mcp:{server}/{tool}" for server, tool in self.tools)
+        return [*(name for loadout in self.own.values() for name in loadout.offered_names), *tools]
+
+    @cached_property
+    def skills(self) -> KnownSkills:
+        return known_skills(self.own.values(), self.stage.setting.workspace)
+
+    def trajectory(self) -> Trajectory:
+        setting, prompt = self.stage.setting, self.plan.scenarios[self.trial.scenario].prompt
+        made = transcribe(self.name, prompt, harness_for(setting.target), self.version, setting, self.skills)
+        for call, _ in made.calls():
+            if names := expand_shortened_name(call.function_name, self.tools):
+                call.extra.kind, (call.extra.server, call.extra.tool) = "mcp", names
+        return made
+
+    def wire(self, trajectory: Trajectory) -> ModelView:
+        setting, prompt = self.stage.setting, self.plan.scenarios[self.trial.scenario].prompt
+        return ModelView(
+            trajectory, prompt, setting.session.exchanges, harness_for(setting.target), self.stage.offers
+        )
+
+    def exposures(self, wire: ModelView, *, cut_short: bool) -> list[Exposure]:
+        return [exposure_of(name, loadout, wire, cut_short=cut_short) for name, loadout in self.own.items()]
+
+    def stranger(self, wire: ModelView) -> str | None:
+        others = {name: loadout for name, loadout in self.loadouts.items() if name not in self.own}
+        return find_contamination(Loadout.joined(self.own.values()), others, wire)
+
+    def has_fired(self) -> bool:
+        """Whether the extension that a trigger prompt is about has been used."""
+        name = self.plan.triggers[self.trial.scenario][0].extension
+        return bool(exposure_of(name, self.own[name], self.wire(self.trajectory()), cut_short=True).selected)
+
+    def used(self, wire: ModelView) -> list[str]:
+        """The skills and servers that the agent called for, in order."""
+        skills = [(use.call, use.name) for use in wire.skill_uses if use.call is not None]
+        servers = [(index, call.extra.server or "") for index, (call, _) in enumerate(wire.calls)]
+        return list(dict.fromkeys(name for _, name in sorted(skills + servers) if name))

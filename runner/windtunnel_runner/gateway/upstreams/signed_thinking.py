@@ -1,0 +1,116 @@
+"""What a translated call needs when its model is Claude: cache marks, and its thinking sent back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from windtunnel_runner.gateway.protocols.base import Json
+
+_CACHE_MARK = {"type": "ephemeral"}
+# LiteLLM's name for signed thinking and OpenRouter's, each with the field that holds a block's text.
+_THINKING_TEXT = {"thinking_blocks": "thinking", "reasoning_details": "text"}
+
+
+def with_cache_marks(messages: list[Json]) -> list[Json]:
+    """Ask Claude to cache a Chat Completions history, unless its harness has placed marks of its own.
+
+    The marks stand after the system prompt, which other trials share, and at the end, for the next call.
+    A third stands where the last call ended, since Claude looks only 20 blocks back from a mark.
+    """
+    if any(map(_has_mark, messages)):
+        return messages
+    roles = [message.get("role") for message in messages]
+    first_turn = next((i for i, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
+    last_turn = len(roles)
+    while last_turn and roles[last_turn - 1] != "assistant":
+        last_turn -= 1
+    while last_turn and roles[last_turn - 1] == "assistant":
+        last_turn -= 1
+    marked = list(messages)
+    for end in (first_turn, last_turn, len(messages)):
+        index = next((i for i in reversed(range(end)) if _can_be_marked(messages[i])), None)
+        if index is not None:
+            marked[index] = _marked(messages[index])
+    return marked
+
+
+def _has_mark(message: Json) -> bool:
+    parts = message["content"] if isinstance(message.get("content"), list) else ()
+    return any(isinstance(part, dict) and part.get("cache_control") for part in (message, *parts))
+
+
+def _can_be_marked(message: Json) -> bool:
+    """Claude refuses a mark on empty text."""
+    content = message.get("content")
+    if message.get("role") == "tool":
+        return True
+    if isinstance(content, list) and content and isinstance(content[-1], dict):
+        content = content[-1].get("text", "an attachment")
+    return isinstance(content, str) and bool(content.strip())
+
+
+def _marked(message: Json) -> Json:
+    content = message.get("content")
+    if message["role"] == "tool" or not isinstance(content, list):
+        return message | {"cache_control": _CACHE_MARK}
+    return message | {"content": [*content[:-1], content[-1] | {"cache_control": _CACHE_MARK}]}
+
+
+class SignedThinking:
+    """The thinking behind one session's tool calls.
+
+    Claude needs it back with the calls' results, and most protocols have no place for it in a history.
+    """
+
+    def __init__(self) -> None:
+        self._by_call: dict[str, Json] = {}
+        self._open_replies: list[Callable[[], list[Json]]] = []
+
+    @contextmanager
+    def watching(self, pieces_so_far: Callable[[], list[Json]]) -> Iterator[None]:
+        """Keep the thinking of one Chat Completions reply, given as its message or as a stream's deltas.
+
+        It is read on demand too, since a harness may call again before the reply's stream has been closed.
+        """
+        self._open_replies.append(pieces_so_far)
+        try:
+            yield
+        finally:
+            self._open_replies.remove(pieces_so_far)
+            self._remember(pieces_so_far())
+
+    def _remember(self, pieces: list[Json]) -> None:
+        fields = [(piece.get("provider_specific_fields") or {}) | piece for piece in pieces]
+        blocks = {name: [b for piece in fields for b in piece.get(name) or ()] for name in _THINKING_TEXT}
+        thinking = {
+            name: _join_blocks(blocks[name], text) for name, text in _THINKING_TEXT.items() if blocks[name]
+        }
+        calls = (call for piece in pieces for call in piece.get("tool_calls") or ())
+        self._by_call |= {call["id"]: thinking for call in calls if thinking and call.get("id")}
+
+    def restored(self, messages: list[Json]) -> list[Json]:
+        """A Chat Completions history, with the thinking put back beside each tool call."""
+        for pieces_so_far in self._open_replies:
+            self._remember(pieces_so_far())
+        return [message | self._thinking_of(message) for message in messages]
+
+    def _thinking_of(self, message: Json) -> Json:
+        calls: list[Any] = message.get("tool_calls") or []
+        return next((self._by_call[c["id"]] for c in calls if c.get("id") in self._by_call), {})
+
+
+def _join_blocks(pieces: list[Json], text_field: str) -> list[Json]:
+    """Whole blocks from a stream's pieces. A signature ends a block, and a redacted one is never split."""
+    blocks: list[Json] = []
+    texts: list[str] = []
+    for piece in pieces:
+        text = piece.get(text_field) or ""
+        if piece.get("data"):
+            blocks.append(piece)
+        elif piece.get("signature"):
+            so_far, texts = "".join(texts), []
+            # Some of LiteLLM's streams repeat the whole text beside the signature.
+            blocks.append(piece | {text_field: text if text == so_far else so_far + text})
+        else:
+            texts.append(text)
+    return blocks

@@ -1,0 +1,181 @@
+"""One pod's life: created, awaited, explained when it fails, and removed."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Sequence
+
+import aiohttp
+
+from windtunnel_core.errors import AttemptError
+from windtunnel_core.outcomes import Cause
+from windtunnel_core.sandbox import SandboxSpec
+from windtunnel_runner.sandboxes.kubernetes import pod_status
+from windtunnel_runner.sandboxes.kubernetes.api import Json
+from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
+from windtunnel_runner.sandboxes.kubernetes.pod_manifest import TRIAL_CONTAINER, os_of, pod_manifest, pod_name
+from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
+from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+
+ROOM_WAIT_S = 3600
+"""For a full quota, or for nodes that are full."""
+_UNSURE_ROOM_WAIT_S = 600  # where nodes cannot be listed, the pod may be too large for all of them
+_SCHEDULING_GRACE_S = 10
+_TRANSIENT_FAILURE_WAIT_S = 45  # for a registry or a node that may be back soon
+_START_WAIT_S = {"linux": 600, "windows": 1800}
+_SETTLING_WAIT_S = 30
+_QUOTA_POLL_S = 2
+_LATE_REASON_WAIT_S = 15
+
+
+class Pod:
+    def __init__(self, cluster: ClusterConnection, spec: SandboxSpec) -> None:
+        self.name = pod_name(spec, secrets.token_hex(4))
+        self._cluster = cluster
+        self._manifest = pod_manifest(spec, cluster.settings, self.name, cluster.ownership)
+        self.os = os_of(spec.platform)
+        self._start_wait_s = _START_WAIT_S[self.os]
+        self._state = cluster.watch.follow(self.name)
+        self._creation: asyncio.Task[Json] | None = None
+        self._started = False
+
+    @property
+    def latest(self) -> Json:
+        return self._state.latest
+
+    async def start(self) -> None:
+        try:
+            if not await self._create():
+                await self._wait_for_quota()
+        except KubernetesApiError as error:
+            cause = Cause.UNSCHEDULABLE if "exceeded quota" in str(error) else Cause.SANDBOX_FAILED
+            raise AttemptError(cause, f"the pod could not be created: {error}") from error
+        await self._wait_for_node()
+        await self._wait_for_container()
+
+    def mark_started(self) -> None:
+        """From here on, the agent answers for the pod's limits."""
+        self._started = True
+
+    def image_of(self, container: str) -> str:
+        return str(
+            next(each for each in self._manifest["spec"]["containers"] if each["name"] == container)["image"]
+        )
+
+    async def connect(self, container: str, argv: Sequence[str]) -> aiohttp.ClientWebSocketResponse:
+        return await self._cluster.api.exec(self.name, container, argv)
+
+    def out_of_memory(self) -> AttemptError:
+        return pod_status.out_of_memory(self.latest, started=self._started)
+
+    def failure(self, container: str = TRIAL_CONTAINER) -> AttemptError | None:
+        return pod_status.failure(self.latest, container, deleted=self._state.deleted, started=self._started)
+
+    async def until_failure(self, container: str) -> AttemptError:
+        while (error := self.failure(container)) is None:
+            await self._state.change(None)
+        if pod_status.may_yet_be_explained(self.latest, error):
+            await self._state.change(_LATE_REASON_WAIT_S)
+        return self.failure(container) or error
+
+    async def remove(self) -> None:
+        self._cluster.watch.forget(self.name)
+        self._state.update(None, deleted=True)
+        if self._creation:
+            # A request that is still on its way could create the pod after we deleted it.
+            await asyncio.wait([self._creation])
+            self._creation.exception()
+            await self._cluster.api.delete_pod(self.name)
+            self._cluster.pod_removed.set()
+
+    async def _create(self) -> bool:
+        """False if the quota is full."""
+        settled_by = time.monotonic() + _SETTLING_WAIT_S
+        while True:
+            if self._state.deleted:
+                raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has been stopped")
+            self._creation = asyncio.create_task(self._cluster.api.create_pod(self._manifest))
+            try:
+                created = await asyncio.shield(self._creation)
+            except KubernetesApiError as error:
+                if pod_status.quota_is_full(error):
+                    return False
+                if pod_status.namespace_is_settling(error) and time.monotonic() < settled_by:
+                    await asyncio.sleep(0.3)
+                    continue
+                if error.status != 409:  # which means that a retried request had succeeded
+                    raise
+            else:
+                if not self.latest:
+                    self._state.update(created)
+            return True
+
+    async def _wait_for_quota(self) -> None:
+        give_up_at = time.monotonic() + ROOM_WAIT_S
+        async with self._cluster.quota_queue:
+            while not await self._create():
+                if time.monotonic() > give_up_at:
+                    detail = f"the quota of namespace {self._cluster.api.namespace} stayed full for an hour"
+                    raise AttemptError(Cause.UNSCHEDULABLE, detail)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_QUOTA_POLL_S):
+                        await self._cluster.pod_removed.wait()
+                    await asyncio.sleep(0.2)  # the quota's count follows a moment later
+                self._cluster.pod_removed.clear()
+
+    async def _wait_for_node(self) -> None:
+        began = roomless_at = time.monotonic()
+        while not self.latest.get("spec", {}).get("nodeName"):
+            if error := self.failure():
+                raise error
+            problem = pod_status.scheduling_problem(self.latest)
+            patience_s: float = ROOM_WAIT_S
+            since = began
+            if problem is None:
+                problem = "the scheduler did not place it"
+            else:
+                nodes = await self._cluster.nodes()
+                if nodes is not None and (missing := why_no_node_fits(self._manifest["spec"], nodes)):
+                    problem, patience_s, since = missing, _SCHEDULING_GRACE_S, roomless_at
+                elif pod_status.lacks_only_room(problem):
+                    patience_s = _UNSURE_ROOM_WAIT_S if nodes is None else ROOM_WAIT_S
+                    roomless_at = time.monotonic()
+                else:
+                    patience_s, since = _TRANSIENT_FAILURE_WAIT_S, roomless_at
+            if time.monotonic() - since > max(patience_s, self._cluster.settings.wait_for_nodes_s):
+                raise AttemptError(Cause.UNSCHEDULABLE, f"no node can take the pod: {problem}")
+            if not self.latest.get("spec", {}).get("nodeName"):
+                await self._state.change(1)
+
+    async def _wait_for_container(self) -> None:
+        began = time.monotonic()
+        pull_failed_at: float | None = None
+        while True:
+            if error := self.failure():
+                raise error
+            if pod_status.is_running(self.latest):
+                return
+            now = time.monotonic()
+            if error := pod_status.pull_problem(self.latest):
+                pull_failed_at = pull_failed_at or now
+                if now - pull_failed_at > _TRANSIENT_FAILURE_WAIT_S:
+                    raise error
+            if now - began > self._start_wait_s:
+                detail = (
+                    f"pod {self.name} did not start in {self._start_wait_s} s{await self._last_warning()}"
+                )
+                raise AttemptError(Cause.SANDBOX_FAILED, detail)
+            await self._state.change(1)
+
+    async def refresh(self) -> None:
+        """The watch may be broken too."""
+        with contextlib.suppress(KubernetesApiError, TimeoutError):
+            async with asyncio.timeout(5):
+                pod = await self._cluster.api.read_pod(self.name)
+            self._state.update(pod, deleted=pod is None)
+
+    async def _last_warning(self) -> str:
+        with contextlib.suppress(KubernetesApiError, IndexError):
+            return f": {(await self._cluster.api.list_warnings(self.name))[-1]}"
+        return ""

@@ -1,0 +1,206 @@
+"""The pod that a sandbox asks for."""
+
+import math
+import re
+
+from windtunnel_core.errors import InputError
+from windtunnel_core.sandbox import SandboxSpec
+from windtunnel_core.suite.environment import Platform, Resources
+from windtunnel_runner.sandboxes.kubernetes.api import Json
+from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
+from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, LINUX_FOLDERS, WINDOWS_FOLDERS
+
+TRIAL_LABELS = {"app.kubernetes.io/name": "windtunnel-trial", "app.kubernetes.io/managed-by": "windtunnel"}
+TRIAL_SELECTOR = "app.kubernetes.io/name=windtunnel-trial"
+RUN_LABEL = "windtunnel/run"
+WORKER_LABEL = "windtunnel/worker"
+PROCESS_ANNOTATION = "windtunnel/worker-process"
+
+TRIAL_CONTAINER = "trial"
+HARNESS_CONTAINER = "harness"
+_FOLDERS_CONTAINER = "folders"
+
+_USER = 1000
+_HARNESS_DISK_MB = 1024
+_PULL_ALLOWANCE_S = 600  # a pod's deadline starts before its images are pulled
+
+# The shell is process 1, which commands cannot kill, and its `wait` reaps their orphans.
+_LINUX_IDLE = ["sh", "-c", "trap '' INT; while :; do sleep 2147483647 & wait; done"]
+_WINDOWS_IDLE = ["cmd", "/c", "ping -t 127.0.0.1 >NUL"]
+# A harness that this image lacks may be in the trial's own.
+_COPY_HARNESS = f"""
+mkdir -p harness/harnesses && cp -RP {HARNESS_ROOT}/runtime harness || exit
+[ ! -d "{HARNESS_ROOT}/harnesses/$1" ] || cp -RP "{HARNESS_ROOT}/harnesses/$1" harness/harnesses
+"""
+
+
+def sidecar_container(index: int) -> str:
+    return f"sidecar-{index}"
+
+
+def os_of(platform: Platform) -> str:
+    return platform.os or "linux"
+
+
+def image_of(platform: Platform, settings: KubernetesSettings) -> str:
+    windows = os_of(platform) == "windows"
+    if image := platform.image or (settings.windows_image if windows else settings.image):
+        return image
+    raise InputError(
+        f"A {os_of(platform)} pod needs an image, and the target names none",
+        f"Give the target an `image`, or set {PREFIX}{'WINDOWS_IMAGE' if windows else 'IMAGE'}.",
+    )
+
+
+def copies_harness(spec: SandboxSpec, settings: KubernetesSettings) -> bool:
+    """Otherwise the harness's program has to be in the trial's image."""
+    return bool(spec.harness and settings.harness_image and os_of(spec.platform) == "linux")
+
+
+def node_selector(platform: Platform) -> dict[str, str]:
+    if platform.os == "macos":
+        raise InputError(
+            "Kubernetes has no macOS nodes",
+            "Run this target on a Mac with `--sandbox process`, or remove it.",
+        )
+    # `spec.os` alone does not steer the scheduler.
+    required = {"kubernetes.io/os": os_of(platform)}
+    if platform.arch:
+        required["kubernetes.io/arch"] = platform.arch
+    for label, value in required.items():
+        if platform.node_selector.get(label, value) != value:
+            raise InputError(
+                f"The target's node_selector asks for {label}={platform.node_selector[label]}, "
+                f"but its platform is {value}",
+                "Say it with the target's `os` and `arch`, and remove the label from node_selector.",
+            )
+    return {**platform.node_selector, **required}
+
+
+def requests_and_limits(resources: Resources, *, extra_disk_mb: int = 0) -> Json:
+    cpus = resources.cpus or max(2, resources.request_cpus or 0)
+    memory_mb = resources.memory_mb or max(4096, resources.request_memory_mb or 0)
+    disk_mb = resources.disk_mb or 10240
+
+    def amounts(cpus: float, memory_mb: int, disk_mb: int) -> dict[str, str]:
+        return {
+            "cpu": f"{math.ceil(round(cpus * 1000, 6))}m",
+            "memory": f"{memory_mb}Mi",
+            "ephemeral-storage": f"{disk_mb + extra_disk_mb}Mi",
+        }
+
+    return {
+        "requests": amounts(
+            resources.request_cpus or min(0.1, cpus),
+            resources.request_memory_mb or min(256, memory_mb),
+            min(128, disk_mb),
+        ),
+        "limits": amounts(cpus, memory_mb, disk_mb),
+    }
+
+
+def pod_name(spec: SandboxSpec, suffix: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", f"wt-{spec.name[:40].lower()}-{suffix}")
+
+
+def pod_manifest(spec: SandboxSpec, settings: KubernetesSettings, name: str, ownership: Json) -> Json:
+    """`ownership` is the metadata that ties a pod to its worker."""
+    selector = node_selector(spec.platform)
+    windows = os_of(spec.platform) == "windows"
+    names = [TRIAL_CONTAINER, *map(sidecar_container, range(len(spec.sidecars)))]
+    containers = [(_windows_container if windows else _linux_container)(name) for name in names]
+    for container, sidecar in zip(containers[1:], spec.sidecars, strict=True):
+        container |= {"image": sidecar.image} if sidecar.image else {}
+    init_containers = [] if windows else [_init_container(spec, settings, containers)]
+    if copies_harness(spec, settings):
+        harness = {"name": "files", "subPath": "harness", "mountPath": HARNESS_ROOT, "readOnly": True}
+        containers[0]["volumeMounts"].append(harness)
+    extra_disk_mb = _HARNESS_DISK_MB if copies_harness(spec, settings) else 0
+    common: Json = {
+        "image": image_of(spec.platform, settings),
+        "imagePullPolicy": settings.image_pull_policy,
+        "resources": requests_and_limits(spec.resources, extra_disk_mb=extra_disk_mb),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": None if windows else _linux_container_security(),
+    }
+    volumes = sorted({mount["name"] for container in containers for mount in container["volumeMounts"]})
+    labels = {**TRIAL_LABELS, RUN_LABEL: spec.run, **ownership.get("labels", {})}
+    # Moving a trial loses it, so autoscalers are asked not to.
+    annotations = {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+        **ownership.get("annotations", {}),
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {**ownership, "name": name, "labels": labels, "annotations": annotations},
+        "spec": {
+            "os": {"name": os_of(spec.platform)},
+            "nodeSelector": selector,
+            "tolerations": [
+                toleration.model_dump(exclude_none=True) for toleration in spec.platform.tolerations
+            ],
+            "runtimeClassName": settings.runtime_class,
+            "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": min(math.ceil(spec.lifetime_s) + _PULL_ALLOWANCE_S, 2**31 - 1),
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostname": "sandbox",  # the pod's name would tell the agent which trial it is in
+            "securityContext": _windows_pod_security() if windows else _linux_pod_security(),
+            "volumes": [{"name": volume, "emptyDir": {}} for volume in volumes],
+            "initContainers": [{**common, **container} for container in init_containers],
+            "containers": [{**common, **container} for container in containers],
+        },
+    }
+
+
+def _linux_container(name: str) -> Json:
+    folders = LINUX_FOLDERS.by_role()
+    if name != TRIAL_CONTAINER:
+        folders["shared-memory"] = "/dev/shm"  # a pod's containers would all have the same one
+    mounts = [
+        {"name": "files", "subPath": f"{name}/{role}", "mountPath": path} for role, path in folders.items()
+    ]
+    return {"name": name, "command": _LINUX_IDLE, "workingDir": "/", "volumeMounts": mounts}
+
+
+def _windows_container(name: str) -> Json:
+    mounts = [
+        {"name": f"{name}-{role}", "mountPath": path} for role, path in WINDOWS_FOLDERS.by_role().items()
+    ]
+    return {"name": name, "command": _WINDOWS_IDLE, "workingDir": "C:\\", "volumeMounts": mounts}
+
+
+def _init_container(spec: SandboxSpec, settings: KubernetesSettings, containers: list[Json]) -> Json:
+    """Makes the folders to be mounted. A volume's root is root's: git would distrust it, and `cp -a` fail."""
+    folders = [mount["subPath"] for container in containers for mount in container["volumeMounts"]]
+    script = f"cd /volume && mkdir -p {' '.join(folders)} || exit"
+    container: Json = {"name": _FOLDERS_CONTAINER, "command": ["sh", "-c", script]}
+    if spec.harness and copies_harness(spec, settings):
+        command = ["sh", "-c", script + _COPY_HARNESS, "copy", spec.harness.harness]
+        container = {"name": HARNESS_CONTAINER, "image": settings.harness_image, "command": command}
+    return {**container, "workingDir": "/", "volumeMounts": [{"name": "files", "mountPath": "/volume"}]}
+
+
+def _linux_pod_security() -> Json:
+    return {
+        "runAsNonRoot": True,
+        "runAsUser": _USER,
+        "runAsGroup": _USER,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+
+
+def _linux_container_security() -> Json:
+    return {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+def _windows_pod_security() -> Json:
+    return {"runAsNonRoot": True, "windowsOptions": {"runAsUserName": "ContainerUser"}}

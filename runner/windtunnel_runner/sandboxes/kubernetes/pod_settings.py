@@ -1,0 +1,87 @@
+"""What the worker's environment says about its pods."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from windtunnel_core.errors import InputError
+
+PREFIX = "WINDTUNNEL_KUBERNETES_"
+_PULL_POLICIES = {policy.lower(): policy for policy in ("Always", "IfNotPresent", "Never")}
+
+
+@dataclass(frozen=True)
+class KubernetesSettings:
+    namespace: str | None = None
+    image: str | None = None
+    windows_image: str | None = None
+    harness_image: str | None = None
+    image_pull_policy: str | None = None
+    image_pull_secrets: tuple[str, ...] = ()
+    runtime_class: str | None = None
+    wait_for_nodes_s: float = 0
+    gateway_host: str | None = None
+    gateway_ports: range | None = None
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> "KubernetesSettings":
+        """An empty variable counts as unset, since a chart renders unset values that way."""
+
+        def text(name: str) -> str | None:
+            return environment.get(PREFIX + name, "").strip() or None
+
+        return cls(
+            namespace=_namespace(text("NAMESPACE")),
+            image=text("IMAGE"),
+            windows_image=text("WINDOWS_IMAGE"),
+            harness_image=text("HARNESS_IMAGE"),
+            image_pull_policy=_pull_policy(text("IMAGE_PULL_POLICY")),
+            image_pull_secrets=tuple((text("IMAGE_PULL_SECRETS") or "").replace(",", " ").split()),
+            runtime_class=text("RUNTIME_CLASS"),
+            wait_for_nodes_s=_seconds(text("WAIT_FOR_NODES_S")),
+            gateway_host=_host(text("GATEWAY_HOST")),
+            gateway_ports=_ports(text("GATEWAY_PORTS")),
+        )
+
+
+def _invalid(name: str, value: str, expected: str) -> InputError:
+    return InputError(f"{PREFIX}{name} is {value!r}", f"Set it to {expected}, or unset it.")
+
+
+def _namespace(value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", value):
+        raise _invalid("NAMESPACE", value, "a namespace's name: lower-case letters, digits and dashes")
+    return value
+
+
+def _pull_policy(value: str | None) -> str | None:
+    if value is not None and value.lower() not in _PULL_POLICIES:
+        raise _invalid("IMAGE_PULL_POLICY", value, "Always, IfNotPresent or Never")
+    return value and _PULL_POLICIES[value.lower()]
+
+
+def _seconds(value: str | None) -> float:
+    try:
+        seconds = float(value or 0)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise _invalid("WAIT_FOR_NODES_S", value or "", "a number of seconds, such as 600")
+    return seconds
+
+
+def _host(value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", value):
+        raise _invalid("GATEWAY_HOST", value, "the worker's address or host name, with no scheme or port")
+    return value
+
+
+def _ports(value: str | None) -> range | None:
+    if value is None:
+        return None
+    if match := re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", value):
+        first, last = int(match[1]), int(match[2] or match[1])
+        if 0 < first <= last < 1 << 16:
+            return range(first, last + 1)
+    raise _invalid("GATEWAY_PORTS", value, "a range of ports, such as 20000-20999")
