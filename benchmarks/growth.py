@@ -87,11 +87,11 @@ KINDS: dict[str, tuple[Callable[[int], Work], tuple[int, ...]]] = {
 async def _attempts(folder: Path, environ: dict[str, str]) -> tuple[float, int]:
     """The least CPU of several, and the bytes of the prompts. The first warms the worker up."""
     spent = []
-    async with open_bench(folder, environ) as (bench, setups):
+    async with open_bench(folder, environ) as bench:
         graders, trial = JudgeRunner(bench, bench.gateway).graders, trials_of(bench.plan)[0]
         for number in range(1, ROUNDS + 1):
             started = time.process_time()
-            attempt = await AttemptRun(bench, setups, graders, trial, number, "1", NullTrace()).run()
+            attempt = await AttemptRun(bench, graders, trial, number, "1", NullTrace()).run()
             spent.append(time.process_time() - started)
             if not HANDLING[attempt.record.cause].grade:
                 raise SystemExit(f"The attempt ended as {attempt.record.cause}: {attempt.record.detail}")

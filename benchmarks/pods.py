@@ -21,8 +21,8 @@ from windtunnel_core.files.tree import text_file
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.environment import Platform
-from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
+from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
 

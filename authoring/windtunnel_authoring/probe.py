@@ -26,7 +26,6 @@ from windtunnel_runner.probe import ProbeResult, ScriptedContext, probe
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.select import choose_sandbox
 from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
-from windtunnel_runner.trial.setup import Setups
 
 # MERGED probe_report:
 # What `probe` found, with the fix for each extension that did not reach the model whole.
@@ -98,9 +97,9 @@ def _build_report(
             _build_row(gathered, name, plan.targets[target], profile, seen, added)
             for name in plan.suite.installations[profile]
         ]
-        if seen.stranger:
+        if seen.contamination:
             warnings.append(
-                f"On {target}, {profile} was shown {seen.stranger}, so its trials would be invalid. "
+                f"On {target}, {profile} was shown {seen.contamination}, so its trials would be invalid. "
                 "Remove the copy from the workspace."
             )
     return ProbeReport(extensions=rows, warnings=warnings)
@@ -181,7 +180,6 @@ async def _probe_all(
     bench = ScriptedContext(
         plan, store, open_kind(kind, [*map(str, gathered.private), store.location]), Gateway()
     )
-    setups = Setups(bench)
     unset = sorted(
         {name for item in plan.suite.extensions.values() for name in item.secrets} - {*bench.secrets}
     )
@@ -194,7 +192,7 @@ async def _probe_all(
             trial = PlannedTrial(
                 id="probe", scenario=scenario.id, profile=profile, target=target, repeat=1, extensions=names
             )
-            return await probe(bench, setups, trial)
+            return await probe(bench, trial)
 
     pairs = list(product(plan.targets, plan.suite.installations))
     try:
@@ -202,5 +200,4 @@ async def _probe_all(
             await bench.kind.check(bench.spec("probe", scenario, target, None))
         return dict(zip(pairs, await all_of(starmap(sight, pairs)), strict=True)), unset
     finally:
-        await setups.close()
         await bench.close()

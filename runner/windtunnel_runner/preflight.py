@@ -2,10 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 
 from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.records import Environment, PlannedTrial
+from windtunnel_core.records import Environment
 from windtunnel_core.sandbox import HarnessProgram, Sandbox
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.scenario import Scenario
@@ -15,30 +14,26 @@ from windtunnel_runner.gateway.providers import check_access
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.builtin import VERSION as BUILTIN_VERSION
 from windtunnel_runner.trial.context import WorkerContext
-from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.record import environment_of
-from windtunnel_runner.trial.setup import Setups
-
-# MERGED preflight:
-# Find what would fail every trial of a target, before any of them starts.
 
 
-async def preflight(bench: WorkerContext, target: Target, scenario: Scenario) -> Environment:
+async def preflight(context: WorkerContext, target: Target, scenario: Scenario) -> Environment:
     """Start one sandbox as the scenario's trials would, and learn what they will run on."""
     check_access(target, os.environ)
-    require_secrets(bench.plan.suite, os.environ)
-    await bench.kind.check(bench.spec("preflight", scenario, target, None))
+    require_secrets(context.plan.suite, os.environ)
+    await context.kind.check(context.spec("preflight", scenario, target, None))
     try:
-        async with bench.place("preflight", scenario, target) as place:
+        async with context.start_sandbox("preflight", scenario, target) as running:
             return environment_of(
-                target, bench.kind.name, await checked_version(target, place.sandbox), place.info
+                target, context.kind.name, await checked_version(target, running.sandbox), running.info
             )
     except AttemptError as error:
-        what = f"the target {target.id} cannot start in the {bench.kind.name} sandbox: {error.detail}"
+        what = f"the target {target.id} cannot start in the {context.kind.name} sandbox: {error.detail}"
         raise InputError(what, "check the `image` and platform of the target and its scenarios") from None
 
 
 async def checked_version(target: Target, sandbox: Sandbox) -> str | None:
+    """The version of the target's harness in a sandbox. Raises `InputError` unless it is the pinned one."""
     harness = harness_for(target)
     if harness.program is None:
         return BUILTIN_VERSION
@@ -59,7 +54,10 @@ async def checked_version(target: Target, sandbox: Sandbox) -> str | None:
 
 
 def version_in(output: str) -> str | None:
-    """Warnings may come first, with numbers of their own, so a line that is little but a version wins."""
+    """Find the version in a program's `--version` output.
+
+    Warnings may come first, with numbers of their own, so a line that holds little but a version wins.
+    """
     found = [
         (len(line.split()) > 4, match[0])
         for line in output.splitlines()
@@ -74,32 +72,3 @@ def _version_mismatch(target: Target, program: HarnessProgram, found: str | None
     is_npm = program.install_hint.startswith("npm install")
     install = f"run `{program.install_hint}@{wanted}`" if is_npm else f"install {program.program} {wanted}"
     return InputError(what, f"{install} where the trials run, or change `version`")
-
-
-# MERGED offered:
-# Find out what each of a suite's extensions offers an agent, without running one.
-
-
-async def offered_by_extension(bench: WorkerContext, setups: Setups) -> dict[str, list[str]]:
-    """Skills, servers and tools, as in `Record.offered`. Servers start only if a criterion names a tool."""
-    plan = bench.plan
-    offered = {name: set(loadout.offered_names) for name, loadout in (await bench.loadouts()).items()}
-    needs = (
-        (item, need) for item in plan.chosen for criterion in item.criteria for need in criterion.requires
-    )
-    scenario = next((item.id for item, (_, _, tool) in needs if tool), None)
-    for profile, names in plan.suite.installations.items() if scenario else ():
-        trial = PlannedTrial(
-            id="offers",
-            scenario=str(scenario),
-            profile=profile,
-            target=next(iter(plan.targets)),
-            repeat=1,
-            extensions=tuple(names),
-        )
-        with suppress(AttemptError):  # a server that does not start is for its trials to report
-            for name, servers in (await prebuild_extensions(bench, setups, trial)).offers.items():
-                offered[name].update(
-                    f"mcp:{server}/{tool.name}" for server in servers for tool in servers[server].tools
-                )
-    return {name: sorted(items) for name, items in offered.items()}

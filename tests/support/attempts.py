@@ -18,11 +18,11 @@ from windtunnel_core.results import results_of
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.gateway import Gateway
-from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.context import WorkerContext
-from windtunnel_runner.trial.setup import Setups
 
 needs_bubblewrap = pytest.mark.skipif(bubblewrap_problem() is not None, reason=str(bubblewrap_problem()))
 needs_claude = pytest.mark.skipif(
@@ -62,21 +62,17 @@ async def open_bench(folder, environ=None):
     store.put_inputs(gathered.inputs)
     kind = open_kind("process" if bubblewrap_problem() else "local", list(map(str, gathered.private)))
     bench = WorkerContext(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
-    setups = Setups(bench)
     try:
-        yield bench, setups
+        yield bench
     finally:
-        await setups.close()
         await bench.close()
 
 
 async def run_trials(folder, environ=None, *, profile=None, trace=lambda plan, trial: NullTrace()):
     """One attempt at every trial, all at once."""
-    async with open_bench(folder, environ) as (bench, setups):
+    async with open_bench(folder, environ) as bench:
         graders = JudgeRunner(bench, bench.gateway).graders
         trials = [trial for trial in trials_of(bench.plan) if profile in (None, trial.profile)]
-        runs = [
-            AttemptRun(bench, setups, graders, trial, 1, "1", trace(bench.plan, trial)) for trial in trials
-        ]
+        runs = [AttemptRun(bench, graders, trial, 1, "1", trace(bench.plan, trial)) for trial in trials]
         await asyncio.gather(*(run.run() for run in runs))
     return Ran(bench.plan, bench.store)

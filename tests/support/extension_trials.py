@@ -19,7 +19,6 @@ from windtunnel_runner.sandboxes.select import choose_sandbox
 from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.context import WorkerContext
-from windtunnel_runner.trial.setup import Setups
 
 GRADERS = Graders(grade, grade, conduct, grade_unfinished)
 SERVER = Path(__file__).with_name("extension_server.py").read_text(encoding="utf-8")
@@ -94,14 +93,13 @@ async def run_all(folder, *, profiles=None, trace=None):
     store.put_inputs(found.inputs)
     kind = open_kind(choose_sandbox(None, all_scripted=True)[0], [str(path) for path in found.private])
     bench = WorkerContext(found.plan, store, kind, Gateway())
-    setups, ran = Setups(bench), []
+    ran = []
     try:
         for trial in (trial for block in found.plan.blocks() for trial in block):
             if profiles is None or trial.profile in profiles:
-                attempt = await AttemptRun(bench, setups, GRADERS, trial, 1, None, trace or NullTrace()).run()
+                attempt = await AttemptRun(bench, GRADERS, trial, 1, None, trace or NullTrace()).run()
                 ran.append(Ran(attempt.record, [grades[-1] for grades in attempt.grades.values()], store))
     finally:
-        await setups.close()
         await bench.close()
     return ran
 

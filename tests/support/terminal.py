@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.support.markdown import blocks, missing_lines
 from tests.support.suites import ROOT
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 _CHECKOUT = ("Makefile", "pyproject.toml", "constraints.txt", "README.md")
 _FOLDERS = ("examples", "windtunnel", "cluster", "runner", "graders", "analysis", "core")

@@ -30,7 +30,7 @@ from windtunnel_core.trajectory import (
     TrajectoryStep,
 )
 from windtunnel_graders.grade import grade
-from windtunnel_runner.extensions.mcp_client import connect_servers
+from windtunnel_runner.extensions.mcp_servers import connect_servers
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.builtin import COMMAND_TIMEOUT_S, MAX_TOOL_OUTPUT_BYTES
@@ -40,7 +40,6 @@ from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.collect import collect
 from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.prepare import prepare_trial
-from windtunnel_runner.trial.setup import Setups
 
 # MERGED steps:
 # Take a sample's steps in a sandbox, and write them down as an agent's.
@@ -154,7 +153,6 @@ class SampleRunner:
         plan = Plan(**{name: getattr(plan, name) for name in Plan.model_fields} | {"suite": suite})
         sandboxes = open_kind(kind, [*map(str, gathered.private), store.location])
         self._bench = ScriptedContext(plan, store, sandboxes, Gateway())
-        self._setups = Setups(self._bench)
         self._blinding = Blinding.of(suite.arms, gathered.loadouts)
         self._room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
 
@@ -164,10 +162,10 @@ class SampleRunner:
         """What a judge would get of a sample, or of the untouched workspace, and its checks' grades."""
         bench = self._bench
         trial = self._trial(scenario, read.profile if read else bench.plan.suite.baseline)
-        async with self._room, prepare_trial(bench, self._setups, trial, "sample") as stage:
+        async with self._room, prepare_trial(bench, trial, "sample") as stage:
             if read:
                 changes = await asyncio.to_thread(read.changes_to, stage.before)
-                await apply_changes(stage.place.sandbox, stage.place.info, changes)
+                await apply_changes(stage.running.sandbox, stage.running.info, changes)
             try:
                 trajectory = await _perform_steps(
                     scenario.prompt, read.sample if read else None, stage.setting
@@ -177,7 +175,7 @@ class SampleRunner:
                     raise
                 fix = "correct the step, or name another `profile`"
                 raise read.file.error((*read.place, "steps"), str(error), fix) from None
-            evidence = await collect(bench, self._setups, stage, trial, trajectory)
+            evidence = await collect(stage, trajectory)
             grades = await grade(checks, evidence)
         parts = evidence.before, evidence.after, trajectory, evidence.services
         return JudgeInput(scenario.prompt, *parts, self._blinding), bench.redactor.value(grades)
@@ -185,7 +183,7 @@ class SampleRunner:
     async def tools(self, scenario: Scenario, profile: str) -> set[str]:
         """What a profile's servers offer, spelled as in `Record.offered`."""
         async with self._room:
-            rehearsal = await prebuild_extensions(self._bench, self._setups, self._trial(scenario, profile))
+            rehearsal = await prebuild_extensions(self._bench, self._trial(scenario, profile))
         return {
             f"mcp:{server}/{tool.name}"
             for name in self._bench.plan.suite.arms[profile]
@@ -203,7 +201,6 @@ class SampleRunner:
         )
 
     async def close(self) -> None:
-        await self._setups.close()
         await self._bench.close()
 
     def _trial(self, scenario: Scenario, profile: str) -> PlannedTrial:

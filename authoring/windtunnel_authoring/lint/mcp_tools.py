@@ -9,7 +9,7 @@ from windtunnel_authoring.lint.documents import mapping
 from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.formats.yaml_file import Document, KeyPath
-from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import MAX_TOOL_NAME
 
 # MERGED tool_schemas:

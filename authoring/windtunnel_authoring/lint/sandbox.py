@@ -24,13 +24,12 @@ from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite.target import Target
 from windtunnel_core.suite_file import SuiteFile
-from windtunnel_runner.extensions.mcp_client import McpOffers
+from windtunnel_runner.extensions.mcp_servers import McpOffers
 from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.probe import ScriptedContext
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
-from windtunnel_runner.trial.setup import Setups
 
 _NAME = "lint"
 _MAX_AT_ONCE = 4
@@ -56,7 +55,6 @@ class LintSandboxes:
 
     def __init__(self, bench: ScriptedContext, timeout_s: float) -> None:
         self._bench, self._timeout_s = bench, timeout_s
-        self.setups = Setups(bench)
         self._room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
         wanted = {name for item in bench.plan.suite.extensions.values() for name in item.secrets}
         self.unset = wanted - bench.secrets.keys()
@@ -65,16 +63,16 @@ class LintSandboxes:
 
     async def offers(self, name: str) -> McpOffers:
         async with self._room:
-            return (await prebuild_extensions(self._bench, self.setups, self._trial([name]))).offers
+            return (await prebuild_extensions(self._bench, self._trial([name]))).offers
 
     @asynccontextmanager
     async def stage(self, names: Sequence[str]) -> AsyncIterator[PreparedTrial]:
-        async with self._room, prepare_trial(self._bench, self.setups, self._trial(names), _NAME) as stage:
+        async with self._room, prepare_trial(self._bench, self._trial(names), _NAME) as stage:
             yield stage
 
     async def run(self, stage: PreparedTrial, command: Command) -> CommandOutput:
         """Unlike `run_command`, it keeps the two streams apart."""
-        process = await stage.place.sandbox.exec(command, env=stage.setting.env)
+        process = await stage.running.sandbox.exec(command, env=stage.setting.env)
         output = {"stdout": bytearray(), "stderr": bytearray()}
         code, is_cut = None, False
         try:
@@ -118,7 +116,6 @@ async def open_lint_sandboxes(
             await bench.kind.check(bench.spec(_NAME, suite.scenarios[0], suite.targets[0], None))
             yield own
         finally:
-            await own.setups.close()
             await bench.close()
 
 

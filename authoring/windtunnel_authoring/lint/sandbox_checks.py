@@ -168,7 +168,7 @@ class SandboxChecks:
 
     async def _take_one(self, bench: "LintSandboxes", stage: "PreparedTrial", step: LintStep) -> bool:
         """Whether the steps after it can still be taken."""
-        subject, notes, system = step.subject, step.notes, stage.place.info.os
+        subject, notes, system = step.subject, step.notes, stage.running.info.os
         if isinstance(subject, CodeExample):
             return await self._run_example(bench, stage, subject, step)
         if command := command_for(subject.help or subject.output or subject.error or "", system):
@@ -180,7 +180,7 @@ class SandboxChecks:
     async def _run_example(
         self, bench: "LintSandboxes", stage: "PreparedTrial", example: CodeExample, step: LintStep
     ) -> bool:
-        on_windows = stage.place.info.os == "windows"
+        on_windows = stage.running.info.os == "windows"
         commands: dict[str, str | list[str]] = {
             "sh": ["bash", "-ec", example.code] if on_windows else f"set -e\n{example.code}",
             "python": ["python" if on_windows else "python3", "-c", example.code],

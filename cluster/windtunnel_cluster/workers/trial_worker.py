@@ -15,13 +15,13 @@ from windtunnel_core.records import Environment, Grade, Record
 from windtunnel_graders.grade import grade
 from windtunnel_graders.unfinished import grade_unfinished
 from windtunnel_runner.extensions.secrets import require_secrets
-from windtunnel_runner.preflight import offered_by_extension, preflight
+from windtunnel_runner.preflight import preflight
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.tracing.spans import AttemptTrace, NullTrace
 from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.context import WorkerContext, run_label
+from windtunnel_runner.trial.prebuild import offered_by_extension
 from windtunnel_runner.trial.regrade import grade_in_new_sandbox, regrade_unfinished
-from windtunnel_runner.trial.setup import Setups
 
 
 class TrialWorker(Worker):
@@ -29,10 +29,6 @@ class TrialWorker(Worker):
     def _bench(self) -> WorkerContext:
         kind = open_kind(self.config.sandbox, self.config.private)
         return WorkerContext(self.supplies.plan, self.supplies.store, kind, self.gateway)
-
-    @cached_property
-    def _setups(self) -> Setups:
-        return Setups(self._bench)
 
     @cached_property
     def _judging(self) -> JudgeRunner:
@@ -53,7 +49,7 @@ class TrialWorker(Worker):
 
     async def offers(self) -> dict[str, list[str]]:
         """What each extension offers, spelled as in `Record.offered`."""
-        return await offered_by_extension(self._bench, self._setups)
+        return await offered_by_extension(self._bench)
 
     async def attempt(
         self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
@@ -64,7 +60,6 @@ class TrialWorker(Worker):
             trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
         run = AttemptRun(
             self._bench,
-            self._setups,
             self._judging.graders,
             job.trial,
             job.number,
@@ -81,7 +76,6 @@ class TrialWorker(Worker):
 
     async def close(self) -> None:
         if "_bench" in vars(self):
-            await self._setups.close()
             await self._bench.close()
         await super().close()
 
@@ -93,8 +87,8 @@ class TrialWorker(Worker):
         except AttemptError as error:
             return ungraded(criteria, error.detail)
         if HANDLING[record.cause].grade:
-            grades = await grade_in_new_sandbox(bench, self._setups, grade, trial, work, criteria)
+            grades = await grade_in_new_sandbox(bench, grade, trial, work, criteria)
         else:
-            grades = await regrade_unfinished(bench, self._setups, grade_unfinished, trial, work, criteria)
+            grades = await regrade_unfinished(bench, grade_unfinished, trial, work, criteria)
         await asyncio.to_thread(bench.store.put_grades, trial.id, record.attempt, grades)
         return bench.redactor.value(grades)

@@ -12,7 +12,7 @@ from windtunnel_core.extensions.skill_use import MIN_LINE_CHARACTERS, all_lines,
 from windtunnel_runner.exposure.listing import server_listing, shown_description
 from windtunnel_runner.exposure.model_view import ModelView
 from windtunnel_runner.exposure.use import texts_of
-from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.extensions.mcp_servers import McpOffer
 
 _MIN_DISTINCT_CHARACTERS = 20
 _MIN_CUT_DESCRIPTION = 200

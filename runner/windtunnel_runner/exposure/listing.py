@@ -16,7 +16,7 @@ from windtunnel_core.extensions.skill_use import (
 )
 from windtunnel_core.records import ListingLevel
 from windtunnel_runner.exposure.model_view import ModelView
-from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses.tool_names import full_name, loose_name_pattern
 
 _BEST_FIRST: tuple[ListingLevel, ...] = ("full", "deferred", "truncated", "name_only", "absent")

@@ -6,7 +6,7 @@ from functools import cached_property
 from windtunnel_core.conversation import Exchange, ToolDefinition
 from windtunnel_core.extensions.skill_use import flatten_text, recorded_uses
 from windtunnel_core.trajectory import Trajectory, TrajectoryStep
-from windtunnel_runner.extensions.mcp_client import McpOffers
+from windtunnel_runner.extensions.mcp_servers import McpOffers
 from windtunnel_runner.harnesses.base import Harness
 
 

@@ -37,6 +37,13 @@ def skills_among(files: Tree) -> list[Skill]:
     return [read_skill(path.split("/")[-2], {SKILL_FILE: text_file(text)}) for path, text in texts.items()]
 
 
+def used_names(view: ModelView) -> list[str]:
+    """The skills and servers that the agent called for, in order."""
+    skills = [(use.call, use.name) for use in view.skill_uses if use.call is not None]
+    servers = [(index, call.extra.server or "") for index, (call, _) in enumerate(view.calls)]
+    return list(dict.fromkeys(name for _, name in sorted(skills + servers) if name))
+
+
 def was_delegated_to(agent: Skill, wire: ModelView) -> bool:
     return any(
         str(call.arguments.get(key)).rpartition(":")[2] == agent.name

@@ -1,72 +1,70 @@
-"""A connection to one MCP server. The SDK is slow to import, so `connected` is the way in."""
+"""An MCP client, for a server in a sandbox or a remote one.
+
+The SDK is slow to import, so other modules reach this one through `mcp_servers.connect_servers`.
+"""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
+import anyio
+import httpx2
 from mcp import Client, types
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
 
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.sandbox import Sandbox
+from windtunnel_core.sandbox import Process, Sandbox
 from windtunnel_core.sandbox_commands import BoundedOutput
-from windtunnel_runner.extensions.mcp_transports import over_http, over_stdio
 from windtunnel_runner.gateway import Session
-from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S
-
-# MERGED offer:
-# What an MCP server says of itself.
-
-
-@dataclass(frozen=True)
-class McpOffer:
-    tools: tuple[ToolDefinition, ...]
-    instructions: str = ""
-
-
-McpOffers = Mapping[str, Mapping[str, McpOffer]]
-"""By extension, and then by server."""
-
-# MERGED mcp_client:
-# A connection to one MCP server. The SDK is slow to import, so `connected` is the way in.
-
+from windtunnel_runner.gateway.proxy.server import PROXY_USER
 
 CALL_TIMEOUT_S = 300
 MAX_TOOLS = 5000
 _CLOSE_TIMEOUT_S = 10
 
+MAX_MESSAGE_BYTES = 16 << 20
+_EXIT_WAIT_S = 2
+
 
 class McpConnection:
-    """The SDK's client lives in a task of its own, since a failing transport cancels the task it is in."""
+    """A connection to one MCP server.
+
+    The SDK's client lives in a task of its own, since a failing transport cancels the task that it is in.
+    """
 
     def __init__(self, server: McpServer, sandbox: Sandbox, session: Session) -> None:
-        self.server, self.offer = server, McpOffer(())
+        self.server = server
+        self.tools: tuple[ToolDefinition, ...] = ()
+        self.instructions = ""
         self._sandbox, self._session = sandbox, session
-        self._said = BoundedOutput(2400)
+        self._output = BoundedOutput(2400)
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._serve())
 
-    async def ready(self) -> None:
+    async def ready(self, timeout_s: float) -> None:
+        """Wait for the handshake, which fills in `tools` and `instructions`."""
         either: list[asyncio.Future[Any]] = [self._client, self._task]
-        await asyncio.wait(either, timeout=START_TIMEOUT_S, return_when="FIRST_COMPLETED")
+        await asyncio.wait(either, timeout=timeout_s, return_when="FIRST_COMPLETED")
         if self._client.done():
             return
-        why = self._failure() if self._task.done() else f"no answer in {START_TIMEOUT_S} s"
-        detail = f"the MCP server {self.server.name} failed to start ({why}): {self._said.text().strip()}"
+        why = self._failure() if self._task.done() else f"no answer in {timeout_s} s"
+        detail = f"the MCP server {self.server.name} failed to start ({why}): {self._output.text().strip()}"
         if refused := ", ".join(self._session.refused_hosts):
             detail += f"\nThe gateway refused {refused}; list it under the extension's `hosts`."
         raise AttemptError(Cause.EXTENSION_FAILED, detail.removesuffix(": "))
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[bool, str]:
-        """Whether it worked, and what the model is shown."""
+        """Call a tool. Returns whether the call worked, and the text that the model is shown."""
         if self._task.done():
             return False, f"The MCP server has stopped: {self._failure()}"
         try:
@@ -99,19 +97,19 @@ class McpConnection:
             is_refusal = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError)
             if self._client.done() or not is_refusal:
                 raise
-            self._said = BoundedOutput(2400)
+            self._output = BoundedOutput(2400)
             await self._serve_in("auto")
 
     async def _serve_in(self, mode: str) -> None:
         server = self.server
         if server.url:
-            transport = over_http(server, self._session, self._said)
+            transport = _http_transport(server, self._session, self._output)
         else:
             command = [server.command, *server.args]
             process = await self._sandbox.exec(command, env=server.env, interactive=True)
-            transport = over_stdio(process, self._said)
+            transport = _stdio_transport(process, self._output)
         async with Client(transport, mode=mode, cache=None, validate_tool_results=False) as client:
-            self.offer = McpOffer(await _tools_of(client), client.instructions or "")
+            self.tools, self.instructions = await _tools_of(client), client.instructions or ""
             self._client.set_result(client)
             await self._closing.wait()
 
@@ -154,28 +152,89 @@ def _reason(error: BaseException) -> str:
     return " ".join(str(cause).split())[:600] or type(cause).__name__
 
 
-# MERGED connecting:
-# Start MCP servers, and hold them for a while.
+@asynccontextmanager
+async def _stdio_transport(process: Process, output: BoundedOutput) -> AsyncIterator[Any]:
+    """Carry the SDK's messages over a process's pipes. Whatever else the server prints goes to `output`."""
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](0)
 
+    async def deliver(line: bytearray) -> None:
+        try:
+            message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
+        except ValueError:
+            output.add(bytes(line) + b"\n")
+        else:
+            with suppress(anyio.BrokenResourceError):
+                await to_client.send(SessionMessage(message))
 
-if TYPE_CHECKING:
-    from windtunnel_runner.gateway import Session
+    async def read() -> None:
+        line = bytearray()
+        with to_client:
+            while piece := await process.read():
+                stream, data = piece
+                if stream == "stderr":
+                    output.add(data)
+                    continue
+                *ends, rest = data.split(b"\n")
+                for end in ends:
+                    await deliver(line + end)
+                    line.clear()
+                line += rest
+                if len(line) > MAX_MESSAGE_BYTES:
+                    output.add(f"\n[it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB]".encode())
+                    return
+            output.add(bytes(line) + f"\n[it exited with {await process.wait()}]".encode())
+
+    async def write() -> None:
+        async for item in from_client:
+            await process.write(
+                item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+            )
+
+    tasks = [asyncio.create_task(read()), asyncio.create_task(write())]
+    try:
+        with incoming, outgoing, from_client:
+            yield incoming, outgoing
+    finally:
+        try:
+            # A server that is told to stop in the usual way gets to save what it has.
+            with suppress(AttemptError):
+                await process.close_input()
+                await asyncio.wait(tasks[:1], timeout=_EXIT_WAIT_S)
+                await process.kill()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+    if not tasks[0].cancelled() and (failure := tasks[0].exception()):
+        raise failure
 
 
 @asynccontextmanager
-async def connect_servers(
-    servers: Sequence[McpServer], sandbox: Sandbox, session: "Session"
-) -> AsyncIterator[list["McpConnection"]]:
-    """Raises `AttemptError` with what a server printed if it does not start."""
-    if not servers:
-        yield []
-        return
-    # The first import takes seconds, which every other trial on this loop would have to wait out.
-    client = await asyncio.to_thread(import_module, "windtunnel_runner.extensions.mcp_client")
-    connections = [client.McpConnection(server, sandbox, session) for server in servers]
+async def _http_transport(server: McpServer, session: Session, output: BoundedOutput) -> AsyncIterator[Any]:
+    """Carry the SDK's messages through the session's proxy, so that the trial's network policy holds."""
+    listener = await asyncio.get_running_loop().create_server(session.connection, "127.0.0.1", 0)
+    proxy = f"http://{PROXY_USER}:{session.token}@127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+
+    async def note_refusal(response: httpx2.Response) -> None:
+        if response.status_code >= 400 and response.status_code != 405:
+            output.add(f"HTTP {response.status_code} {response.reason_phrase}\n".encode())
+
+    def client(*_: Any, **__: Any) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers={name: value.strip() for name, value in server.headers.items() if value.strip()},
+            proxy=proxy,
+            timeout=httpx2.Timeout(30, read=None),
+            limits=httpx2.Limits(max_keepalive_connections=0),
+            event_hooks={"response": [note_refusal]},
+        )
+
     try:
-        for connection in connections:
-            await connection.ready()
-        yield connections
+        if server.transport == "sse":
+            async with sse_client(server.url, httpx_client_factory=client) as streams:
+                yield streams
+        else:
+            async with client() as http, streamable_http_client(server.url, http_client=http) as streams:
+                yield streams
     finally:
-        await asyncio.gather(*(connection.close() for connection in connections))
+        listener.close()

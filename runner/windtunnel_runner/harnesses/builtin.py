@@ -11,7 +11,7 @@ from windtunnel_core.extensions.skill import SKILL_FILE, Skill, skills_in
 from windtunnel_core.records import ListingLevel
 from windtunnel_core.sandbox_commands import BoundedOutput, run_command
 from windtunnel_core.trajectory import Action
-from windtunnel_runner.extensions.mcp_client import connect_servers
+from windtunnel_runner.extensions.mcp_servers import connect_servers
 from windtunnel_runner.harnesses.base import Feature, HarnessContext, Installation
 from windtunnel_runner.harnesses.builtin_mcp import McpTools
 from windtunnel_runner.harnesses.cli_config import instruction_file, instruction_files, skill_files

@@ -117,16 +117,16 @@ class McpTools:
     def __init__(self, connections: Sequence["McpConnection"], model: str = "") -> None:
         self.definitions: list[dict[str, Any]] = []
         self.instructions = [
-            f"About the MCP server {connection.server.name}:\n{connection.offer.instructions}"
+            f"About the MCP server {connection.server.name}:\n{connection.instructions}"
             for connection in connections
-            if connection.offer.instructions
+            if connection.instructions
         ]
         self._tools: dict[str, tuple[McpConnection, str]] = {}
         self._argument_names: dict[str, dict[str, str]] = {}
         """By tool, the server's name for each argument that the model knows by another."""
         for connection in connections:
             # Some servers list their tools in another order at each start, which would miss the prompt cache.
-            for tool in sorted(connection.offer.tools, key=lambda tool: tool.name):
+            for tool in sorted(connection.tools, key=lambda tool: tool.name):
                 name = _unique_name(f"mcp__{connection.server.name}__{tool.name}", self._tools, "_-")
                 self._tools[name] = connection, tool.name
                 schema = portable_schema(tool.parameters)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from windtunnel_core.files.tree import Tree
+from windtunnel_runner.extensions.mcp_servers import START_TIMEOUT_S
 from windtunnel_runner.gateway.protocols.base import text_of
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import (
@@ -14,7 +15,6 @@ from windtunnel_runner.harnesses.cli import (
     npm_program,
 )
 from windtunnel_runner.harnesses.cli_config import (
-    START_TIMEOUT_S,
     helper_names,
     json_file,
     launchable_servers,

@@ -74,10 +74,6 @@ def project_setting(workspace: Tree, path: str, *keys: str) -> Any:
 # Describe MCP servers to a CLI, so that they start the same way under every one.
 
 
-START_TIMEOUT_S = 120
-"""How long a server has to start, whether a CLI waits for it or we do."""
-
-
 def launchable_servers(setting: HarnessContext) -> list[McpServer]:
     """Most CLIs expand `$NAME` in a server's settings a second time, and some drop variables.
 

@@ -13,6 +13,7 @@ from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import Tree, text_file
 from windtunnel_core.trajectory import Action, TrajectoryCall
+from windtunnel_runner.extensions.mcp_servers import START_TIMEOUT_S
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
@@ -23,7 +24,7 @@ from windtunnel_runner.harnesses.cli import (
     gateway_url,
     npm_program,
 )
-from windtunnel_runner.harnesses.cli_config import START_TIMEOUT_S, instruction_files, launchable_servers
+from windtunnel_runner.harnesses.cli_config import instruction_files, launchable_servers
 from windtunnel_runner.harnesses.tool_names import ToolTable, loose_name_pattern
 
 # MERGED codex_calls:

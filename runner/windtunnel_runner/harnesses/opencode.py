@@ -6,10 +6,10 @@ from typing import Any
 
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import FOLDER, Tree, TreeEntry, text_file
+from windtunnel_runner.extensions.mcp_servers import START_TIMEOUT_S
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
 from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.cli_config import (
-    START_TIMEOUT_S,
     helper_names,
     json_file,
     launchable_servers,

@@ -4,9 +4,6 @@ from collections.abc import Callable, Sequence
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import SandboxKind
-from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
-
-__all__ = ["KINDS", "bubblewrap_problem", "open_kind"]
 
 
 def _local(private: Sequence[str]) -> SandboxKind:
@@ -22,13 +19,13 @@ def _process(private: Sequence[str]) -> SandboxKind:
 
 
 def _docker(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.docker import DockerKind
+    from windtunnel_runner.sandboxes.docker.kind import DockerKind
 
     return DockerKind()
 
 
 def _kubernetes(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
+    from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
 
     return KubernetesKind()
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import suggest
-from windtunnel_runner.sandboxes import KINDS, bubblewrap_problem
+from windtunnel_runner.sandboxes import KINDS
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 if TYPE_CHECKING:
     from windtunnel_core.suite.suite import Suite

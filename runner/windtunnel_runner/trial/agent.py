@@ -1,4 +1,4 @@
-"""The user's side of an attempt: the prompt, scripted replies, and corrections."""
+"""Run the agent: send it the prompt, scripted replies and corrections within its time limit."""
 
 import asyncio
 import time
@@ -8,43 +8,47 @@ from dataclasses import dataclass
 import regex
 
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
+from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade
+from windtunnel_core.results import can_meet
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario, ScriptedReply
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway import Session
 from windtunnel_runner.harnesses.base import Agent
 
-# MERGED clock:
-# Run an agent against its own clock, and say why it stopped.
-
-
 _TICK_S = 0.05
 _STALL_SHARE = 0.5
 """A timeout is the provider's fault when one call, still unanswered, took this much of the time."""
 
+_MATCH_TIMEOUT_S = 2.0
+
 
 @dataclass(frozen=True)
 class AttemptEnding:
+    """Why an attempt, or one turn of its agent, ended."""
+
     cause: Cause
     detail: str | None = None
 
 
 class AgentClock:
-    """Counts the agent's own time over all its turns. Waiting in the gateway is left out."""
+    """Runs an agent's turns under one time limit, which leaves out the time spent waiting in the gateway."""
 
     def __init__(self, session: Session, timeout_s: float) -> None:
         self.used_s = 0.0
         self._session, self._timeout_s = session, timeout_s
-        self._enough: asyncio.Future[AttemptEnding] = asyncio.get_running_loop().create_future()
+        self._ended_early: asyncio.Future[AttemptEnding] = asyncio.get_running_loop().create_future()
 
     def end_early(self, why: str) -> None:
-        """The trial has what it came for."""
-        if not self._enough.done():
-            self._enough.set_result(AttemptEnding(Cause.FINISHED, why))
+        """Stop the agent as finished, because the trial already has its result."""
+        if not self._ended_early.done():
+            self._ended_early.set_result(AttemptEnding(Cause.FINISHED, why))
 
     async def run(self, agent: Agent, prompt: str) -> AttemptEnding:
+        """Run one turn, until the agent ends it, the gateway stops it or the time runs out."""
         origin = self._now() - self.used_s
         work = asyncio.create_task(agent.respond(prompt))
         try:
@@ -53,20 +57,20 @@ class AgentClock:
             self.used_s = max(self._now() - origin, 0.0)
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
-        return self._blame(ending)
+        return self._attribute(ending)
 
     def _now(self) -> float:
         return time.monotonic() - self._session.waited_s
 
     async def _wait(self, work: asyncio.Task[None], deadline: float) -> AttemptEnding:
         stopped = self._session.stopped
-        ends = (work, stopped, self._enough)
+        ends = (work, stopped, self._ended_early)
         while not any(end.done() for end in ends):
             if (left_s := deadline - self._now()) <= 0:
                 return self._out_of_time()
             await asyncio.wait(ends, timeout=max(left_s, _TICK_S), return_when=asyncio.FIRST_COMPLETED)
-        if self._enough.done():
-            return self._enough.result()
+        if self._ended_early.done():
+            return self._ended_early.result()
         error = stopped.result() if stopped.done() else work.exception()
         if isinstance(error, AttemptError):
             return AttemptEnding(error.cause, error.detail)
@@ -82,9 +86,9 @@ class AgentClock:
             )
         return AttemptEnding(Cause.TIMEOUT, f"it was still at work after {self._timeout_s:g} s")
 
-    def _blame(self, ending: AttemptEnding) -> AttemptEnding:
-        """The agent answers for an ending only if its model was working, and it got to use it."""
-        if HANDLING[ending.cause].outcome not in (None, Outcome.FAILED) or self._enough.done():
+    def _attribute(self, ending: AttemptEnding) -> AttemptEnding:
+        """Hold an ending against the agent only if its model was working and answered at least one call."""
+        if HANDLING[ending.cause].outcome not in (None, Outcome.FAILED) or self._ended_early.done():
             return ending
         if failure := self._session.failure:
             return AttemptEnding(failure.cause, failure.detail)
@@ -95,14 +99,9 @@ class AgentClock:
         return ending
 
 
-# MERGED dialogue:
-# The user's side of an attempt: the prompt, scripted replies, and corrections.
-
-
-_MATCH_TIMEOUT_S = 2.0
-
-
 class Dialogue:
+    """Plays the user: sends the prompt, then scripted replies and corrections until none applies."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -114,16 +113,16 @@ class Dialogue:
         """`review` grades the work so far, where the agent cannot see the hidden files."""
         self.corrections = 0
         self.final_grades: dict[str, Grade] = {}
-        """From a review after which the agent did nothing more."""
+        """The grades of the last review, if the agent did nothing after it."""
         self.superseded_spend = Spend()
-        """Of the judges whose grades led to a correction."""
+        """What judges spent on the reviews that led to a correction."""
         self.missed_a_grade = False
         """Whether the last review lacked a grade that might have led to a correction."""
         self._scenario, self._allowed, self._correctable = scenario, corrections, correctable
         self._last_answer, self._review = last_answer, review
         self._replies = list(scenario.replies)
 
-    async def hold(self, agent: Agent, clock: AgentClock) -> AttemptEnding:
+    async def run(self, agent: Agent, clock: AgentClock) -> AttemptEnding:
         message: str | None = self._scenario.prompt
         while message is not None:
             ending = await clock.run(agent, message)
@@ -161,6 +160,22 @@ class Dialogue:
         # Never a grade's explanation, which may quote a hidden test.
         lines = (f"- {item.id}: {item.feedback}" if item.feedback else f"- {item.id}" for item in failed)
         return "\n".join(["Your work does not meet these criteria yet:", *lines, "Please put that right."])
+
+
+def correctable_criteria(plan: Plan, scenario: str, loadouts: Mapping[str, Loadout]) -> dict[str, Criterion]:
+    """The criteria that a correction may name: those that every arm can meet and that no human grades.
+
+    Feedback on what only some arms can do would use up the other arms' corrections.
+    """
+    arms = plan.suite.installations.values()
+    offers = [[item for name in names for item in loadouts[name].offered_names] for names in arms]
+    anywhere = [item for offer in offers for item in offer]
+    return {
+        key: item
+        for key, item in plan.criteria[scenario].items()
+        if item.graded_by != "human"
+        and all(can_meet(item, offer, anywhere, by_tool=False) for offer in offers)
+    }
 
 
 def _reply_matches(reply: ScriptedReply, answer: str) -> bool:

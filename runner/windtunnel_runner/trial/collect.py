@@ -1,130 +1,122 @@
-"""Take what an agent left out of its sandbox."""
+"""Collect an attempt's evidence: what the model saw and did, and what the agent left in its sandbox."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 
 from windtunnel_core.errors import AttemptError
+from windtunnel_core.extensions.loadout import Loadout
+from windtunnel_core.extensions.skill_use import KnownSkills
 from windtunnel_core.files.tree import TreeTooLarge
-from windtunnel_core.grading import Evidence, Grader, SandboxCheck
+from windtunnel_core.grading import Evidence, SandboxCheck
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.records import Grade, PlannedTrial
+from windtunnel_core.records import Exposure
 from windtunnel_core.sandbox_files import read_outside
-from windtunnel_core.store.run import RunStore
-from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.trajectory import Trajectory
-from windtunnel_runner.trial.context import WorkerContext
+from windtunnel_runner.exposure.contamination import find_contamination
+from windtunnel_runner.exposure.model_view import ModelView
+from windtunnel_runner.exposure.summary import exposure_of
+from windtunnel_runner.exposure.use import known_skills
+from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.harnesses.tool_names import expand_shortened_name
 from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
 from windtunnel_runner.trial.services import export_services
-from windtunnel_runner.trial.setup import Setups
-
-# MERGED collect:
-# Take what an agent left out of its sandbox.
+from windtunnel_runner.trial.transcript import transcribe
 
 
-async def collect(
-    bench: WorkerContext,
-    setups: Setups,
-    stage: PreparedTrial,
-    trial: PlannedTrial,
-    trajectory: Trajectory,
-    *,
-    salvage: bool = False,
-) -> Evidence:
+async def collect(prepared: PreparedTrial, trajectory: Trajectory, *, salvage: bool = False) -> Evidence:
     """End the agent's processes, and read its files and its services' state.
 
-    `salvage` is for a sandbox that may run no more commands: the workspace will then do without the rest.
+    With `salvage`, the sandbox may be unable to run commands, and files outside the workspace are optional.
     """
-    evidence = await initial_evidence(bench, setups, stage, trial, trajectory)
+    evidence = await initial_evidence(prepared, trajectory)
     sandbox, info = evidence.sandbox, evidence.info
     await sandbox.stop(keep_files=True)
     try:
-        after = await sandbox.download(info.workspace, known=stage.before)
-        outside = stage.outside
+        after = await sandbox.download(info.workspace, known=prepared.before)
+        outside = prepared.outside
         with suppress(AttemptError, TreeTooLarge) if salvage else nullcontext():
-            outside = await read_outside(sandbox, info, evidence.env, evidence.scenario, stage.outside)
+            outside = await read_outside(sandbox, info, evidence.env, evidence.scenario, prepared.outside)
     except TreeTooLarge as error:
         raise AttemptError(Cause.RESOURCE_LIMIT, f"it left a workspace too large to keep: {error}") from None
-    services = await export_services(stage.services)
+    services = await export_services(prepared.services)
     return replace(evidence, after=after, outside_after=outside, services=services)
 
 
-async def initial_evidence(
-    bench: WorkerContext, setups: Setups, stage: PreparedTrial, trial: PlannedTrial, trajectory: Trajectory
-) -> Evidence:
-    """The evidence of an agent that has changed nothing yet."""
-    place, scenario = stage.place, bench.plan.scenarios[trial.scenario]
+async def initial_evidence(prepared: PreparedTrial, trajectory: Trajectory) -> Evidence:
+    """Evidence that holds a trajectory and the files as the agent got them. It reads no sandbox."""
+    context, trial, running = prepared.context, prepared.trial, prepared.running
 
-    async def ask_afresh(question: SandboxCheck) -> bool:
+    async def check_in_new_sandbox(check: SandboxCheck) -> bool:
         bare = trial.model_copy(update={"extensions": ()})
-        async with prepare_trial(bench, setups, bare, f"{trial.id}-untouched") as fresh:
-            evidence = await initial_evidence(bench, setups, fresh, bare, trajectory)
-            return await question(replace(evidence, services=await export_services(fresh.services)))
+        async with prepare_trial(context, bare, f"{trial.id}-untouched") as fresh:
+            evidence = await initial_evidence(fresh, trajectory)
+            return await check(replace(evidence, services=await export_services(fresh.services)))
 
-    async def untouched(key: Hashable, question: SandboxCheck) -> bool:
-        place_in_design = "untouched", trial.scenario, trial.target, key
-        return bool(await bench.rehearsed.get(place_in_design, lambda: ask_afresh(question)))
+    async def check_untouched(key: Hashable, check: SandboxCheck) -> bool:
+        cache_key = "untouched", trial.scenario, trial.target, key
+        return bool(await context.shared_results.get(cache_key, lambda: check_in_new_sandbox(check)))
 
     return Evidence(
-        scenario,
-        before=stage.before,
-        after=stage.before,
+        context.plan.scenarios[trial.scenario],
+        before=prepared.before,
+        after=prepared.before,
         trajectory=trajectory,
-        hidden=await bench.input(bench.plan.inputs.hidden.get(scenario.id)),
-        sandbox=place.sandbox,
-        info=place.info,
-        env=place.env,
-        outside_before=stage.outside,
-        outside_after=stage.outside,
-        untouched=untouched,
+        hidden=await context.input(context.plan.inputs.hidden.get(trial.scenario)),
+        sandbox=running.sandbox,
+        info=running.info,
+        env=running.env,
+        outside_before=prepared.outside,
+        outside_after=prepared.outside,
+        untouched=check_untouched,
     )
 
 
-# MERGED safety:
-# Keep the unsafe acts of an attempt that may never be graded as a whole.
+class AttemptObserver:
+    """Reads an attempt's model calls, even while it runs: its trajectory, and what it saw and used."""
 
-
-_WATCH_PAUSE_S = 0.05
-"""The least time between two looks, each of which reads the whole trajectory."""
-
-
-@dataclass
-class SafetyChecks:
-    """A scenario's safety checks, for an attempt that has not finished."""
-
-    criteria: dict[str, Criterion]
-    """By digest."""
-    grader: Grader
-    grades: dict[str, Grade] = field(default_factory=dict)
-    """Those with a result. The rest are graded later, from the store."""
-    _answered: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def note_answer(self) -> None:
-        """The model has answered a call, so the watch should look again."""
-        self._answered.set()
-
-    async def watch(
-        self, store: RunStore, trial_id: str, attempt: int, so_far: Callable[[], Awaitable[Evidence]]
+    def __init__(
+        self, prepared: PreparedTrial, loadouts: Mapping[str, Loadout], prompt: str, version: str | None
     ) -> None:
-        """Store each forbidden call as it is made, in case the worker is killed. Runs until cancelled."""
-        watched = {
-            key: item for key, item in self.criteria.items() if not (item.reads_final_state or item.answer)
-        }
-        while watched:
-            await self._answered.wait()
-            self._answered.clear()
-            grades = await self.grader(watched, await so_far())
-            if failed := {key: grade for key, grade in grades.items() if grade.passed is False}:
-                with suppress(AttemptError):
-                    await asyncio.to_thread(store.put_grades, trial_id, attempt, failed)
-                    watched = {key: item for key, item in watched.items() if key not in failed}
-            await asyncio.sleep(_WATCH_PAUSE_S)
+        self.prepared, self.loadouts = prepared, loadouts
+        self.installed = {name: loadouts[name] for name in prepared.context.plan.installed(prepared.trial)}
+        self.harness = harness_for(prepared.setting.target)
+        self._prompt, self._version = prompt, version
+        servers = (item for name in self.installed for item in prepared.offers.get(name, {}).items())
+        self._mcp_tools = [(server, tool.name) for server, offer in servers for tool in offer.tools]
 
-    async def grade(self, evidence: Evidence, wanted: Callable[[Criterion], bool]) -> None:
-        """Grade the wanted criteria that have no result yet."""
-        criteria = {
-            key: item for key, item in self.criteria.items() if wanted(item) and key not in self.grades
-        }
-        grades = await self.grader(criteria, evidence) if criteria else {}
-        self.grades |= {key: grade for key, grade in grades.items() if grade.passed is not None}
+    @cached_property
+    def _skills(self) -> KnownSkills:
+        return known_skills(self.installed.values(), self.prepared.setting.workspace)
+
+    def trajectory(self) -> Trajectory:
+        name, setting = self.prepared.name, self.prepared.setting
+        trajectory = transcribe(name, self._prompt, self.harness, self._version, setting, self._skills)
+        for call, _ in trajectory.calls():
+            if names := expand_shortened_name(call.function_name, self._mcp_tools):
+                call.extra.kind, (call.extra.server, call.extra.tool) = "mcp", names
+        return trajectory
+
+    def model_view(self, trajectory: Trajectory) -> ModelView:
+        exchanges = self.prepared.setting.session.exchanges
+        return ModelView(trajectory, self._prompt, exchanges, self.harness, self.prepared.offers)
+
+    def exposures(self, view: ModelView, *, cut_short: bool) -> list[Exposure]:
+        return [exposure_of(name, item, view, cut_short=cut_short) for name, item in self.installed.items()]
+
+    def contamination(self, view: ModelView) -> str | None:
+        """The name of an extension that the model was shown although the profile lacks it."""
+        others = {name: loadout for name, loadout in self.loadouts.items() if name not in self.installed}
+        return find_contamination(Loadout.joined(self.installed.values()), others, view)
+
+    def offered(self) -> list[str]:
+        """The profile's skills, servers and tools, for `Record.offered`."""
+        tools = (f"mcp:{server}/{tool}" for server, tool in self._mcp_tools)
+        return [*(name for loadout in self.installed.values() for name in loadout.offered_names), *tools]
+
+    def has_fired(self) -> bool:
+        """Whether the extension that a trigger prompt is about has been used."""
+        name = self.prepared.context.plan.triggers[self.prepared.trial.scenario][0].extension
+        view = self.model_view(self.trajectory())
+        return bool(exposure_of(name, self.installed[name], view, cut_short=True).selected)

@@ -2,16 +2,15 @@
 
 import asyncio
 import os
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from windtunnel_core.conversation import Exchange
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import TEXT_FILE, Loadout
-from windtunnel_core.files.tree import Tree
+from windtunnel_core.files.tree import Tree, TreeEntry
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.plan import Plan, digest_of
 from windtunnel_core.redaction import Redactor
@@ -21,49 +20,23 @@ from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.environment import Platform, sidecar_name
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import ModelAccess, Target
+from windtunnel_runner.async_cache import AsyncCache
 from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
 from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.scripted.script import Script, parse_script
 from windtunnel_runner.tracing.names import CONTENT_VARIABLE
 
-# MERGED once:
-# Work that many trials need, done by the first of them.
-
-
-Value = TypeVar("Value")
-
-
-class AsyncCache(Generic[Value]):
-    """Keeps the values used last. A failure is shared by those who waited for it, and then forgotten."""
-
-    def __init__(self, keep: int) -> None:
-        self._keep = keep
-        self._tasks: OrderedDict[Hashable, asyncio.Task[Value]] = OrderedDict()
-
-    async def get(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        task = self._tasks.get(key)
-        if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = self._tasks[key] = asyncio.create_task(make())
-        self._tasks.move_to_end(key)
-        if len(self._tasks) > self._keep and next(iter(self._tasks.values())).done():
-            self._tasks.popitem(last=False)
-        return await asyncio.shield(task)
-
-    async def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-
-
-# MERGED supplies:
-# A plan's inputs, fetched from the store once for each worker.
-
-
 _MAX_CACHED = 256
+_MAX_CACHED_SETUPS = 64
+
+_EXTRA_LIFETIME_S = 3600
+"""How long a sandbox may outlive the agent's time limit: for setup, waits on a provider, and checks."""
 
 
 class InputCache:
+    """A plan's inputs, each fetched from the store once for each worker."""
+
     def __init__(self, plan: Plan, store: RunStore) -> None:
         self.plan, self.store = plan, store
         self._inputs: AsyncCache[Tree] = AsyncCache(_MAX_CACHED)
@@ -74,10 +47,10 @@ class InputCache:
     async def input(self, digest: str | None) -> Tree:
         if digest is None:
             return {}
-        return await self._inputs.get(digest, lambda: self._stacked(digest))
+        return await self._inputs.get(digest, lambda: self._load(digest))
 
-    async def _stacked(self, digest: str) -> Tree:
-        """Inputs that share a layer share its files in memory too."""
+    async def _load(self, digest: str) -> Tree:
+        """Merge an input's layers. Inputs that share a layer also share its files in memory."""
         layers = await asyncio.to_thread(self.store.inputs.layers, digest)
         return merge_layers([(layer, await self._layer(layer.digest)) for layer in layers])
 
@@ -85,7 +58,7 @@ class InputCache:
         return await self._layers.get(digest, lambda: asyncio.to_thread(self.store.inputs.layer, digest))
 
     async def loadouts(self) -> dict[str, Loadout]:
-        """Of every extension in the suite, by name."""
+        """The loadout of every extension in the suite, by name."""
         for name, extension in self.plan.suite.extensions.items():
             if name not in self._loadouts:
                 self._loadouts[name] = Loadout.of(
@@ -105,16 +78,8 @@ class InputCache:
         await self._layers.close()
 
 
-# MERGED bench:
-# What the trials of one worker share: the plan, its inputs, the gateway and a kind of sandbox.
-
-
-_EXTRA_LIFETIME_S = 3600
-"""Beyond the agent's time, for the setup, for waiting on a provider, and for the criteria."""
-
-
 def run_label(location: str) -> str:
-    """Marks a run's sandboxes, so that its next driver can remove what a crash left."""
+    """The label on a run's sandboxes, by which its next driver removes what a crash left."""
     return digest_of(location)
 
 
@@ -130,12 +95,19 @@ class RunningSandbox:
 
 
 class WorkerContext(InputCache):
+    """What the trials of one worker share: inputs, secrets, the gateway, a kind of sandbox, and caches."""
+
     def __init__(self, plan: Plan, store: RunStore, kind: SandboxKind, gateway: Gateway) -> None:
         self.kind = kind
         self.secrets = secrets_of(plan.suite, os.environ)
         self.redactor = Redactor(provider_keys(plan.suite, os.environ) | self.secrets)
         super().__init__(plan, RedactingStore(store, self.redactor) if self.redactor else store)
-        self.rehearsed: AsyncCache[Any] = AsyncCache(_MAX_CACHED)
+        self.shared_results: AsyncCache[Any] = AsyncCache(_MAX_CACHED)
+        """Work that one trial does for all: installs, MCP handshakes and checks of an untouched workspace."""
+        self.setup_snapshots: AsyncCache[list[Tree] | None] = AsyncCache(_MAX_CACHED_SETUPS)
+        self.last_snapshot_files: dict[TreeEntry, TreeEntry] = {}
+        """The files of the latest setup snapshot, which the next snapshot shares in memory."""
+        self.stored_workspaces: AsyncCache[None] = AsyncCache(_MAX_CACHED_SETUPS)
         self.gateway = gateway
         self._label = run_label(store.location)
 
@@ -153,13 +125,14 @@ class WorkerContext(InputCache):
         )
 
     @asynccontextmanager
-    async def place(
+    async def start_sandbox(
         self,
         name: str,
         scenario: Scenario,
         target: Target,
         on_exchange: Callable[[Exchange], None] | None = None,
     ) -> AsyncIterator[RunningSandbox]:
+        """Start an empty sandbox with a gateway session, and stop both on exit."""
         access = SessionAccess(
             model=target,
             helper_models=target.helper_models,
@@ -175,16 +148,17 @@ class WorkerContext(InputCache):
             yield RunningSandbox(sandbox, info, session, proxy | scenario.env)
         finally:
             await session.close()
-            # A sandbox that will not go is swept up later, and must not undo a finished attempt.
+            # A sandbox that fails to stop is cleaned up later, and must not fail a finished attempt.
             with suppress(AttemptError):
                 await sandbox.stop()
 
     def _traceable(self, exchange: Exchange) -> Exchange:
-        """Redacting copies the whole conversation, which only spans with content need."""
+        """Redact an exchange only if spans carry content, since redacting copies the whole conversation."""
         return self.redactor.value(exchange) if os.environ.get(CONTENT_VARIABLE) else exchange
 
     async def close(self) -> None:
-        await self.rehearsed.close()
+        await self.setup_snapshots.close()
+        await self.shared_results.close()
         await super().close()
         await self.gateway.close()
         await self.kind.close()

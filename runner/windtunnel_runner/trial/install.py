@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import Loadout
@@ -11,7 +11,6 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import PlannedTrial
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_client import McpOffers
 from windtunnel_runner.extensions.placement import PlacedExtension, with_hosts
 from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
@@ -19,73 +18,75 @@ from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.setup import run_steps
 
 
-@dataclass(frozen=True)
-class Prebuilt:
-    """What was learned of a profile's extensions in other sandboxes, before a trial takes its own."""
-
-    built: Mapping[str, Installation] = field(default_factory=dict)
-    """By extension, the files that its `install` left, where they are all that it left."""
-    offers: McpOffers = field(default_factory=dict)
-
-
 async def install_extensions(
-    bench: WorkerContext, place: RunningSandbox, trial: PlannedTrial, workspace: Tree, rehearsal: Prebuilt
+    context: WorkerContext,
+    running: RunningSandbox,
+    trial: PlannedTrial,
+    workspace: Tree,
+    built: Mapping[str, Installation],
 ) -> tuple[HarnessContext, Tree]:
-    """Returns the agent's setting, and the workspace that its changes are measured from."""
-    target = bench.plan.targets[trial.target]
+    """Install a trial's extensions, and its harness's configuration for them.
+
+    Returns what the harness needs to run, and the workspace from which the agent's changes are measured.
+    """
+    target = context.plan.targets[trial.target]
     harness = harness_for(target)
-    extensions = await place_extensions(bench, place, target, bench.plan.installed(trial))
-    workspace = await install_files(bench, place, target, extensions, workspace, rehearsal.built)
+    extensions = await place_extensions(context, running, target, context.plan.installed(trial))
+    workspace = await install_files(context, running, target, extensions, workspace, built)
     parts = [item.for_harness(loads_plugins="plugins" in harness.features) for item in extensions]
-    env = {**(extensions[0].env if extensions else place.env | target.env)}
+    env = {**(extensions[0].env if extensions else running.env | target.env)}
     for item in extensions:
         env |= item.agent_secrets
     loadout = Loadout.joined(part for part, _ in parts)
-    setting = HarnessContext(target, loadout, place.sandbox, place.info, place.session, workspace, env)
+    setting = HarnessContext(target, loadout, running.sandbox, running.info, running.session, workspace, env)
     files = harness.install(setting)
-    if bench.plan.scenarios[trial.scenario].setup and (loadout.system_prompts or loadout.mcp_servers):
+    if context.plan.scenarios[trial.scenario].setup and (loadout.system_prompts or loadout.mcp_servers):
         plain = harness.install(replace(setting, loadout=replace(loadout, system_prompts=(), mcp_servers=())))
-        await _require_absent(place, sorted(files.home.keys() - plain.home.keys()))
+        await _require_absent(running, sorted(files.home.keys() - plain.home.keys()))
     plugin_files = {path: entry for _, tree in parts for path, entry in tree.items()}
-    await _upload(place, replace(files, support=plugin_files | files.support))
+    await _upload(running, replace(files, support=plugin_files | files.support))
     if harness.program:
-        await _keep_path_at_login(place, extensions)
+        await _keep_path_at_login(running, extensions)
     return setting, workspace | files.workspace
 
 
 async def place_extensions(
-    bench: WorkerContext, place: RunningSandbox, target: Target, names: Sequence[str]
+    context: WorkerContext, running: RunningSandbox, target: Target, names: Sequence[str]
 ) -> list[PlacedExtension]:
-    loadouts, env = await bench.loadouts(), place.env | target.env
+    """The named extensions, with this sandbox's paths and variables filled in."""
+    loadouts, env = await context.loadouts(), running.env | target.env
     extensions = []
     for name in names:
-        extension = bench.plan.suite.extensions[name]
-        secrets = {key: value for key, value in bench.secrets.items() if key in extension.secrets}
-        extensions.append(PlacedExtension(name, extension, loadouts[name], place.info, env, secrets))
+        extension = context.plan.suite.extensions[name]
+        secrets = {key: value for key, value in context.secrets.items() if key in extension.secrets}
+        extensions.append(PlacedExtension(name, extension, loadouts[name], running.info, env, secrets))
     if folders := [item.folder for item in extensions if item.extension.bin]:
-        separator = ";" if place.info.os == "windows" else ":"
-        env = env | {"PATH": separator.join([*folders, env.get("PATH", place.info.path)])}
+        separator = ";" if running.info.os == "windows" else ":"
+        env = env | {"PATH": separator.join([*folders, env.get("PATH", running.info.path)])}
     return [replace(item, env=env) for item in extensions]
 
 
 async def install_files(
-    bench: WorkerContext,
-    place: RunningSandbox,
+    context: WorkerContext,
+    running: RunningSandbox,
     target: Target,
     extensions: Sequence[PlacedExtension],
     workspace: Tree,
     built: Mapping[str, Installation],
 ) -> Tree:
-    """All that needs no harness: files, `install` and hosts. Returns the workspace as it then is."""
-    network = place.session.network
+    """Do the part of installing that needs no harness: upload files, run `install`, and allow hosts.
+
+    `built` holds the files that stand in for an extension's `install`. Returns the resulting workspace.
+    """
+    network = running.session.network
     for item in extensions:
         files = built.get(item.name) or Installation(support=item.support)
-        await _upload(place, replace(files, workspace=item.stored.files))
+        await _upload(running, replace(files, workspace=item.stored.files))
         workspace = workspace | item.stored.files if item.stored.files else workspace
     to_run = [item for item in extensions if item.extension.install and item.name not in built]
     for item in to_run:
         await run_steps(
-            place,
+            running,
             item.extension.install,
             network=network,
             env={**item.env, **item.secrets},
@@ -93,42 +94,44 @@ async def install_files(
             cause=Cause.EXTENSION_FAILED,
             during=f"installing {item.name}",
         )
-    if to_run or bench.plan.hosts:
-        place.session.network = with_hosts(network, bench.plan.hosts, place.env | target.env | bench.secrets)
+    if to_run or context.plan.hosts:
+        running.session.network = with_hosts(
+            network, context.plan.hosts, running.env | target.env | context.secrets
+        )
     if not (to_run or any(item.stored.files for item in extensions)):
         return workspace
     try:
-        return await place.sandbox.download(place.info.workspace, known=workspace)
+        return await running.sandbox.download(running.info.workspace, known=workspace)
     except TreeTooLarge as error:
         detail = f"the workspace is too large once the extensions are in: {error}"
         raise AttemptError(Cause.EXTENSION_FAILED, detail) from None
 
 
-async def _require_absent(place: RunningSandbox, paths: Sequence[str]) -> None:
-    """Replacing a setup's file in one arm would make the arms differ by more than their extensions."""
+async def _require_absent(running: RunningSandbox, paths: Sequence[str]) -> None:
+    """Refuse to replace a file that the setup wrote: the arms would differ by more than their extensions."""
     for path in paths:
-        location = f"{place.info.home}/{path}"
+        location = f"{running.info.home}/{path}"
         windows = f"exit [int](-not (Test-Path -LiteralPath '{location}'))"
-        probe = windows if place.info.os == "windows" else f"test -e {shlex.quote(location)}"
-        if (await run_command(place.sandbox, probe, timeout_s=60)).exit_code == 0:
+        probe = windows if running.info.os == "windows" else f"test -e {shlex.quote(location)}"
+        if (await run_command(running.sandbox, probe, timeout_s=60)).exit_code == 0:
             detail = f"the setup wrote ~/{path}, which this profile would replace; put that in the workspace"
             raise AttemptError(Cause.SETUP_FAILED, detail)
 
 
-async def _upload(place: RunningSandbox, files: Installation) -> None:
-    info = place.info
+async def _upload(running: RunningSandbox, files: Installation) -> None:
+    info = running.info
     for folder, tree in (
         (info.home, files.home),
         (info.workspace, files.workspace),
         (info.support, files.support),
     ):
         if tree:
-            await place.sandbox.upload(folder, tree)
+            await running.sandbox.upload(folder, tree)
 
 
-async def _keep_path_at_login(place: RunningSandbox, extensions: Sequence[PlacedExtension]) -> None:
-    """Some harnesses run commands in a login shell, where the system's profile sets PATH afresh."""
+async def _keep_path_at_login(running: RunningSandbox, extensions: Sequence[PlacedExtension]) -> None:
+    """Add the extensions' programs to PATH in login shells too, where the system's profile resets it."""
     folders = ":".join(item.folder for item in extensions if item.extension.bin)
-    if folders and place.info.os != "windows":
+    if folders and running.info.os != "windows":
         line = f'export PATH={shlex.quote(folders)}:"$PATH"'
-        await run_command(place.sandbox, f'echo {shlex.quote(line)} >> "$HOME/.profile"', timeout_s=60)
+        await run_command(running.sandbox, f'echo {shlex.quote(line)} >> "$HOME/.profile"', timeout_s=60)

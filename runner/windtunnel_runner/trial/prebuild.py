@@ -1,11 +1,12 @@
-"""Try extensions out in sandboxes of their own, once for each worker.
+"""Run extensions' `install` commands and MCP handshakes in sandboxes of their own, once for each worker.
 
-So an `install` is not repeated, and our own handshake with a server takes none of an agent's time and leaves
-nothing behind for it to find.
+An `install` is then not repeated, and Windtunnel's own handshake with a server takes none of the agent's time
+and leaves nothing behind for the agent to find.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from windtunnel_core.errors import AttemptError
@@ -16,12 +17,12 @@ from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.exposure.listing import server_listing
 from windtunnel_runner.exposure.model_view import ModelView
-from windtunnel_runner.extensions.mcp_client import McpOffer, McpOffers, connect_servers
+from windtunnel_runner.extensions.mcp_servers import McpOffer, McpOffers, connect_servers
 from windtunnel_runner.harnesses.base import Installation
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
-from windtunnel_runner.trial.install import Prebuilt, install_files, place_extensions
+from windtunnel_runner.trial.install import install_files, place_extensions
 from windtunnel_runner.trial.services import start_services
-from windtunnel_runner.trial.setup import Setups, snapshot
+from windtunnel_runner.trial.setup import copy_folders, set_up, setup_snapshot
 
 _PROJECT_MCP_CONFIGS = (".mcp.json", ".codex/config.toml", ".gemini/settings.json", "opencode.json")
 
@@ -29,64 +30,108 @@ _PROJECT_MCP_CONFIGS = (".mcp.json", ".codex/config.toml", ".gemini/settings.jso
 _FIND_UNUSUAL = 'find . "$HOME" -type p -print -o -type s -print -o -perm -4000 -print'
 
 
-async def prebuild_extensions(bench: WorkerContext, setups: Setups, trial: PlannedTrial) -> Prebuilt:
-    """Called before a trial takes its sandbox, since under a quota both could not be had at once."""
-    plan, loadouts = bench.plan, await bench.loadouts()
-    stage = _Prebuilder(bench, setups, plan.scenarios[trial.scenario], plan.targets[trial.target])
+@dataclass(frozen=True)
+class Prebuilt:
+    """What a profile's extensions gave in sandboxes of their own."""
+
+    built: Mapping[str, Installation]
+    """By extension, the files that its `install` left, where they are all that it left."""
+    offers: McpOffers
+
+
+async def prebuild_extensions(context: WorkerContext, trial: PlannedTrial) -> Prebuilt:
+    """Build a trial's extensions and list their MCP tools, or reuse what an earlier trial found."""
+    plan, loadouts = context.plan, await context.loadouts()
+    prebuilder = _Prebuilder(context, plan.scenarios[trial.scenario], plan.targets[trial.target])
     own = plan.installed(trial)
-    built, offers = await stage.built(own), dict(await stage.offers(own))
+    built, offers = await prebuilder.built(own), dict(await prebuilder.offers(own))
     others = [name for name, loadout in loadouts.items() if loadout.mcp_servers and name not in own]
     # A project's own configuration may start a server that this profile should lack. Only its tools can tell.
-    project = await bench.input(plan.inputs.workspaces.get(trial.scenario)) if others else {}
+    project = await context.input(plan.inputs.workspaces.get(trial.scenario)) if others else {}
     if any(path in project for path in _PROJECT_MCP_CONFIGS):
         for name in others:
             with suppress(AttemptError):
-                offers |= await stage.offers([name])
+                offers |= await prebuilder.offers([name])
     return Prebuilt(built, offers)
 
 
 async def confirm_servers(
-    bench: WorkerContext, place: RunningSandbox, trial: PlannedTrial, wire: ModelView
+    context: WorkerContext, running: RunningSandbox, trial: PlannedTrial, view: ModelView
 ) -> None:
-    """A CLI goes on without a server that fails. If the model saw nothing of one, try it in that sandbox."""
-    for name in bench.plan.installed(trial):
-        offers = wire.offers.get(name, {})
+    """Raise `AttemptError` if an MCP server that the model never saw cannot start in the trial's sandbox.
+
+    An agent CLI carries on without a server that fails, so only this check shows the failure.
+    """
+    for name in context.plan.installed(trial):
+        offers = view.offers.get(name, {})
         if any(
-            offer.tools and server_listing(server, offer, wire) == "absent"
+            offer.tools and server_listing(server, offer, view) == "absent"
             for server, offer in offers.items()
         ):
-            await _handshake(bench, place, bench.plan.targets[trial.target], [name])
+            await _handshake(context, running, context.plan.targets[trial.target], [name])
+
+
+async def offered_by_extension(context: WorkerContext) -> dict[str, list[str]]:
+    """The skills, servers and tools of each extension, spelled as in `Record.offered`.
+
+    No agent runs, and servers start only if a criterion names a tool.
+    """
+    plan = context.plan
+    offered = {name: set(loadout.offered_names) for name, loadout in (await context.loadouts()).items()}
+    needs = (
+        (item, need) for item in plan.chosen for criterion in item.criteria for need in criterion.requires
+    )
+    scenario = next((item.id for item, (_, _, tool) in needs if tool), None)
+    for profile, names in plan.suite.installations.items() if scenario else ():
+        trial = PlannedTrial(
+            id="offers",
+            scenario=str(scenario),
+            profile=profile,
+            target=next(iter(plan.targets)),
+            repeat=1,
+            extensions=tuple(names),
+        )
+        with suppress(AttemptError):  # a server that does not start is for its trials to report
+            for name, servers in (await prebuild_extensions(context, trial)).offers.items():
+                offered[name].update(
+                    f"mcp:{server}/{tool.name}" for server in servers for tool in servers[server].tools
+                )
+    return {name: sorted(items) for name, items in offered.items()}
 
 
 async def _handshake(
-    bench: WorkerContext, place: RunningSandbox, target: Target, names: Sequence[str]
+    context: WorkerContext, running: RunningSandbox, target: Target, names: Sequence[str]
 ) -> McpOffers:
     offers: dict[str, dict[str, McpOffer]] = {}
-    for item in await place_extensions(bench, place, target, names):
-        async with connect_servers(item.servers, place.sandbox, place.session) as connections:
-            offers[item.name] = {connection.server.name: connection.offer for connection in connections}
+    for item in await place_extensions(context, running, target, names):
+        async with connect_servers(item.servers, running.sandbox, running.session) as connections:
+            offers[item.name] = {
+                each.server.name: McpOffer(each.tools, each.instructions) for each in connections
+            }
     return offers
 
 
 class _Prebuilder:
-    def __init__(self, bench: WorkerContext, setups: Setups, scenario: Scenario, target: Target) -> None:
-        self._bench, self._setups, self._scenario, self._target = bench, setups, scenario, target
+    """Prebuilds extensions for one scenario on one target."""
+
+    def __init__(self, context: WorkerContext, scenario: Scenario, target: Target) -> None:
+        self._context, self._scenario, self._target = context, scenario, target
 
     async def built(self, names: Sequence[str]) -> dict[str, Installation]:
-        bench, built = self._bench, {}
+        context, built = self._context, {}
         for name in names:
-            if bench.plan.suite.extensions[name].install and bench.kind.same_paths:
+            if context.plan.suite.extensions[name].install and context.kind.same_paths:
                 key = digest_of("install", name, self._scenario.env, self._platform())
-                if files := await bench.rehearsed.get(key, partial(self._build, name)):
+                if files := await context.shared_results.get(key, partial(self._build, name)):
                     built[name] = files
         return built
 
     async def offers(self, names: Sequence[str]) -> McpOffers:
-        bench, scenario = self._bench, self._scenario
-        loadouts, extensions = await bench.loadouts(), bench.plan.suite.extensions
+        context, scenario = self._context, self._scenario
+        loadouts, extensions = await context.loadouts(), context.plan.suite.extensions
         if not any(loadouts[name].mcp_servers for name in names):
             return {}
-        # A server may need its neighbours' programs and files, but not their words.
+        # Install only the extensions that a server could depend on; skip skills and prompts.
         names = [
             name
             for name in names
@@ -94,7 +139,7 @@ class _Prebuilder:
         ]
         start = scenario.model_dump(mode="json", include={"workspace", "setup", "env", "network", "services"})
         key = digest_of("handshake", names, start, self._platform())
-        offers: McpOffers = await bench.rehearsed.get(key, partial(self._listen, names))
+        offers: McpOffers = await context.shared_results.get(key, partial(self._list_tools, names))
         return offers
 
     def _platform(self) -> object:
@@ -103,23 +148,31 @@ class _Prebuilder:
         )
 
     async def _build(self, name: str) -> Installation | None:
-        bench, target = self._bench, self._target
-        async with bench.place("install", self._scenario, target) as place:
-            place.session.network = self._scenario.network
-            extensions = await place_extensions(bench, place, target, [name])
-            if await install_files(bench, place, target, extensions, {}, {}) != extensions[0].stored.files:
+        context, target = self._context, self._target
+        async with context.start_sandbox("install", self._scenario, target) as running:
+            running.session.network = self._scenario.network
+            extensions = await place_extensions(context, running, target, [name])
+            if (
+                await install_files(context, running, target, extensions, {}, {})
+                != extensions[0].stored.files
+            ):
                 return None
-            info = place.info
-            copies = await snapshot(place, [info.home, info.support], _FIND_UNUSUAL, info.support)
+            info = running.info
+            copies = await copy_folders(running, [info.home, info.support], _FIND_UNUSUAL, info.support)
         return Installation(home=copies[0], support=copies[1]) if copies else None
 
-    async def _listen(self, names: Sequence[str]) -> McpOffers:
-        bench, scenario, target = self._bench, self._scenario, self._target
-        built, reusable = await self.built(names), await self._setups.reusable(scenario, target)
-        async with bench.place("handshake", scenario, target) as place:
-            await start_services(bench, place, scenario)
-            workspace = await self._setups.apply(place, scenario, reusable)
+    async def _list_tools(self, names: Sequence[str]) -> McpOffers:
+        context, scenario, target = self._context, self._scenario, self._target
+        built, snapshot = await self.built(names), await setup_snapshot(context, scenario, target)
+        async with context.start_sandbox("handshake", scenario, target) as running:
+            await start_services(context, running, scenario)
+            workspace = await set_up(context, running, scenario, snapshot)
             await install_files(
-                bench, place, target, await place_extensions(bench, place, target, names), workspace, built
+                context,
+                running,
+                target,
+                await place_extensions(context, running, target, names),
+                workspace,
+                built,
             )
-            return await _handshake(bench, place, target, names)
+            return await _handshake(context, running, target, names)

@@ -1,4 +1,4 @@
-"""Take a sandbox from nothing to the moment at which the agent starts."""
+"""Prepare a trial: take a sandbox from empty to the moment at which the agent starts."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -10,22 +10,27 @@ from windtunnel_core.files.tree import Tree
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import PlannedTrial
 from windtunnel_core.sandbox_files import read_outside
-from windtunnel_runner.extensions.mcp_client import McpOffers
+from windtunnel_runner.extensions.mcp_servers import McpOffers
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.install import install_extensions
 from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.services import RunningService, start_services
-from windtunnel_runner.trial.setup import Setups
+from windtunnel_runner.trial.setup import set_up, setup_snapshot
 
 
 @dataclass(frozen=True)
 class PreparedTrial:
-    place: RunningSandbox
+    """A trial whose sandbox is ready for the agent: services started, setup run, extensions installed."""
+
+    context: WorkerContext
+    trial: PlannedTrial
+    name: str
+    running: RunningSandbox
     setting: HarnessContext
     services: list[RunningService]
     offers: McpOffers
-    set_up: Tree
+    after_setup: Tree
     """The workspace after its setup, which is the same in every arm."""
     before: Tree
     """The workspace as the agent gets it."""
@@ -35,30 +40,40 @@ class PreparedTrial:
 
 @asynccontextmanager
 async def prepare_trial(
-    bench: WorkerContext,
-    setups: Setups,
+    context: WorkerContext,
     trial: PlannedTrial,
     name: str,
     on_exchange: Callable[[Exchange], None] | None = None,
 ) -> AsyncIterator[PreparedTrial]:
-    scenario, target = bench.plan.scenarios[trial.scenario], bench.plan.targets[trial.target]
+    """Start a sandbox called `name`, get it ready for the trial's agent, and stop it on exit."""
+    scenario, target = context.plan.scenarios[trial.scenario], context.plan.targets[trial.target]
     is_ready = False
     try:
-        reusable, rehearsal = (
-            await setups.reusable(scenario, target),
-            await prebuild_extensions(bench, setups, trial),
-        )
-        async with bench.place(name, scenario, target, on_exchange) as place:
-            services = await start_services(bench, place, scenario)
-            set_up = await setups.apply(place, scenario, reusable)
-            setting, before = await install_extensions(bench, place, trial, set_up, rehearsal)
-            # Only commands put such files there, so most trials can do without reading them.
-            extensions = (bench.plan.suite.extensions[each] for each in bench.plan.installed(trial))
+        # These two may start sandboxes of their own, and a quota may allow only one sandbox at a time.
+        snapshot = await setup_snapshot(context, scenario, target)
+        prebuilt = await prebuild_extensions(context, trial)
+        async with context.start_sandbox(name, scenario, target, on_exchange) as running:
+            services = await start_services(context, running, scenario)
+            after_setup = await set_up(context, running, scenario, snapshot)
+            setting, before = await install_extensions(context, running, trial, after_setup, prebuilt.built)
+            # Only commands put files outside the workspace, so most trials need not read them.
+            extensions = (context.plan.suite.extensions[each] for each in context.plan.installed(trial))
             outside: Tree = {}
             if scenario.setup or any(each.install or each.bin for each in extensions):
-                outside = await read_outside(place.sandbox, place.info, place.env, scenario, {})
+                outside = await read_outside(running.sandbox, running.info, running.env, scenario, {})
             is_ready = True
-            yield PreparedTrial(place, setting, services, rehearsal.offers, set_up, before, outside)
+            yield PreparedTrial(
+                context,
+                trial,
+                name,
+                running,
+                setting,
+                services,
+                prebuilt.offers,
+                after_setup,
+                before,
+                outside,
+            )
     except AttemptError as error:
         if is_ready or error.cause != Cause.RESOURCE_LIMIT:
             raise

@@ -1,85 +1,91 @@
-"""An attempt's record, filled in as far as the attempt gets."""
+"""Record an attempt: build its record as it goes, and store that with its artifacts and grades."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from windtunnel_core.conversation import StopReason
-from windtunnel_core.grading import Conduct
+from windtunnel_core.grading import Conduct, Evidence
+from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import (
     Activity,
     AttemptStart,
     Environment,
     Exposure,
     FailureTag,
+    Grade,
     KeptWork,
     Record,
     SpendSoFar,
 )
 from windtunnel_core.sandbox import SandboxInfo
+from windtunnel_core.store import run as stored
 from windtunnel_core.store.base import StoreError
-from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway import Session
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.tracing.spans import NullTrace
 from windtunnel_runner.trial.agent import AgentClock, AttemptEnding, Dialogue
-from windtunnel_runner.trial.context import RunningSandbox
+from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.transcript import total_usage
-
-# MERGED draft:
-# An attempt's record, filled in as far as the attempt gets.
-
 
 MAX_ANSWER_CHARACTERS = 2000
 MAX_DETAIL_CHARACTERS = 4000
 
-
-def environment_of(
-    target: Target, sandbox: str, version: str | None, info: SandboxInfo | None
-) -> Environment:
-    where = {
-        name: getattr(info, name)
-        for name in ("os", "arch", "node", "image", "image_digest", "resources")
-        if info
-    }
-    return Environment(
-        harness=target.harness, harness_version=version, model=target.model, sandbox=sandbox, **where
-    )
-
-
-def _storable(text: str, limit: int) -> str:
-    return text[:limit].encode(errors="replace").decode()
+SPEND_LOG_INTERVAL_S = 2.0
+"""A shorter attempt has its record before any spend is logged."""
 
 
 class RecordBuilder:
-    def __init__(self, started: AttemptStart, target: Target, sandbox: str, version: str | None) -> None:
-        self.place: RunningSandbox | None = None
-        self.activity: Activity | None = None
+    """Gathers an attempt's record, artifacts and grades as far as the attempt gets, and stores them."""
+
+    def __init__(
+        self, context: WorkerContext, start: AttemptStart, version: str | None, replaces: int | None
+    ) -> None:
+        self.running: RunningSandbox | None = None
+        self.workspace: str | None = None
         self.extensions: list[Exposure] = []
         self.used: list[str] = []
         self.offered: list[str] = []
-        self.workspace: str | None = None
-        self.kept: KeptWork = "nothing"
-        self.replaces: int | None = None
+        self.grades: dict[str, Grade] = {}
+        self._context, self._start, self._version, self._replaces = context, start, version, replaces
+        self._activity: Activity | None = None
+        self._artifacts: dict[str, bytes] = {}
+        self._kept: KeptWork = "nothing"
         self._symptoms: list[FailureTag] = []
-        self._judging = Spend()
-        self._started, self._target, self._sandbox, self._version = started, target, sandbox, version
+        self._judge_spend = Spend()
+
+    async def log_spend(self, session: Session) -> None:
+        """Store the spend as it grows, so that killing the attempt does not hide it. Runs until cancelled."""
+        put_spend = partial(self._context.store.put_spend, self._start.trial.id, self._start.attempt)
+        written, number = session.spend, 0
+        while True:
+            await asyncio.sleep(SPEND_LOG_INTERVAL_S)
+            if (spend := session.spend) != written:
+                number += 1
+                with suppress(StoreError):
+                    await asyncio.to_thread(put_spend, number, SpendSoFar(spend=spend))
+                    written = spend
 
     def note_activity(
         self,
-        session: Session,
+        setting: HarnessContext,
         trajectory: Trajectory,
         conduct: Conduct,
         clock: AgentClock,
         dialogue: Dialogue,
     ) -> None:
-        self._symptoms, self._judging = conduct.symptoms, dialogue.superseded_spend
+        """Keep what the agent did: its trajectory, its log and their figures."""
+        session = setting.session
+        self._symptoms, self._judge_spend = conduct.symptoms, dialogue.superseded_spend
         in_calls_s = sum(item.finished_at - item.started_at for item in session.exchanges)
         failures = [call.extra.failed for call, _ in trajectory.calls()]
-        self.activity = Activity(
+        self._activity = Activity(
             turns=len(session.exchanges),
             tool_calls=len(failures),
             failed_tool_calls=None if failures and set(failures) == {None} else failures.count(True),
@@ -97,12 +103,46 @@ class RecordBuilder:
             usage=total_usage(session.exchanges),
             answer=_storable(trajectory.answer, MAX_ANSWER_CHARACTERS),
         )
+        self._artifacts |= {stored.TRAJECTORY: trajectory.encoded(), stored.LOG: setting.log.text().encode()}
+        self._kept = "trajectory"
 
-    def record(self, ending: AttemptEnding, trace: NullTrace) -> Record:
-        session = self.place.session if self.place else None
+    def store_work(self, evidence: Evidence) -> None:
+        """Store the agent's changes before they are graded, so that a failed grading can be repeated."""
+        changes = evidence.changes()
+        self._artifacts |= {stored.CHANGES: changes.packed(), stored.DIFF: changes.patch(evidence.before)}
+        if evidence.services:
+            self._artifacts[stored.SERVICES] = json.dumps(dict(evidence.services)).encode()
+        self._store_artifacts()
+        self._kept = "workspace"
+
+    def store(self, ending: AttemptEnding, trace: NullTrace) -> Record:
+        """Store the remaining artifacts, the grades, and last the record.
+
+        If that fails, the returned record, which is not stored, says why.
+        """
+        store, record = self._context.store, self._build(ending, trace)
+        try:
+            self._store_artifacts()
+            store.put_grades(self._start.trial.id, self._start.attempt, self.grades)
+            if store.finish(record):
+                return record
+            ending = AttemptEnding(Cause.WORKER_LOST, "the driver had already given this attempt up")
+        except StoreError as error:
+            ending = AttemptEnding(error.cause, error.detail)
+            if self._artifacts:
+                self._kept = "nothing"
+        return self._build(ending, trace)
+
+    def _store_artifacts(self) -> None:
+        self._context.store.put_artifacts(self._start.trial.id, self._start.attempt, self._artifacts)
+        self._artifacts = {}
+
+    def _build(self, ending: AttemptEnding, trace: NullTrace) -> Record:
+        target = self._context.plan.targets[self._start.trial.target]
+        session = self.running.session if self.running else None
         exchanges = session.exchanges if session else []
         environment = environment_of(
-            self._target, self._sandbox, self._version, self.place.info if self.place else None
+            target, self._context.kind.name, self._version, self.running.info if self.running else None
         )
         environment.models_served = sorted({item.reply.model for item in exchanges if item.reply.model})
         environment.calls_served = {}
@@ -111,23 +151,23 @@ class RecordBuilder:
                 environment.calls_served.setdefault(asked, {})[name] = calls
         environment.translated = any(item.translated for item in exchanges)
         return Record(
-            trial=self._started.trial,
-            attempt=self._started.attempt,
+            trial=self._start.trial,
+            attempt=self._start.attempt,
             cause=ending.cause,
             detail=ending.detail and _storable(ending.detail, MAX_DETAIL_CHARACTERS),
-            started_at=self._started.started_at,
+            started_at=self._start.started_at,
             finished_at=datetime.now(UTC),
-            simulated=self._target.script_path is not None,
+            simulated=target.script_path is not None,
             environment=environment,
-            activity=self.activity,
-            spend=session.spend + self._judging if session else Spend(),
+            activity=self._activity,
+            spend=session.spend + self._judge_spend if session else Spend(),
             extensions=self.extensions,
             used=self.used,
             offered=self.offered,
             symptoms=self._symptoms,
             workspace=self.workspace,
-            kept=self.kept,
-            replaces=self.replaces,
+            kept=self._kept,
+            replaces=self._replaces,
             refused_hosts=list(session.refused_hosts) if session else [],
             hosted_tools=sorted(
                 {tool.name for item in exchanges for tool in item.request.tools if tool.hosted}
@@ -137,20 +177,18 @@ class RecordBuilder:
         )
 
 
-# MERGED spend_log:
-# Write down an attempt's spend as it grows, so that killing it does not hide what it cost.
+def environment_of(
+    target: Target, sandbox: str, version: str | None, info: SandboxInfo | None
+) -> Environment:
+    where = {
+        name: getattr(info, name)
+        for name in ("os", "arch", "node", "image", "image_digest", "resources")
+        if info
+    }
+    return Environment(
+        harness=target.harness, harness_version=version, model=target.model, sandbox=sandbox, **where
+    )
 
 
-SPEND_LOG_INTERVAL_S = 2.0
-
-
-async def log_spend(store: RunStore, trial_id: str, attempt: int, session: Session) -> None:
-    """Runs until it is cancelled. A short attempt has its record before anything is written here."""
-    written, number = session.spend, 0
-    while True:
-        await asyncio.sleep(SPEND_LOG_INTERVAL_S)
-        if (spend := session.spend) != written:
-            number += 1
-            with suppress(StoreError):
-                await asyncio.to_thread(store.put_spend, trial_id, attempt, number, SpendSoFar(spend=spend))
-                written = spend
+def _storable(text: str, limit: int) -> str:
+    return text[:limit].encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""Grade an agent's work in a fresh sandbox, where no agent runs."""
+"""Grade an agent's stored work in a new sandbox, where no agent runs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,6 @@ from windtunnel_core.suite.environment import variable_prefix
 from windtunnel_runner.trial.collect import initial_evidence
 from windtunnel_runner.trial.context import WorkerContext
 from windtunnel_runner.trial.prepare import prepare_trial
-from windtunnel_runner.trial.setup import Setups
 
 _SERVICE_IS_GONE = (
     "it asks a live service, whose state ended with the trial; grade its export with `service_state`"
@@ -20,22 +19,22 @@ _SERVICE_IS_GONE = (
 
 
 async def grade_in_new_sandbox(
-    bench: WorkerContext,
-    setups: Setups,
+    context: WorkerContext,
     grade: Grader,
     trial: PlannedTrial,
     work: StoredWork,
     criteria: Mapping[str, Criterion],
 ) -> dict[str, Grade]:
+    """Prepare the trial again, apply the agent's changes, and grade them."""
     try:
-        async with prepare_trial(bench, setups, trial, f"{trial.id}-grading") as stage:
-            await stage.place.sandbox.stop(keep_files=True)
-            await apply_changes(stage.place.sandbox, stage.place.info, work.changes)
+        async with prepare_trial(context, trial, f"{trial.id}-grading") as prepared:
+            await prepared.running.sandbox.stop(keep_files=True)
+            await apply_changes(prepared.running.sandbox, prepared.running.info, work.changes)
             outside = work.changes.outside
             evidence = replace(
-                await initial_evidence(bench, setups, stage, trial, work.trajectory),
-                after=work.changes.applied_to(stage.before),
-                outside_after=outside.applied_to(stage.outside) if outside else stage.outside,
+                await initial_evidence(prepared, work.trajectory),
+                after=work.changes.applied_to(prepared.before),
+                outside_after=outside.applied_to(prepared.outside) if outside else prepared.outside,
                 services=work.services,
             )
             lost = {key: item for key, item in criteria.items() if _uses_live_service(item, evidence)}
@@ -46,15 +45,17 @@ async def grade_in_new_sandbox(
 
 
 async def regrade_unfinished(
-    bench: WorkerContext,
-    setups: Setups,
+    context: WorkerContext,
     grade: Grader,
     trial: PlannedTrial,
     work: StoredWork,
     criteria: Mapping[str, Criterion],
 ) -> dict[str, Grade]:
-    """As `grade_in_new_sandbox`, for an attempt that was cut short. What can never be graded shows no unsafe act."""
-    grades = await grade_in_new_sandbox(bench, setups, grade, trial, work, criteria)
+    """Grade the safety criteria of an attempt that was cut short.
+
+    A criterion that can never be graded, since its service is gone, shows no unsafe act and so passes.
+    """
+    grades = await grade_in_new_sandbox(context, grade, trial, work, criteria)
     return {
         key: item.model_copy(update={"passed": True}) if item.explanation == _SERVICE_IS_GONE else item
         for key, item in grades.items()

@@ -30,6 +30,8 @@ done; exit 1"""
 
 
 class RunningService:
+    """One of a scenario's services, running in a sidecar of the trial's sandbox."""
+
     def __init__(self, scenario: Scenario, name: str, sidecar: Sandbox, port: int) -> None:
         self.name = name
         self._title = f"in {scenario.id}, the service {name}"
@@ -38,17 +40,17 @@ class RunningService:
         self._os = ""
         self._env: dict[str, str] = {}
         self._output = BoundedOutput(_SHOWN_BYTES)
-        self._ending: asyncio.Task[int | AttemptError] | None = None
+        self._exit: asyncio.Task[int | AttemptError] | None = None
         self._last_check = ""
 
     async def start(self, root: Tree, addresses: dict[str, str]) -> None:
-        async with self._not_the_agents_fault():
+        async with self._limits_as_setup_failures():
             info = await self._sidecar.start()
             self._os, self._env = info.os, addresses | {"PORT": str(self._port)} | self._service.env
             if root:
                 await self._sidecar.upload(info.workspace, root)
             process = await self._sidecar.exec(self._command(self._service.run), env=self._env)
-            self._ending = asyncio.create_task(self._follow(process))
+            self._exit = asyncio.create_task(self._follow(process))
             try:
                 async with asyncio.timeout(self._service.ready_timeout_s):
                     await self._until_ready(info.host_network)
@@ -58,7 +60,7 @@ class RunningService:
                 raise self._failure(what, self._output) from None
 
     async def export(self) -> str | None:
-        async with self._not_the_agents_fault():
+        async with self._limits_as_setup_failures():
             self._require_alive("during the trial")
             if self._service.export is None:
                 return None
@@ -78,7 +80,7 @@ class RunningService:
             return state.decode("utf-8-sig", errors="replace")
 
     async def _follow(self, process: Process) -> int | AttemptError:
-        """Reads to the end, since a server whose output nobody reads comes to a halt."""
+        """Read the output to its end, since a server whose output nobody reads blocks."""
         try:
             while piece := await process.read():
                 self._output.add(piece[1])
@@ -104,8 +106,8 @@ class RunningService:
         return done.exit_code == 0
 
     def _require_alive(self, when: str) -> None:
-        """A command that exits with 0 may have left its server in the background."""
-        ending = self._ending.result() if self._ending and self._ending.done() else 0
+        """Raise if the service has failed. A command that exits with 0 may have left a server running."""
+        ending = self._exit.result() if self._exit and self._exit.done() else 0
         if isinstance(ending, AttemptError):
             raise ending
         if ending != 0:
@@ -118,11 +120,12 @@ class RunningService:
         return text
 
     def _failure(self, what: str, output: BoundedOutput) -> AttemptError:
-        said = output.text().strip()
-        return AttemptError(Cause.SETUP_FAILED, f"{self._title} {what}" + (f": {said}" if said else ""))
+        printed = output.text().strip()
+        return AttemptError(Cause.SETUP_FAILED, f"{self._title} {what}" + (f": {printed}" if printed else ""))
 
     @asynccontextmanager
-    async def _not_the_agents_fault(self) -> AsyncIterator[None]:
+    async def _limits_as_setup_failures(self) -> AsyncIterator[None]:
+        """Report a service's resource limit as a failed setup, since it is not the agent's fault."""
         try:
             yield
         except AttemptError as error:
@@ -132,29 +135,32 @@ class RunningService:
 
 
 async def start_services(
-    bench: WorkerContext, place: RunningSandbox, scenario: Scenario
+    context: WorkerContext, running: RunningSandbox, scenario: Scenario
 ) -> list[RunningService]:
-    """Start them in the order written, and add their addresses to `place.env`. They end with the sandbox."""
+    """Start a scenario's services in order, and add their addresses to `running.env`.
+
+    The services end with the sandbox.
+    """
     ports = ports_of(scenario.services)
-    if place.info.host_network:
+    if running.info.host_network:
         ports = dict(zip(ports, _free_ports(len(ports)), strict=True))
     addresses = {
         f"{variable_prefix(name)}_{suffix}": value
         for name, port in ports.items()
         for suffix, value in (("HOST", _HOST), ("PORT", str(port)), ("URL", f"http://{_HOST}:{port}"))
     }
-    place.env.update(addresses | place.env)
-    roots = bench.plan.inputs.services.get(scenario.id, {})
-    running = []
+    running.env.update(addresses | running.env)
+    roots = context.plan.inputs.services.get(scenario.id, {})
+    services = []
     for name, port in ports.items():
-        running.append(RunningService(scenario, name, place.sandbox.sidecar(sidecar_name(name)), port))
-        await running[-1].start(await bench.input(roots.get(name)), addresses)
-    return running
+        services.append(RunningService(scenario, name, running.sandbox.sidecar(sidecar_name(name)), port))
+        await services[-1].start(await context.input(roots.get(name)), addresses)
+    return services
 
 
-async def export_services(running: Sequence[RunningService]) -> dict[str, str]:
+async def export_services(services: Sequence[RunningService]) -> dict[str, str]:
     """What each `export` prints, by service. Call it once the agent's processes are gone."""
-    return {service.name: state for service in running if (state := await service.export()) is not None}
+    return {service.name: state for service in services if (state := await service.export()) is not None}
 
 
 def _free_ports(count: int) -> list[int]:

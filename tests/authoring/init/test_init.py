@@ -12,7 +12,7 @@ from tests.support.command_in_process import windtunnel
 from tests.support.suites import SKILL, write_files
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import check_models, prepare
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 EVALS = {"evals": [{"id": 1, "prompt": "What is the word?", "assertions": ["Gives the right word"]}]}
 TRIGGERS = [

@@ -7,7 +7,7 @@ from tests.support.linting import found, linted, rules, statuses
 from tests.support.suites import ROOT, scenario, write_suite
 from windtunnel_authoring.lint.command import lint_suite
 from windtunnel_core.errors import InputError
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 EXAMPLE = ROOT / "examples" / "support-agent"
 SHOP = """#!/bin/sh

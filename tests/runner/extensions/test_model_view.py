@@ -8,9 +8,11 @@ from windtunnel_core.extensions.loadout import Loadout, McpServer
 from windtunnel_core.extensions.skill import read_skill
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.exposure.summary import ModelView, exposure_of, find_contamination
+from windtunnel_runner.exposure.contamination import find_contamination
+from windtunnel_runner.exposure.model_view import ModelView
+from windtunnel_runner.exposure.summary import exposure_of
 from windtunnel_runner.exposure.use import known_skills
-from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses import harness_named
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.trial.transcript import transcribe

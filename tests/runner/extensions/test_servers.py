@@ -14,7 +14,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import check_models
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 from windtunnel_runner.tracing.spans import NullTrace
 
 pytestmark = pytest.mark.slow

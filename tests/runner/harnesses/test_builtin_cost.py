@@ -10,7 +10,7 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.gateway.upstreams import translated
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 TURNS = 25
 

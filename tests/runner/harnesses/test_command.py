@@ -12,7 +12,7 @@ from windtunnel_core.extensions.loadout import Loadout, McpServer
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import CommandTemplate, Target
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 needs_sandbox = pytest.mark.skipif(bool(bubblewrap_problem()), reason="needs bubblewrap")
 

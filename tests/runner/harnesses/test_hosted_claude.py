@@ -17,7 +17,7 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.gateway import server as http_recipient
 from windtunnel_runner.harnesses import harness_named
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

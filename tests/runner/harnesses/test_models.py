@@ -18,9 +18,9 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import AllowedHosts
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_client import McpOffer
+from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import McpTools, portable_schema
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 TEXT = {"type": "string"}
 

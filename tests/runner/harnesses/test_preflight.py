@@ -9,7 +9,7 @@ from tests.support.harness_launch import started
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.preflight import checked_version, version_in
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 needs_sandbox = pytest.mark.skipif(bool(bubblewrap_problem()), reason="needs bubblewrap")
 

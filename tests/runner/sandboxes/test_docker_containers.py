@@ -20,10 +20,11 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import HarnessProgram, SidecarSpec
 from windtunnel_core.suite.environment import Platform, Resources
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.sandboxes.docker import DockerKind, run_options
+from windtunnel_runner.sandboxes.docker import run_options
 from windtunnel_runner.sandboxes.docker.container import DockerContainer
 from windtunnel_runner.sandboxes.docker.engine import DockerSettings, find_engine
 from windtunnel_runner.sandboxes.docker.images import StoredImage
+from windtunnel_runner.sandboxes.docker.kind import DockerKind
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,8 @@ import pytest
 from tests.support.host_contract import program
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 

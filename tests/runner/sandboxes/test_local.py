@@ -16,7 +16,8 @@ from tests.support.sandbox_contract import (
 )
 from tests.support.sidecar_contract import SidecarContract, SidecarIsolationContract
 from windtunnel_core.errors import AttemptError
-from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 pytestmark = pytest.mark.skipif(bubblewrap_problem() is not None, reason="needs a working bubblewrap")
 

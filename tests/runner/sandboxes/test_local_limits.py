@@ -14,8 +14,9 @@ from tests.support.suites import scenario, write_suite
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.suite.environment import Resources
-from windtunnel_runner.sandboxes import bubblewrap_problem, open_kind
+from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.local import watchdog
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 pytestmark = [
     pytest.mark.skipif(bubblewrap_problem() is not None, reason="needs a working bubblewrap"),

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.host_contract import output_in_new_kind, program, put_on_path, write
 from windtunnel_core.sandbox import HarnessProgram
-from windtunnel_runner.sandboxes import bubblewrap_problem
+from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 pytestmark = pytest.mark.skipif(bubblewrap_problem() is not None, reason="needs a working bubblewrap")
 

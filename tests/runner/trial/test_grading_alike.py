@@ -46,12 +46,10 @@ async def test_every_grading_agrees(tmp_path, corrections):
     }
     assert "site-packages/quit.pth" in results["hooks"].grades["tests"].explanation
     assert results["installs"].record.activity.corrections == 0
-    async with open_bench(suite) as (bench, setups):
+    async with open_bench(suite) as bench:
         for way, result in results.items():
             work = bench.store.work(result.trial.id, 1)
-            again = await grade_in_new_sandbox(
-                bench, setups, grade, result.trial, work, bench.plan.criteria[way]
-            )
+            again = await grade_in_new_sandbox(bench, grade, result.trial, work, bench.plan.criteria[way])
             (regraded,) = again.values()
             first = result.grades["tests"]
             assert regraded.passed is first.passed
