@@ -1,6 +1,5 @@
 """`pin`: make a failed trial a permanent scenario, from the store alone."""
 
-import codecs
 import io
 import json
 import os
@@ -23,6 +22,7 @@ from windtunnel_analysis.from_run.trial_set import trial_set_of
 from windtunnel_analysis.report.wording import listed
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree, TreeEntry, write_tree
+from windtunnel_core.formats.text import decode_text, text_encoding
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.formats.yaml_file import MAX_BYTES, parse_yaml
 from windtunnel_core.inputs.recognition import is_credential_file
@@ -39,7 +39,6 @@ from windtunnel_core.suite_file import SuiteFile, load_suite, parse_suite
 # Add a scenario to a suite's file. Text is only inserted, so comments, anchors and layout stay.
 
 
-_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _NEEDS_ESCAPE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -47,9 +46,7 @@ _NEEDS_ESCAPE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 def with_scenario(file: SuiteFile, scenario: dict[str, Any], comment: str) -> bytes:
     """The file's new content, in its own encoding. It is checked to be the old suite plus that scenario."""
     data = file.path.read_bytes()
-    mark = next((mark for mark in _ENCODINGS if data.startswith(mark)), b"")
-    encoding = _ENCODINGS.get(mark, "utf-8")
-    text = data[len(mark) :].decode(encoding)
+    text, encoding = decode_text(data, keep_line_ends=True), text_encoding(data)
     newline = found[0] if (found := _LINE_END.search(text)) else "\n"
     old = parse_yaml(text, file.source.name).data
     others = old.get("scenarios") or []
@@ -60,7 +57,7 @@ def with_scenario(file: SuiteFile, scenario: dict[str, Any], comment: str) -> by
             source = parse_yaml(edited, file.source.name)
         except InputError:
             continue
-        if source.data in wanted and len(content := mark + edited.encode(encoding)) <= MAX_BYTES:
+        if source.data in wanted and len(content := edited.encode(encoding)) <= MAX_BYTES:
             parse_suite(source, file.path)
             return content
     fix = "write `scenarios` as a plain list with no alias, in a suite that has room for one more"

@@ -1,9 +1,9 @@
 """Find and read files in a stored workspace."""
 
-import codecs
 import posixpath
 
 from windtunnel_core.files.tree import Tree, TreeEntry
+from windtunnel_core.formats.text import decode_text, text_encoding
 
 _MAX_LINKS = 8
 
@@ -32,13 +32,9 @@ def file_at(tree: Tree, path: str) -> TreeEntry | None:
 
 
 def is_binary(data: bytes) -> bool:
-    return b"\0" in data[:8000] and not _is_utf16(data)
+    return b"\0" in data[:8000] and text_encoding(data) != "utf-16"
 
 
 def text_of(data: bytes) -> str:
     """The same text, whichever editor or shell saved it."""
-    return data.decode("utf-16" if _is_utf16(data) else "utf-8-sig", errors="replace").replace("\r\n", "\n")
-
-
-def _is_utf16(data: bytes) -> bool:
-    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return decode_text(data, "replace", keep_line_ends=True).replace("\r\n", "\n")

@@ -1,16 +1,15 @@
 """The rows of a CSV or JSON Lines file, each with its line."""
 
-import csv
 import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from windtunnel_analysis.tables.rows import COLUMNS, REQUIRED, RowLocation, column_name
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.csv_file import CsvTable
 from windtunnel_core.formats.text import read_text
 
 # MERGED file:
@@ -21,8 +20,6 @@ MAX_BYTES = 32 * 2**20
 MAX_ROWS = 500_000
 MAX_LINES = 2_000_000
 MAX_LINE_CHARACTERS = 2_000_000
-SEPARATORS = ",;\t|"
-HEADER_WITHIN_LINES = 50
 
 
 def read_rows(path: Path, required: Sequence[str] = REQUIRED) -> Iterator[tuple[object, RowLocation]]:
@@ -31,14 +28,13 @@ def read_rows(path: Path, required: Sequence[str] = REQUIRED) -> Iterator[tuple[
         raise InputError("it is empty", f"give it the columns {', '.join(required)}", path)
     lines, file = _lines(text, str(path)), str(path)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
-        _check_count((number for number, line in enumerate(lines, 1) if not line.isspace()), file)
+        row_lines = (number for number, line in enumerate(lines, 1) if not line.isspace())
+        _refuse_extra_row(file, next(islice(row_lines, MAX_ROWS, None), None))
         return _json_rows(lines, file)
-    above, separator, header = _find_header(lines, file, required)
-    if len(lines) > MAX_ROWS:
-        rows = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True)
-        with suppress(csv.Error):  # reading it in earnest explains that
-            _check_count((above + 1 + rows.line_num for cells in rows if any(cells)), file)
-    return _csv_rows(lines, file, above, separator, header)
+    table = CsvTable.find(file, lines, required, column_name)
+    _check_header(table, required)
+    _refuse_extra_row(file, table.line_past(MAX_ROWS))
+    return _csv_rows(table)
 
 
 def _lines(text: str, file: str) -> list[str]:
@@ -55,9 +51,9 @@ def _lines(text: str, file: str) -> list[str]:
     return lines
 
 
-def _check_count(row_lines: Iterator[int], file: str) -> None:
-    """Counting rows is far quicker than reading them."""
-    if line := next(islice(row_lines, MAX_ROWS, None), None):
+def _refuse_extra_row(file: str, line: int | None) -> None:
+    """`line` is that of the first row past the limit. Counting rows is far quicker than reading them."""
+    if line:
         raise RowLocation(file, line).error(
             f"there are more than {MAX_ROWS:,} rows", "split the table by target"
         )
@@ -77,37 +73,15 @@ def _json_rows(lines: list[str], file: str) -> Iterator[tuple[object, RowLocatio
             raise place.error(f"it is not JSON Lines: {why}", "write one JSON object a line") from None
 
 
-def _csv_rows(
-    lines: list[str], file: str, above: int, separator: str, header: list[str]
-) -> Iterator[tuple[object, RowLocation]]:
-    reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        place = RowLocation(file, above + 2 + reader.line_num)
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise place.error(f"it is not valid CSV: {error}", "check the quotes in this row") from None
-        if cells is None:
-            return
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise place.error(
-                f"it has {len(cells)} cells, but the header has {len(header)}",
-                f"put quotes around any value that holds {separator!r}",
-            )
-        # Files that were joined end to end repeat their header.
-        if not all(column_name(cell) == title for cell, title in zip(cells, header, strict=False)):
-            yield dict(zip(header, cells + [""] * (len(header) - len(cells)), strict=False)), place
+def _csv_rows(table: CsvTable) -> Iterator[tuple[object, RowLocation]]:
+    header = table.columns
+    for line, cells in table.rows():
+        padded = cells + [""] * (len(header) - len(cells))
+        yield dict(zip(header, padded, strict=False)), RowLocation(table.file, line)
 
 
-def _find_header(lines: list[str], file: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of lines above the header, its separator and its names."""
-    candidates = [
-        (above, separator, _titles(line, separator))
-        for above, line in enumerate(lines[:HEADER_WITHIN_LINES])
-        for separator in SEPARATORS
-    ]
-    above, separator, header = max(candidates, key=lambda each: len(set(required) & set(each[2])))
-    place = RowLocation(file, above + 1)
+def _check_header(table: CsvTable, required: Sequence[str]) -> None:
+    header, place = table.columns, RowLocation(table.file, table.header_line)
     if lacking := [f"`{column}`" for column in required if column not in header]:
         raise place.error(
             f"there is no column named {' or '.join(lacking)}",
@@ -116,15 +90,6 @@ def _find_header(lines: list[str], file: str, required: Sequence[str]) -> tuple[
     for column in (*required, *COLUMNS):
         if header.count(column) > 1:
             raise place.error(f"there are two `{column}` columns", "remove or rename one")
-    return above, separator, header
-
-
-def _titles(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
-    return [column_name(cell) for cell in cells]
 
 
 # MERGED formulas:

@@ -79,7 +79,7 @@ def _parse_output(check: CommandCheck, ran: CommandOutput, label: str, line: int
     last_line = ran.stderr.strip().rpartition("\n")[2]
     for text in [ran.stdout] if check.error is None else [ran.stdout, ran.stderr, last_line]:
         try:
-            value = json.loads(text.removeprefix("\ufeff"), parse_constant=_reject_constant)
+            value = json.loads(text, parse_constant=_reject_constant)
             if check.error is None or isinstance(value, dict):
                 return value
         except (ValueError, RecursionError) as error:

@@ -11,12 +11,14 @@ import tomllib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from windtunnel_authoring.lint.findings import SurfaceLog
+from windtunnel_core.formats.json_file import outline_json, without_comments
 
 MAX_BYTES = 2 << 20
 MAX_BLOCK_CHARACTERS = 30_000
@@ -115,15 +117,15 @@ def lint_syntax(example: CodeExample, notes: SurfaceLog) -> bool:
     return True
 
 
+def _as_json_documents(code: str) -> str:
+    """Manuals also show comments, and a few members of an object without its braces."""
+    bare = without_comments(code)
+    return "{" + bare.rstrip().removesuffix(",") + "}" if re.match(r'\s*"[^"\n]*"\s*:', bare) else bare
+
+
 def _parse_json(code: str) -> None:
-    """Manuals also show comments, a few members of an object, and several documents in a row."""
-    bare = re.sub(
-        r'("(?:[^"\\\n]|\\.)*"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)',
-        lambda match: match[1] or "\n" * match[0].count("\n"),
-        code,
-    )
-    if re.match(r'\s*"[^"\n]*"\s*:', bare):
-        bare = "{" + bare.rstrip().removesuffix(",") + "}"
+    """An example may hold several documents in a row."""
+    bare = _as_json_documents(code)
     decoder, end = json.JSONDecoder(), 0
     try:
         while start := re.compile(r"[^\s,]").search(bare, end):
@@ -137,10 +139,12 @@ def _parse_json(code: str) -> None:
 def _parse_json5(code: str) -> None:
     import json5
 
-    try:
-        json5.loads(code)
-    except ValueError:
-        _parse_json(code)
+    bare = _as_json_documents(code)
+    for start, end in pairwise([*(outline.start for outline in outline_json(bare, "")), len(bare)]):
+        document = bare[start:end].rstrip(", \t\n")
+        _, problem, offset = json5.parse(document or "null")
+        if problem:
+            raise _SyntaxProblem(bare.count("\n", 0, start + (offset or 0)) + 1, problem.partition(" ")[2])
 
 
 def _parse_yaml(code: str) -> None:

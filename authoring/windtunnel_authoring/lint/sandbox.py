@@ -11,6 +11,7 @@ from windtunnel_authoring.lint.extensions import LoadedExtensions
 from windtunnel_authoring.probe import PLACEHOLDER
 from windtunnel_core.files.git import Repositories
 from windtunnel_core.files.tree import Tree
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.inputs.extensions import extension_path, needed_hosts
 from windtunnel_core.inputs.sources import InputSource, InputTree, read_service_roots
 from windtunnel_core.inputs.workspaces import WorkspaceReader, with_scenario_files
@@ -85,7 +86,7 @@ class LintSandboxes:
             code = None
         if code is None:
             await process.kill()
-        stdout, stderr = (self.redacted(data.decode(errors="replace")) for data in output.values())
+        stdout, stderr = (self.redacted(decode_text(data, "replace")) for data in output.values())
         return CommandOutput(code, stdout, stderr, is_cut)
 
     def redacted(self, text: str) -> str:

@@ -1,18 +1,24 @@
-"""Read a user's text file, however it was saved."""
+"""Decode users' text, and read it from a file within a size limit."""
 
-import codecs
+import json
 from pathlib import Path
 
 from windtunnel_core.errors import InputError
 
 
-def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its byte order mark, with every line ending as a newline."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+def text_encoding(data: bytes) -> str:
+    """Return the codec that the byte order mark names, which is UTF-8 where there is none."""
+    return json.detect_encoding(data[:3])  # given more bytes, it would also guess from NULs
+
+
+def decode_text(data: bytes, errors: str = "strict", *, keep_line_ends: bool = False) -> str:
+    """Decode UTF-8 or UTF-16, without its byte order mark. By default every line ending becomes a newline."""
+    text = data.decode(text_encoding(data), errors)
+    return text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, *, max_bytes: int) -> str:
+    """Read a text file, or raise `InputError` if it is unreadable, too large or not text."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)

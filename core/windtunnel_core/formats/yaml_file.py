@@ -22,10 +22,12 @@ _CHARACTERS_PER_VALUE = 256
 KeyPath = tuple[str | int, ...]
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
-# The C parser is ten times as quick, but refuses `[Why?]` and `{url: http://host}`, which are valid.
-# After a letter these marks are never syntax, so noncharacters stand in for them. The rest go the slow way.
-_STAND_INS = {"\ufdd0": re.compile(r"\?(?<=\w\?)"), "\ufdd1": re.compile(r":(?<=\w:)(?=[^\s,\[\]{}])")}
-_BEYOND_THE_C_PARSER = re.compile(r"\?|:\S")
+# The C parser is 25 times as quick as the Python one, but refuses `[Why?]` and `{url: http://host}`, which
+# are valid. So wherever these two marks are not syntax, noncharacters stand in for them during the parse.
+_STAND_INS = {
+    "\ufdd0": re.compile(r"\?(?:(?<=[^\s\[{,]\?)|(?<=[^\s\[{,:-] \?)|(?=\S))"),
+    "\ufdd1": re.compile(r""":(?<!["'\]}]:)(?<!["'] :)(?=\S)"""),
+}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,24})")
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d{1,2})?|\d{1,9}[eE][-+]?\d{1,2})")
 
@@ -72,8 +74,11 @@ def read_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, name: str) -> Document:
+    file = Document(name)
+    for stand_in, mark in _STAND_INS.items():
+        text = mark.sub(stand_in, text)
     try:
-        return _parse(text, name)
+        _Builder(file, YAML(typ="safe").parse(text)).build()
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         fix = "indent with spaces, close brackets and quotes, and quote text that holds ': ', ' #' or braces"
@@ -81,23 +86,7 @@ def parse_yaml(text: str, name: str) -> Document:
     except YAMLError as error:
         what = f"not valid YAML: {str(error).splitlines()[0]}"
         raise InputError(what, "remove control characters, and save it as UTF-8", name, 1) from None
-
-
-def _parse(text: str, name: str, *, pure: bool = False) -> Document:
-    file = Document(name)
-    try:
-        _Builder(file, YAML(typ="safe", pure=pure).parse(text if pure else _masked(text))).build()
-    except MarkedYAMLError as error:
-        if pure or not (error.problem_mark and _BEYOND_THE_C_PARSER.match(text, error.problem_mark.index)):
-            raise
-        return _parse(text, name, pure=True)
     return file
-
-
-def _masked(text: str) -> str:
-    for stand_in, mark in _STAND_INS.items():
-        text = mark.sub(stand_in, text)
-    return text
 
 
 class _Builder:

@@ -39,7 +39,7 @@ def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
         except UnreadableData as error:  # the service wrote it, not the agent
             raise CannotGrade(f"the state of {wanted.service} is {error}") from None
 
-    state = evidence.services[wanted.service].removeprefix("\ufeff").replace("\r\n", "\n")
+    state = evidence.services[wanted.service].replace("\r\n", "\n")
     return check_text(wanted, f"the state of {wanted.service}", state, parse)
 
 

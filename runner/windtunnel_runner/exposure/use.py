@@ -15,6 +15,7 @@ from windtunnel_core.extensions.skill_use import (
     shown_share,
 )
 from windtunnel_core.files.tree import Tree, text_file
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.shell import invocations
 from windtunnel_runner.exposure.model_view import ModelView
 
@@ -59,7 +60,7 @@ def was_called(server: str, wire: ModelView) -> bool:
 
 def texts_of(files: Tree) -> dict[str, str]:
     return {
-        path: entry.data[:MAX_COMPARED_BYTES].decode("utf-8-sig", errors="replace")
+        path: decode_text(entry.data[:MAX_COMPARED_BYTES], "replace")
         for path, entry in files.items()
         if entry.kind == "file" and entry.data.strip() and b"\0" not in entry.data[:MAX_COMPARED_BYTES]
     }

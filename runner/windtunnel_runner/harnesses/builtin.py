@@ -8,6 +8,7 @@ from windtunnel_core.call_matching import CallIds
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, skills_in
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.records import ListingLevel
 from windtunnel_core.sandbox_commands import BoundedOutput, run_command
 from windtunnel_core.trajectory import Action
@@ -107,9 +108,8 @@ class BuiltinAgent:
         installed = instruction_files(setting.loadout, setting.workspace, _INSTRUCTIONS)
         name, instructions = instruction_file(installed or setting.workspace, _INSTRUCTIONS)
         if instructions:
-            parts.append(
-                f"Follow the project's {name}:\n{instructions.decode('utf-8-sig', errors='replace')}"
-            )
+            text = decode_text(instructions, "replace", keep_line_ends=True)
+            parts.append(f"Follow the project's {name}:\n{text}")
         return "\n\n".join(parts)
 
     async def _use(self, call: ToolCall, unique_id: str, mcp: McpTools) -> tuple[bool, str]:

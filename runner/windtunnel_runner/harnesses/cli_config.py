@@ -12,6 +12,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import Loadout, McpServer
 from windtunnel_core.files.tree import Tree, TreeEntry, text_file, under
 from windtunnel_core.formats.json_file import parse_json
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses.base import HarnessContext
 
@@ -62,7 +63,7 @@ def json_file(settings: object) -> TreeEntry:
 def project_setting(workspace: Tree, path: str, *keys: str) -> Any:
     """A value in one of the project's JSON files, or None. Complaints about the file are left to its CLI."""
     try:
-        value = parse_json(workspace[path].data.decode("utf-8-sig"), path)
+        value = parse_json(decode_text(workspace[path].data), path)
         for key in keys:
             value = value[key]
     except (LookupError, ValueError, TypeError, InputError):

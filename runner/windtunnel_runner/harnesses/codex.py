@@ -12,6 +12,7 @@ from typing import Any
 from windtunnel_core.conversation import ToolCall
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import Tree, text_file
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.trajectory import Action, TrajectoryCall
 from windtunnel_runner.extensions.mcp_servers import START_TIMEOUT_S
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
@@ -236,7 +237,7 @@ def _server_entry(server: McpServer) -> dict[str, Any]:
 def _project_servers(workspace: Tree) -> Iterator[str]:
     """Those that Codex starts itself, and would keep from the scenario's variables and the proxy."""
     try:
-        servers = tomllib.loads(workspace[_CONFIG].data.decode("utf-8-sig"))["mcp_servers"]
+        servers = tomllib.loads(decode_text(workspace[_CONFIG].data))["mcp_servers"]
         yield from (name for name, entry in servers.items() if "command" in entry)
     except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
         return

@@ -80,4 +80,4 @@ class Script(Section):
 
 
 def parse_script(text: str, name: str) -> Script:
-    return validate(Script, parse_yaml(text.removeprefix("\ufeff"), name))
+    return validate(Script, parse_yaml(text, name))

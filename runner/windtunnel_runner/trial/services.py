@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.tree import Tree
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Process, Sandbox
 from windtunnel_core.sandbox_commands import BoundedOutput, run_command
@@ -77,7 +78,7 @@ class RunningService:
                 raise self._failure(f"did not finish its export in {_EXPORT_TIMEOUT_S} s", errors) from None
             if code != 0:
                 raise self._failure(f"has an export that exited with {code}", errors)
-            return state.decode("utf-8-sig", errors="replace")
+            return decode_text(state, "replace", keep_line_ends=True)
 
     async def _follow(self, process: Process) -> int | AttemptError:
         """Read the output to its end, since a server whose output nobody reads blocks."""

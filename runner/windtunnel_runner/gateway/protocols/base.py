@@ -1,6 +1,7 @@
 """What every protocol module offers, and the readers that they share."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
@@ -9,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from pydantic_core import from_json, to_json
 
 from windtunnel_core.conversation import Reply, Request, StopReason, stop_reason_of
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.usage import Usage
 
 # MERGED json_text:
@@ -23,6 +25,8 @@ MAX_DEPTH = 100
 Json = dict[str, Any]
 
 _NOT_MARKS = bytes(set(range(256)) - set(b"[{,"))
+_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}")
+"""Half of a surrogate pair or, in the group, what only looks so: an escaped backslash or a whole pair."""
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep"
 
 
@@ -34,10 +38,13 @@ def load_json(raw: bytes) -> Json:
     marks = raw.translate(None, _NOT_MARKS)
     if len(marks) > MAX_VALUES:  # parsed, `[{},{},…]` takes 25 times its size in memory
         raise JsonTooLarge(f"it holds more than {MAX_VALUES:,} commas and opening brackets")
+    text = _without_lone_surrogates(decode_text(raw, "replace", keep_line_ends=True))
     try:
-        value = from_json(raw, cache_strings="keys")  # several times as quick as the standard library
-    except ValueError:
-        value = _load_leniently(raw)
+        value = from_json(text, cache_strings="keys")  # several times as quick as the standard library
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise JsonTooLarge(_TOO_DEEP) from None
+        raise
     if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     if len(marks) > MAX_DEPTH and _is_too_deep(value):
@@ -49,19 +56,12 @@ def dump_json(value: Json) -> bytes:
     try:
         return to_json(value)
     except ValueError:
-        return _dump_leniently(value)
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def _load_leniently(raw: bytes) -> Any:
+def _without_lone_surrogates(text: str) -> str:
     """JavaScript clients cut text between the halves of an emoji, and no record could store that."""
-    try:
-        return json.loads(_dump_leniently(json.loads(raw.decode("utf-8-sig", "replace"))))
-    except RecursionError:
-        raise JsonTooLarge(_TOO_DEEP) from None
-
-
-def _dump_leniently(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return _SURROGATE.sub(lambda match: match[1] or "?", text) if re.search(r"\\u[dD]", text) else text
 
 
 def _is_too_deep(value: Json) -> bool:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from windtunnel_core.formats.text import decode_text
+
 _VERSION_FILES = {"pyenv": ".python-version", "rbenv": ".ruby-version", "nodenv": ".node-version"}
 
 # What shows that the parent of a `bin` holds one installation, and so none of the user's own files.
@@ -97,7 +99,7 @@ def _pinned_version(manager: str) -> str | None:
     for folder in (Path.cwd(), *Path.cwd().parents):
         file = folder / _VERSION_FILES[manager]
         if os.path.isfile(file):
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            lines = decode_text(file.read_bytes(), "replace").splitlines()
             return ":".join(line.split()[0] for line in lines if line.strip() and not line.startswith("#"))
     return None
 
