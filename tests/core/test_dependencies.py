@@ -23,6 +23,8 @@ def names(requirements):
 
 RUNTIME = names(PYPROJECT["project"]["dependencies"])
 DEVELOPMENT = RUNTIME | names(PYPROJECT["project"]["optional-dependencies"]["dev"])
+COMPARED_WITH = {"inspect-ai"}
+"""One benchmark runs this in an environment of its own."""
 
 
 @cache
@@ -52,10 +54,14 @@ def imported_distributions(code):
         parts = module.split(".")
         if parts[0] not in OWN and parts[0] not in sys.stdlib_module_names:
             prefixes = (".".join(parts[:end]) for end in range(len(parts), 0, -1))
-            yield next(filter(None, map(distributions_by_module().get, prefixes)), parts[0])
+            yield next(
+                filter(None, map(distributions_by_module().get, prefixes)), canonicalize_name(parts[0])
+            )
 
 
-@pytest.mark.parametrize(("folders", "declared"), [(SOURCE, RUNTIME), (["tests", "benchmarks"], DEVELOPMENT)])
+@pytest.mark.parametrize(
+    ("folders", "declared"), [(SOURCE, RUNTIME), (["tests", "benchmarks"], DEVELOPMENT | COMPARED_WITH)]
+)
 def test_every_imported_package_is_declared(folders, declared):
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
     users = {name: file for file in files for name in imported_distributions(file.read_bytes())}

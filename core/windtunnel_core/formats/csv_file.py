@@ -43,7 +43,7 @@ class CsvTable:
         return list(map(self.column_name, self.titles))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row's line and cells, without blank rows and repeats of the header."""
+        """Yield each row's line and cells, without empty lines and repeats of the header."""
         reader = csv.reader(
             self.lines[self.header_line :], delimiter=self.separator, skipinitialspace=True, strict=True
         )
@@ -55,8 +55,7 @@ class CsvTable:
                     fix = f"put quotes around any value that holds {self.separator!r}"
                     raise InputError(what, fix, self.file, line)
                 # Files that were joined end to end repeat their header.
-                is_header = all(map(str.__eq__, map(self.column_name, cells), columns))
-                if any(map(str.strip, cells)) and not is_header:
+                if not all(map(str.__eq__, map(self.column_name, cells), columns)):
                     yield line, cells
                 line = self.header_line + 1 + reader.line_num
         except csv.Error as error:

@@ -28,6 +28,7 @@ _STAND_INS = {
     "\ufdd0": re.compile(r"\?(?:(?<=[^\s\[{,]\?)|(?<=[^\s\[{,:-] \?)|(?=\S))"),
     "\ufdd1": re.compile(r""":(?<!["'\]}]:)(?<!["'] :)(?=\S)"""),
 }
+_TAG = re.compile(r"![!<]\S+")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,24})")
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d{1,2})?|\d{1,9}[eE][-+]?\d{1,2})")
 
@@ -77,6 +78,7 @@ def parse_yaml(text: str, name: str) -> Document:
     file = Document(name)
     for stand_in, mark in _STAND_INS.items():
         text = mark.sub(stand_in, text)
+    text = _TAG.sub(lambda tag: _restored(tag[0]), text)
     try:
         _Builder(file, YAML(typ="safe").parse(text)).build()
     except MarkedYAMLError as error:
@@ -134,7 +136,7 @@ class _Builder:
             raise self._error(event, f"the tag {tag} means nothing here", "remove it, or quote it")
         values_before, deepest_before, self._deepest = self._values, self._deepest, 0
         if isinstance(event, events.ScalarEvent):
-            text = _text(event)
+            text = _restored(event.value)
             self._count(event, 1 + len(text) // _CHARACTERS_PER_VALUE, len(place))
             value = text if event.style or tag else _plain_scalar(text)
         else:
@@ -161,7 +163,7 @@ class _Builder:
         while not isinstance(key := next(self._stream), events.MappingEndEvent):
             if not isinstance(key, events.ScalarEvent):
                 raise self._error(key, "a key is not plain text", "quote text that starts with '{' or '['")
-            name = _text(key)
+            name = _restored(key.value)
             inner = (*place, name)
             if name in own:
                 what = f"the key {name[:80]!r} is already on line {self._file.line(inner)}"
@@ -185,8 +187,8 @@ def count_values(data: Any) -> int:
     return 1 + len(data) // _CHARACTERS_PER_VALUE if isinstance(data, str) else 1
 
 
-def _text(scalar: Any) -> str:
-    text: str = scalar.value
+def _restored(text: str) -> str:
+    """Put back the marks that `_STAND_INS` replaced."""
     return text if text.isascii() else text.replace("\ufdd0", "?").replace("\ufdd1", ":")
 
 

@@ -68,6 +68,8 @@ def _table_document(table: CsvTable) -> Document:
     keys = [title or f"column {number}" for number, title in enumerate(titles, 1)]
     file = Document(table.file, [])
     for line, cells in table.rows():
+        if not any(map(str.strip, cells)):
+            continue
         file.lines[len(file.data),] = line
         file.data.append({key: cell.strip() for key, cell in zip(keys, cells, strict=False)})
         if len(file.data) * len(keys) > MAX_VALUES:
