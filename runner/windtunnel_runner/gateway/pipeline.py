@@ -22,6 +22,7 @@ from windtunnel_runner.gateway.truncation import truncation_error
 from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
 from windtunnel_runner.gateway.upstreams.send import Upstreams, answer_from_script
 from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
+from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
 from windtunnel_runner.scripted.player import prompt_tokens
 
 _LONG_WAIT_S = 30
@@ -74,12 +75,14 @@ class CallPipeline:
         self.tries_since: list[float] = []
         """When each try that a provider is still working on began."""
         self._thinking = SignedThinking()
+        self._call_ids = ToolCallIds()
         self._unanswered = 0
         self._stream_broke = False
         self._has_offered_tools = False
 
     async def answer(self, call: ModelCall, recipient: Recipient | None) -> Reply:
-        call = replace(call, request=self.ledger.note_request(call.request), thinking=self._thinking)
+        request = self.ledger.note_request(call.request)
+        call = replace(call, request=request, thinking=self._thinking, call_ids=self._call_ids)
         self._admit()
         if self.may_substitute and self._substitute is None and call.request.tools:
             self._substitute = call.request.model

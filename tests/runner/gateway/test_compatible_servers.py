@@ -5,8 +5,8 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.support.gateway_session import serving
-from tests.support.provider_replies import chat_call, chat_reply, in_turn, server_of
+from tests.support.gateway_session import reply_in, serving
+from tests.support.provider_replies import USAGE, chat_call, chat_reply, in_turn, server_of
 from windtunnel_core.conversation import StopReason
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.usage import Usage
@@ -121,3 +121,17 @@ async def test_a_tool_call_that_ends_with_stop_is_still_a_tool_call():
     """vLLM says `stop` where the request named the tool."""
     exchange, _ = await one_call("openai/qwen3", in_turn(ended_by("stop", tool_calls=[chat_call()])))
     assert exchange.reply.stop_reason == StopReason.TOOL_CALLS
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("model", ["openai/qwen3", "hosted_vllm/qwen3"])
+async def test_ids_that_a_server_repeats_are_unique_in_a_messages_reply(model, stream):
+    calls = [chat_call(arguments={"command": word}, id="call_0") for word in ("ls", "pwd")]
+    deltas = [{"tool_calls": [call | {"index": index}]} for index, call in enumerate(calls)]
+    answer = streaming(*deltas, usage=USAGE) if stream else in_turn(chat_reply(tool_calls=calls))
+    async with server_of(answer) as server, serving(ModelAccess(model=model, base_url=server.url)) as rig:
+        replies = [reply_in("messages", (await rig.ask("messages", stream))[1], stream) for _ in range(2)]
+    given = [call for reply in replies for call in reply.tool_calls]
+    assert [call.id for call in given] == ["call_0", "call_0_2", "call_0_3", "call_0_4"]
+    assert [call.arguments["command"] for call in given] == ["ls", "pwd"] * 2
+    assert [call for exchange in rig.session.exchanges for call in exchange.reply.tool_calls] == given

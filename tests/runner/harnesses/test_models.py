@@ -13,6 +13,7 @@ from tests.provider import MockProvider
 from tests.support.gateway_session import serving
 from tests.support.harness_conformance import SIDE_JOBS
 from tests.support.harness_launch import started
+from tests.support.provider_replies import chat_call, chat_reply, in_turn, server_of
 from windtunnel_core.conversation import ToolDefinition
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
@@ -169,3 +170,17 @@ async def test_claude_gets_argument_names_that_it_accepts_and_the_server_gets_it
 def test_the_order_of_a_servers_tools_does_not_change_the_prompt():
     tools = [ToolDefinition(name, "Does it.") for name in ("b", "a.x", "a_x")]
     assert McpTools([connection(*tools)]).definitions == McpTools([connection(*tools[::-1])]).definitions
+
+
+@needs("claude")
+async def test_claude_code_shows_the_model_every_result_where_its_server_repeats_a_call_id():
+    calls = [chat_call("Bash", {"command": f"echo {word}$((1+1))"}, id="call_0") for word in "ABC"]
+    answers = in_turn(*(chat_reply(tool_calls=[call]) for call in calls), chat_reply("Done."))
+    async with server_of(answers) as server:
+        target = Target(id="target", harness="claude-code", model="hosted_vllm/qwen3", base_url=server.url)
+        async with started(target, SimpleNamespace(environ={})) as rig:
+            await rig.install(Loadout(), {})
+            ending = await rig.ask("Do the task.")
+    history = server.calls[-1][1]["messages"]
+    assert ending.cause == Cause.FINISHED, ending
+    assert [message["content"] for message in history if message["role"] == "tool"] == ["A2", "B2", "C2"]

@@ -11,6 +11,7 @@ from windtunnel_runner.gateway.protocols.endpoints import Endpoint
 from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
+from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
 
 # MERGED call:
 # One model call as it came, and an upstream's answer to it.
@@ -27,6 +28,7 @@ class ModelCall:
     query: Mapping[str, str] = field(default_factory=dict)
     thinking: SignedThinking = field(default_factory=SignedThinking)
     """That of the session's earlier replies."""
+    call_ids: ToolCallIds = field(default_factory=ToolCallIds)
 
 
 @dataclass(frozen=True)

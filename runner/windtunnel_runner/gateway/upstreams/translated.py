@@ -75,7 +75,8 @@ class TranslatedUpstream:
                     yield UpstreamAnswer(translation.whole(reply), translated=True, original=original)
                     return
                 async with aclosing(translation.events(reply)) as events:
-                    yield UpstreamAnswer(events, translated=True, original=original)
+                    content = call.call_ids.rename_in_stream(events) if translation.may_repeat_ids else events
+                    yield UpstreamAnswer(content, translated=True, original=original)
 
 
 class _Translation:
@@ -90,6 +91,7 @@ class _Translation:
         self._is_bridged = self._protocol == "gemini" and not route.access.model.startswith(
             "vertex_ai/gemini"
         )
+        self.may_repeat_ids = self._protocol == "messages" and not self._is_native
         self._tap = ProviderTap(stream=call.request.stream)
         self.hooks = LiteLlmHooks(self._tap, self._for_the_model)
 
@@ -116,6 +118,8 @@ class _Translation:
             body = as_json(reply)
             if self._is_bridged:
                 body = gemini_reply(chat.parse_reply(body), self._call.request)
+            elif self.may_repeat_ids:
+                self._call.call_ids.rename_in_reply(body)
             ReplySize(events=False).add(content := dump_json(body))
         return content
 
