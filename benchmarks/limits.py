@@ -34,7 +34,7 @@ MOST_GROWTH = 12
 _GATEWAY = """
 import asyncio, sys
 from tests.support.gateway_session import serving
-from windtunnel_runner.gateway.provider_errors import RetryPolicy
+from windtunnel_runner.gateway.retries import RetryPolicy
 
 async def serve():
     async with serving(environ={"OPENAI_BASE_URL": sys.argv[1]}, retries=RetryPolicy(backoff_s=())) as rig:

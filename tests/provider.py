@@ -126,50 +126,50 @@ class MockProvider:
 
     async def _handle(self, http):
         endpoint = endpoint_at(http.path)
-        if endpoint is None or endpoint.wire.NAME not in self.protocols:
+        if endpoint is None or endpoint.api.NAME not in self.protocols:
             return web.json_response({"error": {"message": "Not found"}}, status=404)
-        wire, raw, keys = endpoint.wire, await http.content.read(), keys_offered(http.headers, http.query)
+        api, raw, keys = endpoint.api, await http.content.read(), keys_offered(http.headers, http.query)
         if self.key and self.key not in keys:
-            return _error(wire, Fault(401, f"Incorrect API key provided: {' '.join(keys)}"))
+            return _error(api, Fault(401, f"Incorrect API key provided: {' '.join(keys)}"))
         body = load_json(raw)
         request = endpoint.parse_request(body)
         if endpoint.count_field:
             return web.json_response({endpoint.count_field: prompt_tokens(request), "counted_by": "provider"})
         headers = {name.lower(): value for name, value in http.headers.items()}
-        self.calls.append(call := Received(wire.NAME, http.path_qs, headers, raw, body, request))
+        self.calls.append(call := Received(api.NAME, http.path_qs, headers, raw, body, request))
         fault = (self.faults if callable(self.faults) else self.faults.get)(len(self.calls)) or Fault()
         turn = play(self.script, request)
         await asyncio.sleep(fault.stall_s + turn.delay_s)
         if fault.status:
-            return _error(wire, fault)
+            return _error(api, fault)
         if isinstance(turn.answer, ErrorAction):
-            return _error(wire, Fault(turn.answer.status, turn.answer.message, turn.answer.retry_after))
+            return _error(api, Fault(turn.answer.status, turn.answer.message, turn.answer.retry_after))
         unasked = (
-            wire.NAME == "chat" and request.stream and not body.get("stream_options", {}).get("include_usage")
+            api.NAME == "chat" and request.stream and not body.get("stream_options", {}).get("include_usage")
         )
         usage = None if fault.no_usage or unasked else fault.usage or turn.answer.usage
         call.usage = None if fault.cut or fault.error_after is not None else usage
-        reply = wire.render_reply(
+        reply = api.render_reply(
             replace(turn.answer, usage=usage), replace(request, model=fault.model or request.model)
         )
         if request.stream or fault.cut:
-            return await _stream(http, wire, list(wire.render_stream(reply)), fault)
+            return await _stream(http, api, list(api.render_stream(reply)), fault)
         return web.json_response(reply)
 
 
-def _error(wire, fault):
+def _error(api, fault):
     headers = fault.headers | ({} if fault.retry_after is None else {"Retry-After": str(fault.retry_after)})
     return web.json_response(
-        wire.render_error(fault.status, fault.message), status=fault.status, headers=headers
+        api.render_error(fault.status, fault.message), status=fault.status, headers=headers
     )
 
 
-async def _stream(http, wire, events, fault):
-    reader = wire.read_stream()
+async def _stream(http, api, events, fault):
+    reader = api.read_stream()
     while len(events) > 1 and (reader.feed(events[0]) or not (reader.has_output or reader.complete)):
-        events[:2], reader = [events[0] + events[1]], wire.read_stream()
+        events[:2], reader = [events[0] + events[1]], api.read_stream()
     if fault.error_after is not None:
-        error = wire.render_error(529, fault.message)
+        error = api.render_error(529, fault.message)
         events[fault.error_after :] = [sse_event(error, named="type" in error)]
     if fault.cut:
         events = [events[0], events[1][:20]] if len(events) > 1 else [events[0][:20]]

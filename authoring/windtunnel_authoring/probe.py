@@ -20,7 +20,7 @@ from windtunnel_core.suite.decision import Budget, Limits
 from windtunnel_core.suite.target import Target
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.exposure.summary import ExtensionPart
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.probe import ProbeResult, ScriptedContext, probe
 from windtunnel_runner.sandboxes import open_kind

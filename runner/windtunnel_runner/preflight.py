@@ -11,8 +11,8 @@ from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.gateway.providers import check_access
-from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.builtin import VERSION as BUILTIN_VERSION
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.trial.context import WorkerContext
 from windtunnel_runner.trial.record import environment_of
 

@@ -21,9 +21,9 @@ from windtunnel_core.store.base import DamagedFileError, local_folder
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite_file import ProgramDocument, SuiteFile
 from windtunnel_runner.extensions.secrets import provider_keys, secret_problems
-from windtunnel_runner.gateway.providers import check_access, price_of
-from windtunnel_runner.harnesses import harness_for
-from windtunnel_runner.harnesses.registry import feature_problem, loadout_problem
+from windtunnel_runner.gateway.prices import price_of
+from windtunnel_runner.gateway.providers import check_access
+from windtunnel_runner.harnesses.registry import feature_problem, harness_for, loadout_problem
 from windtunnel_runner.scripted.script import parse_script
 
 _ADD_HOLDOUT = "add --holdout; running held-out scenarios counts as a look at them"

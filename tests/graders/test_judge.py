@@ -13,7 +13,8 @@ from windtunnel_core.suite.target import Judge, ModelAccess
 from windtunnel_graders.judges.judge import prefer
 from windtunnel_graders.judges.judge_loop import MAX_TOOL_TURNS, MAX_TRIES
 from windtunnel_graders.judges.replies import objects_in
-from windtunnel_runner.gateway import Gateway, SessionAccess
+from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.scripted.script import parse_script
 
 RUBRIC = {"rubric": {"question": "How polite?", "levels": ["rude", "curt", "civil", "warm"], "pass_at": 3}}

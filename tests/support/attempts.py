@@ -17,7 +17,7 @@ from windtunnel_core.plan import Plan
 from windtunnel_core.results import results_of
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite_file import load_suite
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 from windtunnel_runner.tracing.spans import NullTrace

@@ -9,7 +9,7 @@ from tests.support.attempts import run_trials
 from windtunnel.cli import app
 from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.suite_file import load_suite
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.trial.context import InputCache
 

@@ -12,7 +12,7 @@ from windtunnel_core.trajectory import Trajectory
 from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
 from windtunnel_graders.unfinished import grade_unfinished
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.select import choose_sandbox

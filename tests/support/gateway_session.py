@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import aiohttp
 
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.gateway.ledger import SpendMeter
+from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
 from windtunnel_runner.gateway.protocols.base import load_json
-from windtunnel_runner.gateway.provider_errors import RetryPolicy
+from windtunnel_runner.gateway.retries import RetryPolicy
+from windtunnel_runner.gateway.session import Gateway, Session
 
-WIRES = {wire.NAME: wire for wire in (chat, responses, messages, gemini)}
+APIS = {api.NAME: api for api in (chat, responses, messages, gemini)}
 MODELS = {
     "chat": "openai/gpt-4o",
     "responses": "openai/gpt-4o",
@@ -48,8 +49,8 @@ def request_for(protocol, model, stream=False, prompt="Fix it."):
 
 def reply_in(protocol, content, stream):
     if not stream:
-        return WIRES[protocol].parse_reply(load_json(content))
-    reader = WIRES[protocol].read_stream()
+        return APIS[protocol].parse_reply(load_json(content))
+    reader = APIS[protocol].read_stream()
     reader.feed(content)
     assert reader.complete
     return reader.reply()

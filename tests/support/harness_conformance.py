@@ -15,7 +15,7 @@ from windtunnel_core.extensions.skill import read_skill
 from windtunnel_core.files.tree import text_file, under
 from windtunnel_core.suite.environment import AllowedHosts
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.harnesses import harness_named
+from windtunnel_runner.harnesses.registry import harness_named
 
 TOOL = "look-up_code"
 PROMPT = '--help "it\'s" $(touch pwned) `id` {model} 你好 🙂\n' + "Do the task well. " * 8000 + "The end."

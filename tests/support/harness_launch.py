@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from windtunnel_core.sandbox import Sandbox, SandboxInfo, SandboxSpec
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
-from windtunnel_runner.gateway.provider_errors import RetryPolicy
-from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.retries import RetryPolicy
+from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.harnesses.base import HarnessContext
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.agent import AgentClock
 from windtunnel_runner.trial.transcript import transcribe

@@ -31,7 +31,7 @@ from windtunnel_core.usage import Spend
 from windtunnel_runner.extensions.secrets import secret_problems
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.providers import check_access
-from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.prepare_suite import check_models, prepare
 
 # MERGED planning:

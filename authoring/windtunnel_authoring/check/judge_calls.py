@@ -18,9 +18,11 @@ from windtunnel_core.suite.target import Judge
 from windtunnel_core.suite_file import SuiteFile
 from windtunnel_core.usage import Spend
 from windtunnel_graders.judges.judge import judge
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
 from windtunnel_runner.gateway.ledger import SpendMeter
-from windtunnel_runner.gateway.providers import check_access, price_of
+from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.prices import price_of
+from windtunnel_runner.gateway.providers import check_access
+from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.scripted.script import parse_script
 
 DEFAULT_CONCURRENCY = 4

@@ -31,7 +31,7 @@ from windtunnel_core.trajectory import (
 )
 from windtunnel_graders.grade import grade
 from windtunnel_runner.extensions.mcp_servers import connect_servers
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.builtin import COMMAND_TIMEOUT_S, MAX_TOOL_OUTPUT_BYTES
 from windtunnel_runner.harnesses.builtin_mcp import McpTools

@@ -14,10 +14,9 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge, ModelAccess, Target
 from windtunnel_core.trajectory import AgentInfo, FinalMetrics, Trajectory, TrajectoryExtra, TrajectoryStep
 from windtunnel_graders.judges.judge import judge
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
+from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols.endpoints import RESPONSES
-from windtunnel_runner.gateway.provider_errors import RetryPolicy
 from windtunnel_runner.gateway.providers import (
     NO_KEY_ADVICE,
     Route,
@@ -26,6 +25,8 @@ from windtunnel_runner.gateway.providers import (
     is_claude,
     route_to,
 )
+from windtunnel_runner.gateway.retries import RetryPolicy
+from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.gateway.truncation import is_ollama
 from windtunnel_runner.harnesses.cli_config import ProtocolName, spoken_protocol
 

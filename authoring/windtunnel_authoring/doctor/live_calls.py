@@ -10,10 +10,10 @@ from windtunnel_authoring.doctor.results import Value, timeout_error
 from windtunnel_core.conversation import Reply
 from windtunnel_core.errors import AttemptError
 from windtunnel_graders.judges.judge_loop import within_time
-from windtunnel_runner.gateway import Session
 from windtunnel_runner.gateway.model_client import responses_request
 from windtunnel_runner.gateway.protocols.endpoints import endpoint_at
 from windtunnel_runner.gateway.providers import Route
+from windtunnel_runner.gateway.session import Session
 from windtunnel_runner.harnesses.cli_config import ProtocolName
 
 # MERGED live_calls:

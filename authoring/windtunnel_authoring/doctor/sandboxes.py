@@ -22,8 +22,8 @@ from windtunnel_core.sandbox import SandboxKind, SandboxSpec
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.gateway import Gateway
-from windtunnel_runner.harnesses import HARNESSES, harness_for
+from windtunnel_runner.gateway.session import Gateway
+from windtunnel_runner.harnesses.registry import HARNESSES, harness_for
 from windtunnel_runner.preflight import checked_version
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.docker.engine import DockerSettings

@@ -26,7 +26,7 @@ from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite.target import Target
 from windtunnel_core.suite_file import SuiteFile
 from windtunnel_runner.extensions.mcp_servers import McpOffers
-from windtunnel_runner.gateway import Gateway
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.probe import ScriptedContext
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.trial.prebuild import prebuild_extensions

@@ -13,8 +13,8 @@ from windtunnel_cluster.ray_session import exit_with_parent
 from windtunnel_cluster.workers.shared_limiter import ClusterRateLimiter
 from windtunnel_cluster.workers.shared_spend import SharedMeter, SharedSpend
 from windtunnel_core.store.run import RunStore
-from windtunnel_runner.gateway import Gateway
 from windtunnel_runner.gateway.retries import ProviderStatus
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.tracing.export import Telemetry
 from windtunnel_runner.trial.context import InputCache
 

@@ -16,7 +16,8 @@ from windtunnel_graders.grade import grade
 from windtunnel_graders.judges.exhibits import giveaways
 from windtunnel_graders.judges.judge import judge, prefer
 from windtunnel_graders.unfinished import grade_unfinished, with_unfinished_note
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
+from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.trial.context import InputCache
 
 

@@ -17,7 +17,7 @@ from windtunnel_graders.unfinished import grade_unfinished
 from windtunnel_runner.extensions.secrets import require_secrets
 from windtunnel_runner.preflight import preflight
 from windtunnel_runner.sandboxes import open_kind
-from windtunnel_runner.tracing.spans import AttemptTrace, NullTrace
+from windtunnel_runner.tracing.spans import AttemptTrace, NullTrace, Trace
 from windtunnel_runner.trial.attempt import AttemptRun
 from windtunnel_runner.trial.context import WorkerContext, run_label
 from windtunnel_runner.trial.prebuild import offered_by_extension
@@ -55,7 +55,7 @@ class TrialWorker(Worker):
         self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
     ) -> Attempt | None:
         """Make an attempt. `earlier` and `left_out` are what its trial's outcome also depends on."""
-        trace = NullTrace()
+        trace: Trace = NullTrace()
         if self.tracer:
             trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
         run = AttemptRun(

@@ -24,8 +24,8 @@ from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Process, Sandbox
 from windtunnel_core.sandbox_commands import BoundedOutput
-from windtunnel_runner.gateway import Session
 from windtunnel_runner.gateway.proxy.server import PROXY_USER
+from windtunnel_runner.gateway.session import Session
 
 CALL_TIMEOUT_S = 300
 MAX_TOOLS = 5000

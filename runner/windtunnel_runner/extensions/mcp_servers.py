@@ -13,7 +13,7 @@ from windtunnel_core.sandbox import Sandbox
 
 if TYPE_CHECKING:
     from windtunnel_runner.extensions.mcp_client import McpConnection
-    from windtunnel_runner.gateway import Session
+    from windtunnel_runner.gateway.session import Session
 
 START_TIMEOUT_S = 120
 """How long a server has to start, whether an agent CLI waits for it or Windtunnel does."""

@@ -1,20 +1,6 @@
-"""Every model call, and all of a sandbox's network, goes through here."""
+"""The gateway, which every model call and all of a sandbox's network go through.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from windtunnel_runner.gateway.ledger import SessionAccess
-from windtunnel_runner.gateway.rate_limit import RateLimiter
-
-if TYPE_CHECKING:
-    from windtunnel_runner.gateway.gateway import Gateway
-    from windtunnel_runner.gateway.session import Session
-
-__all__ = ["Gateway", "RateLimiter", "Session", "SessionAccess"]
-
-
-def __getattr__(name: str) -> object:
-    # These two need aiohttp, which checking a suite should not wait for.
-    if name in ("Gateway", "Session"):
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
-    raise AttributeError(name)
+A harness's call enters at `server`. `pipeline` admits it, paces it with `rate_limit`, has `upstreams` send it
+and `delivery` return the answer, asks `retries` after an error, and records it in the `ledger`.
+Everything outside the gateway starts from `session`.
+"""

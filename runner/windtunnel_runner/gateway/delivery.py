@@ -55,13 +55,13 @@ class Delivery:
         return self.reply
 
     async def _whole(self, answer: UpstreamAnswer, content: bytes) -> None:
-        wire = self._call.endpoint.wire
+        api = self._call.endpoint.api
         try:
             body = load_json(content)
             if error := error_in(body):
                 raise ProviderError(None, dump_json(error).decode())
-            reply = wire.parse_reply(body)
-            content = b"".join(wire.render_stream(body)) if self._call.request.stream else content
+            reply = api.parse_reply(body)
+            content = b"".join(api.render_stream(body)) if self._call.request.stream else content
         except MALFORMED:
             start = self._redact(content.decode(errors="replace"))[:200]
             raise ProviderError(None, f"its answer is not a model's reply: {start}") from None
@@ -71,7 +71,7 @@ class Delivery:
             await self._recipient.send_whole(content, answer.headers)
 
     async def _streamed(self, answer: UpstreamAnswer, chunks: AsyncIterator[bytes]) -> None:
-        stream, held = self._call.endpoint.wire.read_stream(), bytearray()
+        stream, held = self._call.endpoint.api.read_stream(), bytearray()
         try:
             async for chunk in chunks:
                 held += chunk

@@ -2,19 +2,17 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from windtunnel_core.conversation import Exchange, Message, Reply, Request, ToolDefinition
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget
-from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.protocols.base import ParseCache
-from windtunnel_runner.scripted.script import Script
 
 # MERGED ledger:
 # What a session's calls showed the model, and what they spent.
@@ -93,24 +91,6 @@ def _characters_of(part: Message | ToolDefinition | Reply) -> int:
         return len(repr(part))
     reasoning = part.reasoning if isinstance(part, Reply) else ""
     return _PART_OVERHEAD + len(part.text) + len(reasoning) + len(repr(part.tool_calls))
-
-
-# MERGED access:
-# What one session is allowed.
-
-
-# MERGED access:
-# What one session is allowed.
-
-
-@dataclass(frozen=True)
-class SessionAccess:
-    model: ModelAccess
-    helper_models: Sequence[str] = ()
-    script: Script | None = None
-    max_turns: int | None = None
-    on_exchange: Callable[[Exchange], None] | None = None
-    """Called as each call is answered."""
 
 
 # MERGED meter:

@@ -3,30 +3,42 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from windtunnel_core.conversation import Exchange, Reply, Request, StopReason
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.suite.target import ModelAccess
 from windtunnel_runner.gateway.delivery import CallerDisconnected, Delivery, Recipient, split_reasoning
-from windtunnel_runner.gateway.ledger import Ledger, SessionAccess, SpendMeter, WaitClock
+from windtunnel_runner.gateway.ledger import Ledger, SpendMeter, WaitClock
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.protocols.base import dump_json
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
 from windtunnel_runner.gateway.rate_limit import RateLimiter
-from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth
+from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth, RetryPolicy
 from windtunnel_runner.gateway.truncation import truncation_error
 from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
 from windtunnel_runner.gateway.upstreams.send import Upstreams, answer_from_script
 from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
 from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
 from windtunnel_runner.scripted.player import prompt_tokens
+from windtunnel_runner.scripted.script import Script
 
 _LONG_WAIT_S = 30
 """A harness that hangs up after waiting this long for its turn has run out of patience."""
+
+
+@dataclass(frozen=True)
+class SessionAccess:
+    model: ModelAccess
+    helper_models: Sequence[str] = ()
+    script: Script | None = None
+    max_turns: int | None = None
+    on_exchange: Callable[[Exchange], None] | None = None
+    """Called as each call is answered."""
 
 
 class CallFailed(Exception):

@@ -9,7 +9,6 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any
@@ -286,22 +285,6 @@ _CAUSES_AND_FIXES = {
         "check `params`, and that the model supports what this harness sends",
     ),
 }
-
-
-@dataclass(frozen=True)
-class RetryPolicy:
-    """How long a call waits for its provider."""
-
-    backoff_s: tuple[float, ...] = (0.25, 0.5, 1, 2)
-    """The first waits between tries, when the provider names none. Every transient fault gets these."""
-    outage_backoff_s: tuple[float, ...] = (4, 8, 15, 20)
-    """The waits after those, in an outage. The last one repeats. With none, no outage is waited out."""
-    max_wait_s: float = MAX_WAIT_S
-    """For one call, and for one outage."""
-    max_tries: int = 10
-    """For a call whose failure is no outage."""
-    stream_silence_s: float = 240
-    reply_silence_s: float = 600
 
 
 class ProviderError(Exception):

@@ -15,7 +15,6 @@ from urllib.parse import unquote, urlsplit
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.prices import price_of
 
 # MERGED litellm_library:
 # Import LiteLLM, which takes seconds, so that it contacts nobody and retries nothing.
@@ -52,17 +51,6 @@ def load_litellm() -> Any:
 
 # MERGED providers:
 # Where a model is served, and with which key. Nothing here imports LiteLLM for the three main providers.
-
-
-__all__ = [
-    "Route",
-    "check_access",
-    "helper_access",
-    "is_claude",
-    "is_claude_on_a_cloud",
-    "price_of",
-    "route_to",
-]
 
 
 @dataclass(frozen=True)

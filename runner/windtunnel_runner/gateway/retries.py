@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import MAX_WAIT_S, ProviderError, ProviderErrorKind
 from windtunnel_runner.gateway.providers import Route
 
 # MERGED health:
@@ -19,6 +19,22 @@ NOTICE_AFTER_S = 5
 """A call that has been failing for less than this is not worth telling the user about."""
 _FORGET_AFTER_S = 120
 """After this long with no try, a failure starts a new outage."""
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """How long a call waits for its provider."""
+
+    backoff_s: tuple[float, ...] = (0.25, 0.5, 1, 2)
+    """The first waits between tries, when the provider names none. Every transient fault gets these."""
+    outage_backoff_s: tuple[float, ...] = (4, 8, 15, 20)
+    """The waits after those, in an outage. The last one repeats. With none, no outage is waited out."""
+    max_wait_s: float = MAX_WAIT_S
+    """For one call, and for one outage."""
+    max_tries: int = 10
+    """For a call whose failure is no outage."""
+    stream_silence_s: float = 240
+    reply_silence_s: float = 600
 
 
 @dataclass(frozen=True)

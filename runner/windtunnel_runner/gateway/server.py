@@ -54,9 +54,7 @@ class HttpRecipient:
         self._http = http
         self._silence_s = KEEP_ALIVE_S if call.request.stream else WHOLE_KEEP_ALIVE_S
         # JSON may start with white space.
-        self._keep_alive = (
-            _KEEP_ALIVES.get(call.endpoint.wire.NAME, _COMMENT) if call.request.stream else b" "
-        )
+        self._keep_alive = _KEEP_ALIVES.get(call.endpoint.api.NAME, _COMMENT) if call.request.stream else b" "
         self._headers = {"content-type": "text/event-stream" if call.request.stream else "application/json"}
         self._written_at = time.monotonic()
         self._writing = asyncio.Lock()
@@ -192,22 +190,22 @@ class ModelApi:
         if http.method == "HEAD":
             return web.Response()
         endpoint = endpoint_at(http.path) if http.method == "POST" else None
-        wire = endpoint.wire if endpoint else chat
+        api = endpoint.api if endpoint else chat
         keys = keys_offered(http.headers, http.query)
         if not any(hmac.compare_digest(key.encode(errors="replace"), self._token) for key in keys):
-            return _error_response(wire, 401, "This key is not the token of this trial.")
+            return _error_response(api, 401, "This key is not the token of this trial.")
         if http.method == "GET" and http.path.endswith("/models"):
             models = [{"id": route.name, "object": "model"} for route in self._relay.routes]
             return web.json_response({"object": "list", "data": models})
         if endpoint is None:
             return _error_response(
-                wire, 404, f"Windtunnel's gateway does not serve {http.method} {http.path[:200]}."
+                api, 404, f"Windtunnel's gateway does not serve {http.method} {http.path[:200]}."
             )
         try:
             async with self._bodies.read(http) as raw:
                 return await self._call(http, endpoint, raw)
         except BodyRefused as refusal:
-            return _error_response(wire, refusal.status, str(refusal))
+            return _error_response(api, refusal.status, str(refusal))
 
     async def _call(self, http: web.BaseRequest, endpoint: Endpoint, raw: bytes) -> web.StreamResponse:
         try:
@@ -216,38 +214,38 @@ class ModelApi:
             call = ModelCall(endpoint, body, request, raw, http.headers, http.query)
         except JsonTooLarge as error:
             return _error_response(
-                endpoint.wire, 400, f"The request is past a limit: {error}. Send less, or flatten it."
+                endpoint.api, 400, f"The request is past a limit: {error}. Send less, or flatten it."
             )
         except MALFORMED as error:
             return _error_response(
-                endpoint.wire, 400, f"This is no {endpoint.wire.NAME} request: {error!r:.200}"
+                endpoint.api, 400, f"This is no {endpoint.api.NAME} request: {error!r:.200}"
             )
         if endpoint.model and call.request.stream and http.query.get("alt") != "sse":
-            return _error_response(endpoint.wire, 400, "Streams are served only with ?alt=sse.")
+            return _error_response(endpoint.api, 400, "Streams are served only with ?alt=sse.")
         if endpoint.count_field:
             return web.Response(body=await self._relay.count_tokens(call), content_type=_JSON)
         return await self._answer(http, call, raw)
 
     async def _answer(self, http: web.BaseRequest, call: ModelCall, raw: bytes) -> web.StreamResponse:
-        wire, recipient = call.endpoint.wire, HttpRecipient(http, call)
+        api, recipient = call.endpoint.api, HttpRecipient(http, call)
         if self._undelivered and (refusal := self._undelivered.pop(_digest(raw), None)):
-            return _failure_response(wire, refusal)
+            return _failure_response(api, refusal)
         # Claude Code asks again without a stream, and compacts only if that call's status is an error.
         too_long, self._too_long = self._too_long, None
         if too_long and too_long[0] == call.request:
-            return _failure_response(wire, too_long[1])
+            return _failure_response(api, too_long[1])
         try:
             async with recipient.kept_alive():
                 await self._relay.answer(call, recipient)
         except CallFailed as refusal:
             if recipient.response is None:
-                return _failure_response(wire, refusal)
+                return _failure_response(api, refusal)
             with suppress(CallerDisconnected):
                 await self._fail_after_headers(call, raw, recipient, refusal)
         except ConversationTooLarge as error:
             if not self._relay.stopped.done():
                 self._relay.stopped.set_result(error)
-            return _error_response(wire, 400, f"Windtunnel: {error.detail}")
+            return _error_response(api, 400, f"Windtunnel: {error.detail}")
         except CallerDisconnected:
             return web.Response(status=499)
         assert recipient.response is not None
@@ -256,8 +254,8 @@ class ModelApi:
     async def _fail_after_headers(
         self, call: ModelCall, raw: bytes, recipient: HttpRecipient, refusal: CallFailed
     ) -> None:
-        wire, is_partial = call.endpoint.wire, recipient.has_content
-        error = _error_object(wire, refusal)
+        api, is_partial = call.endpoint.api, recipient.has_content
+        error = _error_object(api, refusal)
         if not call.request.stream:
             # Clients take any complete 200 for a reply, whereas they ask again after a broken one.
             self._undelivered = {_digest(raw): refusal}
@@ -265,7 +263,7 @@ class ModelApi:
         elif not is_partial or refusal.error.cause is not Cause.PROVIDER_FAILED:
             if refusal.error.cause is Cause.CONTEXT_LIMIT:
                 self._too_long = replace(call.request, stream=False), refusal
-            await recipient.send_piece(stream_error(wire, error), {})
+            await recipient.send_piece(stream_error(api, error), {})
         # A stream that broke must look broken, or the harness would take a part for the whole.
         if is_partial or not call.request.stream:
             recipient.break_off()
@@ -275,20 +273,20 @@ def _digest(raw: bytes) -> bytes:
     return hashlib.sha256(raw).digest()
 
 
-def _failure_response(wire: ApiFormat, refusal: CallFailed) -> web.Response:
+def _failure_response(api: ApiFormat, refusal: CallFailed) -> web.Response:
     if refusal.body is None:
-        return _error_response(wire, refusal.status, f"Windtunnel: {refusal.error.detail}")
+        return _error_response(api, refusal.status, f"Windtunnel: {refusal.error.detail}")
     return web.Response(status=refusal.status, body=refusal.body.encode(), content_type=_JSON)
 
 
-def _error_object(wire: ApiFormat, refusal: CallFailed) -> Json:
+def _error_object(api: ApiFormat, refusal: CallFailed) -> Json:
     """The provider's own error object, or else one that holds its words."""
     message = refusal.body or f"Windtunnel: {refusal.error.detail}"
     with suppress(*MALFORMED):
         if isinstance(error := load_json(message.encode())["error"], dict):
             return error
-    return dict(wire.render_error(refusal.status, message)["error"])
+    return dict(api.render_error(refusal.status, message)["error"])
 
 
-def _error_response(wire: ApiFormat, status: int, message: str) -> web.Response:
-    return web.Response(status=status, body=dump_json(wire.render_error(status, message)), content_type=_JSON)
+def _error_response(api: ApiFormat, status: int, message: str) -> web.Response:
+    return web.Response(status=status, body=dump_json(api.render_error(status, message)), content_type=_JSON)

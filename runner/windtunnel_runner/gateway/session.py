@@ -1,6 +1,7 @@
 """One attempt's, or one judge's, use of the gateway."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, cast
@@ -13,8 +14,9 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Network
 from windtunnel_core.usage import Spend
+from windtunnel_runner.gateway.ledger import SpendMeter
 from windtunnel_runner.gateway.model_client import ModelClient
-from windtunnel_runner.gateway.pipeline import CallFailed, CallPipeline
+from windtunnel_runner.gateway.pipeline import CallFailed, CallPipeline, SessionAccess
 from windtunnel_runner.gateway.prompt_cache import CacheWrites, needs_cache_marks, with_prefix_mark
 from windtunnel_runner.gateway.protocols.base import ParseCache
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
@@ -26,8 +28,11 @@ from windtunnel_runner.gateway.proxy.server import (
     ProxyRequest,
     error_response,
 )
+from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
+from windtunnel_runner.gateway.retries import ProviderHealth, RetryPolicy
 from windtunnel_runner.gateway.server import ModelApi
 from windtunnel_runner.gateway.upstreams.call import ModelCall
+from windtunnel_runner.gateway.upstreams.send import Upstreams
 
 # MERGED connection:
 # One socket from a sandbox, which its first request shows to be for a model or for the proxy.
@@ -295,3 +300,34 @@ class _BufferRecipient:
         self.content += content
 
     send_whole = send_piece
+
+
+class Gateway:
+    def __init__(
+        self,
+        limiter: RateLimiter | None = None,
+        environ: Mapping[str, str] = os.environ,
+        retries: RetryPolicy | None = None,
+        meter: SpendMeter | None = None,
+    ) -> None:
+        self.meter = meter or SpendMeter()
+        self.health = ProviderHealth()
+        self._limiter = limiter or LocalRateLimiter()
+        self._environ = environ
+        self._retries = retries or RetryPolicy()
+        self._upstreams = Upstreams(environ, self._retries)
+        self._cache_writes = CacheWrites()
+        self._sessions: set[Session] = set()
+
+    def session(self, access: SessionAccess) -> Session:
+        """Call it on the event loop that will serve the session."""
+        relay = CallPipeline(
+            access, self._environ, self._upstreams, self._limiter, self._retries, self.health, self.meter
+        )
+        session = Session(relay, self._environ, self._cache_writes, self._sessions.discard)
+        self._sessions.add(session)
+        return session
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions))
+        await self._upstreams.close()

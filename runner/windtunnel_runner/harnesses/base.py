@@ -15,7 +15,7 @@ from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Action, TrajectoryCall
 
 if TYPE_CHECKING:
-    from windtunnel_runner.gateway import Session
+    from windtunnel_runner.gateway.session import Session
 
 MAX_LOG_BYTES = 4 << 20
 
@@ -45,7 +45,7 @@ class HarnessContext:
     """The calls that ran inside one call on the wire, such as a script's, by that call's id."""
     _matcher: CallMatcher = field(default_factory=CallMatcher)
 
-    def wire_calls(self) -> list[MatchedCall]:
+    def tool_calls(self) -> list[MatchedCall]:
         """The tool calls that the model has made so far, each with its own id and result."""
         for exchange in self.session.exchanges[self._matcher.turns :]:
             self._matcher.add(exchange)

@@ -68,7 +68,7 @@ class CallReports:
         """Write what was reported into the setting, under each call's unique id."""
         namesakes: dict[str, list[MatchedCall]] = {}
         self.has_news = False
-        for made in setting.wire_calls():
+        for made in setting.tool_calls():
             if made.call.id in self._by_id:
                 namesakes.setdefault(made.call.id, []).append(made)
                 setting.call_failed.pop(made.id, None)  # it was paired while less was known

@@ -44,7 +44,7 @@ _REFUSAL = re.compile(
 
 
 def match_reported_calls(reports: Iterable[ReportedCall], setting: HarnessContext) -> None:
-    wire = [(made.turn, replace(made.call, id=made.id)) for made in setting.wire_calls()]
+    wire = [(made.turn, replace(made.call, id=made.id)) for made in setting.tool_calls()]
     _note_refusals(setting)
     setting.inner_calls.clear()
     claimed: Counter[tuple[str, str]] = Counter()
@@ -69,7 +69,7 @@ def match_reported_calls(reports: Iterable[ReportedCall], setting: HarnessContex
 
 def _note_refusals(setting: HarnessContext) -> None:
     """A call that Codex refuses never starts, and so has no event."""
-    for made in setting.wire_calls():
+    for made in setting.tool_calls():
         if made.result:
             refused = bool(_REFUSAL.match(made.result.text))
             has_event = made.call.name in _TOOLS_WITH_EVENTS or (made.call.namespace or "").startswith(

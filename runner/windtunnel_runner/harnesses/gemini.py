@@ -95,7 +95,7 @@ class Gemini(CliHarness):
 
     def settle(self, seen: CliState) -> None:
         """Its events call every command a success, and only the result's text has the exit code."""
-        for made in seen.setting.wire_calls():
+        for made in seen.setting.tool_calls():
             if made.call.name == "run_shell_command" and (result := made.result):
                 ending = "\n".join(result.text.splitlines()[-5:])
                 seen.setting.call_failed[made.id] = bool(result.is_error or _FAILED_COMMAND.search(ending))

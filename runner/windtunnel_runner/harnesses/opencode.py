@@ -122,7 +122,7 @@ class OpenCode(CliHarness):
         setting, servers = seen.setting, server_names(seen.setting.loadout)
         for path in _PROJECT_CONFIGS:
             servers |= {name: name for name in project_setting(setting.workspace, path, "mcp") or ()}
-        for made in setting.wire_calls():
+        for made in setting.tool_calls():
             setting.call_actions[made.id] = action_of(made.call, self.tools, self.mcp_naming, servers)
 
 

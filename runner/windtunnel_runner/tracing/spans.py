@@ -31,8 +31,8 @@ _MAX_CONTENT_CHARACTERS = 32_000
 """Characters of one message, so that a batch of spans stays within what collectors accept."""
 
 
-class NullTrace:
-    """Stands in when nothing is exported, at no cost."""
+class Trace:
+    """What an attempt reports to its trace as it runs."""
 
     trace_id: str | None = None
     span_id: str | None = None
@@ -48,7 +48,11 @@ class NullTrace:
     def ended(self, cause: Cause, outcome: Outcome) -> None: ...
 
 
-class AttemptTrace(NullTrace):
+class NullTrace(Trace):
+    """A trace that records nothing, for when no collector is set up."""
+
+
+class AttemptTrace(Trace):
     def __init__(self, tracer: Tracer, plan: Plan, run: str, trial: PlannedTrial, attempt: int) -> None:
         self._tracer = tracer
         self._target = plan.targets[trial.target]

@@ -16,7 +16,7 @@ from windtunnel_core.results import can_meet
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario, ScriptedReply
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway import Session
+from windtunnel_runner.gateway.session import Session
 from windtunnel_runner.harnesses.base import Agent
 
 _TICK_S = 0.05

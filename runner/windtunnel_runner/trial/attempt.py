@@ -17,7 +17,7 @@ from windtunnel_core.records import AttemptStart, Grade, PlannedTrial
 from windtunnel_core.results import result_of
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_runner.exposure.use import used_names
-from windtunnel_runner.tracing.spans import NullTrace
+from windtunnel_runner.tracing.spans import Trace
 from windtunnel_runner.trial.agent import AgentClock, AttemptEnding, Dialogue, correctable_criteria
 from windtunnel_runner.trial.collect import AttemptObserver, collect
 from windtunnel_runner.trial.context import WorkerContext
@@ -42,7 +42,7 @@ class AttemptRun:
         trial: PlannedTrial,
         number: int,
         version: str | None,
-        trace: NullTrace,
+        trace: Trace,
         *,
         replaces: int | None = None,
         earlier: Sequence[Attempt] = (),

@@ -18,7 +18,7 @@ from windtunnel_runner.exposure.contamination import find_contamination
 from windtunnel_runner.exposure.model_view import ModelView
 from windtunnel_runner.exposure.summary import exposure_of
 from windtunnel_runner.exposure.use import known_skills
-from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.harnesses.tool_names import expand_shortened_name
 from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
 from windtunnel_runner.trial.services import export_services

@@ -22,8 +22,9 @@ from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.suite.target import ModelAccess, Target
 from windtunnel_runner.async_cache import AsyncCache
 from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
-from windtunnel_runner.gateway import Gateway, Session, SessionAccess
-from windtunnel_runner.harnesses import harness_for
+from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.session import Gateway, Session
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.scripted.script import Script, parse_script
 from windtunnel_runner.tracing.names import CONTENT_VARIABLE
 

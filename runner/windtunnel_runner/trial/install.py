@@ -12,8 +12,8 @@ from windtunnel_core.records import PlannedTrial
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.extensions.placement import PlacedExtension, with_hosts
-from windtunnel_runner.harnesses import harness_for
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.setup import run_steps
 

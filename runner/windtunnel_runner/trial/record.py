@@ -27,9 +27,9 @@ from windtunnel_core.store.base import StoreError
 from windtunnel_core.suite.target import Target
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Spend
-from windtunnel_runner.gateway import Session
+from windtunnel_runner.gateway.session import Session
 from windtunnel_runner.harnesses.base import HarnessContext
-from windtunnel_runner.tracing.spans import NullTrace
+from windtunnel_runner.tracing.spans import Trace
 from windtunnel_runner.trial.agent import AgentClock, AttemptEnding, Dialogue
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.transcript import total_usage
@@ -115,7 +115,7 @@ class RecordBuilder:
         self._store_artifacts()
         self._kept = "workspace"
 
-    def store(self, ending: AttemptEnding, trace: NullTrace) -> Record:
+    def store(self, ending: AttemptEnding, trace: Trace) -> Record:
         """Store the remaining artifacts, the grades, and last the record.
 
         If that fails, the returned record, which is not stored, says why.
@@ -137,7 +137,7 @@ class RecordBuilder:
         self._context.store.put_artifacts(self._start.trial.id, self._start.attempt, self._artifacts)
         self._artifacts = {}
 
-    def _build(self, ending: AttemptEnding, trace: NullTrace) -> Record:
+    def _build(self, ending: AttemptEnding, trace: Trace) -> Record:
         target = self._context.plan.targets[self._start.trial.target]
         session = self.running.session if self.running else None
         exchanges = session.exchanges if session else []

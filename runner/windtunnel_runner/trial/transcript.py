@@ -42,7 +42,7 @@ def transcribe(
     """The attempt so far. With `skills`, the trajectory also records which of them were used."""
     exchanges = setting.session.exchanges
     steps = _StepBuilder(harness, setting)
-    calls = iter(setting.wire_calls())
+    calls = iter(setting.tool_calls())
     for exchange in exchanges:
         steps.add(exchange, list(islice(calls, len(exchange.reply.tool_calls))))
     if not exchanges:

@@ -13,8 +13,8 @@ from windtunnel_runner.exposure.model_view import ModelView
 from windtunnel_runner.exposure.summary import exposure_of
 from windtunnel_runner.exposure.use import known_skills
 from windtunnel_runner.extensions.mcp_servers import McpOffer
-from windtunnel_runner.harnesses import harness_named
 from windtunnel_runner.harnesses.base import HarnessContext
+from windtunnel_runner.harnesses.registry import harness_named
 from windtunnel_runner.trial.transcript import transcribe
 
 SKILL = Loadout(skills=(read_skill("style", {"SKILL.md": text_file(skill())}),))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.gateway_session import WIRES
+from tests.support.gateway_session import APIS
 from tests.support.hosted_providers import (
     CLAUDE_HOSTS,
     CLAUDE_OUTPUT_LIMIT,
@@ -49,7 +49,7 @@ async def test_a_harness_that_asks_for_too_much_output_gets_the_models_limit(hos
     assert 16_000 < output_limit(hosted.calls[0]) <= (16_384 if host == "azure" else CLAUDE_OUTPUT_LIMIT)
 
 
-@pytest.mark.parametrize("protocol", WIRES)
+@pytest.mark.parametrize("protocol", APIS)
 @pytest.mark.parametrize("deployment", ["gpt-5.1", "team-coder"])
 async def test_a_reasoning_model_on_azure_gets_its_output_limit_whatever_its_name(protocol, deployment):
     limit = {

@@ -5,14 +5,14 @@ import aiohttp
 import pytest
 
 from tests.provider import KEY, Fault, MockProvider
-from tests.support.gateway_session import MODELS, SCRIPT, WIRES, reply_in, request_for, serving, until
+from tests.support.gateway_session import APIS, MODELS, SCRIPT, reply_in, request_for, serving, until
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget
-from windtunnel_runner.gateway.provider_errors import RetryPolicy
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
+from windtunnel_runner.gateway.retries import RetryPolicy
 
-every_protocol = pytest.mark.parametrize("protocol", WIRES)
+every_protocol = pytest.mark.parametrize("protocol", APIS)
 
 
 @every_protocol

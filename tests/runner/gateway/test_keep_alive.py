@@ -7,11 +7,11 @@ import aiohttp
 import pytest
 
 from tests.provider import Fault, MockProvider
-from tests.support.gateway_session import MODELS, SCRIPT, WIRES, request_for, serving, until
+from tests.support.gateway_session import APIS, MODELS, SCRIPT, request_for, serving, until
 from tests.support.official_clients import CLIENT_ERRORS, read_with_client
 from windtunnel_runner.gateway import server
 
-every_protocol = pytest.mark.parametrize("protocol", WIRES)
+every_protocol = pytest.mark.parametrize("protocol", APIS)
 TOO_LONG = "prompt is too long: 210000 tokens > 200000 maximum"
 
 

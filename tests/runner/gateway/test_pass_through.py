@@ -6,13 +6,13 @@ import aiohttp
 import pytest
 
 from tests.provider import KEY, Fault, MockProvider
-from tests.support.gateway_session import MODELS, SCRIPT, WIRES, request_for, serving, until
+from tests.support.gateway_session import APIS, MODELS, SCRIPT, request_for, serving, until
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway import SessionAccess
+from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 
 
-@pytest.mark.parametrize("protocol", WIRES)
+@pytest.mark.parametrize("protocol", APIS)
 async def test_bytes_and_feature_headers_pass_but_credentials_do_not(protocol):
     with MockProvider(SCRIPT) as provider:
         async with serving(MODELS[protocol], provider.environ) as rig:
@@ -63,7 +63,7 @@ async def test_a_token_works_only_in_its_own_session_and_only_until_it_closes():
     assert len(provider.calls) == 1
 
 
-@pytest.mark.parametrize("protocol", WIRES)
+@pytest.mark.parametrize("protocol", APIS)
 async def test_a_token_works_only_for_its_own_models(protocol):
     with MockProvider(SCRIPT) as provider:
         async with serving(MODELS[protocol], provider.environ, helper_models=["small"]) as rig:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.gateway_session import WIRES, reply_in, request_for
+from tests.support.gateway_session import APIS, reply_in, request_for
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall
 from windtunnel_core.usage import Usage
 from windtunnel_runner.gateway.delivery import Delivery
@@ -15,7 +15,7 @@ from windtunnel_runner.gateway.provider_errors import ProviderError
 from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
-every_protocol = pytest.mark.parametrize("protocol", WIRES)
+every_protocol = pytest.mark.parametrize("protocol", APIS)
 
 texts = st.text(st.sampled_from('ab \n\r:"\\é你🙂\u2028'), max_size=20)
 counts = st.integers(0, 10**6)
@@ -31,8 +31,8 @@ replies = st.builds(
 
 
 def streamed(protocol, reply):
-    wire = WIRES[protocol]
-    return b"".join(wire.render_stream(wire.render_reply(reply, Request("m", []))))
+    api = APIS[protocol]
+    return b"".join(api.render_stream(api.render_reply(reply, Request("m", []))))
 
 
 async def deliver(protocol, pieces):

@@ -6,8 +6,8 @@ import pytest
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.target import ModelAccess, Price
 from windtunnel_core.usage import Usage
-from windtunnel_runner.gateway.prices import cost_of
-from windtunnel_runner.gateway.providers import check_access, helper_access, price_of, route_to
+from windtunnel_runner.gateway.prices import cost_of, price_of
+from windtunnel_runner.gateway.providers import check_access, helper_access, route_to
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,8 @@ def test_a_local_server_needs_no_key_and_checking_imports_nothing_slow():
     program = """
 import sys
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.providers import check_access, price_of
+from windtunnel_runner.gateway.providers import check_access
+from windtunnel_runner.gateway.prices import price_of
 for name in ("openai/gpt-4o", "anthropic/a", "gemini/a", "scripted/a.yaml"):
     model = ModelAccess(model=name, base_url="http://127.0.0.1:1")
     check_access(model, {})

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.gateway_session import WIRES, request_for
+from tests.support.gateway_session import APIS, request_for
 from windtunnel_runner.gateway.protocols.base import ParseCache
 
 
@@ -16,10 +16,10 @@ def test_only_items_that_differ_from_the_last_time_are_worked_on():
     assert seen == [1, 2, 3, 9]
 
 
-@pytest.mark.parametrize("protocol", WIRES)
+@pytest.mark.parametrize("protocol", APIS)
 def test_a_history_that_was_rewritten_is_read_afresh(protocol):
-    wire, recall = WIRES[protocol], ParseCache()
+    api, recall = APIS[protocol], ParseCache()
     bodies = [request_for(protocol, "m", prompt=prompt)[1] for prompt in ("One.", "One.", "Two.")]
-    requests = [wire.parse_request(body, recall) for body in bodies]
-    assert requests == [wire.parse_request(body) for body in bodies]
+    requests = [api.parse_request(body, recall) for body in bodies]
+    assert requests == [api.parse_request(body) for body in bodies]
     assert requests[0].messages[-1] is requests[1].messages[-1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import aiohttp
 import pytest
 
-from tests.support.gateway_session import QUICK, WIRES, until
+from tests.support.gateway_session import APIS, QUICK, until
 from tests.support.hosted_providers import MODELS, Turn, serving_hosted
 from tests.support.official_clients import CLIENT_ERRORS, read_with_client
 from windtunnel_core.outcomes import Cause
@@ -19,7 +19,7 @@ pytestmark = [
 ]
 
 PASSED_THROUGH = {("chat", "openai"), ("messages", "anthropic"), ("gemini", "gemini")}
-PAIRS = [(ours, host) for ours in WIRES for host in MODELS if (ours, host) not in PASSED_THROUGH]
+PAIRS = [(ours, host) for ours in APIS for host in MODELS if (ours, host) not in PASSED_THROUGH]
 every_pair = pytest.mark.parametrize(("protocol", "host"), PAIRS)
 
 TEXT = "I will list the files, 你好 🙂, and then stop."

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.provider import KEY, Fault, MockProvider
-from tests.support.gateway_session import MODELS, SCRIPT, WIRES, reply_in, serving
+from tests.support.gateway_session import APIS, MODELS, SCRIPT, reply_in, serving
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import ModelAccess
@@ -10,7 +10,7 @@ from windtunnel_runner.gateway.providers import check_access
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*`ReadOnly` qualifier")]
 
-PAIRS = [(ours, theirs) for ours in WIRES for theirs in ("chat", "messages", "gemini") if ours != theirs]
+PAIRS = [(ours, theirs) for ours in APIS for theirs in ("chat", "messages", "gemini") if ours != theirs]
 every_pair = pytest.mark.parametrize(("harness", "upstream"), PAIRS)
 
 

@@ -1,12 +1,12 @@
 import pytest
 
 from tests.provider import Fault, MockProvider
-from tests.support.gateway_session import MODELS, SCRIPT, WIRES, reply_in, serving
+from tests.support.gateway_session import APIS, MODELS, SCRIPT, reply_in, serving
 from windtunnel_core.suite.target import ModelAccess, Price
 from windtunnel_core.usage import Spend, Usage
 from windtunnel_runner.scripted.script import parse_script
 
-every_protocol = pytest.mark.parametrize("protocol", WIRES)
+every_protocol = pytest.mark.parametrize("protocol", APIS)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -42,7 +42,7 @@ async def test_a_script_answers_alike_in_every_protocol_and_to_any_name():
     async with serving("scripted/a.yaml", script=parse_script(SCRIPT, "a.yaml")) as rig:
         replies = [
             reply_in(protocol, (await rig.ask(protocol, stream, model="anything"))[1], stream)
-            for protocol in WIRES
+            for protocol in APIS
             for stream in (False, True)
         ]
         replies.append(await rig.complete())

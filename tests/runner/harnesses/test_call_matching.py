@@ -32,7 +32,7 @@ def answered(*pairs):
 
 
 def results(exchanges):
-    return [made.result and made.result.text for made in setting_of(exchanges).wire_calls()]
+    return [made.result and made.result.text for made in setting_of(exchanges).tool_calls()]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)

@@ -9,7 +9,7 @@ import pytest
 from tests.support import harness_conformance as given
 from tests.support.harness_conformance import CASES, OTHER_PROTOCOLS, TOOL
 from windtunnel_core.outcomes import HANDLING, Cause, Outcome
-from windtunnel_runner.harnesses import harness_named
+from windtunnel_runner.harnesses.registry import harness_named
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 from windtunnel_runner.trial.transcript import total_usage
 

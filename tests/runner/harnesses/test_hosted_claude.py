@@ -16,7 +16,7 @@ from windtunnel_core.files.tree import text_file
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.gateway import server as http_recipient
-from windtunnel_runner.harnesses import harness_named
+from windtunnel_runner.harnesses.registry import harness_named
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]

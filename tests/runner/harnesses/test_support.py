@@ -8,9 +8,8 @@ import pytest
 from tests.support import harness_table
 from tests.support.harness_conformance import CASES
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.harnesses import HARNESSES, harness_named
 from windtunnel_runner.harnesses.base import Feature
-from windtunnel_runner.harnesses.registry import feature_problem
+from windtunnel_runner.harnesses.registry import HARNESSES, feature_problem, harness_named
 
 
 def target(harness, **fields):

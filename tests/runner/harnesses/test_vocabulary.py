@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from windtunnel_core.conversation import Exchange, Message, Reply, Request, ToolCall
 from windtunnel_core.extensions.loadout import Loadout, McpServer, Plugin
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.harnesses import harness_for, harness_named
 from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import CliState
+from windtunnel_runner.harnesses.registry import harness_for, harness_named
 
 LOADOUT = Loadout(
     mcp_servers=tuple(McpServer(name, "stdio", "x") for name in ("my", "my_docs", "a.b", "mcp_x", "p__q")),

@@ -1,1 +1,1 @@
-"""The wire protocols. Each module reads and writes one, as `wire.Wire` describes."""
+"""The api protocols. Each module reads and writes one, as `api.Wire` describes."""

@@ -191,7 +191,7 @@ class ParseCache:
         return [result for _, result in pairs]
 
 
-# MERGED wire:
+# MERGED api:
 # What every protocol module offers, and the readers that they share.
 
 

@@ -17,7 +17,7 @@ _GEMINI_PATH = re.compile(r"/models/(.+):(generateContent|streamGenerateContent|
 
 @dataclass(frozen=True)
 class Endpoint:
-    wire: ApiFormat
+    api: ApiFormat
     path: str
     """Below the API's version. Gemini's has a place for the `{model}`."""
     count_field: str | None = None
@@ -27,8 +27,8 @@ class Endpoint:
 
     def parse_request(self, body: Json, each: MapFunction = map) -> Request:
         if self.model is None:
-            return self.wire.parse_request(body, each)
-        request = self.wire.parse_request(body.get("generateContentRequest", body), each)
+            return self.api.parse_request(body, each)
+        request = self.api.parse_request(body.get("generateContentRequest", body), each)
         return replace(request, model=self.model, stream=":stream" in self.path)
 
 
@@ -71,22 +71,22 @@ _OPENAI_WORDS = "Your input exceeds the context window of this model"
 _CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
 
 
-def context_full_error(wire: ApiFormat, message: str) -> Json:
+def context_full_error(api: ApiFormat, message: str) -> Json:
     """Another provider's "the context is full", in the form that makes a harness compact its history."""
-    words = _CONTEXT_FULL_WORDS.get(wire.NAME, "")
-    body = wire.render_error(400, message if words in message else f"{words}: {message}")
-    if wire.NAME in ("chat", "responses"):
+    words = _CONTEXT_FULL_WORDS.get(api.NAME, "")
+    body = api.render_error(400, message if words in message else f"{words}: {message}")
+    if api.NAME in ("chat", "responses"):
         body["error"]["code"] = _CONTEXT_FULL_CODE
     return body
 
 
-def stream_error(wire: ApiFormat, error: Json) -> bytes:
+def stream_error(api: ApiFormat, error: Json) -> bytes:
     """The bytes that end a stream with `error`, the object that an error body holds under that name."""
-    if wire.NAME == "gemini":  # Google's clients look for an error outside any event
+    if api.NAME == "gemini":  # Google's clients look for an error outside any event
         return dump_json({"error": error})
-    if wire.NAME == "messages":
+    if api.NAME == "messages":
         return sse_event({"type": "error", "error": error}, named=True)
-    if wire.NAME == "chat":
+    if api.NAME == "chat":
         if error.get("code") == _CONTEXT_FULL_CODE:  # OpenCode reads the code only out of the message
             error = error | {"message": dump_json({"type": "error", "error": error}).decode()}
         return sse_event({"error": error})

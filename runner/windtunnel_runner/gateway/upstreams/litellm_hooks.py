@@ -78,17 +78,17 @@ class ProviderTap:
         except httpx.TransportError as error:
             self.fault = _connection_error(error)
             raise
-        wire = next((wire for path, wire in _API_BY_PATH.items() if re.search(path, request.url.path)), None)
+        api = next((api for path, api in _API_BY_PATH.items() if re.search(path, request.url.path)), None)
         headers = httpx.Headers({k: v for k, v in response.headers.items() if k not in _STALE_HEADERS})
         kind = headers.get("content-type", "").partition(";")[0]
-        if response.status_code == 200 and self._wants_stream and not (wire and kind == "application/json"):
-            self._reader = wire.read_stream() if wire else None
+        if response.status_code == 200 and self._wants_stream and not (api and kind == "application/json"):
+            self._reader = api.read_stream() if api else None
             chunks = self._streamed(response, events=kind == _EVENTS)
             body = self._guarded(_without_error_lines(chunks) if kind == _JSON_LINES else chunks)
         else:
             if response.status_code == 200 and self._wants_stream:
                 headers["content-type"] = _EVENTS
-            body = self._guarded(self._read_whole(response, wire))
+            body = self._guarded(self._read_whole(response, api))
             return httpx.Response(response.status_code, headers=headers, content=await anext(body))
         return httpx.Response(200, headers=headers, content=body)
 
@@ -124,21 +124,21 @@ class ProviderTap:
             reader.finish()
             _check_stream(reader, ended=True)
 
-    async def _read_whole(self, response: httpx.Response, wire: ApiFormat | None) -> AsyncIterator[bytes]:
+    async def _read_whole(self, response: httpx.Response, api: ApiFormat | None) -> AsyncIterator[bytes]:
         content = b"".join([chunk async for chunk in _within_limits(response, events=False)])
         if response.status_code != 200:
             # LiteLLM gets it too, since it mends some requests and sends them again.
             self.fault = ProviderError(
                 response.status_code, content.decode(errors="replace"), response.headers
             )
-        elif wire:
+        elif api:
             body = load_json(content)
             if error := error_in(body):
                 raise ProviderError(None, dump_json(error).decode())
             with suppress(*MALFORMED):
-                self._whole = wire.parse_reply(body)
+                self._whole = api.parse_reply(body)
             if self._wants_stream:  # some servers never stream
-                content = b"".join(wire.render_stream(body))
+                content = b"".join(api.render_stream(body))
         yield content
 
 

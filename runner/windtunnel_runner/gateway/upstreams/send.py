@@ -8,9 +8,10 @@ import aiohttp
 
 from windtunnel_runner.gateway.ledger import WaitClock
 from windtunnel_runner.gateway.protocols.base import dump_json
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.proxy.policy import outbound_proxy
+from windtunnel_runner.gateway.retries import RetryPolicy
 from windtunnel_runner.gateway.upstreams.call import (
     ModelCall,
     ReplySize,
@@ -127,10 +128,10 @@ def _request_headers(route: Route, call: ModelCall) -> dict[str, str]:
 
 
 def _request_body(route: Route, call: ModelCall) -> bytes:
-    changes = {} if call.endpoint.count_field else protocol_params(route, call.endpoint.wire.NAME)
-    if call.endpoint.wire.NAME != "gemini" and call.request.model != route.name:
+    changes = {} if call.endpoint.count_field else protocol_params(route, call.endpoint.api.NAME)
+    if call.endpoint.api.NAME != "gemini" and call.request.model != route.name:
         changes["model"] = route.name
-    if call.endpoint.wire.NAME == "chat" and call.request.stream:
+    if call.endpoint.api.NAME == "chat" and call.request.stream:
         changes.setdefault("stream_options", {"include_usage": True})
     body = merge_fields(call.body, changes)
     return call.raw if call.raw is not None and body == call.body else dump_json(body)
@@ -153,7 +154,7 @@ class Upstreams:
         self._has_responses: dict[tuple[str | None, str], bool] = {}
 
     def passes_through(self, route: Route, call: ModelCall) -> bool:
-        protocol = call.endpoint.wire.NAME
+        protocol = call.endpoint.api.NAME
         lacking = protocol == "responses" and self._has_responses.get((route.base_url, route.name)) is False
         return protocol in route.protocols and not lacking
 
@@ -195,12 +196,12 @@ class Upstreams:
 
 
 async def answer_from_script(script: Script, call: ModelCall) -> UpstreamAnswer:
-    wire, turn = call.endpoint.wire, play(script, call.request)
+    api, turn = call.endpoint.api, play(script, call.request)
     await asyncio.sleep(turn.delay_s)
     if isinstance(turn.answer, ErrorAction):
         error = turn.answer
         headers = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
         raise ProviderError(
-            error.status, dump_json(wire.render_error(error.status, error.message)).decode(), headers
+            error.status, dump_json(api.render_error(error.status, error.message)).decode(), headers
         )
-    return UpstreamAnswer(dump_json(wire.render_reply(turn.answer, call.request)))
+    return UpstreamAnswer(dump_json(api.render_reply(turn.answer, call.request)))

@@ -11,8 +11,9 @@ from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols import chat
 from windtunnel_runner.gateway.protocols.base import Json, dump_json, sse_event
 from windtunnel_runner.gateway.protocols.endpoints import context_full_error
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind, RetryPolicy
+from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
 from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud, load_litellm
+from windtunnel_runner.gateway.retries import RetryPolicy
 from windtunnel_runner.gateway.upstreams.call import (
     ModelCall,
     ReplySize,
@@ -85,7 +86,7 @@ class _Translation:
     def __init__(self, litellm: Any, route: Route, call: ModelCall, policy: RetryPolicy) -> None:
         self._litellm, self._route, self._call = litellm, route, call
         self._silence_s = policy.stream_silence_s if call.request.stream else policy.reply_silence_s
-        self._protocol = call.endpoint.wire.NAME
+        self._protocol = call.endpoint.api.NAME
         self._is_claude = is_claude(route.access.model)
         self._is_native = self._protocol == "messages" and is_claude_on_a_cloud(route.access.model)
         self._is_bridged = self._protocol == "gemini" and not route.access.model.startswith(
@@ -217,11 +218,11 @@ class _Translation:
             fault = self._tap.fault or (
                 error if isinstance(error, ProviderError) else _provider_error_behind(error)
             )
-            wire, fault.text = self._call.endpoint.wire, self._route.redact(fault.text)
+            api, fault.text = self._call.endpoint.api, self._route.redact(fault.text)
             if fault.kind == ProviderErrorKind.CONTEXT_FULL:
-                fault.status, body = 400, context_full_error(wire, fault.message)
+                fault.status, body = 400, context_full_error(api, fault.message)
             else:
-                body = wire.render_error(
+                body = api.render_error(
                     fault.status or (400 if fault.for_the_harness else 502), fault.message
                 )
             fault.text = dump_json(body).decode()
