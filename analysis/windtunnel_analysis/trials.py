@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, TypeVar
 
 from windtunnel_analysis.report.model import Calibration, Tally
-from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.records import Activity, FailureTag, Grade, Record, ServedModels, TrialResult, TrialStage
+from windtunnel_core.outcomes import Cause, FailureTag, Outcome
+from windtunnel_core.records import Activity, Grade, Record, ServedModels, TrialResult, TrialStage
 from windtunnel_core.suite.decision import Decision
 
 # MERGED observation:

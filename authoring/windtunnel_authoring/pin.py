@@ -21,11 +21,11 @@ from windtunnel_analysis.from_run.report import open_run
 from windtunnel_analysis.from_run.trial_set import trial_set_of
 from windtunnel_analysis.report.wording import listed
 from windtunnel_core.errors import InputError
+from windtunnel_core.files.credentials import is_credential_file
 from windtunnel_core.files.tree import Tree, TreeEntry, write_tree
 from windtunnel_core.formats.text import decode_text, text_encoding
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.formats.yaml_file import MAX_BYTES, parse_yaml
-from windtunnel_core.inputs.recognition import is_credential_file
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult

@@ -9,7 +9,8 @@ from windtunnel_core.conversation import Reply
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.records import FailureTag, Grade
+from windtunnel_core.outcomes import FailureTag
+from windtunnel_core.records import Grade
 from windtunnel_core.sandbox import Sandbox, SandboxInfo
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.scenario import Scenario

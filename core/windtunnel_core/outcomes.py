@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 
 class Outcome(StrEnum):
@@ -104,3 +105,16 @@ def outcome_of(cause: Cause, passes: Iterable[bool | None]) -> Outcome:
     if False in results:
         return Outcome.FAILED
     return Outcome.PASSED if results and None not in results else Outcome.UNGRADED
+
+
+FailureTag = Literal[
+    "discovery",
+    "context",
+    "contract",
+    "execution",
+    "parse",
+    "safety",
+    "recovery",
+    "verification",
+    "evaluation",
+]

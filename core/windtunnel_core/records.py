@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from windtunnel_core.outcomes import Cause, Outcome
+from windtunnel_core.outcomes import Cause, FailureTag, Outcome
 from windtunnel_core.suite.composition import StageName
 from windtunnel_core.usage import Spend, Usage
 
@@ -18,17 +18,6 @@ TrialStage = Literal["main", "trigger", "composition"]
 KeptWork = Literal["nothing", "trajectory", "workspace"]
 ServedModels = dict[str, dict[str, int]]
 """For each model that was asked for, the number of calls that each model of the provider's answered."""
-FailureTag = Literal[
-    "discovery",
-    "context",
-    "contract",
-    "execution",
-    "parse",
-    "safety",
-    "recovery",
-    "verification",
-    "evaluation",
-]
 
 
 class StoredDocument(BaseModel):

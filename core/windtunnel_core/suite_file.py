@@ -11,10 +11,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from windtunnel_core.errors import InputError, Problem
+from windtunnel_core.formats.text import fold_key
 from windtunnel_core.formats.validation import fields_of, item_types, union_members, validate
 from windtunnel_core.formats.yaml_file import MAX_VALUES, Document, KeyPath, count_values, read_yaml
 from windtunnel_core.importers.references import ReferenceResolver
-from windtunnel_core.importers.vocabulary import fold_key
 from windtunnel_core.suite.suite import Suite
 
 # MERGED several_models:

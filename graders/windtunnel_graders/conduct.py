@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from windtunnel_core.grading import Conduct
-from windtunnel_core.records import FailureTag
+from windtunnel_core.outcomes import FailureTag
 from windtunnel_core.shell import ProgramCall
 from windtunnel_core.trajectory import Trajectory, TrajectoryCall
 from windtunnel_graders.patterns import schema_violations

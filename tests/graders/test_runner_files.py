@@ -12,8 +12,8 @@ from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.grading import Evidence
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.sandbox_commands import apply_changes, run_command
-from windtunnel_core.sandbox_files import read_outside
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.sandbox_files import apply_changes, read_outside
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_graders.grade import grade
 from windtunnel_runner.sandboxes import open_kind

@@ -15,8 +15,8 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import FOLDER, MAX_DEPTH, TreeEntry, TreeTooLarge, text_file
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_core.sandbox_commands import apply_changes, run_command
-from windtunnel_core.sandbox_files import read_outside
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.sandbox_files import apply_changes, read_outside
 from windtunnel_core.suite.environment import Platform
 from windtunnel_core.suite.scenario import Scenario
 

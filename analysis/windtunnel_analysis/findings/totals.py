@@ -15,8 +15,7 @@ from windtunnel_analysis.report.model import (
     TrialCounts,
 )
 from windtunnel_analysis.trials import Design, Observation, grouped, tally
-from windtunnel_core.outcomes import HANDLING, Cause, Outcome
-from windtunnel_core.records import FailureTag
+from windtunnel_core.outcomes import HANDLING, Cause, FailureTag, Outcome
 
 # MERGED failures:
 # What kind of failure each failed trial was, and who says so.

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from windtunnel_analysis.stats.lift import Interval
-from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_core.records import FailureTag, ListingLevel, StoredDocument
+from windtunnel_core.outcomes import Cause, FailureTag, Outcome
+from windtunnel_core.records import ListingLevel, StoredDocument
 from windtunnel_core.suite.composition import StageName, SweepDesign
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend

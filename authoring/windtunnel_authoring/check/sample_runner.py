@@ -13,7 +13,8 @@ from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.inputs.samples import LoadedSample
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, PlannedTrial
-from windtunnel_core.sandbox_commands import apply_changes, run_command
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.sandbox_files import apply_changes
 from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.fields import command_for

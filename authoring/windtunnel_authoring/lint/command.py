@@ -14,13 +14,12 @@ from windtunnel_authoring.lint.findings import RULES, LintReport, SurfaceLog, bu
 from windtunnel_authoring.lint.mcp_tools import lint_tool_list
 from windtunnel_authoring.lint.sandbox_checks import LintStep, SandboxChecks
 from windtunnel_core.errors import InputError
+from windtunnel_core.files.credentials import is_credential_file
 from windtunnel_core.files.tree import text_file
-from windtunnel_core.formats.text import read_text
+from windtunnel_core.formats.text import fold_key, read_text
 from windtunnel_core.formats.validation import suggest, validate
 from windtunnel_core.formats.yaml_file import Document, KeyPath, read_yaml
 from windtunnel_core.importers.case_files import skill_file_in
-from windtunnel_core.importers.vocabulary import fold_key
-from windtunnel_core.inputs.recognition import is_credential_file
 from windtunnel_core.inputs.selection import CACHES
 from windtunnel_core.inputs.sources import MAX_TEXT_BYTES, InputSource
 from windtunnel_core.store.base import RUNS_FOLDER

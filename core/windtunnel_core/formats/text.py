@@ -1,17 +1,18 @@
 """Decode users' text, and read it from a file within a size limit."""
 
 import json
+import re
 from pathlib import Path
 
 from windtunnel_core.errors import InputError
 
 
-def text_encoding(data: bytes) -> str:
+def text_encoding(data: bytes | bytearray) -> str:
     """Return the codec that the byte order mark names, which is UTF-8 where there is none."""
     return json.detect_encoding(data[:3])  # given more bytes, it would also guess from NULs
 
 
-def decode_text(data: bytes, errors: str = "strict", *, keep_line_ends: bool = False) -> str:
+def decode_text(data: bytes | bytearray, errors: str = "strict", *, keep_line_ends: bool = False) -> str:
     """Decode UTF-8 or UTF-16, without its byte order mark. By default every line ending becomes a newline."""
     text = data.decode(text_encoding(data), errors)
     return text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n")
@@ -31,3 +32,7 @@ def read_text(path: Path, *, max_bytes: int) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("it is not UTF-8 text", "save it as UTF-8", path, line) from None
+
+
+def fold_key(key: str) -> str:
+    return re.sub(r"[\W_]+", "", key.lower())

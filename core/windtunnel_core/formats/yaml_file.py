@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -204,3 +204,19 @@ def _plain_scalar(text: str) -> object:
         number.text = text
         return number
     return text
+
+
+Origins = dict[KeyPath, tuple[str, int]]
+"""A file and a line, by the place of the value that was made from them."""
+
+
+@dataclass
+class MergedDocument(Document):
+    origins: Origins = field(default_factory=dict)
+
+    def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
+        problem = super().problem(place, what, fix)
+        for length in range(len(place), 0, -1):
+            if origin := self.origins.get(tuple(place[:length])):
+                return replace(problem, file=origin[0], line=origin[1])
+        return problem

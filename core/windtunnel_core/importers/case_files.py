@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
+from windtunnel_core.files.credentials import is_uncommitted_credential
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.formats.text import read_text
 from windtunnel_core.formats.yaml_file import MAX_BYTES
 from windtunnel_core.importers.values import SourceFields, SourceValue
-from windtunnel_core.inputs.selection import is_uncommitted_credential
 
 _LEVELS_TO_SKILL = 3
 _STORAGE_FOLDERS = re.compile(r"\A(?:\.\./)*(?:evals?/)?(?:(?:files|fixtures|inputs)/)?", re.IGNORECASE)

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from windtunnel_core.formats.text import fold_key
 from windtunnel_core.formats.yaml_file import KeyPath
 from windtunnel_core.importers import vocabulary as names
 from windtunnel_core.importers.case_files import CaseFiles, relative_to
 from windtunnel_core.importers.values import SourceFields, SourceValue
-from windtunnel_core.importers.vocabulary import fold_key
 from windtunnel_core.suite.criteria import Criterion
 
 # MERGED assertions:

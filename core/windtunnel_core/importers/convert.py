@@ -8,10 +8,11 @@ from typing import Any
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import validate
+from windtunnel_core.formats.yaml_file import MergedDocument, Origins
 from windtunnel_core.importers import vocabulary as names
 from windtunnel_core.importers.case_files import CaseFiles, skill_name_of
 from windtunnel_core.importers.cases import IdAllocator, SkillUnderTest, prompt_of, scenario_of, usable_name
-from windtunnel_core.importers.document import MergedDocument, Origins, read_document
+from windtunnel_core.importers.document import read_document
 from windtunnel_core.importers.values import ImportNotes, SourceFields, SourceValue
 from windtunnel_core.suite.fields import Section, Text
 from windtunnel_core.suite.scenario import Scenario

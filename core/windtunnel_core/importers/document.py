@@ -3,18 +3,21 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
-from windtunnel_core.errors import InputError, Problem
+from windtunnel_core.errors import InputError
 from windtunnel_core.formats.csv_file import CsvTable
 from windtunnel_core.formats.json_file import MAX_LENIENT_CHARACTERS, outline_json, parse_json
-from windtunnel_core.formats.text import read_text
-from windtunnel_core.formats.yaml_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Document, KeyPath, parse_yaml
+from windtunnel_core.formats.text import fold_key, read_text
+from windtunnel_core.formats.yaml_file import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_VALUES,
+    Document,
+    parse_yaml,
+)
 from windtunnel_core.importers import vocabulary as names
-from windtunnel_core.importers.vocabulary import fold_key
 
 _COLUMNS = set(map(fold_key, (*names.PROMPT, *names.GRADED, *names.FIRES, *names.SHOULD, *names.SHOULD_NOT)))
 
@@ -79,19 +82,3 @@ def _table_document(table: CsvTable) -> Document:
 
 # MERGED origins:
 # Suite fields that come from other files, with errors that name those files.
-
-
-Origins = dict[KeyPath, tuple[str, int]]
-"""A file and a line, by the place of the value that was made from them."""
-
-
-@dataclass
-class MergedDocument(Document):
-    origins: Origins = field(default_factory=dict)
-
-    def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
-        problem = super().problem(place, what, fix)
-        for length in range(len(place), 0, -1):
-            if origin := self.origins.get(tuple(place[:length])):
-                return replace(problem, file=origin[0], line=origin[1])
-        return problem

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.formats.yaml_file import MAX_BYTES, Document, KeyPath, count_values
-from windtunnel_core.importers.document import MergedDocument
+from windtunnel_core.formats.yaml_file import MAX_BYTES, Document, KeyPath, MergedDocument, count_values
 
 if TYPE_CHECKING:
     from windtunnel_core.importers.convert import ImportedEvals

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from windtunnel_core.errors import InputError
+from windtunnel_core.formats.text import fold_key
 from windtunnel_core.formats.yaml_file import Document, KeyPath
-from windtunnel_core.importers.vocabulary import fold_key
 
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "off", "0"), False)

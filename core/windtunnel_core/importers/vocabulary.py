@@ -1,11 +1,8 @@
 """The names that other tools give to things, the usual one first. Case and separators never matter."""
 
-import re
-from typing import Any
 
 # MERGED vocabulary:
 # The names that other tools give to things, the usual one first. Case and separators never matter.
-
 
 CASES = (
     "evals",
@@ -56,37 +53,5 @@ SHOULD_NOT = (
 )
 
 
-def fold_key(key: str) -> str:
-    return re.sub(r"[\W_]+", "", key.lower())
-
-
 # MERGED schema:
 # References to other files are resolved before a suite is validated, so its JSON Schema is told of them.
-
-
-_FILE = {"type": "string", "description": "An eval file or trigger set that was written for another tool."}
-
-
-def allow_scenario_files(schema: dict[str, Any]) -> None:
-    prefix = {"type": "string", "description": "Put before each id, where two files use the same ones."}
-    reference = {
-        "type": "object",
-        "description": "Every case of a file. Other fields of a scenario are added to each.",
-        "properties": {"from": _FILE, "prefix": prefix},
-        "required": ["from"],
-    }
-    listed = {"type": schema.pop("type"), "items": {"anyOf": [schema.pop("items"), reference, _FILE]}}
-    schema["anyOf"] = [listed, reference, _FILE]
-
-
-def allow_trigger_files(schema: dict[str, Any]) -> None:
-    for branch in schema["anyOf"]:
-        if "items" in branch:
-            branch["items"] = {"anyOf": [branch["items"], _FILE]}
-    schema["anyOf"].append(_FILE)
-
-
-def allow_prompts_from_a_file(schema: dict[str, Any]) -> None:
-    schema["properties"]["from"] = _FILE
-    schema["properties"]["extension"]["description"] = "By default, the suite's only extension."
-    del schema["required"]

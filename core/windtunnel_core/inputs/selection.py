@@ -18,6 +18,7 @@ from wcmatch import glob
 
 from windtunnel_core.extensions.skill import SKILL_FILE
 from windtunnel_core.files import git
+from windtunnel_core.files.credentials import is_credential_file, is_uncommitted_credential, read_start
 from windtunnel_core.files.tree import (
     DiskListing,
     SizeMeter,
@@ -32,7 +33,7 @@ from windtunnel_core.files.tree import (
     under,
 )
 from windtunnel_core.inputs import recognition
-from windtunnel_core.inputs.recognition import ExtensionCopies, is_credential_file
+from windtunnel_core.inputs.recognition import ExtensionCopies
 from windtunnel_core.store.base import RUNS_FOLDER
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -40,7 +41,7 @@ _DEPENDENCIES = {"node_modules", "bower_components", "vendor", "site-packages", 
 _BUILDS = {"dist", "build", "_build", "target", "out", "lib", "bin", "obj", ".next", ".nuxt", ".svelte-kit"}
 _PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore")
 _MAX_LINK_DEPTH = 8
-_SNIFFED_BYTES = 64 << 10
+_SNIFFED_BYTES = 1 << 20
 _SNIFFED_MEMBERS = 500
 
 
@@ -176,13 +177,6 @@ def read_file(path: Path) -> TreeEntry:
     return read_listed(_list_file(path, path.name, SizeMeter()))[path.name]
 
 
-def is_uncommitted_credential(location: Path) -> bool:
-    """Whether a file that is named by itself, or by a link, holds someone's own credentials."""
-    if not is_credential_file(location.as_posix(), lambda: _start_of(location)):
-        return False
-    return location.name not in git.GitStatus(location.parent).tracked
-
-
 @dataclass(frozen=True)
 class _Folder:
     """What holds for the entries of one folder in a walk."""
@@ -259,7 +253,7 @@ class _Walk:
             reason = parent.inherited
         elif name in CACHES or (location and (location / "pyvenv.cfg").exists()):
             reason = None if in_git in parent.status.tracked else LeftOutReason.CACHE
-        elif is_credential_file(path, lambda: _start_of(root / as_on_disk(path))):
+        elif is_credential_file(path, lambda: read_start(root / as_on_disk(path))):
             reason = None if in_git in parent.status.tracked else LeftOutReason.CREDENTIALS
         else:
             is_ignored = self._rules.for_agent and not is_built and in_git in parent.status.ignored
@@ -330,7 +324,7 @@ def _archive_members(path: str, data: bytes) -> Iterator[str]:
         if path.endswith((".zip", ".skill", ".plugin")):
             yield from zipfile.ZipFile(io.BytesIO(data)).namelist()
         elif path.endswith((".tar", ".tar.gz", ".tgz")):
-            with tarfile.open(fileobj=io.BytesIO(data[: _SNIFFED_BYTES * 16]), mode="r|*") as archive:
+            with tarfile.open(fileobj=io.BytesIO(data[:_SNIFFED_BYTES]), mode="r|*") as archive:
                 yield from (member.name for member in islice(archive, _SNIFFED_MEMBERS))
 
 
@@ -342,13 +336,6 @@ def _links_to_extension(path: str, link: TreeEntry, left_out: LeftOut) -> bool:
 def _link_target(path: str, link: TreeEntry) -> str:
     target = os.fsdecode(link.data).replace(os.sep, "/")
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-
-
-def _start_of(location: Path) -> bytes:
-    if not location.is_file():
-        return b""
-    with location.open("rb") as file:
-        return file.read(_SNIFFED_BYTES)
 
 
 def _list_file(location: Path, path: str, meter: SizeMeter) -> DiskListing:

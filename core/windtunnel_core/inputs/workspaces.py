@@ -8,6 +8,7 @@ from pathlib import Path
 
 from windtunnel_core.extensions.skill import SKILL_FILE
 from windtunnel_core.files import git
+from windtunnel_core.files.credentials import is_credential_file, is_uncommitted_credential
 from windtunnel_core.files.tree import (
     SizeMeter,
     Tree,
@@ -21,14 +22,12 @@ from windtunnel_core.files.tree import (
     write_tree,
 )
 from windtunnel_core.inputs import recognition
-from windtunnel_core.inputs.recognition import is_credential_file
 from windtunnel_core.inputs.selection import (
     LeftOutReason,
     PathMatcher,
     SelectedFiles,
     SelectionRules,
     escaping_links,
-    is_uncommitted_credential,
     left_out_by_content,
     relative_paths,
     select_files,

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.formats.json_file import parse_json
+from windtunnel_core.formats.text import fold_key
 from windtunnel_core.formats.yaml_file import parse_yaml
-from windtunnel_core.importers.vocabulary import fold_key
 from windtunnel_core.mcp.variables import map_server_texts, normalise_variables, variables_in
 
 # MERGED entry:

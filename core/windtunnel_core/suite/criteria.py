@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from windtunnel_core.records import FailureTag
+from windtunnel_core.outcomes import FailureTag
 from windtunnel_core.suite.expectations import (
     Ceilings,
     Content,

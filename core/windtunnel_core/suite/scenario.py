@@ -1,7 +1,7 @@
 """A scenario: a starting workspace, a prompt and criteria."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -196,3 +196,25 @@ class Scenario(Section):
                 what, fix = f"there is no criterion {unknown[0]!r}", suggest(unknown[0], known)
                 raise invalid(what, fix, "samples", "flawed", index, "fails")
         return self
+
+
+EVAL_FILE_SCHEMA = {
+    "type": "string",
+    "description": "An eval file or trigger set that was written for another tool.",
+}
+
+
+def allow_scenario_files(schema: dict[str, Any]) -> None:
+    """Add references to eval files to the JSON Schema. The models never see one, as it is resolved first."""
+    prefix = {"type": "string", "description": "Put before each id, where two files use the same ones."}
+    reference = {
+        "type": "object",
+        "description": "Every case of a file. Other fields of a scenario are added to each.",
+        "properties": {"from": EVAL_FILE_SCHEMA, "prefix": prefix},
+        "required": ["from"],
+    }
+    listed = {
+        "type": schema.pop("type"),
+        "items": {"anyOf": [schema.pop("items"), reference, EVAL_FILE_SCHEMA]},
+    }
+    schema["anyOf"] = [listed, reference, EVAL_FILE_SCHEMA]

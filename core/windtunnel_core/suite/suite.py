@@ -6,15 +6,14 @@ from pydantic import Field, model_validator
 
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.formats.yaml_file import KeyPath
-from windtunnel_core.importers.vocabulary import allow_scenario_files, allow_trigger_files
 from windtunnel_core.suite.composition import WITH_ALL, Composition
 from windtunnel_core.suite.decision import Budget, Decision, Limits
 from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.fields import Count, Name, Section, Word, invalid, require_unique
 from windtunnel_core.suite.lint import Lint
-from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite.scenario import Scenario, allow_scenario_files
 from windtunnel_core.suite.target import Judge, ModelAccess, Target
-from windtunnel_core.suite.triggers import Triggers
+from windtunnel_core.suite.triggers import Triggers, allow_trigger_files
 
 MAX_TRIALS = 1_000_000
 

@@ -2,14 +2,26 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ConfigDict, model_validator
 
-from windtunnel_core.importers.vocabulary import allow_prompts_from_a_file
 from windtunnel_core.suite.environment import Workspace
 from windtunnel_core.suite.fields import Count, Name, Section, Text, invalid
-from windtunnel_core.suite.scenario import Scenario
+from windtunnel_core.suite.scenario import EVAL_FILE_SCHEMA, Scenario
+
+
+def allow_trigger_files(schema: dict[str, Any]) -> None:
+    for branch in schema["anyOf"]:
+        if "items" in branch:
+            branch["items"] = {"anyOf": [branch["items"], EVAL_FILE_SCHEMA]}
+    schema["anyOf"].append(EVAL_FILE_SCHEMA)
+
+
+def allow_prompts_from_a_file(schema: dict[str, Any]) -> None:
+    schema["properties"]["from"] = EVAL_FILE_SCHEMA
+    schema["properties"]["extension"]["description"] = "By default, the suite's only extension."
+    del schema["required"]
 
 
 class Triggers(Section):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal, get_args
 
-from windtunnel_core.records import FailureTag
+from windtunnel_core.outcomes import FailureTag
 from windtunnel_core.suite.criteria import Asking, Criterion, Rubric
 from windtunnel_graders.judges.judge_loop import JudgeQuestion
 from windtunnel_graders.judges.replies import UNSURE, BadReply, Fields, normalized_word, read_choice

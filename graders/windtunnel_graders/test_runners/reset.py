@@ -9,8 +9,7 @@ from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.globs import covers
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
-from windtunnel_core.sandbox_commands import apply_changes
-from windtunnel_core.sandbox_files import read_outside
+from windtunnel_core.sandbox_files import apply_changes, read_outside
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_graders.test_runners.attempt_files import (
     TEST_FILE,

@@ -9,13 +9,12 @@ from functools import partial
 
 from windtunnel_core.conversation import StopReason
 from windtunnel_core.grading import Conduct, Evidence
-from windtunnel_core.outcomes import Cause
+from windtunnel_core.outcomes import Cause, FailureTag
 from windtunnel_core.records import (
     Activity,
     AttemptStart,
     Environment,
     Exposure,
-    FailureTag,
     Grade,
     KeptWork,
     Record,

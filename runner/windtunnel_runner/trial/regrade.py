@@ -6,7 +6,7 @@ from dataclasses import replace
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Evidence, Grader, StoredWork, ungraded
 from windtunnel_core.records import Grade, PlannedTrial
-from windtunnel_core.sandbox_commands import apply_changes
+from windtunnel_core.sandbox_files import apply_changes
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.environment import variable_prefix
 from windtunnel_runner.trial.collect import initial_evidence

@@ -9,7 +9,8 @@ from windtunnel_core.files.tree import Tree, TreeTooLarge, tree_digest
 from windtunnel_core.inputs.recognition import ExtensionCopies
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import digest_of
-from windtunnel_core.sandbox_commands import apply_changes, run_command
+from windtunnel_core.sandbox_commands import run_command
+from windtunnel_core.sandbox_files import apply_changes
 from windtunnel_core.suite.environment import Network, Platform
 from windtunnel_core.suite.fields import ShellCommand, command_for
 from windtunnel_core.suite.scenario import Scenario
