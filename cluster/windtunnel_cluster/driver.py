@@ -1,22 +1,27 @@
-"""Run a schedule on Ray until it is done or told to stop."""
+"""The driver: hand a schedule's jobs to workers until they are done, or the run must stop."""
 
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_cluster.interrupts import InterruptCounter
+from windtunnel_cluster.options import RunOptions
 from windtunnel_cluster.progress import Progress, ProgressListener
 from windtunnel_cluster.provider_watch import POLL_S, ProviderMonitor
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_cluster.scheduling.schedule import Job, PoolName
+from windtunnel_cluster.workers.base import Worker
 from windtunnel_cluster.workers.dispatch import Dispatcher
-from windtunnel_cluster.workers.pool import WorkerLost, WorkerPool
+from windtunnel_cluster.workers.pool import WorkerError
+from windtunnel_cluster.workers.shared_spend import shared_spend
+from windtunnel_cluster.workers.startup import check_workers, start_pools
 from windtunnel_cluster.workers.store_wait import MAX_STORE_WAIT_S
+from windtunnel_cluster.workers.trial_worker import TrialWorker
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.results import ProfileSpecificCriteria, profile_specific_criteria, result_of
+from windtunnel_core.store.run import RunStore
 from windtunnel_runner.tracing.export import RunMetrics, Telemetry
 from windtunnel_runner.tracing.spans import trace_later_outcome
 
@@ -27,19 +32,45 @@ _TICK_S = 0.25
 _WIND_DOWN_S = 60
 
 
+async def drive(
+    rounds: Rounds,
+    store: RunStore,
+    options: RunOptions,
+    lease_lost: threading.Event,
+    interrupts: InterruptCounter,
+    listener: ProgressListener,
+    *,
+    embedded: bool,
+) -> str | None:
+    """Start the workers, and work through the rounds. Returns why the run stopped short, if it did."""
+    with shared_spend(rounds.plan.suite.budget, rounds.history.spend) as spend:
+        async with start_pools(rounds, store, options, spend, embedded=embedded) as pools:
+            checking = check_workers(pools, rounds, store.location, agents=options.agents)
+            if (environments := await interrupts.unless_interrupted(checking)) is None:
+                return INTERRUPTED
+            store.set_current(rounds.plan)
+            dispatcher = Dispatcher(pools, store, rounds.plan, rounds.history, environments, spend)
+            with store.changing(rounds.history):
+                stopped = await Driver(rounds, dispatcher, lease_lost, interrupts, listener).work()
+    dispatcher.catch_up()
+    return stopped
+
+
 class Driver:
+    """The loop that starts jobs, takes in their results, and reports progress."""
+
     def __init__(
         self,
         rounds: Rounds,
         dispatcher: Dispatcher,
         lease_lost: threading.Event,
         interrupts: InterruptCounter,
-        watcher: ProgressListener,
+        listener: ProgressListener,
     ) -> None:
         self._rounds, self._schedule, self._history = rounds, rounds.schedule, rounds.history
-        self._dispatcher, self._lease_lost, self._watcher = dispatcher, lease_lost, watcher
-        self._pools: Mapping[PoolName, WorkerPool] = dispatcher.pools
-        self._jobs: dict[PoolName, set[asyncio.Task[None]]] = {crew: set() for crew in self._pools}
+        self._dispatcher, self._lease_lost, self._listener = dispatcher, lease_lost, listener
+        self._pools = dispatcher.pools.by_name
+        self._jobs: dict[PoolName, set[asyncio.Task[None]]] = {name: set() for name in self._pools}
         self._outcomes: Counter[Outcome] = Counter()
         self._counted_as: dict[str, Outcome] = {}
         self._ended: list[tuple[PoolName, asyncio.Task[None]]] = []
@@ -48,14 +79,13 @@ class Driver:
         self._left_out: ProfileSpecificCriteria = {}
         self._reruns = 0
         self._is_waiting_for_store = False
-        self._providers = ProviderMonitor(watcher.notice)
+        self._providers = ProviderMonitor(listener.notice)
         self._telemetry = Telemetry()
         self._tracer = self._telemetry.tracer()
         self._metrics = RunMetrics(self._telemetry.meter(), dispatcher.store.location)
 
-    async def drive(self) -> str | None:
-        """Returns why it stopped short, if it did."""
-        self._interrupts.catch()
+    async def work(self) -> str | None:
+        """Do all the jobs. Returns why the run stopped short, if it did."""
         self._start_round()
         with closing(self._telemetry):
             watching = [
@@ -63,7 +93,7 @@ class Driver:
                 asyncio.create_task(self._watch_spend()),
             ]
             try:
-                stopped = await self._work()
+                stopped = await self._start_jobs()
             finally:
                 for task in watching:
                     task.cancel()
@@ -74,25 +104,25 @@ class Driver:
     def _under_way(self) -> int:
         return sum(map(len, self._jobs.values()))
 
-    async def _work(self) -> str | None:
-        schedule, store_wait = self._schedule, self._dispatcher.store_wait
+    async def _start_jobs(self) -> str | None:
+        schedule, store_retrier = self._schedule, self._dispatcher.store_retrier
         while not (self._interrupts.count or self._lease_lost.is_set()):
-            if store_wait.failure:
-                return store_wait.failure
-            if store_wait.trouble and not self._is_waiting_for_store:
-                self._watcher.notice(
-                    f"Waiting up to {MAX_STORE_WAIT_S:g} s for the store: {store_wait.trouble}"
+            if store_retrier.failure:
+                return store_retrier.failure
+            if store_retrier.trouble and not self._is_waiting_for_store:
+                self._listener.notice(
+                    f"Waiting up to {MAX_STORE_WAIT_S:g} s for the store: {store_retrier.trouble}"
                 )
-            self._is_waiting_for_store = bool(store_wait.trouble)
-            for crew, pool in self._pools.items():
-                while len(self._jobs[crew]) < pool.room and (job := schedule.next(crew)):
-                    self._start(crew, job)
+            self._is_waiting_for_store = bool(store_retrier.trouble)
+            for name, pool in self._pools.items():
+                while len(self._jobs[name]) < pool.capacity and (job := schedule.next(name)):
+                    self._start(name, job)
             self._metrics.waiting(schedule.waiting("trials"))
-            self._watcher.progress(
+            self._listener.progress(
                 Progress(self._rounds.planned, schedule.done, self._outcomes, schedule.spend)
             )
             if self._under_way:
-                await self._nap()
+                await self._wait_for_job()
             elif schedule.is_out_of_budget or schedule.is_out_of_quota or not self._rounds.advance():
                 await self._poll_providers()  # a judge's quota may have run out since the last poll
                 return schedule.stopped
@@ -112,25 +142,25 @@ class Driver:
             await asyncio.sleep(_TICK_S)
 
     async def _poll_providers(self) -> None:
-        polls = (pool.poll("provider_status", self._providers.answered) for pool in self._pools.values())
+        polls = (pool.poll(Worker.provider_status, self._providers.answered) for pool in self._pools.values())
         self._providers.update([status for statuses in await asyncio.gather(*polls) for status in statuses])
         if self._providers.spent_quota:
             self._schedule.stop_for_quota(self._providers.spent_quota)
 
-    def _start(self, crew: PoolName, job: Job | PairJob) -> None:
+    def _start(self, name: PoolName, job: Job | PairJob) -> None:
         def ended(task: asyncio.Task[None]) -> None:
-            self._ended.append((crew, task))
+            self._ended.append((name, task))
             self._woken.set()
 
-        task = asyncio.create_task(self._see_through(job))
+        task = asyncio.create_task(self._complete(job))
         task.add_done_callback(ended)
-        self._jobs[crew].add(task)
+        self._jobs[name].add(task)
 
-    async def _see_through(self, job: Job | PairJob) -> None:
+    async def _complete(self, job: Job | PairJob) -> None:
         if isinstance(job, PairJob):
             self._schedule.finish_pair(job, await self._dispatcher.compare(job))
             return
-        attempt = await self._dispatcher.carry_out(job, self._left_out)
+        attempt = await self._dispatcher.dispatch(job, self._left_out)
         if attempt is None:
             return
         if attempt.record and job.kind == "attempt":
@@ -152,36 +182,36 @@ class Driver:
 
     def _start_round(self) -> None:
         if stale := self._rounds.reruns - self._reruns:
-            self._watcher.notice(f"The provider now serves another model. Trials to run again: {stale}.")
+            self._listener.notice(f"The provider now serves another model. Trials to run again: {stale}.")
         plan, self._reruns = self._rounds.plan, self._rounds.reruns
         self._left_out = profile_specific_criteria(
             plan, self._history, (trial for block in plan.blocks() for trial in block)
         )
 
-    async def _nap(self) -> None:
-        """Until a job ends, or it is time to look at the lease and the signals again."""
+    async def _wait_for_job(self) -> None:
+        """Wait until a job ends, or it is time to look at the lease and the signals again."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_TICK_S):
                 await self._woken.wait()
         self._woken.clear()
         while self._ended:
-            crew, task = self._ended.pop()
-            self._jobs[crew].remove(task)
+            name, task = self._ended.pop()
+            self._jobs[name].remove(task)
             task.result()
 
     async def _wind_down(self) -> None:
         if self._under_way:
-            self._watcher.notice(
+            self._listener.notice(
                 f"Stopping {self._under_way} trials. Press Ctrl-C again not to wait for them."
             )
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WIND_DOWN_S):
-                    await asyncio.gather(*(pool.call_all("interrupt") for pool in self._pools.values()))
+                    await asyncio.gather(*(pool.call_all(Worker.interrupt) for pool in self._pools.values()))
                     while self._under_way and self._interrupts.count < 2:
-                        await self._nap()
+                        await self._wait_for_job()
         for task in set().union(*self._jobs.values()):
             task.cancel()
-        trials = self._pools.get("trials")
-        if trials and trials.losses and not self._lease_lost.is_set():  # or they may be the new driver's
-            with suppress(WorkerLost):
-                await trials.call("sweep")
+        trials = self._dispatcher.pools.trials
+        if trials.losses and not self._lease_lost.is_set():  # or the sandboxes may be the new driver's
+            with suppress(WorkerError):
+                await trials.call(TrialWorker.remove_leftovers)

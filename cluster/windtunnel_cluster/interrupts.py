@@ -1,8 +1,15 @@
 """Count Ctrl-C instead of raising it, so that a run can stop in order and still write its report."""
 
+import asyncio
 import signal
 import threading
-from typing import Any, Self
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, Self, TypeVar
+
+_POLL_S = 0.1
+
+Result = TypeVar("Result")
 
 
 class InterruptCounter:
@@ -17,6 +24,29 @@ class InterruptCounter:
         if threading.current_thread() is threading.main_thread():
             for kind in (signal.SIGINT, signal.SIGTERM):
                 self._handlers.setdefault(kind, signal.signal(kind, self._count))
+
+    def counted_during(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Start counting, and run `work` to its end on an event loop of its own.
+
+        That loop gets its own thread, because the caller's may be running a loop already, as in a notebook.
+        """
+        self.catch()
+        with ThreadPoolExecutor(1, "driver") as thread:
+            result = thread.submit(asyncio.run, work)
+            try:
+                while not result.done():  # Python handles a signal only when the main thread wakes
+                    wait([result], _POLL_S)
+            except BaseException:
+                self.count += 2  # stop at once, as after a second Ctrl-C
+                raise
+            return result.result()
+
+    async def unless_interrupted(self, work: Coroutine[Any, Any, Result]) -> Result | None:
+        """The result of `work`, or None if Ctrl-C cancelled it."""
+        task = asyncio.create_task(work)
+        while not (task.done() or self.count):
+            await asyncio.wait([task], timeout=_POLL_S)
+        return None if task.cancel() else task.result()
 
     def __enter__(self) -> Self:
         return self

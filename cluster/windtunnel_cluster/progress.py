@@ -1,4 +1,4 @@
-"""What a driver tells whoever is watching."""
+"""Progress and notices, as the driver reports them to the command line or a program."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from windtunnel_core.usage import Spend
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has got."""
+
     planned: int
     done: int
     """Earlier drivers' trials included."""
@@ -18,7 +20,7 @@ class Progress:
 
 
 class ProgressListener:
-    """Ignores everything; a subclass shows it."""
+    """Receives progress and notices. This base class ignores them."""
 
     def notice(self, text: str) -> None: ...
 

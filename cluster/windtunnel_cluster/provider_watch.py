@@ -13,7 +13,7 @@ _REPEAT_S = 60
 
 
 class ProviderMonitor:
-    """What a run knows of its providers."""
+    """Tracks which providers answer, which are being waited for, and whether a quota is spent."""
 
     def __init__(self, notice: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
         self.answered: frozenset[str] = frozenset()

@@ -7,8 +7,6 @@ import shutil
 import site
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -18,40 +16,10 @@ from filelock import FileLock
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.outcomes import Cause
 
-# MERGED ray_folder:
-# The folder of a private Ray. One that a killed driver left goes when the next is made.
-
-
 _PREFIX = "wt-ray-"
 _LOCK = "driver.lock"
 _LOCKED = "driver.locked"
 """Made once the lock is held, so that a new folder is never taken for an abandoned one."""
-
-
-@contextmanager
-def ray_folder(parent: str | None = None) -> Iterator[str]:
-    # Ray keeps Unix sockets here, whose paths must be short.
-    parent = parent or ("/tmp" if os.access("/tmp", os.W_OK) else None)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-    try:
-        with FileLock(folder / _LOCK):
-            (folder / _LOCKED).touch()
-            _remove_abandoned(beside=folder)
-            yield str(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_abandoned(beside: Path) -> None:
-    for folder in set(beside.parent.glob(f"{_PREFIX}*")) - {beside}:
-        with suppress(OSError):  # which a lock that is held raises too
-            if folder.lstat().st_uid == beside.stat().st_uid and (folder / _LOCKED).exists():
-                with FileLock(folder / _LOCK, timeout=0):
-                    shutil.rmtree(folder)
-
-
-# MERGED connection:
-# Join the Ray cluster at hand, or start one on loopback that contacts no other host.
 
 
 _OBJECT_STORE_BYTES = 80 << 20
@@ -77,16 +45,21 @@ _PRIVATE_CLUSTER_SETTINGS = {
 
 
 def is_embedded() -> bool:
-    """False under `ray job submit`, with RAY_ADDRESS, and in a program that has connected to Ray itself."""
+    """Whether a run would start a private Ray.
+
+    It would not under `ray job submit`, with RAY_ADDRESS, or in a program that has connected to Ray itself.
+    """
     ray = sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local") and not (ray and ray.is_initialized())
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
+def ray_session() -> Iterator[bool]:
+    """Connect to Ray. Yields whether the cluster is a private one, started here."""
+    embedded = is_embedded()
     # Ray prints a worker's death on stdout, where `--json` promises one document and nothing else.
-    with redirect_stdout(sys.stderr), _private_cluster() if is_embedded() else _existing_cluster():
-        yield
+    with redirect_stdout(sys.stderr), _private_cluster() if embedded else _existing_cluster():
+        yield embedded
 
 
 @contextmanager
@@ -151,23 +124,23 @@ def _start_ray(folder: str, tries: int = 3) -> None:
 
 @contextmanager
 def _without_idle_services() -> Iterator[None]:
-    """An autoscaler, a log monitor, the usage reporter and the dashboard's modules are most of a start's CPU.
+    """Keep Ray from starting its autoscaler, log monitor, usage reporter and dashboard modules.
 
-    They are unused here, and `ray.init` has no switch for them. If these names ever change, they just
-    start again.
+    They are unused here and take most of a start's CPU, and `ray.init` has no switch for them. A test lists
+    the processes that do start.
     """
     from ray._private import utils
     from ray._private.node import Node
 
-    answers: list[tuple[object, str, object]] = [
+    stubs: list[tuple[object, str, object]] = [
         *((Node, name, None) for name in ("start_monitor", "start_log_monitor", "start_api_server")),
         (utils, "get_dashboard_dependency_error", ImportError("the dashboard is not wanted")),
     ]
     with ExitStack() as stack:
-        for owner, name, answer in answers:
+        for owner, name, result in stubs:
             if original := getattr(owner, name, None):
                 stack.callback(setattr, owner, name, original)
-                setattr(owner, name, lambda *_, answer=answer, **__: answer)
+                setattr(owner, name, lambda *_, result=result, **__: result)
         yield
 
 
@@ -185,20 +158,24 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-# MERGED orphans:
-# End an actor whose Ray node has died.
+@contextmanager
+def ray_folder(parent: str | None = None) -> Iterator[str]:
+    """A temporary folder for a private Ray. Those that killed drivers left are removed."""
+    # Ray keeps Unix sockets here, whose paths must be short.
+    parent = parent or ("/tmp" if os.access("/tmp", os.W_OK) else None)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    try:
+        with FileLock(folder / _LOCK):
+            (folder / _LOCKED).touch()
+            _remove_abandoned(beside=folder)
+            yield str(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-_PARENT_POLL_S = 0.5
-
-
-def exit_with_parent() -> None:
-    """Ray's own check can miss it where init is not what adopts orphans, as under `systemd --user`."""
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_PARENT_POLL_S)
-        os._exit(1)
-
-    threading.Thread(target=watch, name="orphan", daemon=True).start()
+def _remove_abandoned(beside: Path) -> None:
+    for folder in set(beside.parent.glob(f"{_PREFIX}*")) - {beside}:
+        with suppress(OSError):  # which a lock that is held raises too
+            if folder.lstat().st_uid == beside.stat().st_uid and (folder / _LOCKED).exists():
+                with FileLock(folder / _LOCK, timeout=0):
+                    shutil.rmtree(folder)

@@ -15,7 +15,7 @@ import pytest
 from tests.provider import Fault, MockProvider
 from tests.support.attempts import needs_bubblewrap
 from tests.support.gateway_session import SCRIPT, serving, until
-from tests.support.schedule_simulation import COST, made_up_attempt
+from tests.support.schedule_simulation import COST, NO_WORKERS, made_up_attempt
 from tests.support.suites import plan_of, scenario, trials_of
 from tests.support.waiting import free_ports, wait_until
 from windtunnel_cluster.driver import Driver
@@ -28,6 +28,7 @@ from windtunnel_cluster.workers.base import WorkerConfig
 from windtunnel_cluster.workers.dispatch import Dispatcher
 from windtunnel_cluster.workers.judge_worker import JudgeWorker
 from windtunnel_cluster.workers.pool import WorkerLost
+from windtunnel_cluster.workers.startup import Pools
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
@@ -59,7 +60,7 @@ class FullStore(FolderStore):
 class Workers:
     """Stands for a pool whose attempts fail while the store is full."""
 
-    room, losses = 1, 0
+    capacity, losses = 1, 0
 
     def __init__(self, plan, store, dying):
         self.plan, self.store, self.dying, self.attempts = plan, store, dying, 0
@@ -89,13 +90,13 @@ async def drive_on_full_store(folder, monkeypatch, refusals, dying=False):
     store.store.refusals = refusals
     workers = Workers(plan, store, dying)
     environments = {("builtin", None): Environment(harness="builtin", model="x", sandbox="local")}
-    dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
+    dispatcher = Dispatcher(Pools(workers, NO_WORKERS), store, plan, history, environments)
     interrupts = InterruptCounter()
     driver = Driver(
         Rounds(plan, history, agents=True), dispatcher, threading.Event(), interrupts, ProgressListener()
     )
     with interrupts:
-        return await driver.drive(), workers.attempts, store.history().spend, history.spend
+        return await driver.work(), workers.attempts, store.history().spend, history.spend
 
 
 @pytest.mark.parametrize("dying", [False, True])
@@ -126,7 +127,7 @@ async def test_a_judge_is_not_paid_again_because_the_store_is_full(
         return {key: grades[0] for key, grades in made_up_attempt(plan, record.trial, 1).grades.items()}
 
     worker = JudgeWorker(WorkerConfig(store.location, "", "local", [], {}))
-    worker.supplies, worker._judging = SimpleNamespace(plan=plan, store=store), SimpleNamespace(stored=stored)
+    worker.inputs, worker._judges = SimpleNamespace(plan=plan, store=store), SimpleNamespace(stored=stored)
     for trial in trials_of(plan)[:2]:
         digests = tuple(plan.criteria[trial.scenario])
         grades = await worker.judge(made_up_attempt(plan, trial, 1).record, digests)
@@ -225,9 +226,8 @@ with ray_folder(sys.argv[1]), lease.Lease(base.open_store(sys.argv[1] + "/out"))
 
 
 def test_an_actor_ends_with_its_parent():
-    actor = (
-        "from windtunnel_cluster.ray_session import *; end_with_parent(); print(flush=True); time.sleep(999)"
-    )
+    actor = "from windtunnel_cluster.workers.actors import *; "
+    actor += "exit_with_parent(); print(flush=True); time.sleep(999)"
     node = ["sh", "-c", '"$0" -c "$1" & wait', sys.executable, actor]
     with subprocess.Popen(node, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline()

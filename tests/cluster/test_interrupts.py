@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.schedule_simulation import COST, NOW, made_up_attempt
+from tests.support.schedule_simulation import COST, NO_WORKERS, NOW, made_up_attempt
 from tests.support.suites import plan_of, scenario, trials_of
 from windtunnel_analysis.from_run.report import report_of
 from windtunnel_analysis.from_run.trial_set import PairJob
@@ -18,6 +18,7 @@ from windtunnel_cluster.interrupts import InterruptCounter
 from windtunnel_cluster.progress import ProgressListener
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_cluster.workers.dispatch import Dispatcher
+from windtunnel_cluster.workers.startup import Pools
 from windtunnel_core.history import History
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import AttemptStart, Environment, Preference
@@ -30,7 +31,7 @@ STEPS = 4
 class Workers:
     """Stands for a pool. As on Ray, an attempt goes on when the driver stops waiting for it."""
 
-    room, losses = 3, 0
+    capacity, losses = 3, 0
 
     def __init__(self, plan, store, at_step, presses):
         self.plan, self.store, self.at_step, self.presses = plan, store, at_step, presses
@@ -76,12 +77,13 @@ async def test_wherever_ctrl_c_falls_the_report_is_that_of_the_store(tmp_path, p
     for at_step in range(1, 8 * STEPS + 1):
         store, history = RunStore.open(str(tmp_path / f"out-{at_step}")), History()
         workers = Workers(plan, store, at_step, presses)
-        dispatcher = Dispatcher({"trials": workers}, store, plan, history, environments)
+        dispatcher = Dispatcher(Pools(workers, NO_WORKERS), store, plan, history, environments)
         with InterruptCounter() as interrupts:
+            interrupts.catch()
             rounds = Rounds(plan, history, agents=True)
             stopped = await Driver(
                 rounds, dispatcher, threading.Event(), interrupts, ProgressListener()
-            ).drive()
+            ).work()
             await asyncio.gather(*workers.tasks)
             heard = report_of(plan, history, stopped)
             dispatcher.catch_up()
@@ -101,12 +103,16 @@ async def test_a_comparison_that_was_stored_but_never_told_counts_once(tmp_path)
         question="better", baseline=baseline, profile=profile, samples=["tie"], spend=COST, explanation=""
     )
 
+    for trial in (baseline, profile):
+        history.add(trial.id, made_up_attempt(plan, trial, 1))
+    spent = history.spend
+
     async def interrupted(method, job, *records):
         store.put_preference(job.key, preference)
 
-    dispatcher = Dispatcher({"judges": SimpleNamespace(call=interrupted)}, store, plan, history, {})
+    dispatcher = Dispatcher(Pools(NO_WORKERS, SimpleNamespace(call=interrupted)), store, plan, history, {})
     assert await dispatcher.compare(PairJob("key", None, baseline, profile)) is None
     for _ in range(2):
         dispatcher.catch_up()
-        assert (history.preferences, history.spend) == ({"key": preference}, COST)
+        assert (history.preferences, history.spend - spent) == ({"key": preference}, COST)
     assert store.history().spend == COST

@@ -14,8 +14,8 @@ from windtunnel_runner.gateway.rate_limit import CALM_AFTER_S, MIN_REFUSALS
 
 HEAD = """
 import json, os, sys
-from windtunnel_cluster.ray_session import connected
-with connected():
+from windtunnel_cluster.ray_session import ray_session
+with ray_session():
     import ray
     joining = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
     joining["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
@@ -24,7 +24,7 @@ with connected():
 """
 JOB = """
 import asyncio, sys
-from windtunnel_cluster.ray_session import connected
+from windtunnel_cluster.ray_session import ray_session
 from windtunnel_cluster.workers.shared_limiter import ClusterRateLimiter
 
 DAILY = 1 / (24 * 60)
@@ -32,7 +32,7 @@ DAILY = 1 / (24 * 60)
 async def first(limiter):
     await limiter.acquire("capped", DAILY)
     await limiter.throttled("refused", 9999)
-    while "refused" not in await limiter._actor.throttled_keys.remote([]):
+    while "refused" not in await limiter._actor.handle.throttled_keys.remote([]):
         await asyncio.sleep(0.05)
 
 async def second(limiter):
@@ -44,7 +44,7 @@ async def second(limiter):
     await limiter.acquire("a third", DAILY)
     print(capped.done(), refused.done(), file=sys.__stdout__)
 
-with connected():
+with ray_session():
     asyncio.run(asyncio.wait_for(globals()[sys.argv[1]](ClusterRateLimiter()), 240))
 """
 

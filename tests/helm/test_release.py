@@ -67,7 +67,7 @@ def test_an_upgrade_keeps_the_token_the_store_keys_and_the_pods(release):
 
 PLACE = """
 import asyncio, ray
-from windtunnel_cluster.workers.pool import Pool, usable_nodes
+from windtunnel_cluster.workers.pool import WorkerPool, usable_nodes
 
 class Locator:
     def __init__(self, config):
@@ -79,13 +79,13 @@ class Locator:
 async def main():
     (worker,), (head,) = (usable_nodes(embedded=False, shared_store=shared) for shared in (True, False))
     wanted = [worker.id, head.id] * 3
-    pool = Pool(Locator, None, wanted, 1)
-    assert worker.id != head.id and [await seat.actor.node.remote() for seat in pool._seats] == wanted
-    pool._seats[0].node = ray.NodeID.from_random().hex()  # as if its node had died with it
-    ray.kill(pool._seats[0].actor)
+    pool = WorkerPool(Locator, None, wanted, 1)
+    assert worker.id != head.id and [await slot.actor.call(Locator.node) for slot in pool._slots] == wanted
+    pool._slots[0].node = ray.NodeID.from_random().hex()  # as if its node had died with it
+    pool._slots[0].actor.kill()
     while not pool.losses:
-        await pool.call_all("node")
-    assert await pool.call("node") == worker.id
+        await pool.call_all(Locator.node)
+    assert await pool.call(Locator.node) == worker.id
 
 ray.init()
 asyncio.run(main())

@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from windtunnel_cluster.scheduling.schedule import Schedule
 from windtunnel_core.history import Attempt, History
@@ -48,3 +49,11 @@ def simulate(
             return schedule, history, started
         job, index = running.pop(chance.randrange(len(running)))
         schedule.finish(job, made_up_attempt(plan, job.trial, job.number, cause(job, index), spend))
+
+
+async def _no_answers(*_):
+    return []
+
+
+NO_WORKERS = SimpleNamespace(capacity=0, losses=0, poll=_no_answers, call_all=_no_answers)
+"""Stands for a pool that a run does not need."""

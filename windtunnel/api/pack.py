@@ -25,7 +25,7 @@ class PackResult(BaseModel):
 def pack(
     suite: Suite | str | os.PathLike[str], out: str | os.PathLike[str], *, on_wait: Callable[[str], None]
 ) -> PackResult:
-    """Needs no key, agent or Ray. A run of this suite that is already at `out` keeps its trials."""
+    """Store a suite at `out`, with no key, agent or Ray. A run that is already there keeps its trials."""
     file, location = suite_file_of(suite), os.fspath(out)
     has_only_holdout = bool(file.suite.scenarios) and all(item.holdout for item in file.suite.scenarios)
     gathered = prepare(file, local_folder(location), holdout=has_only_holdout)

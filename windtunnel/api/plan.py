@@ -34,12 +34,10 @@ from windtunnel_runner.gateway.providers import check_access
 from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.prepare_suite import check_models, prepare
 
-# MERGED planning:
-# `plan`: what a suite would cost and could show. Only a pilot needs a key or Ray, or writes.
-
-
 if TYPE_CHECKING:
     from windtunnel_analysis.forecast.model import Forecast
+
+_RAN = (Outcome.PASSED, Outcome.FAILED, Outcome.UNGRADED)
 
 
 def plan(
@@ -51,9 +49,9 @@ def plan(
     holdout: bool = False,
     sandbox: str | None = None,
     concurrency: int | None = None,
-    watcher: ProgressListener | None = None,
+    listener: ProgressListener | None = None,
 ) -> "Forecast":
-    """The arguments are those of `windtunnel plan`."""
+    """Forecast a run of a suite. The arguments are those of `windtunnel plan`."""
     if lift is not None and not 0 < lift <= 1:
         raise InputError(f"--lift: {lift:g} is not above 0 and at most 1", "write 20 points as 0.2")
     file = load_suite(Path(suite))
@@ -73,7 +71,7 @@ def plan(
     # A pilot replaces the run's report with its own, so it is not run for nothing.
     if pilot and planned.targets.keys() - {series.target for series in earlier.done}:
         report = run.run(
-            suite, out=store.location, sandbox=sandbox, concurrency=concurrency, smoke=True, watcher=watcher
+            suite, out=store.location, sandbox=sandbox, concurrency=concurrency, smoke=True, listener=listener
         )
         ahead, trials, earlier = with_stored_results(planned, store)
         if not report.complete:
@@ -92,7 +90,7 @@ def plan(
 
 
 def _unused(suite: Suite, lift: float | None) -> Iterator[str]:
-    """Settings that act only on comparisons of profiles, in a suite that has none."""
+    """Warn of settings that act only on comparisons of profiles, in a suite that has none."""
     if suite.scenarios and not suite.only_sweeps:
         return
     given = {
@@ -109,7 +107,7 @@ def _unused(suite: Suite, lift: float | None) -> Iterator[str]:
 
 
 def _missing_keys(file: SuiteFile) -> Iterator[str]:
-    """Raises `InputError` for a model that no key would put right."""
+    """Warn of each missing key. A model that no key would make usable raises `InputError`."""
     for _, what, fix in secret_problems(file.suite, os.environ):
         yield f"A run would not start: {what}. Fix: {fix}."
     for place, model in file.suite.models.items():
@@ -132,13 +130,6 @@ def _missing_programs(planned: Plan) -> Iterator[str]:
     for name, hint in {item.program: item.install_hint for item in programs if item}.items():
         if not shutil.which(name):
             yield f"`{name}` is not on PATH, which a run outside containers needs. Install it: {hint}"
-
-
-# MERGED earlier_run:
-# What a stored run tells of the one being planned.
-
-
-_RAN = (Outcome.PASSED, Outcome.FAILED, Outcome.UNGRADED)
 
 
 def with_stored_results(plan: Plan, store: RunStore) -> tuple[Plan, Counter[TrialSeries], EarlierRun]:

@@ -2,12 +2,13 @@
 
 import os
 
-from windtunnel.api.run import check_counts, own_turn
+from windtunnel.api.run import check_counts
 from windtunnel.api.suite import Suite, suite_file_of
 from windtunnel_analysis.from_run.report import open_run
 from windtunnel_analysis.report.model import Report
+from windtunnel_cluster.options import RunOptions
 from windtunnel_cluster.progress import ProgressListener
-from windtunnel_cluster.run import RunOptions, execute_plan
+from windtunnel_cluster.run import execute_plan
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.inputs.find_run import with_same_inputs
@@ -23,7 +24,7 @@ def regrade(
     suite: Suite | str | os.PathLike[str] | None = None,
     sandbox: str | None = None,
     concurrency: int | None = None,
-    watcher: ProgressListener | None = None,
+    listener: ProgressListener | None = None,
 ) -> Report:
     """Grade what is ungraded and, given a suite, what its criteria or judge changed. Earlier grades stay."""
     check_counts(concurrency=concurrency)
@@ -39,9 +40,8 @@ def regrade(
     has_checks = any(item.graded_by == "check" for items in plan.criteria.values() for item in items.values())
     harmless = not has_checks or all(target.script_path for target in plan.suite.targets)
     kind, _ = choose_sandbox(sandbox, all_scripted=harmless, suite=plan.suite)
-    means = RunOptions(kind, private, concurrency, concurrency, agents=False)
-    with own_turn():
-        return execute_plan(plan, inputs, store, means, watcher or ProgressListener())
+    options = RunOptions(kind, private, concurrency, concurrency, agents=False)
+    return execute_plan(plan, inputs, store, options, listener or ProgressListener())
 
 
 def _graded_by(ran: Plan, edited: Plan, source: str | None) -> Plan:

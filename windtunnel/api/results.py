@@ -1,4 +1,4 @@
-"""A stored run as Python values: its report, and each trial."""
+"""Read stored runs: as Python values, or as the difference between two."""
 
 import os
 from dataclasses import dataclass, field
@@ -22,9 +22,6 @@ from windtunnel_core.store.run import DIFF, TRAJECTORY, RunStore
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Usage
 
-# MERGED stored_run:
-# A stored run as Python values: its report, and each trial.
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -39,7 +36,7 @@ class Trial:
     stage: TrialStage
     """Only `main` trials enter a comparison."""
     extensions: list[str] = field(repr=False)
-    """The names of those that it has installed."""
+    """The names of the extensions that it has installed."""
     outcome: Outcome
     cause: Cause | None
     """Why the attempt ended."""
@@ -81,7 +78,7 @@ class Run:
     location: str
     report: Report = field(repr=False)
     trials: list[Trial] = field(repr=False)
-    """Those that the report counts, pending ones included."""
+    """The trials that the report counts, pending ones included."""
 
 
 def load_run(run: str | os.PathLike[str]) -> Run:
@@ -116,10 +113,6 @@ def _trial(result: TrialResult, plan: Plan, store: RunStore) -> Trial:
     )
 
 
-# MERGED diffing:
-# `diff`: two stored runs, or two arms of one.
-
-
 def diff(
     before: str | os.PathLike[str],
     after: str | os.PathLike[str] | None = None,
@@ -127,7 +120,7 @@ def diff(
     target: str | None = None,
     profile: str | None = None,
 ) -> RunDiff:
-    """The arguments are those of `windtunnel diff`."""
+    """Compare two runs, or the arms of one. The arguments are those of `windtunnel diff`."""
     first = _side(before)
     return compare(first, first if after is None else _side(after), target=target, profile=profile)
 

@@ -102,13 +102,13 @@ def _existing_folder(given: object) -> Path:
 
 
 def _fields_of(model: BaseModel) -> dict[str, Any]:
-    """Those that were given, or have been changed since."""
+    """The fields that were given, or have been changed since."""
     given, known = model.model_fields_set, type(model).model_fields
     return {name: value for name, value in model if name in given or value != known[name].default}
 
 
 def _plain(value: object, place: KeyPath) -> object:
-    """As a file would have it, since pydantic trusts a model that it is handed."""
+    """A value as plain data, as a file would hold it. Pydantic would not validate a model again."""
     if len(place) > MAX_DEPTH:
         what = f"it nests more than {MAX_DEPTH} levels deep"
         raise InputError.of([suite_file.ProgramDocument("").problem(place[:4], what, "flatten it")])

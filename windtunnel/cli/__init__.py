@@ -4,14 +4,64 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from windtunnel.cli import grade_commands, result_commands, run_commands, write_commands
 from windtunnel.cli.exits import exit_on_error
 
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Write a suite": [
+        write_commands.init,
+        write_commands.import_,
+        write_commands.lint,
+        write_commands.probe,
+        write_commands.pin,
+        write_commands.schema,
+    ],
+    "Test its grading": [
+        grade_commands.check,
+        grade_commands.calibrate,
+        grade_commands.sheet,
+        grade_commands.marks,
+    ],
+    "Run it": [
+        run_commands.doctor,
+        run_commands.plan,
+        run_commands.run,
+        run_commands.pack,
+        run_commands.status,
+        grade_commands.regrade,
+        run_commands.clean,
+    ],
+    "Read the results": [
+        result_commands.report,
+        result_commands.view,
+        result_commands.diff,
+        result_commands.analyze,
+    ],
+}
+
+
+def _name(command: Callable[..., None]) -> str:
+    return command.__name__.removesuffix("_")
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands in `--help` by what the user is doing."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, commands in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{name:9}", self.commands[name].help) for name in map(_name, commands)])
+
+
 app = typer.Typer(
+    cls=_GroupedCommands,
     help="Measure whether an extension helps a coding agent.",
     epilog="Exit codes: 0 done; 1 a gate failed; 2 bad input; 3 incomplete, or no usable result.",
     no_args_is_help=True,
@@ -19,30 +69,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(write_commands.init)
-app.command("import")(write_commands.import_)
-for command in (
-    run_commands.run,
-    run_commands.plan,
-    run_commands.pack,
-    write_commands.probe,
-    write_commands.lint,
-    grade_commands.check,
-    grade_commands.calibrate,
-    grade_commands.sheet,
-    grade_commands.marks,
-    grade_commands.regrade,
-    result_commands.report,
-    result_commands.view,
-    run_commands.status,
-    result_commands.diff,
-    write_commands.pin,
-    result_commands.analyze,
-    run_commands.doctor,
-    run_commands.clean,
-    write_commands.schema,
-):
-    app.command()(command)
+for command in chain(*_GROUPS.values()):
+    app.command(_name(command))(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -67,8 +95,7 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(
-                errors="replace"
-            )  # a terminal that cannot show a character must not end the run
+            # A terminal that cannot show a character must not end the run.
+            stream.reconfigure(errors="replace")
     with exit_on_error(as_json="--json" in sys.argv):
         app(prog_name="windtunnel")

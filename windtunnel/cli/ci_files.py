@@ -17,10 +17,12 @@ MAX_NAME_BYTES = 255
 
 
 class CiFiles:
+    """The paths of the files that a command must write for CI."""
+
     def __init__(
         self, summary: str | None, junit: str | None, csv: str | None, *, run: str | None, source: Path | None
     ) -> None:
-        """Refuses a bad path now, before anything is spent. `source` is the suite or table being read."""
+        """Refuse a bad path now, before anything is spent. `source` is the suite or table being read."""
         asked = {"--summary": summary, "--junit": junit, "--csv": csv}
         self._paths: dict[str, Path] = {}
         for flag, given in asked.items():
@@ -32,7 +34,7 @@ class CiFiles:
             self._paths[flag] = path
 
     def write(self, report: "Report", fail_on: "Verdict", trials_csv: Callable[[], bytes]) -> list[Problem]:
-        """One that cannot be written does not cost the others."""
+        """Write each file that can be written, and return the problems with the others."""
         if not self._paths:
             return []
         from windtunnel_analysis.report.ci.junit import render_junit
@@ -48,7 +50,7 @@ class CiFiles:
 
     @contextmanager
     def written_if_cut_short(self) -> Iterator[None]:
-        """A command that exits with 3 and no report must not leave an earlier run's files to speak for it."""
+        """If the command ends with no report, write "no result" files, in place of an earlier run's."""
         try:
             yield
         except AttemptError as error:
@@ -122,7 +124,7 @@ def _misnamed(given: str) -> str | None:
 
 
 def _unwritable(path: Path) -> str | None:
-    """Found by trying, without touching what is there. Folders that are missing will be made."""
+    """Why a file cannot be written, found by trying it without changing it. Missing folders are no reason."""
     try:
         if path.is_dir():
             return "it is a folder"

@@ -17,20 +17,14 @@ INCOMPLETE = 3
 
 @contextmanager
 def exit_on_error(*, as_json: bool) -> Iterator[None]:
+    """Turn Windtunnel's own errors into a message and an exit code. Any other exception is a bug."""
     try:
         yield
     except InputError as error:
         _fail(error.problems, BAD_INPUT, as_json)
     except AttemptError as error:
-        _fail(
-            [
-                Problem(
-                    error.detail, "once that has passed or is mended, run the same command again; it resumes"
-                )
-            ],
-            INCOMPLETE,
-            as_json,
-        )
+        fix = "once that has passed or is fixed, run the same command again to resume"
+        _fail([Problem(error.detail, fix)], INCOMPLETE, as_json)
 
 
 def _fail(problems: list[Problem], code: int, as_json: bool) -> NoReturn:
@@ -43,5 +37,5 @@ def _fail(problems: list[Problem], code: int, as_json: bool) -> NoReturn:
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would act on."""
+    """The text without the control characters that a terminal would act on."""
     return "".join(char if char.isprintable() or char == "\n" else " " for char in text)

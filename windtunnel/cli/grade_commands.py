@@ -1,3 +1,5 @@
+"""The commands for testing and redoing grading: check, calibrate, sheet, marks and regrade."""
+
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -20,11 +22,12 @@ from windtunnel.cli.options import (
 )
 from windtunnel.cli.output import print_json, print_report_and_exit
 
-# MERGED check:
-
-
 if TYPE_CHECKING:
+    from windtunnel_authoring.calibrate.command import CalibrationReport
     from windtunnel_authoring.check.report import CheckReport
+    from windtunnel_core.inputs.calibration import Share
+
+SheetArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The sheet, a CSV file.")]
 
 
 def check(
@@ -76,14 +79,6 @@ def _print_check(report: "CheckReport") -> None:
         + " The judge is scripted, so its grades are simulated." * report.simulated
     )
     print(printable("\n".join(lines)))
-
-
-# MERGED calibrate:
-
-
-if TYPE_CHECKING:
-    from windtunnel_authoring.calibrate.command import CalibrationReport
-    from windtunnel_core.inputs.calibration import Share
 
 
 def calibrate(
@@ -146,12 +141,6 @@ def _share(share: "Share | None") -> str:
     return f"{share.estimate:.0%} ({share.low:.0%} to {share.high:.0%})" if share else "unknown"
 
 
-# MERGED review:
-
-
-SheetArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The sheet, a CSV file.")]
-
-
 def sheet(
     run: RunArgument,
     file: SheetArgument,
@@ -201,9 +190,6 @@ def marks(
         print("`windtunnel calibrate SUITE --run RUN` tests the judge against the known answers.")
 
 
-# MERGED regrade:
-
-
 def regrade(
     run: RunArgument,
     suite: Annotated[
@@ -225,7 +211,7 @@ def regrade(
 
     files = CiFiles(summary, junit, csv, run=run, source=suite)
     with files.written_if_cut_short(), ProgressBar() as bar:
-        report = regrading.regrade(run, suite=suite, sandbox=sandbox, concurrency=concurrency, watcher=bar)
+        report = regrading.regrade(run, suite=suite, sandbox=sandbox, concurrency=concurrency, listener=bar)
     trials_csv = partial(csv_of_run, run)
     print_report_and_exit(
         report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer

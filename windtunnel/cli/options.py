@@ -8,6 +8,8 @@ import typer
 
 
 class FailOnChoice(StrEnum):
+    """The values of `--fail-on`."""
+
     REVERT = "revert"
     INCONCLUSIVE = "inconclusive"
 

@@ -20,7 +20,7 @@ def print_json(document: object) -> None:
 
 
 def print_notice(text: str) -> None:
-    """A line for the person at the terminal, kept off stdout."""
+    """Print a line for the person at the terminal, on stderr."""
     print(printable(text), file=sys.stderr)
 
 
@@ -36,7 +36,7 @@ def print_report_and_exit(
     from windtunnel_analysis.report.model import fails_gate
 
     gate: Verdict = "inconclusive" if fail_on is FailOnChoice.INCONCLUSIVE else "revert"
-    # First, so that a reader of stdout that has gone away cannot cost them.
+    # The files come first, since printing fails if whatever reads stdout has gone away.
     unwritten = files.write(report, gate, trials_csv)
     if as_json:
         print_json(report.model_dump(mode="json"))

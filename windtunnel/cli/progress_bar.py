@@ -28,6 +28,8 @@ def describe_spend(spend: Spend) -> str:
 
 
 class ProgressBar(ProgressListener):
+    """Shows progress and notices on stderr, and remembers where the report was stored."""
+
     def __init__(self) -> None:
         self.footer: str | None = None
         self.location: str | None = None

@@ -1,3 +1,5 @@
+"""The commands for reading results: report, view, diff and analyze."""
+
 import sys
 from contextlib import suppress
 from functools import partial
@@ -11,9 +13,6 @@ from windtunnel.cli.exits import GATE_FAILED, INCOMPLETE
 from windtunnel.cli.options import CsvOption, FailOn, JsonFlag, JunitOption, RunArgument, SummaryOption
 from windtunnel.cli.output import print_json, print_notice, print_report_and_exit
 from windtunnel_core.errors import InputError
-
-# MERGED report:
-
 
 LINK_VALID_S = 7 * 24 * 3600
 
@@ -63,9 +62,6 @@ def report(
     )
 
 
-# MERGED view:
-
-
 def view(
     run: RunArgument,
     port: Annotated[
@@ -102,9 +98,6 @@ def view(
         asyncio.run(serve())
 
 
-# MERGED diff:
-
-
 def diff(
     before: Annotated[str, typer.Argument(metavar="RUN", help="The earlier run: a folder, or s3://...")],
     after: Annotated[
@@ -133,9 +126,6 @@ def diff(
 
         Console().print(render_blocks(diff_blocks(found)))
     raise typer.Exit(GATE_FAILED if found.regressed else 0 if found.complete else INCOMPLETE)
-
-
-# MERGED analyze:
 
 
 def analyze(

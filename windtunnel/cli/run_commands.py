@@ -1,3 +1,5 @@
+"""The commands for running a suite: run, plan, pack, status, doctor and clean."""
+
 import shlex
 from collections import Counter
 from functools import partial
@@ -20,9 +22,11 @@ from windtunnel.cli.options import (
     SummaryOption,
 )
 from windtunnel.cli.output import print_json, print_notice, print_report_and_exit
-from windtunnel_core.store.base import default_out
 
-# MERGED run:
+if TYPE_CHECKING:
+    from windtunnel_authoring.doctor.results import DoctorReport
+
+_MAX_NAME_WIDTH = 28
 
 
 def run(
@@ -68,18 +72,16 @@ def run(
             scenarios=scenarios,
             smoke=smoke,
             holdout=holdout,
-            watcher=bar,
+            listener=bar,
         )
 
     from windtunnel_analysis.from_run.report import csv_of_run
+    from windtunnel_core.store.base import default_out
 
     trials_csv = partial(csv_of_run, bar.location or out or default_out(report.name or ""))
     print_report_and_exit(
         report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer
     )
-
-
-# MERGED plan:
 
 
 def plan(
@@ -114,7 +116,7 @@ def plan(
             holdout=holdout,
             sandbox=sandbox,
             concurrency=concurrency,
-            watcher=bar,
+            listener=bar,
         )
     if as_json:
         print_json(forecast.model_dump(mode="json"))
@@ -126,9 +128,6 @@ def plan(
 
         Console().print(render_blocks(forecast_blocks(forecast)))
     raise typer.Exit(INCOMPLETE if forecast.pilot == "incomplete" else 0)
-
-
-# MERGED pack:
 
 
 def pack(
@@ -148,9 +147,6 @@ def pack(
     place = shlex.quote(out)
     job = f"-- windtunnel run {place}" if "://" in out else f"--working-dir {place} -- windtunnel run ."
     print(f"Packed {packed.name}. To run it on a cluster: ray job submit {job}")
-
-
-# MERGED status:
 
 
 def status(run: RunArgument, as_json: JsonFlag = False) -> None:
@@ -197,15 +193,6 @@ def status(run: RunArgument, as_json: JsonFlag = False) -> None:
     print(printable("\n".join(filter(None, lines))))
 
 
-# MERGED doctor:
-
-
-if TYPE_CHECKING:
-    from windtunnel_authoring.doctor.results import DoctorReport
-
-_MAX_NAME_WIDTH = 28
-
-
 def doctor(
     suite: Annotated[
         Path | None, typer.Argument(metavar="[SUITE]", help="Check only what this suite needs.")
@@ -249,9 +236,6 @@ def _print_doctor(report: "DoctorReport") -> None:
     counts = Counter(item.status for item in report.checks)
     lines.append(f"\n{counts['ok']} ok, {counts['warning']} with a warning, {counts['failed']} failed.")
     print(printable("\n".join(lines)))
-
-
-# MERGED clean:
 
 
 def clean(sandbox: SandboxOption = None, as_json: JsonFlag = False) -> None:

@@ -1,3 +1,5 @@
+"""The commands for writing a suite: init, import, lint, probe, pin and schema."""
+
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +11,9 @@ from windtunnel.cli.exits import GATE_FAILED, printable
 from windtunnel.cli.options import JsonFlag, RunArgument, SandboxOption, SuiteArgument
 from windtunnel.cli.output import print_json, print_notice
 
-# MERGED init:
+if TYPE_CHECKING:
+    from windtunnel_authoring.lint.findings import LintReport
+    from windtunnel_authoring.probe import ProbeReport
 
 
 def init(
@@ -50,9 +54,6 @@ def init(
     print(printable("\n".join([*lines, "", "Next:", *(f"  {command}" for command in started.next)])))
 
 
-# MERGED import_:
-
-
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="An eval file or a trigger set.")],
     as_json: JsonFlag = False,
@@ -70,13 +71,6 @@ def import_(
         print_notice(note)
     if imported.needs_judge:
         print_notice("The suite needs a judge for these, such as `judge: {model: openai/gpt-5.5}`.")
-
-
-# MERGED lint:
-
-
-if TYPE_CHECKING:
-    from windtunnel_authoring.lint.findings import LintReport
 
 
 def lint(
@@ -115,13 +109,6 @@ def _print_lint(report: "LintReport") -> None:
         f"{counts['failed']} failed, {counts['not_checked']} not fully checked."
     )
     print(printable("\n".join(lines)))
-
-
-# MERGED probe:
-
-
-if TYPE_CHECKING:
-    from windtunnel_authoring.probe import ProbeReport
 
 
 def probe(suite: SuiteArgument, sandbox: SandboxOption = None, as_json: JsonFlag = False) -> None:
@@ -165,9 +152,6 @@ def _print_probe(report: "ProbeReport") -> None:
     print(report.token_method)
 
 
-# MERGED pin:
-
-
 def pin(
     run: RunArgument,
     trial: Annotated[
@@ -192,9 +176,6 @@ def pin(
     lines += [f"Warning: {warning}" for warning in pinned.warnings]
     flags = "--holdout " * pinned.holdout + f"--scenario {pinned.scenario}"
     print(printable("\n".join([*lines, f"Try it with `windtunnel run {flags} SUITE`."])))
-
-
-# MERGED schema:
 
 
 def schema(as_json: JsonFlag = False) -> None:

@@ -12,7 +12,10 @@ MAX_UNANSWERED_JUDGE_JOBS = 20
 
 
 class CircuitBreaker:
-    """Counts only trials that used up their attempts, so one burst of errors never trips it."""
+    """Stops a scenario, a target or the judge after repeated infrastructure errors.
+
+    It counts only trials that used up their attempts, so one burst of errors never trips it.
+    """
 
     def __init__(self) -> None:
         self._in_scenario: dict[tuple[str, str], int] = defaultdict(int)
@@ -23,7 +26,7 @@ class CircuitBreaker:
         self.judge_reason: str | None = None
 
     def judged(self, grades: Sequence[Grade]) -> None:
-        """A judge that answers nonsense is at least up, and may manage the next attempt."""
+        """Count a judge's job. Even a nonsense answer shows that the judge is up."""
         answered = any(grade.passed is not None or (grade.spend and grade.spend.tokens) for grade in grades)
         self._unanswered = 0 if answered else self._unanswered + 1
         if self._unanswered >= MAX_UNANSWERED_JUDGE_JOBS and not self.judge_reason:

@@ -9,10 +9,6 @@ from pathlib import Path
 
 import psutil
 
-# MERGED placement:
-# How many trials run at once, and on which nodes their workers live.
-
-
 TRIALS_PER_WORKER = 8
 """Below this, another worker costs more to start than it saves."""
 MAX_PER_WORKER = 500
@@ -27,6 +23,8 @@ WORKERS_MEMORY_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class RayNode:
+    """A machine that can hold workers, with the CPUs and memory that it offers."""
+
     id: str
     cpus: int
     memory_bytes: int
@@ -62,17 +60,14 @@ def _capacity(node: RayNode, weight: HarnessWeight) -> int:
 
 def worker_nodes(nodes: Sequence[RayNode], concurrency: int) -> list[str]:
     """One node id for each worker: every node gets one before any gets a second."""
-    seats = sorted((seat, index) for index, node in enumerate(nodes) for seat in range(max(node.cpus, 1)))
+    slots = sorted((slot, index) for index, node in enumerate(nodes) for slot in range(max(node.cpus, 1)))
     wanted = max(math.ceil(concurrency / TRIALS_PER_WORKER), min(len(nodes), concurrency))
-    count = max(min(wanted, len(seats)), math.ceil(concurrency / MAX_PER_WORKER))
-    return [nodes[seats[worker % len(seats)][1]].id for worker in range(count)]
-
-
-# MERGED machine:
-# The CPUs and memory that this process may really use: a container has less than its host shows.
+    count = max(min(wanted, len(slots)), math.ceil(concurrency / MAX_PER_WORKER))
+    return [nodes[slots[worker % len(slots)][1]].id for worker in range(count)]
 
 
 def this_machine(node_id: str, root: Path = Path("/")) -> RayNode:
+    """The CPUs and memory that this process may really use. A container has less than its host shows."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory_bytes = psutil.virtual_memory().available
     for group in _cgroups(root, "cpu"):
@@ -85,7 +80,7 @@ def this_machine(node_id: str, root: Path = Path("/")) -> RayNode:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """Its own and all above it, in either version. A container may see its own as the top one."""
+    """This process's cgroup and all above it, in version 1 or 2."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text(encoding="utf-8").splitlines():
             _, controllers, path = line.split(":", 2)
@@ -95,7 +90,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """Without the "max" or -1 that stands for no limit."""
+    """The numbers in a cgroup's files, without the "max" or -1 that stands for no limit."""
     words: list[str] = []
     for name in names:
         with suppress(OSError):

@@ -38,7 +38,7 @@ class Rounds:
         return bool(self.schedule.waiting("trials") or self.schedule.waiting("judges"))
 
     def advance(self) -> bool:
-        """Called with nothing under way. False means that there is no further round."""
+        """Queue the next round, and say whether there is one. No job may be under way."""
         before = self.plan
         goes_on = self._next_round()
         if self._store and self.plan is not before:
@@ -63,14 +63,17 @@ class Rounds:
         return bool(new)
 
     def _stale(self, due: list[Block]) -> set[str]:
-        """The trials to run again because the model changed. None is, twice by one driver."""
+        """The trials to run again because the model changed. One driver reruns each only once."""
         stale = stale_trials(
             self.plan, self.history, (trial for block in self.plan.blocks() for trial in block)
         )
         return {trial.id for block in due for trial in block if trial.id in stale} - self._rerun
 
     def _design_stages(self) -> bool:
-        """A stage waits until this driver has retried what the last ones lack, as an unbroken run would."""
+        """Design the next stage of each sweep that is ready for one, and say whether any was.
+
+        A stage waits until this driver has retried the trials that earlier stages lack.
+        """
         untried = {item.target for block in self.plan.blocks() for item in block if self._is_awaited(item)}
         sweeps = sweeps_of(self.plan, self.history)
         ready = [results for results in sweeps if results.needs_a_stage and results.target not in untried]

@@ -1,4 +1,4 @@
-"""Which job starts next. Plain decisions: the driver carries them out on Ray."""
+"""Decide which job starts next, and whether an attempt is retried. The driver carries that out on Ray."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
@@ -14,9 +14,9 @@ from windtunnel_core.plan import Block, Plan
 from windtunnel_core.records import PlannedTrial, Preference
 from windtunnel_core.usage import Spend
 
-# MERGED jobs:
-# The kinds of work that a driver hands out.
-
+MAX_ATTEMPTS = 3
+"""For each trial, each time the run is started."""
+SPEND_ACTOR_LOST = "The Ray actor that counts spend against the budget was lost. Run the same command again."
 
 PoolName = Literal["trials", "judges"]
 """The two pools of workers."""
@@ -24,6 +24,8 @@ PoolName = Literal["trials", "judges"]
 
 @dataclass(frozen=True)
 class Job:
+    """One piece of work for a worker: to make an attempt, or to grade one."""
+
     trial: PlannedTrial
     number: int
     """The attempt to make, or to grade."""
@@ -35,34 +37,8 @@ class Job:
     """The stale attempt that this one is made in place of."""
 
 
-# MERGED schedule:
-# Which job starts next. Plain decisions: the driver carries them out on Ray.
-
-
-# MERGED order:
-# The order in which blocks run.
-
-
-def in_run_order(blocks: Iterable[Block]) -> list[Block]:
-    """Repeat by repeat, so that a run cut short covers every scenario, and otherwise at random.
-
-    Trial ids are digests, so sorting by them shuffles, and the same way on every resume.
-    """
-    mixed = (tuple(sorted(block, key=lambda trial: trial.id)) for block in blocks)
-    return sorted(mixed, key=lambda block: (block[0].repeat, block[-1].id[::-1]))
-
-
-# MERGED schedule:
-# Which job starts next. Plain decisions: the driver carries them out on Ray.
-
-
-MAX_ATTEMPTS = 3
-"""For each trial, each time the run is started."""
-SPEND_ACTOR_LOST = "The Ray actor that counts spend against the budget was lost. Run the same command again."
-
-
 class Schedule:
-    """A trial goes from its attempts, to the checks that they lack, to their judges."""
+    """The queues of a run's jobs. A trial goes from its attempts, to its checks, to its judges."""
 
     def __init__(self, plan: Plan, history: History, *, agents: bool = True) -> None:
         self._plan, self._history, self._agents = plan, history, agents
@@ -93,7 +69,7 @@ class Schedule:
         """Queue what the blocks lack. The trials whose ids are in `stale` are run again."""
         self._done.difference_update(stale)
         for block in in_run_order(blocks):
-            missing = tuple(trial for trial in block if trial.id in stale or not self._take_in_stored(trial))
+            missing = tuple(trial for trial in block if trial.id in stale or not self._resume_stored(trial))
             if missing and self._agents:
                 self._blocks.append(missing)
                 self._unstarted += len(missing)
@@ -103,16 +79,16 @@ class Schedule:
                 if job.baseline.id in stale or job.profile.id in stale or not self._is_answered(job)
             )
 
-    def waiting(self, crew: PoolName) -> int:
-        if crew == "trials":
+    def waiting(self, pool: PoolName) -> int:
+        if pool == "trials":
             return self._unstarted + len(self._ready)
         return len(self._to_judge) + len(self._pairs)
 
-    def next(self, crew: PoolName) -> Job | PairJob | None:
-        """None means nothing for now or, with no job under way, nothing more."""
+    def next(self, pool: PoolName) -> Job | PairJob | None:
+        """The next job for a pool, if it has one now. With no job under way, None is final."""
         if self._quota_obstacle:
             return None
-        return self._next_trial() if crew == "trials" else self._next_judging()
+        return self._next_trial() if pool == "trials" else self._next_judging()
 
     def finish(self, job: Job, attempt: Attempt) -> bool:
         """Take in what a job produced, and say whether its trial is done with."""
@@ -236,7 +212,7 @@ class Schedule:
                     return True
         return False
 
-    def _take_in_stored(self, trial: PlannedTrial) -> bool:
+    def _resume_stored(self, trial: PlannedTrial) -> bool:
         if (attempt := self._history.counted(trial.id)) is None:
             if not self._agents:  # otherwise its discarded attempts are graded after its next one
                 self._queue_grading(trial)
@@ -270,3 +246,12 @@ class Schedule:
 
     def _is_answered(self, job: PairJob) -> bool:
         return job.key in self._history.preferences and any(self._history.preferences[job.key].samples)
+
+
+def in_run_order(blocks: Iterable[Block]) -> list[Block]:
+    """Order blocks by repeat, so that a run cut short covers every scenario, and otherwise at random.
+
+    Trial ids are digests, so sorting by them shuffles, and the same way on every resume.
+    """
+    mixed = (tuple(sorted(block, key=lambda trial: trial.id)) for block in blocks)
+    return sorted(mixed, key=lambda block: (block[0].repeat, block[-1].id[::-1]))

@@ -1,4 +1,4 @@
-"""What trial workers and judge workers have in common."""
+"""The base class of trial workers and judge workers."""
 
 import asyncio
 import gc
@@ -7,9 +7,9 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-from windtunnel_cluster.ray_session import exit_with_parent
+from windtunnel_cluster.workers.actors import Result, exit_with_parent
 from windtunnel_cluster.workers.shared_limiter import ClusterRateLimiter
 from windtunnel_cluster.workers.shared_spend import SharedMeter, SharedSpend
 from windtunnel_core.store.run import RunStore
@@ -20,11 +20,11 @@ from windtunnel_runner.trial.context import InputCache
 
 _STORE_THREADS = 32
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class WorkerConfig:
+    """What a worker is started with. It reads everything else from the store."""
+
     location: str
     plan_digest: str
     sandbox: str
@@ -36,7 +36,10 @@ class WorkerConfig:
 
 
 class Worker:
-    """Its parts are made on first use, because Ray runs a constructor outside the actor's event loop."""
+    """A Ray actor with a gateway, a cache of inputs, and jobs that can be interrupted.
+
+    Its parts are made on first use, because Ray runs a constructor outside the actor's event loop.
+    """
 
     def __init__(self, config: WorkerConfig) -> None:
         exit_with_parent()
@@ -49,18 +52,18 @@ class Worker:
         self._interrupted = False
 
     @cached_property
-    def supplies(self) -> InputCache:
+    def inputs(self) -> InputCache:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_STORE_THREADS))
         store = RunStore.open(self.config.location)
-        supplies = InputCache(store.plan(self.config.plan_digest), store)
+        inputs = InputCache(store.plan(self.config.plan_digest), store)
         gc.freeze()  # or every full collection walks all imported modules, stalling each trial
         gc.set_threshold(20_000)
-        return supplies
+        return inputs
 
     @cached_property
     def gateway(self) -> Gateway:
         shared = self.config.spend
-        meter = SharedMeter(self.supplies.plan.suite.budget, shared) if shared else None
+        meter = SharedMeter(self.inputs.plan.suite.budget, shared) if shared else None
         return Gateway(self._limiter, meter=meter)
 
     async def provider_status(self, answered: frozenset[str]) -> ProviderStatus:
@@ -69,7 +72,7 @@ class Worker:
         return self.gateway.health.status()
 
     async def interrupt(self) -> None:
-        """Each attempt under way stops its sandbox, and is recorded as interrupted."""
+        """Cancel the jobs under way. An attempt stops its sandbox, and is recorded as interrupted."""
         self._interrupted = True
         for task in self._under_way:
             task.cancel()
@@ -80,6 +83,7 @@ class Worker:
         await asyncio.to_thread(self._telemetry.close)
 
     async def interruptible(self, work: Coroutine[Any, Any, Result]) -> Result | None:
+        """The result of `work`, or None if `interrupt` cancelled it."""
         if self._interrupted:
             work.close()
             return None

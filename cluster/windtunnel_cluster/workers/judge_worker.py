@@ -8,7 +8,6 @@ from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_cluster.workers.base import Worker
 from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_cluster.workers.store_wait import StoreRetrier
-from windtunnel_core.errors import InputError
 from windtunnel_core.grading import ungraded
 from windtunnel_core.records import Grade, Preference, Record
 from windtunnel_runner.gateway.providers import check_access
@@ -16,22 +15,21 @@ from windtunnel_runner.tracing.spans import trace_later_grades
 
 
 class JudgeWorker(Worker):
-    @cached_property
-    def _judging(self) -> JudgeRunner:
-        return JudgeRunner(self.supplies, self.gateway)
+    """Asks the suite's judge about stored attempts, and stores the answers."""
 
     @cached_property
-    def _store_wait(self) -> StoreRetrier:
-        """What a judge was paid for waits for a full store, and no judge is asked once that is given up."""
+    def _judges(self) -> JudgeRunner:
+        return JudgeRunner(self.inputs, self.gateway)
+
+    @cached_property
+    def _store_retrier(self) -> StoreRetrier:
+        """Keeps paid-for grades until the store takes them. Once it gives up, no judge is asked."""
         return StoreRetrier()
 
-    async def preflight(self) -> InputError | None:
-        try:
-            if judge := self.supplies.plan.suite.judge:
-                check_access(judge, os.environ)
-        except InputError as error:
-            return error
-        return None
+    async def preflight(self) -> None:
+        """Check that this worker has the judge's key."""
+        if judge := self.inputs.plan.suite.judge:
+            check_access(judge, os.environ)
 
     async def judge(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade] | None:
         return await self.interruptible(self._judge(record, digests))
@@ -40,21 +38,23 @@ class JudgeWorker(Worker):
         return await self.interruptible(self._compare(job, baseline, profile))
 
     async def _compare(self, job: PairJob, baseline: Record, profile: Record) -> Preference | None:
-        if self._store_wait.failure:
+        if self._store_retrier.failure:
             return None
-        preference = await self._judging.compare(job, baseline, profile)
-        await self._store_wait.write(partial(self.supplies.store.put_preference, job.key, preference))
-        return None if self._store_wait.failure else preference
+        preference = await self._judges.compare(job, baseline, profile)
+        await self._store_retrier.write(partial(self.inputs.store.put_preference, job.key, preference))
+        return None if self._store_retrier.failure else preference
 
     async def _judge(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade]:
-        plan, store, started_at = self.supplies.plan, self.supplies.store, time.time()
+        plan, store, started_at = self.inputs.plan, self.inputs.store, time.time()
         criteria = {digest: plan.criteria[record.trial.scenario][digest] for digest in digests}
         grades: dict[str, Grade] = {}
-        if not self._store_wait.failure:
-            grades = await self._judging.stored(record, criteria)
-            await self._store_wait.write(partial(store.put_grades, record.trial.id, record.attempt, grades))
-        if self._store_wait.failure:
-            return ungraded(criteria, self._store_wait.failure)
+        if not self._store_retrier.failure:
+            grades = await self._judges.stored(record, criteria)
+            await self._store_retrier.write(
+                partial(store.put_grades, record.trial.id, record.attempt, grades)
+            )
+        if self._store_retrier.failure:
+            return ungraded(criteria, self._store_retrier.failure)
         if self.tracer:
             trace_later_grades(self.tracer, plan, store.location, record, grades, started_at)
         return grades

@@ -5,12 +5,11 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from windtunnel_cluster.ray_session import exit_with_parent
+from windtunnel_cluster.workers.actors import ActorRef, exit_with_parent
 from windtunnel_runner.gateway.rate_limit import (
     AimdLimiter,
     CallOutcome,
@@ -29,7 +28,7 @@ _MAX_WAITING_CALLS = 100_000
 
 
 class SharedLimits:
-    """The holds, paces and windows of all keys."""
+    """The pauses, request rates and concurrency limits of all provider keys."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -56,7 +55,7 @@ class SharedLimits:
             self._tickets.pop(ticket)[0].leave(ticket, reception)
 
     async def throttled_keys(self, live_tickets: Iterable[str]) -> dict[str, float]:
-        """Each with the seconds left of its hold. Tickets that nobody names any more are given up."""
+        """The throttled keys, each with the seconds left of its pause. Tickets left unnamed expire."""
         now = self._clock()
         for ticket in self._tickets.keys() & live_tickets:
             self._tickets[ticket] = self._tickets[ticket][0], now
@@ -68,7 +67,7 @@ class SharedLimits:
 
 
 class LimiterActor(SharedLimits):
-    """The actor. It outlives the job that started it."""
+    """The Ray actor that holds the shared limits. It outlives the job that started it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,21 +75,22 @@ class LimiterActor(SharedLimits):
 
 
 class ClusterRateLimiter:
-    """A call costs no trip to the actor unless its key is capped, or was throttled of late.
+    """A worker's rate limiter, which follows the cluster's shared limits.
 
+    A call costs no trip to the actor unless its key is capped, or was throttled recently.
     A worker hears of others' 429s within a second. If the actor is away, the worker paces itself.
     """
 
     def __init__(self) -> None:
         self._local = LocalRateLimiter()
-        self._actor: Any = None
+        self._actor: ActorRef[LimiterActor] | None = None
         self._follower: asyncio.Task[None] | None = None
         self._throttled_keys: set[str] = set()
         self._tickets: set[str] = set()
 
     @asynccontextmanager
     async def seat(self, key: str) -> AsyncIterator[None]:
-        """A worker's own window never closes, so only a shared one can fit fewer calls than workers."""
+        """Hold a place for one call. Only the shared limit can allow fewer calls than there are workers."""
         async with self._local.seat(key):
             if key not in self._throttled_keys:
                 yield
@@ -98,7 +98,7 @@ class ClusterRateLimiter:
             self._tickets.add(ticket := secrets.token_hex(8))
             with reporting_outcome(lambda reception: self._leave(ticket, reception)):
                 try:
-                    await (await self._shared()).enter.remote(key, ticket)
+                    await (await self._shared()).call(LimiterActor.enter, key, ticket)
                 except RayError:
                     self._actor = None
                 yield
@@ -107,7 +107,9 @@ class ClusterRateLimiter:
         self._follower = self._follower or asyncio.create_task(self._follow())
         if requests_per_minute:
             try:
-                await asyncio.sleep(await (await self._shared()).reserve.remote(key, requests_per_minute))
+                await asyncio.sleep(
+                    await (await self._shared()).call(LimiterActor.reserve, key, requests_per_minute)
+                )
                 requests_per_minute = None
             except RayError:
                 self._actor = None
@@ -117,7 +119,7 @@ class ClusterRateLimiter:
         self._throttled_keys.add(key)
         await self._local.throttled(key, seconds)
         with suppress(RayError):
-            (await self._shared()).throttle.remote(key, seconds)
+            (await self._shared()).call(LimiterActor.throttle, key, seconds)
 
     def close(self) -> None:
         if self._follower:
@@ -127,9 +129,9 @@ class ClusterRateLimiter:
         self._tickets.remove(ticket)
         if self._actor:
             with suppress(RayError):
-                self._actor.leave.remote(ticket, reception)
+                self._actor.call(LimiterActor.leave, ticket, reception)
 
-    async def _shared(self) -> Any:
+    async def _shared(self) -> ActorRef[LimiterActor]:
         if self._actor is None:
             options = ray.remote(LimiterActor).options(
                 **_ACTOR,
@@ -139,15 +141,15 @@ class ClusterRateLimiter:
                 max_restarts=-1,
                 max_concurrency=_MAX_WAITING_CALLS,
             )
-            self._actor = await asyncio.to_thread(options.remote)
+            self._actor = ActorRef(await asyncio.to_thread(options.remote))
         return self._actor
 
     async def _follow(self) -> None:
         while True:
             try:
-                self._actor = self._actor or await asyncio.to_thread(ray.get_actor, **_ACTOR)
+                self._actor = self._actor or ActorRef(await asyncio.to_thread(ray.get_actor, **_ACTOR))
                 known = set(self._throttled_keys)  # one that is added meanwhile may be news to the actor
-                holds = await self._actor.throttled_keys.remote(list(self._tickets))
+                holds = await self._actor.call(LimiterActor.throttled_keys, list(self._tickets))
                 self._throttled_keys = (self._throttled_keys - known) | holds.keys()
                 for key, seconds in holds.items():
                     await self._local.throttled(key, seconds)

@@ -3,13 +3,12 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from windtunnel_cluster.ray_session import exit_with_parent
+from windtunnel_cluster.workers.actors import ActorRef, exit_with_parent
 from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.ledger import SpendMeter
@@ -28,7 +27,7 @@ class SpendActor:
         self._earlier = earlier
         self._by_worker: dict[str, Spend] = {}
 
-    def report(self, worker: str, spend: Spend) -> Spend:
+    async def report(self, worker: str, spend: Spend) -> Spend:
         """Take in one worker's spend, and return the run's."""
         self._by_worker[worker] = spend
         return sum(self._by_worker.values(), self._earlier)
@@ -37,21 +36,20 @@ class SpendActor:
 class SharedSpend:
     """A handle on a run's `SpendActor`, which can be sent to its workers."""
 
-    def __init__(self, actor: Any) -> None:
+    def __init__(self, actor: ActorRef[SpendActor]) -> None:
         self._actor = actor
 
     def send(self, worker: str, spend: Spend) -> None:
         """Report a worker's spend without waiting."""
         with suppress(RayError):
-            self._actor.report.remote(worker, spend)
+            self._actor.call(SpendActor.report, worker, spend)
 
     async def total(self, worker: str = _DRIVER, spend: Spend | None = None) -> Spend | None:
         """Report a worker's spend, and return the run's. None means that the actor is gone."""
         try:
-            total: Spend = await self._actor.report.remote(worker, spend or Spend())
+            return await self._actor.call(SpendActor.report, worker, spend or Spend())
         except RayError:
             return None
-        return total
 
 
 @contextmanager
@@ -61,12 +59,13 @@ def shared_spend(budget: Budget, earlier: Spend) -> Iterator[SharedSpend | None]
         yield None
         return
     # It is never restarted, because it would forget what dead workers spent. The driver stops instead.
-    place = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    actor = ray.remote(SpendActor).options(num_cpus=0, scheduling_strategy=place).remote(earlier)
+    strategy = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    options = ray.remote(SpendActor).options(num_cpus=0, scheduling_strategy=strategy)
+    actor: ActorRef[SpendActor] = ActorRef(options.remote(earlier))
     try:
         yield SharedSpend(actor)
     finally:
-        ray.kill(actor)  # type: ignore[arg-type]
+        actor.kill()
 
 
 class SharedMeter(SpendMeter):

@@ -1,10 +1,13 @@
-"""Start the workers that a schedule needs, and see that they can do it."""
+"""Start the workers that a schedule needs, and check before the first trial that they can do it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import os
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
 
-from windtunnel_cluster.run import RunOptions
+from windtunnel_cluster.options import RunOptions
 from windtunnel_cluster.scheduling.placement import (
     JUDGES_AT_ONCE,
     PODS_AT_ONCE,
@@ -12,41 +15,112 @@ from windtunnel_cluster.scheduling.placement import (
     default_concurrency,
     worker_nodes,
 )
-from windtunnel_cluster.scheduling.schedule import PoolName, Schedule
+from windtunnel_cluster.scheduling.rounds import Rounds
+from windtunnel_cluster.scheduling.schedule import PoolName
 from windtunnel_cluster.workers.base import WorkerConfig
 from windtunnel_cluster.workers.judge_worker import JudgeWorker
-from windtunnel_cluster.workers.pool import WorkerLost, WorkerPool, usable_nodes
+from windtunnel_cluster.workers.pool import WorkerError, WorkerPool, usable_nodes
+from windtunnel_cluster.workers.shared_spend import SharedSpend
 from windtunnel_cluster.workers.trial_worker import TrialWorker
 from windtunnel_core.errors import InputError
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Environment
 from windtunnel_core.store.base import local_folder
+from windtunnel_core.store.run import RunStore
 
-# MERGED startup:
-# Start the workers that a schedule needs, and see that they can do it.
+_FORWARDED_PREFIXES = ("AWS_", "OTEL_", "WINDTUNNEL_")
+_PER_NODE_VARIABLES = {"WINDTUNNEL_KUBERNETES_GATEWAY_HOST"}
+
+Environments = dict[tuple[str, str | None], Environment]
+"""By target, and by the image that a scenario puts in place of the target's."""
+
+
+@dataclass(frozen=True)
+class Pools:
+    """A run's two pools of workers. A pool that is not needed has no worker and no capacity."""
+
+    trials: WorkerPool[TrialWorker]
+    judges: WorkerPool[JudgeWorker]
+
+    @property
+    def by_name(self) -> dict[PoolName, WorkerPool[Any]]:
+        return {"trials": self.trials, "judges": self.judges}
 
 
 @asynccontextmanager
 async def start_pools(
-    plan: Plan, schedule: Schedule, config: WorkerConfig, means: RunOptions, *, embedded: bool
-) -> AsyncIterator[dict[PoolName, WorkerPool]]:
-    nodes = usable_nodes(embedded=embedded, shared_store=local_folder(config.location) is None)
-    pools: dict[PoolName, WorkerPool] = {}
+    rounds: Rounds, store: RunStore, options: RunOptions, spend: SharedSpend | None, *, embedded: bool
+) -> AsyncIterator[Pools]:
+    plan, schedule = rounds.plan, rounds.schedule
+    private, variables = list(map(str, options.private)), forwarded_variables(plan, embedded=embedded)
+    config = WorkerConfig(store.location, store.put_plan(plan), options.sandbox, private, variables, spend)
+    nodes = usable_nodes(embedded=embedded, shared_store=local_folder(store.location) is None)
     # A resume may begin with only judging left of its round, and need trials for the next.
     has_rounds = plan.suite.composition is not None or plan.suite.decision.stop_early
-    if waiting := schedule.waiting("trials") or int(means.agents and has_rounds):
-        room = means.concurrency or _trials_at_once(plan, nodes, config.sandbox)
-        pools["trials"] = WorkerPool(TrialWorker, config, worker_nodes(nodes, min(room, waiting)), room)
-    if plan.needs_judge:
-        room = means.judge_concurrency or JUDGES_AT_ONCE * len(nodes)
-        # Beside trials, which need the CPUs more, judges mostly wait.
-        busy = room // 4 + 1 if pools else min(room, schedule.waiting("judges"))
-        pools["judges"] = WorkerPool(JudgeWorker, config, worker_nodes(nodes, max(busy, 1)), room)
+    waiting = schedule.waiting("trials") or int(options.agents and has_rounds)
+    capacity = options.concurrency or _trials_at_once(plan, nodes, options.sandbox)
+    trials = WorkerPool(TrialWorker, config, worker_nodes(nodes, min(capacity, waiting)), capacity)
+    capacity = options.judge_concurrency or JUDGES_AT_ONCE * len(nodes)
+    # Beside trials, which need the CPUs more, judges mostly wait.
+    busy = capacity // 4 + 1 if waiting else min(capacity, schedule.waiting("judges"))
+    judge_nodes = worker_nodes(nodes, max(busy, 1)) if plan.needs_judge else []
+    judges = WorkerPool(JudgeWorker, config, judge_nodes, capacity)
     try:
-        yield pools
+        yield Pools(trials, judges)
     finally:
-        await asyncio.gather(*(pool.close() for pool in pools.values()))
+        await asyncio.gather(trials.close(), judges.close())
+
+
+async def check_workers(pools: Pools, rounds: Rounds, location: str, *, agents: bool) -> Environments:
+    """Check that every target can start, and return what each runs in.
+
+    This also adds to the plan what each extension offers, if a criterion depends on it. That is needed before
+    the first trial ends, to tell which criteria are in that trial's outcome.
+    """
+    plan = rounds.plan
+    await pools.trials.call_all(TrialWorker.remove_leftovers)
+    scenarios = plan.chosen[::-1] if agents and pools.trials.capacity else []
+    samples = {(target, item.image): item.id for target in plan.targets for item in scenarios}
+    calls = [pools.trials.call(TrialWorker.preflight, target, name) for (target, _), name in samples.items()]
+    judge_calls = [pools.judges.call(JudgeWorker.preflight)] if pools.judges.capacity else []
+    answers = await asyncio.gather(*calls, *judge_calls, return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, WorkerError) and isinstance(answer.__cause__, InputError):
+            raise answer.__cause__
+        if isinstance(answer, WorkerError):
+            fix = "install the same Windtunnel on every Ray node"
+            raise InputError(f"a worker cannot start: {answer}", fix)
+        if isinstance(answer, BaseException):
+            raise answer
+    environments = dict(
+        zip(samples, (item for item in answers if isinstance(item, Environment)), strict=True)
+    )
+    _refuse_changed_environment(plan, rounds.history, environments, location)
+    if any(criterion.requires for scenario in scenarios for criterion in scenario.criteria):
+        with suppress(WorkerError):
+            rounds.plan = plan.model_copy(update={"offered": await pools.trials.call(TrialWorker.offers)})
+    return environments
+
+
+def forwarded_variables(plan: Plan, *, embedded: bool) -> dict[str, str]:
+    """The driver's environment variables that its workers need.
+
+    They travel as an actor's argument, because a runtime environment would show the keys in Ray's dashboard.
+    """
+    if embedded:  # its workers inherit everything, but were started with a made-up home
+        return {"HOME": os.path.expanduser("~")}
+    providers = {
+        target.model.partition("/")[0].split("_")[0].upper() for target in plan.suite.models.values()
+    }
+    names = {"KUBECONFIG", *(target.key_env for target in plan.suite.models.values())}
+    names |= {name for extension in plan.suite.extensions.values() for name in extension.secrets}
+    prefixes = (*_FORWARDED_PREFIXES, *providers, *(["GOOGLE_"] if providers & {"GEMINI", "VERTEX"} else []))
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if (name in names or name.startswith(prefixes)) and name not in _PER_NODE_VARIABLES
+    }
 
 
 def _trials_at_once(plan: Plan, nodes: list[RayNode], sandbox: str) -> int:
@@ -55,48 +129,10 @@ def _trials_at_once(plan: Plan, nodes: list[RayNode], sandbox: str) -> int:
     return default_concurrency(nodes, [target.harness for target in plan.suite.targets])
 
 
-# MERGED readiness:
-# Checks before the first trial: every target can start, and is what the run's earlier trials had.
-
-
-Environments = dict[tuple[str, str | None], Environment]
-"""By target, and by the image that a scenario puts in place of the target's."""
-
-
-async def check_workers(pools: Mapping[PoolName, WorkerPool], plan: Plan, *, agents: bool) -> Environments:
-    samples: dict[tuple[str, str | None], str] = {}
-    if "trials" in pools:
-        await pools["trials"].call_all("sweep")
-        scenarios = plan.chosen[::-1] if agents else []
-        samples = {(target, item.image): item.id for target in plan.targets for item in scenarios}
-    calls = [pools["trials"].call("preflight", target, scenario) for (target, _), scenario in samples.items()]
-    calls += [pools["judges"].call("preflight")] if "judges" in pools else []
-    answers = await asyncio.gather(*calls, return_exceptions=True)
-    for answer in answers:
-        if isinstance(answer, WorkerLost):
-            raise InputError(
-                f"a worker cannot start: {answer}", "install the same Windtunnel on every Ray node"
-            )
-        if isinstance(answer, BaseException):
-            raise answer
-    return dict(zip(samples, (item for item in answers if isinstance(item, Environment)), strict=True))
-
-
-async def offers_of_extensions(trials: WorkerPool, plan: Plan) -> dict[str, list[str]]:
-    """What each extension offers, if a criterion depends on it.
-
-    It is needed before the first trial ends, to tell which criteria are in that trial's outcome.
-    """
-    if any(criterion.requires for scenario in plan.chosen for criterion in scenario.criteria):
-        with suppress(WorkerLost):
-            offered: dict[str, list[str]] = await trials.call("offers")
-            return offered
-    return {}
-
-
-def refuse_changed_environment(
+def _refuse_changed_environment(
     plan: Plan, history: History, environments: Environments, location: str
 ) -> None:
+    """Refuse to resume with another version of a harness, or another image, than earlier trials had."""
     for block in plan.blocks() if environments else ():
         for trial in block:
             attempt = history.counted(trial.id)

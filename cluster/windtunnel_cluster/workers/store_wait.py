@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 
 class StoreRetrier:
+    """Repeats a write until the store takes it, and tells the driver while it waits."""
+
     def __init__(self) -> None:
         self.trouble: str | None = None
         """What the store says, while it refuses."""
@@ -21,7 +23,7 @@ class StoreRetrier:
         """Why the run must stop, once the store has refused for too long."""
 
     async def write(self, writing: Callable[[], Result]) -> Result | None:
-        """None if the store never takes it."""
+        """The result of `writing`, or None if the store never takes it."""
         deadline = time.monotonic() + MAX_STORE_WAIT_S
         while True:
             try:

@@ -7,7 +7,7 @@ from functools import cached_property
 from windtunnel_cluster.scheduling.schedule import Job
 from windtunnel_cluster.workers.base import Worker
 from windtunnel_cluster.workers.judging import JudgeRunner
-from windtunnel_core.errors import AttemptError, InputError
+from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import ungraded
 from windtunnel_core.history import Attempt
 from windtunnel_core.outcomes import HANDLING
@@ -25,31 +25,30 @@ from windtunnel_runner.trial.regrade import grade_in_new_sandbox, regrade_unfini
 
 
 class TrialWorker(Worker):
+    """Makes attempts and runs their checks, each in a sandbox."""
+
     @cached_property
-    def _bench(self) -> WorkerContext:
+    def _context(self) -> WorkerContext:
         kind = open_kind(self.config.sandbox, self.config.private)
-        return WorkerContext(self.supplies.plan, self.supplies.store, kind, self.gateway)
+        return WorkerContext(self.inputs.plan, self.inputs.store, kind, self.gateway)
 
     @cached_property
-    def _judging(self) -> JudgeRunner:
-        return JudgeRunner(self._bench, self.gateway)
+    def _judges(self) -> JudgeRunner:
+        return JudgeRunner(self._context, self.gateway)
 
-    async def sweep(self) -> int:
+    async def remove_leftovers(self) -> int:
         """Remove the sandboxes that this run's dead workers left."""
-        return await self._bench.kind.clean(run_label(self.config.location))
+        return await self._context.kind.clean(run_label(self.config.location))
 
-    async def preflight(self, target: str, scenario: str) -> Environment | InputError:
-        """The error is returned, because Ray would bury a raised one in a traceback."""
-        try:
-            plan = self._bench.plan
-            require_secrets(plan.suite, os.environ)
-            return await preflight(self._bench, plan.targets[target], plan.scenarios[scenario])
-        except InputError as error:
-            return error
+    async def preflight(self, target: str, scenario: str) -> Environment:
+        """Check that a target can start, and return what it runs in."""
+        plan = self._context.plan
+        require_secrets(plan.suite, os.environ)
+        return await preflight(self._context, plan.targets[target], plan.scenarios[scenario])
 
     async def offers(self) -> dict[str, list[str]]:
         """What each extension offers, spelled as in `Record.offered`."""
-        return await offered_by_extension(self._bench)
+        return await offered_by_extension(self._context)
 
     async def attempt(
         self, job: Job, version: str | None, earlier: list[Attempt], left_out: list[tuple[str, str]]
@@ -57,10 +56,10 @@ class TrialWorker(Worker):
         """Make an attempt. `earlier` and `left_out` are what its trial's outcome also depends on."""
         trace: Trace = NullTrace()
         if self.tracer:
-            trace = AttemptTrace(self.tracer, self._bench.plan, self.config.location, job.trial, job.number)
+            trace = AttemptTrace(self.tracer, self._context.plan, self.config.location, job.trial, job.number)
         run = AttemptRun(
-            self._bench,
-            self._judging.graders,
+            self._context,
+            self._judges.graders,
             job.trial,
             job.number,
             version,
@@ -72,23 +71,24 @@ class TrialWorker(Worker):
         return await self.interruptible(run.run())
 
     async def check(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade] | None:
+        """Run the checks that a stored attempt lacks."""
         return await self.interruptible(self._check(record, digests))
 
     async def close(self) -> None:
-        if "_bench" in vars(self):
-            await self._bench.close()
+        if "_context" in vars(self):
+            await self._context.close()
         await super().close()
 
     async def _check(self, record: Record, digests: tuple[str, ...]) -> dict[str, Grade]:
-        bench, trial = self._bench, record.trial
-        criteria = {digest: bench.plan.criteria[trial.scenario][digest] for digest in digests}
+        context, trial = self._context, record.trial
+        criteria = {digest: context.plan.criteria[trial.scenario][digest] for digest in digests}
         try:
-            work = await asyncio.to_thread(bench.store.work_of, record)
+            work = await asyncio.to_thread(context.store.work_of, record)
         except AttemptError as error:
             return ungraded(criteria, error.detail)
         if HANDLING[record.cause].grade:
-            grades = await grade_in_new_sandbox(bench, grade, trial, work, criteria)
+            grades = await grade_in_new_sandbox(context, grade, trial, work, criteria)
         else:
-            grades = await regrade_unfinished(bench, grade_unfinished, trial, work, criteria)
-        await asyncio.to_thread(bench.store.put_grades, trial.id, record.attempt, grades)
-        return bench.redactor.value(grades)
+            grades = await regrade_unfinished(context, grade_unfinished, trial, work, criteria)
+        await asyncio.to_thread(context.store.put_grades, trial.id, record.attempt, grades)
+        return context.redactor.value(grades)

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support.extension_trials import SERVER, config, gathered, run, run_all, suite
-from windtunnel_cluster.run import forwarded_variables
+from windtunnel_cluster.workers.startup import forwarded_variables
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite_file import load_suite
