@@ -13,7 +13,7 @@ from windtunnel_core.inputs.calibration import calibration_marks, read_calibrati
 from windtunnel_core.inputs.find_run import origin_of
 from windtunnel_core.inputs.gather import GatheredSuite, gather
 from windtunnel_core.inputs.method_warnings import method_warnings
-from windtunnel_core.inputs.ray_upload import check_upload, is_upload
+from windtunnel_core.inputs.ray_upload import check_upload, is_upload, refuse_local_git
 from windtunnel_core.plan import Plan, ScenarioSelection
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.sandbox import SandboxSpec
@@ -42,6 +42,7 @@ def prepare(
         if problem := feature_problem(target, {"follow_up"} if file.suite.limits.corrections else set()):
             raise file.error(("targets", index, "harness"), *problem)
     selection = _selection(file, scenarios, smoke=smoke, holdout=holdout)
+    refuse_local_git(file)
     gathered = gather(file, out, Redactor(provider_keys(file.suite, os.environ)))
     _refuse_unsupported_extensions(file, gathered)
     for path, digest in gathered.plan.inputs.scripts.items():
@@ -68,6 +69,8 @@ def prepare_stored(
     except DamagedFileError as error:
         fix = "run or pack the suite again from its own folder, with this run as --out"
         raise InputError("it is missing or damaged", fix, f"{store.location}/{error.key}") from None
+    keys = Redactor(provider_keys(plan.suite, os.environ))  # whoever packed it may not have had them
+    inputs = {digest: keys.tree(tree) for digest, tree in inputs.items()}
     extensions = plan.suite.extensions.items()
     loadouts = {name: Loadout.of(item, inputs[plan.inputs.extensions[name]]) for name, item in extensions}
     private = [local_folder(store.location), Path(plan.origin.path).parent if plan.origin else None]

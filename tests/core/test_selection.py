@@ -315,3 +315,12 @@ def test_plan_says_when_history_is_lost(tmp_path):
         "Workspace project: the history of the repository in vendored is left out.",
         "Workspace project: it has no git history, since it is only a part of its repository.",
     ]
+
+
+@pytest.mark.parametrize("source", [{"path": "project"}, {"git": "project", "rev": "v1"}])
+def test_exclude_can_name_the_history_and_a_misspelt_one_is_reported(tmp_path, source):
+    with_project(tmp_path, {"docs/a.md": "a"}, workspace=source | {"exclude": [".git", "dcos", "*.md"]})
+    commit(tmp_path / "project", {}, "v1")
+    found = read(tmp_path)
+    assert sorted(workspace_of(found)) == ["app.py"]
+    assert [text.split("`")[1] for text in found.plan.warnings if "`exclude" in text] == ["exclude: dcos"]

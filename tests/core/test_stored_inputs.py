@@ -7,13 +7,14 @@ import shutil
 import pytest
 
 from tests.core.test_git_inputs import commit, every_object, git
-from tests.core.test_selection import inside_skill, read, with_project
+from tests.core.test_selection import KEY, inside_skill, read, with_project, workspace_of
 from tests.support.suites import scenario, trials_of, write_files, write_suite
 from windtunnel.api.pack import pack
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import FOLDER, TreeEntry, tree_digest, write_tree
 from windtunnel_core.inputs import find_run as origin
 from windtunnel_core.inputs.find_run import find_run
+from windtunnel_core.plan import Plan
 from windtunnel_core.store.base import DamagedFileError
 from windtunnel_core.store.run import RunStore
 from windtunnel_runner.prepare_suite import prepare_stored
@@ -161,3 +162,52 @@ def test_a_raw_upload_is_refused_if_it_shows_what_ray_drops_and_is_never_silent(
         read(upload)
     with pytest.raises(InputError, match=r"(?s)\.gitignore matches.*windtunnel pack"):
         read(with_project(upload, {".gitignore": "*.db"}))
+
+
+@pytest.mark.parametrize("fields", [{"workspace": {"git": "project", "rev": "v1"}}, None])
+def test_a_raw_upload_that_needs_a_revision_is_told_to_pack(tmp_path, fields):
+    suite = (
+        {"scenarios": [scenario(**fields)]}
+        if fields
+        else {"extensions": {"a": {"skill": "skill", "rev": "v1"}}}
+    )
+    with pytest.raises(InputError, match=r"(?s)needs a git history.*windtunnel pack"):
+        read(write_suite(tmp_path / "_ray_pkg_0123", files={"project/a": ""}, **suite))
+
+
+def test_a_suite_that_was_moved_and_packed_on_another_machine_stays_itself(tmp_path, monkeypatch):
+    stored = read(team(tmp_path / "a", "one")).plan
+    moved, other = read(team(tmp_path / "b", "one")).plan, read(team(tmp_path / "c", "two")).plan
+    moved.suite = moved.suite.model_copy(update={"repeats": 9})
+    assert not origin.is_same_suite(stored, moved)  # here it can be seen to be a copy
+    monkeypatch.setattr(origin.socket, "gethostname", lambda: "ray-head")
+    assert origin.is_same_suite(stored, moved) and not origin.is_same_suite(stored, other)
+
+
+def test_trials_that_had_an_ignored_file_are_kept_but_never_compared_with_an_arm_that_lacks_it(tmp_path):
+    with_project(tmp_path, {".gitignore": "local.py", "local.py": "DEBUG = 1"})
+    found, store = read(tmp_path), RunStore.open(str(tmp_path / "out"))
+    before = workspace_of(found) | {"local.py": TreeEntry("file", b"DEBUG = 1")}
+    digests = found.plan.inputs.model_copy(update={"workspaces": {"one": tree_digest(before)}})
+    store.put_inputs(found.inputs | {tree_digest(before): before})
+    released = Plan.model_validate(found.plan.model_dump() | {"format": 1, "inputs": digests})
+    store.set_current(released)
+    stored_ids = {trial.id for trial in trials_of(released)}
+    assert {trial.id for trial in trials_of(packed(tmp_path, tmp_path / "out").current_plan())} == stored_ids
+    write_files(tmp_path, {"skill/more.md": "One more line."})
+    edited = packed(tmp_path, tmp_path / "out").current_plan()
+    assert stored_ids.isdisjoint(trial.id for trial in trials_of(edited))
+
+
+async def test_a_key_that_was_packed_by_someone_without_it_reaches_no_trial(tmp_path, monkeypatch):
+    with_project(tmp_path, {"config.py": KEY}, targets=[{"harness": "builtin", "model": "openai/gpt-4o"}])
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    assert "No provider's key is set" in pack(tmp_path, tmp_path / "out", on_wait=print).warnings[-1]
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    store = RunStore.open(str(tmp_path / "out"))
+    digest = store.current_plan().inputs.workspaces["one"]
+    for tree in (
+        prepare_stored(store)[1].inputs[digest],
+        await InputCache(store.current_plan(), store).input(digest),
+    ):
+        assert tree["config.py"].data == b"[redacted OPENAI_API_KEY]"

@@ -10,6 +10,7 @@ from windtunnel_core.inputs.find_run import find_run
 from windtunnel_core.inputs.gather import input_summary_lines
 from windtunnel_core.store.base import local_folder
 from windtunnel_core.store.lease import Lease
+from windtunnel_runner.extensions.secrets import provider_keys
 from windtunnel_runner.prepare_suite import check_models, prepare
 
 
@@ -34,6 +35,12 @@ def pack(
     with Lease(store.store, on_wait=on_wait):
         store.put_inputs(gathered.inputs)
         store.set_current(plan)
+    warnings = [*plan.warnings]
+    if not (plan.simulated or provider_keys(plan.suite, os.environ)):
+        warnings.append(
+            "No provider's key is set here, so a copy of one in the project would be packed. Workers redact "
+            "it from files, but not from git history. To be sure, set the key and pack again."
+        )
     return PackResult(
-        name=plan.name, run=store.location, left_out=input_summary_lines(gathered), warnings=plan.warnings
+        name=plan.name, run=store.location, left_out=input_summary_lines(gathered), warnings=warnings
     )

@@ -11,7 +11,7 @@ from windtunnel_cluster.progress import ProgressListener
 from windtunnel_cluster.run import execute_plan
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.inputs.find_run import with_same_inputs
+from windtunnel_core.inputs.same_inputs import with_same_inputs
 from windtunnel_core.plan import Plan
 from windtunnel_core.store.base import local_folder
 from windtunnel_runner.prepare_suite import prepare

@@ -76,7 +76,7 @@ def run(
         if is_embedded():
             check_programs(file, kind)
         store, plan = find_run(gathered, location, is_default=is_default, claim=True)
-        if source:
+        if source and any(source.store.list("trials/")):  # or its inputs are all that it has
             copy_run(source.store, store.store)
     if store.location != RunStore.open(location).location:
         listener.notice(f"Another suite has the name {plan.name}, so this one's run is {store.location}.")

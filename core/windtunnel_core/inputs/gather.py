@@ -175,12 +175,11 @@ class _Gatherer:
             found = reader.read(source, workspace)
             self._digests.workspaces |= dict.fromkeys(users[key], self._keep(found, source))
             name = f"{workspace.git} at {workspace.rev}" if isinstance(workspace, GitSource) else None
-            included = [] if isinstance(workspace, str) else workspace.include
             name = f"Workspace {name or workspace_folder(workspace)}"
             self._accounts.append(InputSummary(name, source.left_out, found.history_notes))
             self._warnings += [
                 f"{name}: {text}."
-                for text in (*found.warnings, *_unmatched_include_warnings(included, found.tree))
+                for text in (*found.warnings, *_unmatched_patterns(workspace, found.tree, source.left_out))
             ]
 
     def _workspace_fields(self) -> Iterator[tuple[KeyPath, str | FolderSource | GitSource, list[str]]]:
@@ -259,8 +258,17 @@ def _refuse_workspace_in_skill(source: InputSource, skill: Skill) -> None:
             )
 
 
-def _unmatched_include_warnings(patterns: list[str], tree: Tree) -> Iterator[str]:
-    paths = {part for path in tree for part in ancestry(path)} if patterns else set()
-    for pattern in patterns:
-        if not any(map(PathMatcher([pattern]).match, paths)):
+def _unmatched_patterns(
+    workspace: str | FolderSource | GitSource, tree: Tree, left_out: LeftOut
+) -> Iterator[str]:
+    """Warn of each `include` or `exclude` that has no effect, since it may be misspelt."""
+    if isinstance(workspace, str):
+        return
+    kept = {part for path in tree for part in ancestry(path)} if workspace.include else set()
+    for pattern in workspace.include:
+        if not any(map(PathMatcher([pattern]).match, kept)):
             yield f"`include: {pattern}` adds nothing, since it matches no path that a trial may have"
+    for pattern in workspace.exclude:
+        is_below_left_out = not left_out.keys().isdisjoint(ancestry(pattern))
+        if not (is_below_left_out or any(map(PathMatcher([pattern]).match, [*left_out, ".git"]))):
+            yield f"`exclude: {pattern}` leaves nothing out, since it matches no file"

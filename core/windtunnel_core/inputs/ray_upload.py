@@ -8,10 +8,11 @@ from pathlib import Path
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.gather import GatheredSuite
-from windtunnel_core.suite.environment import workspace_folder
+from windtunnel_core.suite.environment import GitSource, workspace_folder
 from windtunnel_core.suite_file import SuiteFile
 
 _PACK = "run `windtunnel pack SUITE --out PACKED`, and submit with `--working-dir PACKED -- windtunnel run .`"
+_NO_HISTORY = "it needs a git history, which Ray's upload dropped"
 _IGNORE_FILES = (".gitignore", ".rayignore")
 _RUNS_GIT = re.compile(r"(?<![\w./-])git\s+(?!init\b|clone\b)[a-z]")
 
@@ -19,6 +20,20 @@ _RUNS_GIT = re.compile(r"(?<![\w./-])git\s+(?!init\b|clone\b)[a-z]")
 def is_upload(path: Path) -> bool:
     """Whether a path lies in Ray's copy of a job's working folder, which is deleted after the job."""
     return any(part.startswith("_ray_pkg_") for part in path.resolve().parts)
+
+
+def refuse_local_git(file: SuiteFile) -> None:
+    """Refuse an uploaded suite that reads a revision from a repository in the upload."""
+    for index, scenario in enumerate(file.suite.scenarios):
+        if isinstance(scenario.workspace, GitSource) and _is_uploaded(file, scenario.workspace.git):
+            raise file.error(("scenarios", index, "workspace"), _NO_HISTORY, _PACK)
+    for name, extension in file.suite.extensions.items():
+        if extension.rev and _is_uploaded(file, extension.git or "."):
+            raise file.error(("extensions", name, "rev"), _NO_HISTORY, _PACK)
+
+
+def _is_uploaded(file: SuiteFile, repository: str) -> bool:
+    return ":" not in repository and is_upload(file.locate(repository))
 
 
 def check_upload(file: SuiteFile, gathered: GatheredSuite) -> str:

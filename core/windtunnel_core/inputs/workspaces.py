@@ -83,7 +83,9 @@ class WorkspaceReader:
         files = select_files(folder, rules, meter)
         source.left_out.update(files.left_out)
         notes = [f"the history of the repository in {path} is left out" for path in files.nested_repositories]
-        if not (folder / ".git").exists():
+        if ".git" in rules.exclude:
+            notes.append("`exclude` leaves its git history out")
+        elif not (folder / ".git").exists():
             if git.GitStatus(folder).tracked:
                 notes.append("it has no git history, since it is only a part of its repository")
         else:
@@ -113,6 +115,9 @@ class WorkspaceReader:
             notes = (
                 [] if on_disk else [f"the submodule {path} is not fetched" for path in git.submodules(work)]
             )
+            if ".git" in rules.exclude:
+                notes.append("`exclude` leaves its git history out")
+                return LoadedWorkspace(tree_digest(files.tree), files.tree, notes, [])
             barred = [path for path, why in (withheld | files.left_out).items() if why in _NEVER_IN_HISTORY]
             if found := self._secret_in_history(work, barred, rules, files.tree):
                 notes.append(f"one fresh commit replaces its git history, which holds {found}")

@@ -56,7 +56,11 @@ class InputCache:
         return merge_layers([(layer, await self._layer(layer.digest)) for layer in layers])
 
     async def _layer(self, digest: str) -> Tree:
-        return await self._layers.get(digest, lambda: asyncio.to_thread(self.store.inputs.layer, digest))
+        return await self._layers.get(digest, lambda: asyncio.to_thread(self._read_layer, digest))
+
+    def _read_layer(self, digest: str) -> Tree:
+        """On a cluster only the workers may know the providers' keys, so they redact the inputs too."""
+        return Redactor(provider_keys(self.plan.suite, os.environ)).tree(self.store.inputs.layer(digest))
 
     async def loadouts(self) -> dict[str, Loadout]:
         """The loadout of every extension in the suite, by name."""
