@@ -29,7 +29,7 @@ def method_warnings(gathered: GatheredSuite) -> list[str]:
     if unrun := [item.id for item in scenarios if _has_unrun_code(item, files[item.id])]:
         warnings.append(
             f"Nothing builds or runs the code of {_short_list(unrun)}, so code that does not work can pass. "
-            "Add a `run` criterion."
+            "Add a `run` criterion that builds or tests it."
         )
     warnings += _prompts_that_name_extensions(gathered, scenarios)
     if empty := [item.id for item in scenarios if not (files[item.id] or item.setup or item.services)]:

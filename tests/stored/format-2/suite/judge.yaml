@@ -1,0 +1,4 @@
+steps:
+  - {when: {sees: tidier}, say: '{"winner": "tie"}'}
+  - {when: {sees: +guess}, say: fail}
+  - say: pass
