@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tests.support.attempts import run_trials
 from tests.support.stored_runs import Command, stored_run
 from tests.support.suites import EXAMPLE, scenario, write_suite
-from windtunnel_authoring.pin import pin_trial, with_scenario
+from windtunnel_authoring.pin import pin_trial
+from windtunnel_authoring.suite_yaml import with_scenario
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import read_tree
 from windtunnel_core.formats.yaml_file import parse_yaml

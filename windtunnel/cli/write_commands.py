@@ -59,14 +59,14 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Convert another tool's eval or trigger file to a suite's fields."""
-    from windtunnel_authoring.init.yaml_text import block
+    from windtunnel_authoring.suite_yaml import dump_yaml
     from windtunnel_core.importers.convert import import_file
 
     imported = import_file(file, Path.cwd())
     if as_json:
         print_json(imported.fields)
     else:
-        print("\n".join(block(imported.fields)))
+        print(dump_yaml(imported.fields), end="")
     for note in imported.notes:
         print_notice(note)
     if imported.needs_judge:

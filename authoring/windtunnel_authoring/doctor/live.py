@@ -30,22 +30,73 @@ from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.gateway.truncation import is_ollama
 from windtunnel_runner.harnesses.cli_config import ProtocolName, spoken_protocol
 
-# MERGED live_model:
-# Prove one model with real calls through the gateway.
-
-
 _ASK_FOR_TOOL = f"What is the weather in Paris? Call the {TOOL['name']} tool to find out."
 _ASK_FOR_TEXT = "Say hello."
 _MAX_TRIES = 3
 """For what a working model may miss by chance: a tool call, or a hit in a cache that is best effort."""
 _AGENT_PROMPT_TOKENS = 8000
 """About the smallest first request of an agent CLI."""
+_QUICK_RETRIES = RetryPolicy(backoff_s=(0.5, 1), outage_backoff_s=(), max_wait_s=10)
+"""A run waits out an outage, whereas this check reports it."""
+
+
+def check_default_models(environ: Mapping[str, str], timeout_s: float) -> list[DoctorCheck]:
+    """Check the target and the judge that `init` would write on this machine."""
+    setup = LocalSetup.detect(environ)
+    if not setup.is_reachable:
+        fix = f"export a provider's key, or give a suite that names your server. {NO_KEY_ADVICE}"
+        return [not_ok("model", "any", "no provider's key or address is set", fix)]
+    judge = Judge(model=setup.provider.judge, **setup.provider.access)
+    return check_live_models([Target(**setup.target)], judge, environ, timeout_s, is_local=True)
+
+
+def check_live_models(
+    targets: Sequence[Target],
+    judge: Judge | None,
+    environ: Mapping[str, str],
+    timeout_s: float,
+    *,
+    is_local: bool,
+) -> list[DoctorCheck]:
+    """Check each model in turn, since a local server may have room for only one call."""
+
+    async def check_model(
+        name: str, model: ModelAccess, protocol: ProtocolName | None, is_helper: bool
+    ) -> list[DoctorCheck]:
+        if model.script_path is not None:
+            return [ok("model", name, "a scripted model has no provider to call")]
+        try:
+            check_access(model, environ)
+        except InputError as error:
+            what, fix = error.problems[0].what, error.problems[0].fix
+            fix = fix if is_local else "try it on the cluster's workers with `windtunnel run --smoke`"
+            return [not_ok("model", name, f"it was not called: {what}", fix, needed=is_local)]
+        gateway = Gateway(None, environ, _QUICK_RETRIES)
+        try:
+            session = gateway.session(SessionAccess(model))
+            checker = ModelChecker(name, route_to(model, environ), protocol, session, timeout_s)
+            return await (checker.check_helper() if is_helper else checker.check_all())
+        finally:
+            await gateway.close()
+
+    async def check_each() -> list[DoctorCheck]:
+        results = []
+        for target in targets:
+            protocol = spoken_protocol(target)
+            results += await check_model(target.id, target, protocol, False)
+            for helper in target.helper_models if target.script_path is None else ():
+                results += await check_model(
+                    f"{target.id} {helper}", helper_access(target, helper), protocol, True
+                )
+        return results + (await check_model("judge", judge, None, False) if judge else [])
+
+    return asyncio.run(check_each())
 
 
 class ModelChecker:
-    """The checks of one target or judge.
+    """Checks one target's or judge's model with real calls through the gateway.
 
-    `protocol` is the one in which its agent CLI streams. It is None for `builtin` and a judge.
+    `protocol` is the one in which the target's agent CLI streams. It is None for `builtin` and a judge.
     """
 
     def __init__(
@@ -57,23 +108,23 @@ class ModelChecker:
         self._cached_tokens = _cacheable_tokens(route)
         self._calls = LiveCalls(session, round(1.1 * self._cached_tokens), timeout_s)
 
-    async def lines(self) -> list[DoctorCheck]:
-        """One line for each check. If the first call fails, there is only its line."""
-        first = await self._checked("tool call", self._tool_call)
+    async def check_all(self) -> list[DoctorCheck]:
+        """Run every check, unless the first call fails."""
+        first = await self._run_check("tool call", self._check_tool_call)
         if not self._session.exchanges:
             return first
-        checks = {"stream": self._stream, "cache": self._cache, "context": self._context}
-        later = [line for name, check in checks.items() for line in await self._checked(name, check)]
+        checks = {"stream": self._check_stream, "cache": self._check_cache, "context": self._check_context}
+        later = [result for name, check in checks.items() for result in await self._run_check(name, check)]
         if self._is_judge:
-            later += await self._checked("verdict", self._verdict)
-        return [*first, *later, self._usage(f"{self._name}: usage")]
+            later += await self._run_check("verdict", self._check_verdict)
+        return [*first, *later, self._check_usage(f"{self._name}: usage")]
 
-    async def reply_lines(self) -> list[DoctorCheck]:
-        """The one check of a helper model."""
-        return await self._checked("stream", self._stream)
+    async def check_helper(self) -> list[DoctorCheck]:
+        """Run the only check that a helper model needs: a streamed reply."""
+        return await self._run_check("stream", self._check_stream)
 
-    async def _checked(
-        self, check: str, prove: Callable[[str], Awaitable[DoctorCheck | None]]
+    async def _run_check(
+        self, check: str, perform: Callable[[str], Awaitable[DoctorCheck | None]]
     ) -> list[DoctorCheck]:
         name = f"{self._name}: {check}"
         if self._session.stopped.done():
@@ -81,19 +132,19 @@ class ModelChecker:
         # A judge never streams, and only an agent CLI is sure to fill a small context.
         needed = {"stream": not self._is_judge, "context": self._protocol is not None}.get(check, True)
         try:
-            line = await prove(name)
+            result = await perform(name)
         except AttemptError as error:
-            line = not_ok("model", name, *explain_failure(error, self._route), needed=needed)
+            result = not_ok("model", name, *explain_failure(error, self._route), needed=needed)
         except InputError as error:
-            line = from_error("model", name, error, "", needed=needed and check != "context")
-        return [line] if line else []
+            result = from_error("model", name, error, "", needed=needed and check != "context")
+        return [result] if result else []
 
     async def _ask(self, prompt: str) -> Reply:
         if self._protocol:
-            return await self._calls.streamed(self._protocol, prompt)
-        return await self._calls.whole(prompt)
+            return await self._calls.stream(self._protocol, prompt)
+        return await self._calls.complete(prompt)
 
-    async def _tool_call(self, name: str) -> DoctorCheck:
+    async def _check_tool_call(self, name: str) -> DoctorCheck:
         for _ in range(_MAX_TRIES):
             reply = await self._ask(_ASK_FOR_TOOL)
             if any(c.name == TOOL["name"] and "unparsed" not in c.arguments for c in reply.tool_calls):
@@ -110,19 +161,19 @@ class ModelChecker:
         if self._protocol:
             return ok("model", name, f"{self._route.access.model} called a tool")
         results = ({"role": "tool", "tool_call_id": c.id, "content": "Sunny."} for c in reply.tool_calls)
-        await self._calls.whole(_ASK_FOR_TOOL, reply.as_message(), *results)
+        await self._calls.complete(_ASK_FOR_TOOL, reply.as_message(), *results)
         return ok("model", name, f"{self._route.access.model} called a tool, and took its result")
 
-    async def _stream(self, name: str) -> DoctorCheck:
+    async def _check_stream(self, name: str) -> DoctorCheck:
         own: ProtocolName = "responses" if self._session.client.endpoint is RESPONSES else "chat"
-        reply = await self._calls.streamed(self._protocol or own, _ASK_FOR_TEXT)
+        reply = await self._calls.stream(self._protocol or own, _ASK_FOR_TEXT)
         if not (reply.text.strip() or reply.tool_calls):
             fix = _truncation_fix(reply) or "check the server's chat template, and `params`"
             return not_ok("model", name, "its streamed reply was empty", fix, needed=not self._is_judge)
         how = "translated by LiteLLM" if self._session.exchanges[-1].translated else "passed through"
         return ok("model", name, f"a streamed reply arrived whole, {how}")
 
-    async def _cache(self, name: str) -> DoctorCheck:
+    async def _check_cache(self, name: str) -> DoctorCheck:
         def most_read() -> int:
             return max(
                 (e.reply.usage.cache_read for e in self._session.exchanges if e.reply.usage), default=0
@@ -143,8 +194,8 @@ class ModelChecker:
         fix = "run this again, since hits are best effort; have any gateway pass on the cached token counts"
         return not_ok("model", name, what, fix, needed=False)
 
-    async def _context(self, name: str) -> DoctorCheck | None:
-        """A server of one's own is often started with a context that no agent fits into."""
+    async def _check_context(self, name: str) -> DoctorCheck | None:
+        """Check that a self-hosted server was started with a context that an agent fits into."""
         is_own = self._route.base_url and not self._route.public and not model_entry(self._route.access.model)
         if not (is_ollama(self._route, self._session.exchanges[0].reply) or (is_own and self._protocol)):
             return None
@@ -155,7 +206,7 @@ class ModelChecker:
             return not_ok("model", name, what, fix, needed=False)
         return ok("model", name, f"it took a prompt of over {_AGENT_PROMPT_TOKENS:,} tokens")
 
-    async def _verdict(self, name: str) -> DoctorCheck:
+    async def _check_verdict(self, name: str) -> DoctorCheck:
         config = self._route.access
         assert isinstance(config, Judge)
         criterion = Criterion(id="sum", judge="The agent's last message says that the sum is 4.")
@@ -171,7 +222,7 @@ class ModelChecker:
         has_called = any(exchange.reply.tool_calls for exchange in self._session.exchanges)
         return not_ok("model", name, what, fix, needed=grade.passed is None and not has_called)
 
-    def _usage(self, name: str) -> DoctorCheck:
+    def _check_usage(self, name: str) -> DoctorCheck:
         exchanges, spend = self._session.exchanges, self._session.spend
         if silent := sum(exchange.reply.usage is None for exchange in exchanges):
             what = (
@@ -209,62 +260,3 @@ def _right_answer() -> JudgeInput:
         extra=TrajectoryExtra(simulated=True),
     )
     return JudgeInput(prompt, {}, {}, trajectory)
-
-
-# MERGED live:
-# `doctor --live`: call each target's models and the judge's for real.
-
-
-_QUICK_RETRIES = RetryPolicy(backoff_s=(0.5, 1), outage_backoff_s=(), max_wait_s=10)
-"""A run waits out an outage, whereas this check reports it."""
-
-
-def check_default_models(environ: Mapping[str, str], timeout_s: float) -> list[DoctorCheck]:
-    """Prove the target and the judge that `init` would write here."""
-    at_hand = LocalSetup.look(environ)
-    if not at_hand.is_reachable:
-        fix = f"export a provider's key, or give a suite that names your server. {NO_KEY_ADVICE}"
-        return [not_ok("model", "any", "no provider's key or address is set", fix)]
-    judge = Judge(model=at_hand.provider.judge, **at_hand.provider.access)
-    return check_live_models([Target(**at_hand.target)], judge, environ, timeout_s, are_here=True)
-
-
-def check_live_models(
-    targets: Sequence[Target],
-    judge: Judge | None,
-    environ: Mapping[str, str],
-    timeout_s: float,
-    *,
-    are_here: bool,
-) -> list[DoctorCheck]:
-    """Prove each model in turn, since a local server may have room for only one call."""
-
-    async def prove(
-        name: str, model: ModelAccess, protocol: ProtocolName | None, is_helper: bool
-    ) -> list[DoctorCheck]:
-        if model.script_path is not None:
-            return [ok("model", name, "a scripted model has no provider to call")]
-        try:
-            check_access(model, environ)
-        except InputError as error:
-            what, fix = error.problems[0].what, error.problems[0].fix
-            fix = fix if are_here else "try it on the cluster's workers with `windtunnel run --smoke`"
-            return [not_ok("model", name, f"it was not called: {what}", fix, needed=are_here)]
-        gateway = Gateway(None, environ, _QUICK_RETRIES)
-        try:
-            session = gateway.session(SessionAccess(model))
-            proof = ModelChecker(name, route_to(model, environ), protocol, session, timeout_s)
-            return await (proof.reply_lines() if is_helper else proof.lines())
-        finally:
-            await gateway.close()
-
-    async def prove_all() -> list[DoctorCheck]:
-        lines = []
-        for target in targets:
-            protocol = spoken_protocol(target)
-            lines += await prove(target.id, target, protocol, False)
-            for helper in target.helper_models if target.script_path is None else ():
-                lines += await prove(f"{target.id} {helper}", helper_access(target, helper), protocol, True)
-        return lines + (await prove("judge", judge, None, False) if judge else [])
-
-    return asyncio.run(prove_all())

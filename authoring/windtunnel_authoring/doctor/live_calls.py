@@ -1,4 +1,4 @@
-"""The model calls of `doctor --live`, in each protocol that a harness may speak."""
+"""The model calls of `doctor --live`, in each harness's protocol, and the fixes for their errors."""
 
 import math
 import re
@@ -16,21 +16,40 @@ from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.session import Session
 from windtunnel_runner.harnesses.cli_config import ProtocolName
 
-# MERGED live_calls:
-# The model calls of `doctor --live`, in each protocol that a harness may speak.
-
-
 TOOL: dict[str, Any] = {
     "name": "get_weather",
     "description": "Get the current weather in a city.",
     "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 }
+ENABLE_TOOLS_FIX = (
+    "use a model that is trained to call tools. On a server of your own, turn tool calls on: `--jinja` and a "
+    "chat template with tools for llama-server, `--enable-auto-tool-choice --tool-call-parser NAME` for vLLM"
+)
+
 _FILLER = "This line is only here to make the text long and means nothing"
 _MAX_OUTPUT_TOKENS = 4096
+_FIXES = {
+    r"enable-auto-tool-choice": "restart vLLM with `--enable-auto-tool-choice --tool-call-parser NAME`",
+    r"requires --jinja": "restart llama-server with `--jinja`",
+    r"does not support tools": "use a model for which `ollama show` lists `tools`",
+    r"No endpoints found that support tool": "use a model that OpenRouter lists with tool calling",
+    r"model \S+ not found(, try pulling)?\W*$": "check the model's name; with Ollama, `ollama pull {name}`",
+    r"on-demand throughput": "name an inference profile, such as bedrock/global.{name} or bedrock/us.{name}",
+    r"use case details|have access to the model": "request access to the model in the Bedrock console",
+    r"Unable to locate credentials|security token": (
+        "log in to AWS, or export AWS_PROFILE or AWS_BEARER_TOKEN_BEDROCK"
+    ),
+    r"default credentials were not found": "run `gcloud auth application-default login`",
+    r"Publisher Model": "enable the model in Vertex's Model Garden, and check `vertex_location` in `params`",
+    r"DeploymentNotFound|deployment for this resource": "after the slash, write the name of your deployment",
+    r"must be verified": "verify your organisation in OpenAI's settings, or use another model",
+    r"only supported in v1/responses": "name the model as its provider does, so that it gets Responses",
+    r"context[ _](size|length|window)": "serve the model with a context of at least 64,000 tokens",
+}
 
 
 def filler(tokens: int) -> str:
-    """Text of at least so many tokens, and not many more."""
+    """Return text of at least `tokens` tokens, and not many more."""
     return f"{_FILLER}.\n" * math.ceil(tokens / len(_FILLER.split()))
 
 
@@ -44,12 +63,12 @@ class LiveCalls:
         self._session, self._timeout_s = session, timeout_s
         self._system = f"{filler(prefix_tokens)}You are a helpful assistant. Answer in a few words."
 
-    async def whole(self, prompt: str, *later: dict[str, Any]) -> Reply:
-        """A call as `builtin` and the judges make it. `later` are the messages after the prompt."""
+    async def complete(self, prompt: str, *later: dict[str, Any]) -> Reply:
+        """Call the model as `builtin` and the judges do. `later` are the messages after the prompt."""
         return await self._in_time(self._session.complete(self._chat(prompt, *later)))
 
-    async def streamed(self, protocol: ProtocolName, prompt: str) -> Reply:
-        """A call as an agent CLI makes it."""
+    async def stream(self, protocol: ProtocolName, prompt: str) -> Reply:
+        """Call the model as an agent CLI does."""
         path, body = self._request(protocol, prompt)
         endpoint = endpoint_at(path)
         assert endpoint
@@ -91,36 +110,8 @@ class LiveCalls:
             raise timeout_error(self._timeout_s) from None
 
 
-# MERGED live_fixes:
-# Turn a provider's refusal into the one thing to change.
-
-
-ENABLE_TOOLS_FIX = (
-    "use a model that is trained to call tools. On a server of your own, turn tool calls on: `--jinja` and a "
-    "chat template with tools for llama-server, `--enable-auto-tool-choice --tool-call-parser NAME` for vLLM"
-)
-_FIXES = {
-    r"enable-auto-tool-choice": "restart vLLM with `--enable-auto-tool-choice --tool-call-parser NAME`",
-    r"requires --jinja": "restart llama-server with `--jinja`",
-    r"does not support tools": "use a model for which `ollama show` lists `tools`",
-    r"No endpoints found that support tool": "use a model that OpenRouter lists with tool calling",
-    r"model \S+ not found(, try pulling)?\W*$": "check the model's name; with Ollama, `ollama pull {name}`",
-    r"on-demand throughput": "name an inference profile, such as bedrock/global.{name} or bedrock/us.{name}",
-    r"use case details|have access to the model": "request access to the model in the Bedrock console",
-    r"Unable to locate credentials|security token": (
-        "log in to AWS, or export AWS_PROFILE or AWS_BEARER_TOKEN_BEDROCK"
-    ),
-    r"default credentials were not found": "run `gcloud auth application-default login`",
-    r"Publisher Model": "enable the model in Vertex's Model Garden, and check `vertex_location` in `params`",
-    r"DeploymentNotFound|deployment for this resource": "after the slash, write the name of your deployment",
-    r"must be verified": "verify your organisation in OpenAI's settings, or use another model",
-    r"only supported in v1/responses": "name the model as its provider does, so that it gets Responses",
-    r"context[ _](size|length|window)": "serve the model with a context of at least 64,000 tokens",
-}
-
-
 def explain_failure(error: AttemptError, route: Route) -> tuple[str, str]:
-    """The failure in the provider's words, and the most exact fix that is known for it."""
+    """Return the failure in the provider's words, and the most exact fix that is known for it."""
     what, found, fix = error.detail.rpartition(" Fix: ")
     if not found:
         what, fix = error.detail, "try again, and check the provider's status"

@@ -1,4 +1,4 @@
-"""What `doctor` reports, and how it keeps a check from hanging."""
+"""The results of `doctor`'s checks, and the time limit on a check."""
 
 import threading
 from collections.abc import Callable
@@ -15,15 +15,19 @@ Value = TypeVar("Value")
 
 
 class DoctorCheck(BaseModel):
+    """The result of one check."""
+
     area: CheckArea
     name: str
     status: CheckStatus
     detail: str
     fix: str | None = None
-    """None only when it is ok."""
+    """None only when the status is `ok`."""
 
 
 class DoctorReport(BaseModel):
+    """The results of all checks."""
+
     format: int = 1
     ready: bool
     """Whether nothing failed."""
@@ -35,6 +39,7 @@ def ok(area: CheckArea, name: str, detail: str) -> DoctorCheck:
 
 
 def not_ok(area: CheckArea, name: str, detail: str, fix: str, *, needed: bool = True) -> DoctorCheck:
+    """Return a failure or, if a run does not need what was checked, a warning."""
     status: CheckStatus = "failed" if needed else "warning"
     return DoctorCheck(area=area, name=name, status=status, detail=" ".join(detail.split()), fix=fix)
 
@@ -42,7 +47,7 @@ def not_ok(area: CheckArea, name: str, detail: str, fix: str, *, needed: bool = 
 def from_error(
     area: CheckArea, name: str, error: InputError | AttemptError, fix: str, *, needed: bool = True
 ) -> DoctorCheck:
-    """`fix` is for an error that brings none."""
+    """Return an error as a result. `fix` is for an `AttemptError`, which brings none."""
     if isinstance(error, AttemptError):
         return not_ok(area, name, error.detail, fix, needed=needed)
     return not_ok(area, name, error.problems[0].what, error.problems[0].fix, needed=needed)
@@ -55,7 +60,7 @@ def timeout_error(timeout_s: float) -> InputError:
 
 
 def call_with_timeout(call: Callable[[], Value], timeout_s: float) -> Value:
-    """For a blocking call that cannot be interrupted. An executor's thread would hold up the exit."""
+    """Run a blocking call in a daemon thread, since an executor's thread would hold up the exit."""
     result: Future[Value] = Future()
 
     def work() -> None:

@@ -31,13 +31,15 @@ from windtunnel_runner.sandboxes.select import choose_sandbox, engine_and_absent
 from windtunnel_runner.trial.context import WorkerContext, run_label
 
 _NAME = "doctor"
-_MAX_AT_ONCE = 4
+_MAX_PARALLEL = 4
 _NO_AGENT = Target(harness="builtin", model="scripted/none")
 _UNCONFINED_FIX = "install bubblewrap, or start Docker or Podman"
 
 
 @dataclass(frozen=True)
 class _StartCheck:
+    """A sandbox to start, either bare or with a target's agent CLI."""
+
     area: CheckArea
     name: str
     target: Target
@@ -46,17 +48,20 @@ class _StartCheck:
 
 
 def check_sandboxes(
-    asked: str | None, gathered: GatheredSuite | None, timeout_s: float, *, are_here: bool
+    requested: str | None, gathered: GatheredSuite | None, timeout_s: float, *, is_local: bool
 ) -> list[DoctorCheck]:
-    """On a Ray cluster, all but pods start on the workers, so what fails here may not matter."""
+    """Check the sandbox, and then each agent CLI in it.
+
+    On a Ray cluster every kind but pods starts on the workers, so a failure on this machine only warns.
+    """
     suite = gathered.plan.suite if gathered else None
     all_scripted = suite is None or all(target.script_path for target in suite.targets)
-    name = asked or os.environ.get("WINDTUNNEL_SANDBOX") or "any"
+    name = requested or os.environ.get("WINDTUNNEL_SANDBOX") or "any"
     try:
         name, notice = call_with_timeout(
-            lambda: choose_sandbox(asked, all_scripted=all_scripted, suite=suite), timeout_s
+            lambda: choose_sandbox(requested, all_scripted=all_scripted, suite=suite), timeout_s
         )
-        needed = are_here or name == "kubernetes"
+        needed = is_local or name == "kubernetes"
         if name == "docker":
             images = images_of(suite) if suite else {None}
             images |= set(filter(None, [DockerSettings.read(os.environ).harness_image]))
@@ -65,26 +70,26 @@ def check_sandboxes(
                 detail = f"{engine} answers, but does not have {absent} yet, so no container was tried"
                 fix = f"`{engine} pull` it, or let the first run do so"
                 return [not_ok("sandbox", name, detail, fix, needed=False), *_unchecked_agents(gathered)]
-        lines = asyncio.run(_check_all(name, gathered, timeout_s, needed))
+        results = asyncio.run(_check_all(name, gathered, timeout_s, needed))
     except InputError as error:
         return [from_error("sandbox", name, error, ""), *_unchecked_agents(gathered)]
-    if name == "process" and lines[0].status == "ok":
+    if name == "process" and results[0].status == "ok":
         detail = notice or "it starts, but isolates nothing: an agent runs unconfined on this machine"
-        lines[0] = not_ok(
+        results[0] = not_ok(
             "sandbox", name, detail, _UNCONFINED_FIX if notice else "use another kind", needed=False
         )
-    return lines
+    return results
 
 
 async def _check_all(
     name: str, gathered: GatheredSuite | None, timeout_s: float, needed: bool
 ) -> list[DoctorCheck]:
     kind = open_kind(name, [*map(str, gathered.private)] if gathered else [])
-    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_AT_ONCE))
+    slots = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_PARALLEL))
 
     async def attempt(item: _StartCheck) -> DoctorCheck:
         try:
-            async with room, asyncio.timeout(timeout_s):
+            async with slots, asyncio.timeout(timeout_s):
                 return ok(item.area, item.name, await _start(kind, item))
         except (InputError, AttemptError, TimeoutError) as error:
             cause = timeout_error(timeout_s) if isinstance(error, TimeoutError) else error
@@ -137,20 +142,22 @@ def _default_agents() -> list[_StartCheck]:
 
 
 def _suite_agents(kind: SandboxKind, gathered: GatheredSuite) -> list[_StartCheck]:
-    """Each target, once for each different sandbox that its scenarios ask for."""
-    plan, tries = gathered.plan, {}
+    """Return a check of each target for each different sandbox that its scenarios ask for."""
+    plan, checks = gathered.plan, {}
     with tempfile.TemporaryDirectory(prefix="windtunnel-doctor-") as folder:
-        bench = WorkerContext(plan, RunStore.open(folder), kind, Gateway())
+        context = WorkerContext(plan, RunStore.open(folder), kind, Gateway())
         for target in plan.suite.targets:
             for scenario in plan.chosen:
-                spec = bench.spec(_NAME, scenario, target, None)
-                tries[target.id, repr(spec)] = _StartCheck("agent", target.id, target, spec, needed=True)
-    return list(tries.values())
+                spec = context.spec(_NAME, scenario, target, None)
+                checks[target.id, repr(spec)] = _StartCheck("agent", target.id, target, spec, needed=True)
+    return list(checks.values())
 
 
 def _unchecked_agents(gathered: GatheredSuite | None) -> list[DoctorCheck]:
-    names = list(gathered.plan.targets) if gathered else LocalSetup.look(os.environ).agents
+    names = list(gathered.plan.targets) if gathered else LocalSetup.detect(os.environ).agents
     return [
-        not_ok("agent", name, "not checked, for want of a sandbox", "see to the sandbox first", needed=False)
+        not_ok(
+            "agent", name, "not checked, because no sandbox started", "fix the sandbox first", needed=False
+        )
         for name in names
     ]

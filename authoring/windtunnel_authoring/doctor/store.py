@@ -1,4 +1,4 @@
-"""Try what a run asks of its store, and leave nothing there."""
+"""Check that a store supports what a run needs, and leave nothing in it."""
 
 import os
 import secrets
@@ -10,16 +10,13 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.store.base import Store, StoreError, local_folder, open_store
 from windtunnel_core.store.s3 import S3Store
 
-# MERGED store:
-# Try what a run asks of its store, and leave nothing there.
-
-
 _PREFIX = ".windtunnel-doctor-"
 _KEY = "probe"
 _WORKS = "writes, reads, lists and conditional writes work"
 _CONDITIONAL_WRITES_FIX = (
     "use a store that honours If-None-Match and If-Match, or two drivers could undo each other's work"
 )
+_OUTAGE_S = 5
 
 
 def check_store(location: str, timeout_s: float) -> DoctorCheck:
@@ -36,7 +33,7 @@ def _check(location: str) -> DoctorCheck:
 
 
 def _check_folder(location: str, folder: Path) -> DoctorCheck:
-    """One that does not exist yet is tried where it would be made."""
+    """Check a local folder or, if it does not exist yet, its nearest parent."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     try:
         with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=nearest) as scratch:
@@ -68,6 +65,7 @@ def _check_bucket(location: str) -> DoctorCheck:
 
 
 def exercise_store(store: Store) -> None:
+    """Write, read, list and conditionally write one object. Raise `InputError` if the store misbehaves."""
     store.create(_KEY, b"first")
     first = store.get_versioned(_KEY)
     if first is None or first.data != b"first" or _KEY not in store.list(""):
@@ -82,19 +80,14 @@ def exercise_store(store: Store) -> None:
         raise InputError("it replaced an object that had changed since it was read", _CONDITIONAL_WRITES_FIX)
 
 
-# MERGED scratch_bucket:
-# An S3 prefix whose objects can be removed. A run's never are, so its store has no such call.
-
-
-_OUTAGE_S = 5
-
-
 class _ScratchPrefix(S3Store):
+    """An S3 store that can also delete objects, which a run's store never does."""
+
     def __init__(self, location: str) -> None:
         super().__init__(location, outage_s=_OUTAGE_S)
 
     def remove(self, key: str) -> bool:
-        """False if the bucket keeps versions of it that may not be removed."""
+        """Delete an object. Return False if the bucket keeps versions that may not be deleted."""
         client, bucket, name = self._client, self._bucket, self._prefix + key
         answer = self._patiently("delete", key, lambda: client.delete_object(Bucket=bucket, Key=name))
 

@@ -1,4 +1,4 @@
-"""Write a first suite, and never over an existing file."""
+"""`init`: write a first suite, and never overwrite a file."""
 
 import os
 import shlex
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from windtunnel_authoring.init.discovery import CLIENT_FOLDERS, FoundExtension, find_evals, find_extensions
-from windtunnel_authoring.init.draft import STARTER_ID, SuiteDraft, fix_lines
+from windtunnel_authoring.init.draft import STARTER_ID, SuiteDraft, fix_yaml
 from windtunnel_authoring.init.from_commit import FixScenario, scenario_from_commit
 from windtunnel_authoring.init.providers import LocalSetup
 from windtunnel_core.errors import InputError
@@ -20,13 +20,15 @@ from windtunnel_core.suite_file import FILE_NAMES, load_suite
 from windtunnel_runner.gateway.providers import NO_KEY_ADVICE
 
 MAX_EXTENSIONS = 5
-"""Each is an arm of its own, in every scenario."""
+"""Each extension adds an arm to every scenario."""
 
 _STARTER_INSTRUCTIONS = "Run the project's tests before you say that a change is done.\n"
 
 
 @dataclass(frozen=True)
 class InitResult:
+    """What `init` found and wrote, and the commands to run next."""
+
     suite: str
     written: list[str]
     extensions: list[dict[str, str]]
@@ -42,6 +44,7 @@ class InitResult:
 
 
 def init_suite(path: Path, *, out: Path | None = None, from_commit: str | None = None) -> InitResult:
+    """Write a suite for the extensions at `path`, with a scenario made from a commit if one is given."""
     if not os.path.exists(path):
         raise InputError(
             "there is no such file or folder", "give a skill, plugin, MCP config or repository", path
@@ -54,21 +57,21 @@ def init_suite(path: Path, *, out: Path | None = None, from_commit: str | None =
     if not (is_new or from_commit):
         fix = f"run it with `{_command_line('run', suite)}`, or write another with --out FILE"
         raise InputError("it already exists, and is left as it is", fix, _display_path(suite))
-    fix_made = (
+    bug_fix = (
         scenario_from_commit(from_commit, project, suite.parent, [item.path for item in found])
         if from_commit
         else None
     )
-    if fix_made and is_new and not found:
-        fix_made, found = _with_starter_extension(fix_made, suite.parent, notes)
+    if bug_fix and is_new and not found:
+        bug_fix, found = _with_starter_extension(bug_fix, suite.parent, notes)
     if is_new and not found:
         fix = "give a folder with a SKILL.md, a plugin, an MCP configuration or an instruction file"
         raise InputError("no extension was found here", fix, path)
-    draft = _draft_suite(found if is_new else [], project, suite.parent, fix_made, notes)
-    written = _write(suite, draft.text() if is_new else None, fix_made)
+    draft = _draft_suite(found if is_new else [], project, suite.parent, bug_fix, notes)
+    written = _write(suite, draft.text() if is_new else None, bug_fix)
     if is_new:
         notes += _advice(draft, suite)
-    commands = [*(["check"] if fix_made else []), "probe", "run"]
+    commands = [*(["check"] if bug_fix else []), "probe", "run"]
     return InitResult(
         suite=_display_path(suite),
         written=list(map(_display_path, written)),
@@ -78,10 +81,10 @@ def init_suite(path: Path, *, out: Path | None = None, from_commit: str | None =
         ],
         evals=list(map(_display_path, draft.evals)),
         triggers=[_display_path(file) for file, _ in draft.triggers.values()],
-        agents=draft.at_hand.agents,
-        keys=draft.at_hand.keys,
-        target=draft.at_hand.target,
-        to_add="\n".join(fix_lines(fix_made)) if fix_made and not is_new else None,
+        agents=draft.setup.agents,
+        keys=draft.setup.keys,
+        target=draft.setup.target,
+        to_add=fix_yaml(bug_fix) if bug_fix and not is_new else None,
         notes=notes,
         next=[_command_line(name, suite) for name in commands],
     )
@@ -92,7 +95,7 @@ def _suite_path(project: Path, out: Path | None) -> Path:
         return out.parent.resolve() / out.name
     folder = out.resolve() if out else project
     # Where an agent loads its skills from, it would find the suite and the results too.
-    client = next((each for each in (folder, *folder.parents[:2]) if each.name in CLIENT_FOLDERS), None)
+    client = next((parent for parent in (folder, *folder.parents[:2]) if parent.name in CLIENT_FOLDERS), None)
     if client and not out:
         folder = client.parent if Path.cwd().is_relative_to(client) else Path.cwd()
     return next(
@@ -114,6 +117,7 @@ def _with_starter_extension(
 def _draft_suite(
     found: list[FoundExtension], project: Path, base: Path, fix: FixScenario | None, notes: list[str]
 ) -> SuiteDraft:
+    """Choose the extensions to test, preferring those with evals, and collect their evals and triggers."""
     names = IdAllocator()
     names.claim("baseline")
     found = [replace(item, name=names.claim(item.name)) for item in found]
@@ -134,7 +138,7 @@ def _draft_suite(
                 notes.append(
                     f"Passed over {_display_path(path)}: {item.name} can take no further trigger set."
                 )
-    return SuiteDraft(base, chosen, evals, triggers, fix, LocalSetup.look(os.environ))
+    return SuiteDraft(base, chosen, evals, triggers, fix, LocalSetup.detect(os.environ))
 
 
 def _write(suite: Path, text: str | None, fix: FixScenario | None) -> list[Path]:
@@ -159,6 +163,7 @@ def _write(suite: Path, text: str | None, fix: FixScenario | None) -> list[Path]
 
 
 def _advice(draft: SuiteDraft, suite: Path) -> list[str]:
+    """List what the user should know or do before the first run."""
     try:
         advice = gather(load_suite(suite)).plan.warnings
     except InputError as error:
@@ -171,8 +176,8 @@ def _advice(draft: SuiteDraft, suite: Path) -> list[str]:
         if item.secrets
     ]
     unset = [name for item in draft.extensions for name in item.secrets if not os.environ.get(name)]
-    provider = draft.at_hand.provider
-    if not draft.at_hand.is_reachable:
+    provider = draft.setup.provider
+    if not draft.setup.is_reachable:
         unset.append(provider.keys[0])
         advice.append(f"No key was found. {NO_KEY_ADVICE}.")
     elif provider.advice:

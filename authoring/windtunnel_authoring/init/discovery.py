@@ -1,4 +1,4 @@
-"""Find the extensions at a path."""
+"""Find the extensions at a path, and the eval files and trigger sets that belong to them."""
 
 import os
 import re
@@ -17,10 +17,6 @@ from windtunnel_core.mcp.config import read_config
 from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.extension import Kind
-
-# MERGED extensions:
-# Find the extensions at a path.
-
 
 MAX_DEPTH = 5
 MAX_FOLDERS = 20_000
@@ -49,10 +45,14 @@ _NOT_SEARCHED = {
 _MCP_FILES = (SERVERS, "mcp.json", "mcp_config.json", "claude_desktop_config.json", "gemini-extension.json")
 _CLIENT_SETTINGS = {".gemini": "settings.json", ".codex": "config.toml"}
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
+_EVAL_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
+_EVAL_FILE_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class FoundExtension:
+    """An extension that was found on disk."""
+
     name: str
     kind: Kind
     path: Path
@@ -64,12 +64,14 @@ class FoundExtension:
         return self.path if self.kind in ("skill", "plugin") else self.path.parent
 
     def fields(self, base: Path) -> dict[str, object]:
+        """Return the extension's entry in a suite, with paths relative to `base`."""
         fields: dict[str, object] = {self.kind: relative_to(self.path, base)}
         fields |= {"root": relative_to(self.root, base)} if self.root else {}
         return fields | ({"secrets": self.secrets} if self.secrets else {})
 
 
 def find_extensions(path: Path, notes: list[str]) -> list[FoundExtension]:
+    """Find skills, plugins and MCP configurations or, failing those, one instruction file."""
     if path.is_file():
         return [_extension_of_file(path)]
     found = list(_search(path, notes))
@@ -151,18 +153,10 @@ def _mcp_config(file: Path) -> FoundExtension:
     )
 
 
-# MERGED evals:
-# Find the eval files and trigger sets that belong to an extension.
-
-
-_EVAL_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
-_EVAL_FILE_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
-
-
 def find_evals(
     extension: FoundExtension, project: Path | None, base: Path, notes: list[str]
 ) -> dict[Path, ImportedEvals]:
-    """`project` is a folder whose own evals can only be this extension's."""
+    """Import an extension's eval files, and those of `project` if it holds no other extension."""
     folders = [extension.folder]
     if extension.kind == "plugin":
         folders += sorted(extension.path.glob("skills/*/"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from windtunnel_authoring.init.discovery import FoundExtension
 from windtunnel_authoring.init.from_commit import FixScenario
 from windtunnel_authoring.init.providers import LocalSetup
-from windtunnel_authoring.init.yaml_text import block, inline
+from windtunnel_authoring.suite_yaml import dump_yaml
 from windtunnel_core.importers.case_files import relative_to
 from windtunnel_core.importers.cases import IdAllocator
 from windtunnel_core.importers.convert import ImportedEvals
@@ -29,13 +29,15 @@ _STARTER = f"""\
 
 @dataclass(frozen=True)
 class SuiteDraft:
+    """What `init` found and chose, from which it writes a commented suite."""
+
     base: Path
     extensions: list[FoundExtension]
     evals: dict[Path, ImportedEvals]
     triggers: dict[str, tuple[Path, ImportedEvals]]
     """By extension."""
     fix: FixScenario | None
-    at_hand: LocalSetup
+    setup: LocalSetup
 
     @property
     def needs_starter(self) -> bool:
@@ -43,31 +45,30 @@ class SuiteDraft:
 
     def text(self) -> str:
         name = self.extensions[0].name if len(self.extensions) == 1 else self.base.name or "suite"
+        budget = dump_yaml(self._budget(), inline=True)
         lines = [
             "# Each scenario runs with and without each extension. `windtunnel schema` lists every field.",
-            f"name: {inline(name)}",
-            "",
-            *block({"extensions": {item.name: item.fields(self.base) for item in self.extensions}}),
-            "",
+            dump_yaml({"name": name}),
+            dump_yaml({"extensions": {item.name: item.fields(self.base) for item in self.extensions}}),
             *self._models(),
             "",
             f"repeats: {_REPEATS}  # with fewer, chance hides all but a very large lift",
-            f"budget: {inline(self._budget())}  # the run stops here, and resumes if you raise it",
+            f"budget: {budget}  # the run stops here, and resumes if you raise it",
             *self._scenarios(),
             *self._triggers(),
         ]
-        return "\n".join(lines) + "\n"
+        return "\n".join(lines).removesuffix("\n") + "\n"
 
     def _models(self) -> list[str]:
-        target, provider = self.at_hand.target, self.at_hand.provider
-        keys = [name for name in provider.keys if name in self.at_hand.keys]
+        target, provider = self.setup.target, self.setup.provider
+        keys = [name for name in provider.keys if name in self.setup.keys]
         keys = keys or ([] if provider.advice else list(provider.keys))
         source = f"the key comes from {keys[0]}" if keys else "calls use your cloud's own credentials"
-        lines = [f"targets:  # {source}", f"  - {inline(target)}"]
-        others = [name for name in self.at_hand.agents if name != target["harness"]]
-        lines += [f"  # - {inline(target | {'harness': name})}" for name in others]
+        lines = [f"targets:  # {source}", f"  - {dump_yaml(target, inline=True)}"]
+        others = [name for name in self.setup.agents if name != target["harness"]]
+        lines += [f"  # - {dump_yaml(target | {'harness': name}, inline=True)}" for name in others]
         if any(item.needs_judge for item in self.evals.values()):
-            judge = inline({"model": provider.judge, **provider.access})
+            judge = dump_yaml({"model": provider.judge, **provider.access}, inline=True)
             lines.append(f"judge: {judge}  # grades the assertions that are in plain words")
         return lines
 
@@ -81,9 +82,9 @@ class SuiteDraft:
             entry = {"from": relative_to(path, self.base)}
             if any(uses[case["id"]] > 1 for case in item.fields["scenarios"]):
                 entry["prefix"] = prefixes.claim((item.skill or path.stem)[:12]) + "."
-            lines.append(f"  - {inline(entry)}")
+            lines.append(f"  - {dump_yaml(entry, inline=True)}")
         if self.fix:
-            lines += fix_lines(self.fix)
+            lines.append(fix_yaml(self.fix))
         return ["", "scenarios:", *lines] if lines else []
 
     def _triggers(self) -> list[str]:
@@ -91,25 +92,25 @@ class SuiteDraft:
             {"extension": name, "from": relative_to(path, self.base), "repeats": _TRIGGER_REPEATS}
             for name, (path, _) in self.triggers.items()
         ]
-        return (
-            ["", "# Prompts on which it should, and should not, fire.", *block({"triggers": sets})]
-            if sets
-            else []
-        )
+        comment = "# Prompts on which the extension should, and should not, fire."
+        return ["", comment, dump_yaml({"triggers": sets})] if sets else []
 
     def _budget(self) -> dict[str, int]:
+        """Estimate a budget from the number of trials and judge calls that a run would make."""
         cases = [case for item in self.evals.values() for case in item.fields["scenarios"]]
-        each = _REPEATS * (len(self.extensions) + 1)
+        trials_per_scenario = _REPEATS * (len(self.extensions) + 1)
         judged = sum("judge" in criterion for case in cases for criterion in case.get("criteria", ()))
         sets = (item.fields["triggers"] for _, item in self.triggers.values())
         prompts = sum(len(triggers["should"] + triggers["should_not"]) for triggers in sets)
         scenarios = len(cases) + bool(self.fix) + self.needs_starter
-        return self.at_hand.budget(scenarios * each + prompts * _TRIGGER_REPEATS, judged * each)
+        return self.setup.budget(
+            scenarios * trials_per_scenario + prompts * _TRIGGER_REPEATS, judged * trials_per_scenario
+        )
 
 
-def fix_lines(fix: FixScenario) -> list[str]:
-    return [
-        "  # The prompt is the commit's message: if that gives the fix away, reword it as a bug report.",
-        "  # The test command is a guess, which `windtunnel check` tries with and without the real fix.",
-        *block([fix.scenario], 2),
-    ]
+def fix_yaml(fix: FixScenario) -> str:
+    """Return a bug fix's scenario as an item of `scenarios`, with comments on what to review."""
+    return (
+        "  # The prompt is the commit's message: if that gives the fix away, reword it as a bug report.\n"
+        "  # The test command is a guess, which `windtunnel check` tries with and without the real fix.\n"
+    ) + dump_yaml([fix.scenario]).rstrip("\n")

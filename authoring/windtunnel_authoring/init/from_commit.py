@@ -15,9 +15,8 @@ from windtunnel_core.files.git import GitError, repository_of
 from windtunnel_core.files.tree import Tree, TreeEntry, under
 from windtunnel_core.importers.case_files import relative_to
 
-# MERGED project_tests:
-# Tell a project's tests from its code, and guess the command that runs some of them.
-
+FIXES_FOLDER = "windtunnel-fixes"
+MAX_CHANGED_FILES = 500
 
 _TEST = re.compile(
     r"(?:^|/)(?:tests?|specs?|__tests__|__snapshots__|testdata)/"
@@ -26,20 +25,84 @@ _TEST = re.compile(
 )
 _PYTHON_TEST = re.compile(r"(?:^|/)(?:test[^/]*|[^/]*_test)\.py$")
 _NODE_TEST = re.compile(r"\.[cm]?[jt]sx?$")
+_TRAILER = re.compile(r"^(?:[A-Z]\w*(?:-\w+)+: .*|\(cherry picked from .*)$\n?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class FixScenario:
+    """A scenario made from a bug fix, with the files that it needs."""
+
+    scenario: dict[str, Any]
+    folder: str
+    files: Tree
+    """The hidden tests and the patch, to be written to `folder`."""
 
 
 @dataclass(frozen=True)
 class GuessedCommand:
+    """A command that probably runs some tests, and the setup that it needs."""
+
     command: str
     setup: list[str] = field(default_factory=list)
 
 
-def is_test(path: str) -> bool:
+def scenario_from_commit(
+    rev: str, project_folder: Path, base: Path, extensions: Collection[Path]
+) -> FixScenario:
+    """Build a scenario from the commit `rev`, with paths relative to `base`."""
+    repository = _find_repository(project_folder)
+    try:
+        commit = (
+            _git(repository, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+            .decode()
+            .strip()
+        )
+    except InputError:
+        raise _error(f"{repository} has no commit {rev[:80]!r}", "give one that `git log` shows") from None
+    parents = _git(repository, "rev-list", "--parents", "-n1", commit).decode().split()[1:]
+    if not parents:
+        raise _error(
+            f"{rev} has no parent to start from", "give a later commit, or run `git fetch --unshallow`"
+        )
+    parent = parents[0]
+    tests, code = _split_changes(repository, parent, commit)
+    # A workspace leaves these out, so no patch could change them.
+    code = [path for path in code if not _is_within(repository, path, extensions)]
+    if not tests:
+        raise _error(
+            f"{rev} adds or changes no test, so nothing could grade it", "give a fix that came with a test"
+        )
+    if not code:
+        raise _error(f"{rev} changes only tests, so there is nothing to fix", "give the commit with the fix")
+    project = os.fsdecode(_git(repository, "ls-tree", "-r", "-z", "--name-only", commit)).split("\0")
+    if (guess := _guess_test_command(tests, project)) is None:
+        raise _error(f"no command is known to run {next(iter(tests))}", "add a Makefile with a `test` target")
+    patch = _git(
+        repository, "--literal-pathspecs", "diff-tree", "-p", "--binary", parent, commit, "--", *code
+    )
+    message = _git(repository, "log", "-1", "--no-show-signature", "--format=%B", commit).decode(
+        errors="replace"
+    )
+    subject, _, body = message.partition("\n")
+    name, folder = f"fix-{commit[:8]}", f"{FIXES_FOLDER}/{commit[:8]}"
+    scenario = {
+        "id": name,
+        "prompt": f"Make this change in the project: {subject}\n{_TRAILER.sub('', body)}".strip(),
+        "workspace": {"git": relative_to(repository, base), "rev": parent},
+        **({"setup": guess.setup} if guess.setup else {}),
+        "hidden": f"{folder}/hidden",
+        "criteria": [{"id": "tests", "run": f'cp -Rf "$WINDTUNNEL_HIDDEN"/. . && {guess.command}'}],
+        "samples": {"good": [{"id": "real-fix", "patch": f"{folder}/fix.patch"}]},
+    }
+    return FixScenario(scenario, folder, under("hidden", tests) | {"fix.patch": TreeEntry("file", patch)})
+
+
+def _is_test(path: str) -> bool:
     return bool(_TEST.search(path))
 
 
-def guess_test_command(tests: Tree, project: Collection[str]) -> GuessedCommand | None:
-    """`project` lists every file of the repository."""
+def _guess_test_command(tests: Tree, project: Collection[str]) -> GuessedCommand | None:
+    """Guess the command that runs `tests`. `project` lists every file of the repository."""
     if python := sorted(filter(_PYTHON_TEST.search, tests)):
         # Without a TestCase in it, unittest would pass a file having run nothing.
         plain = all(
@@ -79,83 +142,19 @@ def _shell_words(paths: Collection[str]) -> str:
     return shlex.join(f"./{path}" if path.startswith("-") else path for path in sorted(paths))
 
 
-# MERGED commit:
-# Turn a bug fix into a scenario: its parent is the workspace, and its tests are the criterion.
-
-
-FIXES_FOLDER = "windtunnel-fixes"
-MAX_CHANGED_FILES = 500
-
-_TRAILER = re.compile(r"^(?:[A-Z]\w*(?:-\w+)+: .*|\(cherry picked from .*)$\n?", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class FixScenario:
-    scenario: dict[str, Any]
-    folder: str
-    files: Tree
-    """What the scenario needs in that folder."""
-
-
-def scenario_from_commit(rev: str, near: Path, base: Path, extensions: Collection[Path]) -> FixScenario:
-    repository = _find_repository(near)
-    try:
-        commit = (
-            _git(repository, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
-            .decode()
-            .strip()
-        )
-    except InputError:
-        raise _error(f"{repository} has no commit {rev[:80]!r}", "give one that `git log` shows") from None
-    parents = _git(repository, "rev-list", "--parents", "-n1", commit).decode().split()[1:]
-    if not parents:
-        raise _error(
-            f"{rev} has no parent to start from", "give a later commit, or run `git fetch --unshallow`"
-        )
-    parent = parents[0]
-    tests, code = _split_changes(repository, parent, commit)
-    # A workspace leaves these out, so no patch could change them.
-    code = [path for path in code if not _is_within(repository, path, extensions)]
-    if not tests:
-        raise _error(
-            f"{rev} adds or changes no test, so nothing could grade it", "give a fix that came with a test"
-        )
-    if not code:
-        raise _error(f"{rev} changes only tests, so there is nothing to fix", "give the commit with the fix")
-    project = os.fsdecode(_git(repository, "ls-tree", "-r", "-z", "--name-only", commit)).split("\0")
-    if (guess := guess_test_command(tests, project)) is None:
-        raise _error(f"no command is known to run {next(iter(tests))}", "add a Makefile with a `test` target")
-    patch = _git(
-        repository, "--literal-pathspecs", "diff-tree", "-p", "--binary", parent, commit, "--", *code
-    )
-    message = _git(repository, "log", "-1", "--no-show-signature", "--format=%B", commit).decode(
-        errors="replace"
-    )
-    subject, _, body = message.partition("\n")
-    name, folder = f"fix-{commit[:8]}", f"{FIXES_FOLDER}/{commit[:8]}"
-    scenario = {
-        "id": name,
-        "prompt": f"Make this change in the project: {subject}\n{_TRAILER.sub('', body)}".strip(),
-        "workspace": {"git": relative_to(repository, base), "rev": parent},
-        **({"setup": guess.setup} if guess.setup else {}),
-        "hidden": f"{folder}/hidden",
-        "criteria": [{"id": "tests", "run": f'cp -Rf "$WINDTUNNEL_HIDDEN"/. . && {guess.command}'}],
-        "samples": {"good": [{"id": "real-fix", "patch": f"{folder}/fix.patch"}]},
-    }
-    return FixScenario(scenario, folder, under("hidden", tests) | {"fix.patch": TreeEntry("file", patch)})
-
-
-def _find_repository(near: Path) -> Path:
-    for place in (near, Path.cwd()):
+def _find_repository(project_folder: Path) -> Path:
+    for folder in (project_folder, Path.cwd()):
         try:
-            return repository_of(place)
+            return repository_of(folder)
         except GitError:
             continue
-    raise _error(f"neither {near} nor this folder is in a git repository", "run it in the one with the fix")
+    raise _error(
+        f"neither {project_folder} nor this folder is in a git repository", "run it in the one with the fix"
+    )
 
 
 def _split_changes(repository: Path, parent: str, commit: str) -> tuple[Tree, list[str]]:
-    """The tests as the commit leaves them, and the paths of all else that it changes."""
+    """Return the changed tests as the commit leaves them, and the paths of the other changed files."""
     parts = os.fsdecode(_git(repository, "diff-tree", "-r", "-z", "--no-renames", parent, commit)).split("\0")
     if len(parts) // 2 > MAX_CHANGED_FILES:
         raise _error(f"it changes more than {MAX_CHANGED_FILES} files", "give a commit that fixes one bug")
@@ -163,15 +162,17 @@ def _split_changes(repository: Path, parent: str, commit: str) -> tuple[Tree, li
     code = []
     for status, path in zip(parts[::2], parts[1::2], strict=False):
         old_mode, mode, _, blob, _ = status.lstrip(":").split()
-        if is_test(path) and mode.startswith("100"):
+        if _is_test(path) and mode.startswith("100"):
             tests[path] = TreeEntry("file", _git(repository, "cat-file", "blob", blob), mode == "100755")
-        elif not is_test(path) and "160000" not in (old_mode, mode):  # submodules are not fetched
+        elif not _is_test(path) and "160000" not in (old_mode, mode):  # submodules are not fetched
             code.append(path)
     return tests, code
 
 
-def _is_within(repository: Path, path: str, places: Collection[Path]) -> bool:
-    return any((repository / path).is_relative_to(place) for place in places if repository in place.parents)
+def _is_within(repository: Path, path: str, folders: Collection[Path]) -> bool:
+    return any(
+        (repository / path).is_relative_to(folder) for folder in folders if repository in folder.parents
+    )
 
 
 def _git(repository: Path, *arguments: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The providers that `init` recognises by their variables, each with the models that it suggests."""
+"""Detect this machine's providers and agent CLIs, and suggest a target, a judge and a budget."""
 
 import math
 import re
@@ -13,8 +13,20 @@ from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.usage import Usage
 from windtunnel_runner.gateway.prices import cost_of
 
-# MERGED providers:
-# The providers that `init` recognises by their variables, each with the models that it suggests.
+_VERTEX_ADVICE = "Model calls go to Vertex AI. Check that the suite's models are enabled in your project."
+_VERTEX_PROJECTS = ("VERTEXAI_PROJECT", "GOOGLE_CLOUD_PROJECT")
+_VERTEX_LOCATIONS = ("VERTEXAI_LOCATION", "GOOGLE_CLOUD_LOCATION")
+_AZURE_ADVICE = "Model calls go to Azure. After the slash, each model needs the name of your deployment."
+_PROGRAMS = {
+    "claude-code": "claude",
+    "codex": "codex",
+    "gemini": "gemini",
+    "copilot": "copilot",
+    "opencode": "opencode",
+}
+# Generous guesses for a short task, so that the budget stops only a run that has gone wrong.
+_TRIAL_USAGE = Usage(input=40_000, cache_read=200_000, cache_write=0, output=6_000)
+_GRADE_USAGE = Usage(input=10_000, cache_read=0, cache_write=0, output=500)
 
 
 class ProviderSignal(IntEnum):
@@ -26,7 +38,7 @@ class ProviderSignal(IntEnum):
     URL = 2
     KEY = 3
     SWITCH = 4
-    """An agent CLI is set to use it, as by CLAUDE_CODE_USE_BEDROCK."""
+    """An agent CLI is set to use the provider, as by CLAUDE_CODE_USE_BEDROCK."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,7 @@ class KnownProvider:
     advice: str | None = None
 
     def signal(self, environ: Mapping[str, str]) -> ProviderSignal:
-        """What its keys and addresses alone say."""
+        """Return the signal that the provider's key and URL variables alone give."""
         if _first_set(environ, *self.keys):
             return ProviderSignal.KEY
         return ProviderSignal.URL if _first_set(environ, *self.urls) else ProviderSignal.NONE
@@ -75,8 +87,46 @@ VENDORS = (
 )
 
 
+@dataclass(frozen=True)
+class LocalSetup:
+    """This machine's agent CLIs and keys, and the provider that they point to most clearly."""
+
+    agents: list[str]
+    keys: list[str]
+    """The variables' names. Their values are never kept."""
+    provider: KnownProvider
+    is_reachable: bool
+
+    @classmethod
+    def detect(cls, environ: Mapping[str, str]) -> "LocalSetup":
+        path = environ.get("PATH", "")
+        agents = [harness for harness, program in _PROGRAMS.items() if shutil.which(program, path=path)]
+        providers = list(providers_in(environ))
+        best, signal = max(providers, key=lambda found: (found[1], found[0].harness in agents))
+        if not signal:
+            best = max(VENDORS, key=lambda vendor: vendor.harness in agents)
+        keys = [name for provider, _ in providers for name in provider.keys if environ.get(name)]
+        return cls(agents, keys, best, bool(signal))
+
+    @property
+    def target(self) -> dict[str, Any]:
+        harness = self.provider.harness if self.provider.harness in self.agents else "builtin"
+        return {"harness": harness, "model": self.provider.model, **self.provider.access}
+
+    def budget(self, trials: int, grades: int) -> dict[str, int]:
+        """Return a suite's `budget`: in dollars if both models' prices are known, or else in tokens."""
+        trial = cost_of(ModelAccess(model=self.provider.model), _TRIAL_USAGE)
+        grade = cost_of(ModelAccess(model=self.provider.judge), _GRADE_USAGE)
+        if trial is None or grade is None:
+            return {
+                "tokens": trials * (_TRIAL_USAGE.prompt + _TRIAL_USAGE.output)
+                + grades * (_GRADE_USAGE.prompt + _GRADE_USAGE.output)
+            }
+        return {"usd": 5 * math.ceil((trials * trial + grades * grade) / 5)}
+
+
 def providers_in(environ: Mapping[str, str]) -> Iterator[tuple[KnownProvider, ProviderSignal]]:
-    """Every provider as this environment would set it up, the vendors' own first."""
+    """Yield every provider as this environment would configure it, with its signal. Vendors come first."""
     for vendor in VENDORS:
         yield vendor, vendor.signal(environ)
     for cloud in (_bedrock, _gemini_on_vertex, _claude_on_vertex, _azure_openai, _claude_on_azure):
@@ -108,11 +158,6 @@ def _bedrock(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]
         ProviderSignal.ACCOUNT if has_account and not is_for_store else ProviderSignal.NONE
     )
     return provider, _switch_signal(environ, "CLAUDE_CODE_USE_BEDROCK") or signal
-
-
-_VERTEX_ADVICE = "Model calls go to Vertex AI. Check that the suite's models are enabled in your project."
-_VERTEX_PROJECTS = ("VERTEXAI_PROJECT", "GOOGLE_CLOUD_PROJECT")
-_VERTEX_LOCATIONS = ("VERTEXAI_LOCATION", "GOOGLE_CLOUD_LOCATION")
 
 
 def _gemini_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
@@ -150,9 +195,6 @@ def _claude_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, Provid
     return provider, _switch_signal(environ, "CLAUDE_CODE_USE_VERTEX") or signal
 
 
-_AZURE_ADVICE = "Model calls go to Azure. After the slash, each model needs the name of your deployment."
-
-
 def _azure_openai(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
     deployment = _first_set(environ, "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_DEPLOYMENT_NAME")
     keys, urls = ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY"), ("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT")
@@ -186,7 +228,10 @@ def _claude_on_azure(environ: Mapping[str, str]) -> tuple[KnownProvider, Provide
 def _azure_access(
     environ: Mapping[str, str], keys: tuple[str, str], url_variable: str, other_url: str, api_path: str
 ) -> dict[str, str]:
-    """LiteLLM reads the first of `keys`, and `url_variable`. The suite must name what other tools use."""
+    """Return the suite fields for Azure variables that LiteLLM does not read.
+
+    LiteLLM reads only the first of `keys`, and `url_variable`.
+    """
     access = {}
     if re.match(r"https?://[^\[\]]+$", other_url) and not _first_set(environ, url_variable):
         # A password or a query could be a secret, and the suite is committed.
@@ -229,54 +274,3 @@ def _params(**values: str) -> dict[str, Any]:
 def _first_set(environ: Mapping[str, str], *variables: str) -> str:
     """The value of the first of these variables that is set."""
     return next(filter(None, (environ.get(name, "").strip() for name in variables)), "")
-
-
-# MERGED at_hand:
-# The agent CLIs and keys of this machine, and the target, judge and budget that follow from them.
-
-
-_PROGRAMS = {
-    "claude-code": "claude",
-    "codex": "codex",
-    "gemini": "gemini",
-    "copilot": "copilot",
-    "opencode": "opencode",
-}
-# Generous guesses for a short task, so that the budget stops only a run that has gone wrong.
-_TRIAL_USAGE = Usage(input=40_000, cache_read=200_000, cache_write=0, output=6_000)
-_GRADE_USAGE = Usage(input=10_000, cache_read=0, cache_write=0, output=500)
-
-
-@dataclass(frozen=True)
-class LocalSetup:
-    agents: list[str]
-    keys: list[str]
-    """The variables' names. Their values are never kept."""
-    provider: KnownProvider
-    is_reachable: bool
-
-    @classmethod
-    def look(cls, environ: Mapping[str, str]) -> "LocalSetup":
-        path = environ.get("PATH", "")
-        agents = [harness for harness, program in _PROGRAMS.items() if shutil.which(program, path=path)]
-        providers = list(providers_in(environ))
-        best, signal = max(providers, key=lambda found: (found[1], found[0].harness in agents))
-        if not signal:
-            best = max(VENDORS, key=lambda vendor: vendor.harness in agents)
-        keys = [name for provider, _ in providers for name in provider.keys if environ.get(name)]
-        return cls(agents, keys, best, bool(signal))
-
-    @property
-    def target(self) -> dict[str, Any]:
-        harness = self.provider.harness if self.provider.harness in self.agents else "builtin"
-        return {"harness": harness, "model": self.provider.model, **self.provider.access}
-
-    def budget(self, trials: int, grades: int) -> dict[str, int]:
-        trial = cost_of(ModelAccess(model=self.provider.model), _TRIAL_USAGE)
-        grade = cost_of(ModelAccess(model=self.provider.judge), _GRADE_USAGE)
-        if trial is None or grade is None:
-            return {
-                "tokens": trials * (_TRIAL_USAGE.prompt + _TRIAL_USAGE.output)
-                + grades * (_GRADE_USAGE.prompt + _GRADE_USAGE.output)
-            }
-        return {"usd": 5 * math.ceil((trials * trial + grades * grade) / 5)}

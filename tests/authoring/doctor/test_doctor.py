@@ -8,7 +8,8 @@ import pytest
 from tests.support.checking import as_json, command
 from tests.support.s3_server import BUCKET
 from tests.support.suites import write_files, write_suite
-from windtunnel_authoring.doctor.command import check_cluster, check_default_keys
+from windtunnel_authoring.doctor.cluster import check_cluster
+from windtunnel_authoring.doctor.keys import check_default_keys
 from windtunnel_authoring.doctor.results import call_with_timeout
 from windtunnel_authoring.doctor.sandboxes import check_sandboxes
 from windtunnel_authoring.doctor.store import check_store, exercise_store
@@ -104,10 +105,10 @@ def test_an_engine_is_never_asked_to_pull(tmp_path, monkeypatch):
     script = f"#!/bin/sh\necho $1 >> {tmp_path}/asked\ntest $1 = info && echo '{info}'\n"
     (tmp_path / "bin/codex").write_text(script, encoding="utf-8")
     monkeypatch.setenv("WINDTUNNEL_DOCKER_ENGINE", str(tmp_path / "bin/codex"))
-    assert {line.status for line in check_sandboxes("docker", None, 120, are_here=True)} == {"warning"}
+    assert {line.status for line in check_sandboxes("docker", None, 120, is_local=True)} == {"warning"}
     assert (tmp_path / "asked").read_text(encoding="utf-8").split() == ["info", "image"]
     monkeypatch.setenv("WINDTUNNEL_DOCKER_ENGINE", str(tmp_path / "bin/claude"))
-    assert check_sandboxes("docker", None, 120, are_here=True)[0].status == "failed"
+    assert check_sandboxes("docker", None, 120, is_local=True)[0].status == "failed"
 
 
 def test_a_kubeconfig_is_read_only_when_kubernetes_is_asked_for(tmp_path, monkeypatch):
@@ -115,7 +116,7 @@ def test_a_kubeconfig_is_read_only_when_kubernetes_is_asked_for(tmp_path, monkey
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     assert not failed(examined())
     monkeypatch.setenv("WINDTUNNEL_SANDBOX", "kubernetes")
-    line = check_sandboxes(None, None, 120, are_here=True)[0]
+    line = check_sandboxes(None, None, 120, is_local=True)[0]
     assert line.status == "failed" and "KUBECONFIG" in line.fix
 
 

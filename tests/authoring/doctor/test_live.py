@@ -35,7 +35,7 @@ def proved(model, script=WORKING, faults=caching, *, harness="builtin", timeout_
     """The lines for one target by check, and the provider's calls."""
     with MockProvider(script, faults=faults) as provider:
         target = Target(id="t", harness=harness, model=model, **fields)
-        lines = check_live_models([target], None, provider.environ, timeout_s, are_here=True)
+        lines = check_live_models([target], None, provider.environ, timeout_s, is_local=True)
     assert all((line.status == "ok") == (line.fix is None) for line in lines)
     return {line.name.removeprefix("t: "): line for line in lines}, provider.calls
 
@@ -130,9 +130,9 @@ def test_a_silent_provider_is_not_waited_for():
 def test_a_wrong_address_is_named():
     with MockProvider(protocols=()) as provider:
         target = Target(harness="builtin", model="openai/local", base_url=provider.url)
-        [line] = check_live_models([target], None, {}, 60, are_here=True)
+        [line] = check_live_models([target], None, {}, 60, is_local=True)
         assert "add /v1" in line.fix
-    [line] = check_live_models([target], None, {}, 60, are_here=True)
+    [line] = check_live_models([target], None, {}, 60, is_local=True)
     assert f"start the server at 127.0.0.1:{provider.port}" in line.fix
 
 
@@ -158,7 +158,7 @@ def test_a_helper_model_gets_one_call():
 def test_a_judge_also_grades_a_right_answer(script, expected):
     with MockProvider(script) as provider:
         lines = check_live_models(
-            [], Judge(model="openai/local", samples=25), provider.environ, 60, are_here=True
+            [], Judge(model="openai/local", samples=25), provider.environ, 60, is_local=True
         )
     assert problems({line.name: line for line in lines}) == expected
     assert len(provider.calls) <= 7

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.command_in_process import windtunnel
 from tests.support.suites import SKILL, write_files
-from windtunnel_authoring.doctor.command import check_default_keys
+from windtunnel_authoring.doctor.keys import check_default_keys
 from windtunnel_authoring.init.providers import providers_in
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.target import ModelAccess

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.command_in_process import windtunnel
 from tests.support.suites import ROOT, SKILL, write_files, write_suite
-from windtunnel_authoring.init.yaml_text import block
+from windtunnel_authoring.suite_yaml import dump_yaml
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import parse_yaml, read_yaml
 from windtunnel_core.importers.convert import import_file
@@ -203,6 +203,6 @@ def test_any_document_is_converted_or_refused_by_name(tmp_path_factory, fields, 
 @given(st.text() | st.text("a1.:#- '\"\\\n/"))
 def test_printed_yaml_reads_back_as_the_same_text_and_holds_no_control_character(text):
     fields = {"scenarios": [{"prompt": text, "long": [text, "x" * 120]}, {"id": text}]}
-    lines = block(fields)
+    lines = dump_yaml(fields).split("\n")
     assert parse_yaml("\n".join(lines), "pasted").data == fields
     assert all(line.isprintable() for line in lines)

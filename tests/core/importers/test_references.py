@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from tests.support.suites import scenario, trials_of, write_files, write_suite
-from windtunnel_authoring.pin import with_scenario
+from windtunnel_authoring.suite_yaml import with_scenario
 from windtunnel_core.errors import InputError
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.plan import Plan
