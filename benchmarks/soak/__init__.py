@@ -1,1 +1,1 @@
-"""A run under injected faults, and checks that it came out as a clean one does. See docs/soak.md."""
+"""A run under injected faults, checked against a clean run. See docs/internals/benchmarks.md."""

@@ -63,7 +63,7 @@ CONSTANTS = {
 
 
 def test_the_page_of_limits_gives_the_numbers_that_the_code_enforces():
-    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "limits.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (.+?) \| (\d[\d,]*)(?: (\w+))? \|", page, re.MULTILINE)
     stated = {what: int(number.replace(",", "")) * UNITS[unit or None] for what, number, unit in rows}
     names = resolve_name(f"{ANALYSIS}.table:MOST_NAMES")

@@ -12,7 +12,8 @@ from tests.support.markdown import PAGES, README, anchors, blocks, code_spans, l
 from tests.support.suites import ROOT, write_files
 from windtunnel_core.files.tree import text_file
 
-EXTENDING = ROOT / "docs" / "extending.md"
+INTERNALS = ROOT / "docs" / "internals"
+EXTENDING = INTERNALS / "extending.md"
 
 
 def broken_links(page):
@@ -49,7 +50,7 @@ def test_the_reference_is_current():
 
 @pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
 def test_the_source_files_that_a_page_names_exist(name):
-    paths = [span for span in code_spans(ROOT / "docs" / name) if re.fullmatch(r"\w+/[\w./]*", span)]
+    paths = [span for span in code_spans(INTERNALS / name) if re.fullmatch(r"\w+/[\w./]*", span)]
     assert paths
     assert [path for path in paths if not (ROOT / path).exists()] == []
 

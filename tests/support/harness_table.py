@@ -1,4 +1,4 @@
-"""Rewrites the support tables in docs/harnesses.md: python -m tests.support.harness_table"""
+"""Rewrites the support tables in docs/reference/harnesses.md: python -m tests.support.harness_table"""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from tests.runner.harnesses import test_conformance
 from tests.support.harness_conformance import CASES, OTHER_PROTOCOLS
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs/harnesses.md"
+PAGE = ROOT / "docs/reference/harnesses.md"
 PROTOCOLS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages", "gemini": "Gemini"}
 
 

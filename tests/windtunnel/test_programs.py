@@ -14,7 +14,7 @@ from tests.support.markdown import blocks, missing_lines
 from tests.support.suites import EXAMPLE, ROOT, write_files, write_suite
 from tests.support.waiting import wait_until
 
-PAGE = ROOT / "docs" / "python.md"
+PAGE = ROOT / "docs" / "guide" / "python.md"
 EXAMPLES = "\n".join(text for language, text in blocks(PAGE) if language == "python")
 
 IN_A_LOOP = """

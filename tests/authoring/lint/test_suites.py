@@ -58,7 +58,8 @@ def test_an_ignored_rule_is_not_reported_but_never_passes_an_unread_file(tmp_pat
 
 
 def test_the_manual_lists_every_rule_with_its_severity():
-    rows = [line.split("|") for line in (ROOT / "docs/lint.md").read_text(encoding="utf-8").splitlines()]
+    page = (ROOT / "docs/reference/lint.md").read_text(encoding="utf-8")
+    rows = [line.split("|") for line in page.splitlines()]
     named = {
         rule.strip(" `"): row[2].strip()
         for row in rows

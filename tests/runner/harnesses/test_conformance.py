@@ -1,4 +1,4 @@
-"""Every harness, really run, shows the same behaviours. docs/harnesses.md has a table of them."""
+"""Every harness, really run, shows the same behaviours. docs/reference/harnesses.md lists them."""
 
 import asyncio
 import shutil

@@ -64,7 +64,7 @@ def test_what_cannot_be_served_is_refused_with_a_fix(refused, needs, what, fix):
 
 
 def test_a_package_adds_the_harness_that_the_docs_show(add_package):
-    page = harness_table.PAGE.with_name("extending.md").read_text(encoding="utf-8")
+    page = (harness_table.ROOT / "docs/internals/extending.md").read_text(encoding="utf-8")
     add_package("documented_agent", re.search(r"(?s)```python\n(.*?)```", page)[1])
     assert feature_problem(target("my-agent"), {"skills", "follow_up"}) is None
     assert "over stdio" in feature_problem(target("my-agent"), {"stdio"})[0]
