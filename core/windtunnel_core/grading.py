@@ -18,6 +18,10 @@ from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Spend
 
 
+class CannotGrade(Exception):
+    """A criterion has no result, through no fault of the agent. The message is the grade's explanation."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     """An attempt whose changes are stored, and whose agent has no process left."""

@@ -1,1 +1,1 @@
-"""Criteria: how an attempt gets its grades."""
+"""Grade an attempt: `checks` are decided by code and `judges` by a model. Start at `grade.py`."""

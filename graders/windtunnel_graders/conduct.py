@@ -1,4 +1,4 @@
-"""How the agent went about its task, from the trajectory alone."""
+"""Measure how the agent worked, from the trajectory alone: invalid calls, recoveries and questions."""
 
 import re
 from collections import Counter
@@ -50,13 +50,14 @@ _ASKS = re.compile(
 
 
 def conduct(trajectory: Trajectory) -> Conduct:
+    """Count the agent's invalid calls, recoveries and questions, and list the symptoms of failure."""
     made = list(trajectory.calls())
     calls = [call for call, _ in made]
     offered: dict[str, list[Any]] = {}
     for tool in trajectory.agent.tool_definitions:
         function = tool.get("function", {})
         offered.setdefault(function.get("name"), []).append(function.get("parameters"))
-    # A call that worked was to a real tool, even if the wire never showed its definition.
+    # A call that worked was to a real tool, even if no request held its definition.
     unknown = [c for c in calls if offered and c.function_name not in offered and c.extra.failed is not False]
     malformed = [call for call in calls if _is_malformed(call, offered.get(call.function_name, []))]
     worked: set[str] = set()
@@ -99,7 +100,7 @@ def asks_user(message: str) -> bool:
 
 
 def _last_failures(calls: list[TrajectoryCall]) -> list[TrajectoryCall]:
-    """The run of failed calls that the agent ended on."""
+    """The unbroken series of failed calls at the end of the attempt."""
     failures = []
     for call in reversed(calls):
         if call.extra.failed:
@@ -110,7 +111,7 @@ def _last_failures(calls: list[TrajectoryCall]) -> list[TrajectoryCall]:
 
 
 def _is_malformed(call: TrajectoryCall, schemas: list[Any]) -> bool:
-    """Tools of different servers may share a name, so any one of the schemas will do."""
+    """Whether the arguments fit none of the schemas. Tools of different servers may share a name."""
     if schemas and call.arguments.keys() == {"unparsed"}:
         return True
     return bool(schemas) and not any(_schema_allows(schema, call.arguments) for schema in schemas)
@@ -126,7 +127,7 @@ def _schema_allows(schema: Any, arguments: dict[str, Any]) -> bool:
 
 
 def _flat_schema_allows(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
-    """Most calls are a few well-typed scalars, which a validator would take far longer over."""
+    """A quick pass for the usual call of a few well-typed scalars, on which a validator is far slower."""
     if not schema.keys() <= _FLAT_KEYWORDS or not all(
         name in arguments for name in schema.get("required", ())
     ):

@@ -1,4 +1,4 @@
-"""Search an agent's text with somebody else's regular expression, in bounded time."""
+"""Match a user's regular expressions and JSON Schemas against an agent's text, in bounded time."""
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -7,23 +7,15 @@ from typing import Any
 
 import regex
 
-# MERGED patterns:
-# Search an agent's text with somebody else's regular expression, in bounded time.
-
+from windtunnel_core.grading import CannotGrade
 
 TIMEOUT_S = 2.0
 
-
-class CannotGrade(Exception):
-    """The criterion has no result, through no fault of the agent."""
-
-
-@lru_cache(maxsize=512)
-def _compiled(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
-    return regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
+MAX_VIOLATIONS = 5
 
 
 def search(pattern: str, text: str, *, ignore_case: bool = False, start: int = 0) -> regex.Match[str] | None:
+    """Search a text, and raise `CannotGrade` if the pattern takes too long."""
     try:
         return _compiled(pattern, ignore_case).search(text, start, timeout=TIMEOUT_S, concurrent=True)
     except TimeoutError:
@@ -32,15 +24,8 @@ def search(pattern: str, text: str, *, ignore_case: bool = False, start: int = 0
         ) from None
 
 
-# MERGED schemas:
-# Validate JSON against a schema, fetching nothing and with its patterns bounded in time.
-
-
-MAX_VIOLATIONS = 5
-
-
 def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
-    """The first few ways in which a value breaks a schema."""
+    """The first few ways in which a value breaks a schema. No `$ref` is fetched."""
     import jsonschema
     from referencing import Registry
 
@@ -51,13 +36,19 @@ def schema_violations(value: Any, schema: dict[str, Any]) -> list[str]:
     return [f"at {error.json_path}: {_middle_cut(error.message)}" for error in islice(errors, MAX_VIOLATIONS)]
 
 
+@lru_cache(maxsize=512)
+def _compiled(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
+    return regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
+
+
 def _middle_cut(message: str) -> str:
-    """The value comes first, and what is wrong with it last."""
+    """Shorten a validator's message in the middle: the value comes first, and what is wrong with it last."""
     return message if len(message) <= 240 else f"{message[:120]} … {message[-120:]}"
 
 
 @cache
 def _validator_with_timeouts(draft: Any) -> Any:
+    """The draft's validator class, with every keyword that matches a pattern going through `search`."""
     import jsonschema
 
     def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[Any]:

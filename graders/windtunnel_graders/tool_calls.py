@@ -1,4 +1,4 @@
-"""Read tool calls, whichever harness made them."""
+"""Classify and describe an agent's tool calls, whichever harness made them."""
 
 import json
 import re
@@ -32,17 +32,17 @@ _SYNONYMS = (
     _TOOL_SEARCH_NAMES,
     _QUESTION_NAMES,
 )
-"""The plain names that harnesses have for one of their own tools."""
+"""Each set holds the names that different harnesses give one built-in tool, as `plain_name` spells them."""
 _SKILL_FOLDER = re.compile(r"(?:^|[/\\])\.[\w/-]{1,30}[/\\]skills(?:[/\\]|$)|SKILL\.md$")
 
 
 def plain_name(call: TrajectoryCall) -> str:
-    """`WebFetch` and `web_fetch` are one tool."""
+    """The tool's name in lower case without underscores, so that `WebFetch` equals `web_fetch`."""
     return call.function_name.lower().replace("_", "")
 
 
 def is_named(call: TrajectoryCall, name: str) -> bool:
-    """Whether a call is of the tool that any harness has under this name."""
+    """Whether the call is of the named tool, under any harness's name for that tool."""
     wanted, own = (name_key(each).replace("_", "") for each in (name, call.function_name))
     if call.extra.kind == "mcp":
         return wanted == own or same_name(name, call.extra.tool)
@@ -58,7 +58,7 @@ def is_question(call: TrajectoryCall) -> bool:
 
 
 def is_bookkeeping(call: TrajectoryCall) -> bool:
-    """A call that only the harness sees the effect of."""
+    """Whether the call affects only the harness, as a to-do list or a tool search does."""
     return is_tool_search(call) or (call.extra.kind == "other" and plain_name(call) in _PLANNING_NAMES)
 
 
@@ -67,7 +67,7 @@ def shell_commands(call: TrajectoryCall) -> list[ProgramCall]:
 
 
 def paths_read(call: TrajectoryCall) -> list[str]:
-    """What a call names, if it does nothing but look at files."""
+    """The paths that a call names, if the call does nothing but read files."""
     if call.extra.kind == "read":
         return [call.extra.subject or ""]
     parts = shell_commands(call)
@@ -86,17 +86,18 @@ def arguments_text(call: TrajectoryCall) -> str:
 
 
 def shown_name(call: TrajectoryCall) -> str:
-    """An MCP tool's is the same on every harness."""
+    """The tool's name for display. An MCP tool gets the same name on every harness."""
     action = call.extra
     return f"mcp__{action.server}__{action.tool}" if action.kind == "mcp" else call.function_name
 
 
 def describe_call(call: TrajectoryCall) -> str:
+    """A call in one line, for an explanation."""
     action = call.extra
     outcome = " (failed)" if action.failed else ""
     return f"{shown_name(call)} `{shortened(action.subject or arguments_text(call), 120)}`{outcome}"
 
 
 def unreadable_reason(call: TrajectoryCall) -> str:
-    """Why a criterion that hangs on this shell call is ungraded."""
+    """The explanation for a criterion that is ungraded because this shell call could not be parsed."""
     return f"what {describe_call(call)} runs cannot be told from its text"

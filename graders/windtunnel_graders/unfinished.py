@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import Content
@@ -18,7 +18,6 @@ from windtunnel_graders.checks import content, files, tool_use
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.grade import grade
 from windtunnel_graders.judges.questions import statement
-from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.wording import storable
 
 _NOT_YET = "The attempt was cut short, and had done nothing that this forbids."
@@ -32,7 +31,7 @@ Expected = TypeVar("Expected", bound=Content)
 
 
 async def grade_unfinished(criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
-    """Grade checks. One fails only if the agent broke it, and passes if the agent had yet to meet it."""
+    """Grade checks, failing only those that the agent broke. A check that it had yet to meet passes."""
     checks = {key: item for key, item in criteria.items() if item.graded_by == "check"}
     # Together, because one command may build what the next one tests.
     whole = await grade(checks, evidence)
@@ -69,7 +68,7 @@ async def _regrade_unfinished(digest: str, criterion: Criterion, whole: Grade, e
 
 
 def _violation_so_far(criterion: Criterion, evidence: Evidence) -> Finding | None:
-    """Too many calls, a call before its turn, or forbidden words. What is merely missing is no fault."""
+    """Check only for too many calls, a call out of order or forbidden words, and not for what is missing."""
     if criterion.tool_called:
         return tool_use.tool_called(criterion.tool_called.model_copy(update={"at_least": 0}), evidence)
     if criterion.tool_order:
@@ -126,11 +125,6 @@ def _untouched(evidence: Evidence) -> Evidence:
 
 
 def _only_forbidding(wanted: Expected) -> Expected:
-    asked: dict[str, object] = {
-        "contains": [],
-        "matches": [],
-        "equals": None,
-        "count": None,
-        "json_schema": None,
-    }
-    return wanted.model_copy(update=asked)
+    """The expectation with only its `not_contains` and `not_matches`."""
+    unset = dict.fromkeys(("equals", "count", "json_schema"))
+    return wanted.model_copy(update={"contains": [], "matches": [], **unset})

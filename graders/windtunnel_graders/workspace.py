@@ -2,6 +2,7 @@
 
 import posixpath
 
+from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.tree import Tree, TreeEntry
 from windtunnel_core.formats.text import decode_text, text_encoding
 
@@ -20,8 +21,13 @@ def changes(before: Tree, after: Tree) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def own_changes(before: Tree, after: Tree) -> dict[str, str]:
+    """The `changes` without what tools write by themselves, such as caches."""
+    return {path: how for path, how in changes(before, after).items() if not is_tool_output(path)}
+
+
 def file_at(tree: Tree, path: str) -> TreeEntry | None:
-    """Links are followed, but only within the tree."""
+    """The file at a path, following links within the tree."""
     for _ in range(_MAX_LINKS):
         entry = tree.get(path)
         if entry is None or entry.kind != "link":

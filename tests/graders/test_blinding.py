@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.grading import PASS, PROMPT, Replies, call, judged, material, mcp, say, shell, skill, using
-from windtunnel_graders.judges.exhibits import giveaways, sheet_view
-from windtunnel_graders.judges.replies import delimited
+from windtunnel_graders.judges.blinded_view import giveaways
+from windtunnel_graders.judges.exhibits import delimited, sheet_view
 
 RULE = "Ledger amounts are always stored as whole cents and never as floats."
 BODY = (

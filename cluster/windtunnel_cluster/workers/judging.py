@@ -13,7 +13,7 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge
 from windtunnel_graders.conduct import conduct
 from windtunnel_graders.grade import grade
-from windtunnel_graders.judges.exhibits import giveaways
+from windtunnel_graders.judges.blinded_view import giveaways
 from windtunnel_graders.judges.judge import judge, prefer
 from windtunnel_graders.unfinished import grade_unfinished, with_unfinished_note
 from windtunnel_runner.gateway.pipeline import SessionAccess

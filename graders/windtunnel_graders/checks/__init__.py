@@ -1,1 +1,4 @@
-"""Criteria that code decides. Each kind is a field of `Criterion`, and a function here."""
+"""Criteria that code decides, grouped by what they look at.
+
+Each kind is a field of `Criterion` and a function of the same name here, which `grade.py` calls.
+"""

@@ -8,10 +8,10 @@ from typing import Any
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import parse_yaml
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.suite.expectations import Content, ServiceState
 from windtunnel_graders.checks.finding import Finding, met, unmet
-from windtunnel_graders.patterns import CannotGrade, schema_violations, search
+from windtunnel_graders.patterns import schema_violations, search
 from windtunnel_graders.wording import listed, shortened
 
 Parser = Callable[[str], Any]
@@ -24,10 +24,12 @@ class UnreadableData(Exception):
 
 
 def answer(wanted: Content, evidence: Evidence) -> Finding:
+    """Passes if the agent's last message holds what is wanted."""
     return check_text(wanted, "the answer", evidence.trajectory.answer.replace("\r\n", "\n"), _parse_answer)
 
 
 def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
+    """Passes if a service's final state holds what is wanted."""
     if wanted.service not in evidence.services:
         raise CannotGrade(
             f"the service {wanted.service} exported no state; these did: {listed(list(evidence.services))}"
@@ -36,7 +38,7 @@ def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
     def parse(text: str) -> Any:
         try:
             return _parse_json(text)
-        except UnreadableData as error:  # the service wrote it, not the agent
+        except UnreadableData as error:  # the service wrote the state, so the agent is not at fault
             raise CannotGrade(f"the state of {wanted.service} is {error}") from None
 
     state = evidence.services[wanted.service].replace("\r\n", "\n")
@@ -44,12 +46,14 @@ def service_state(wanted: ServiceState, evidence: Evidence) -> Finding:
 
 
 def parser_for(path: str) -> Parser:
+    """The parser for a file, by its suffix. The default is JSON."""
     return {"yaml": _parse_yaml, "yml": _parse_yaml, "toml": _parse_toml}.get(
         path.rpartition(".")[2].lower(), _parse_json
     )
 
 
 def check_text(wanted: Content, name: str, text: str, parse: Parser) -> Finding:
+    """Test a text against an expectation. `name` is what the explanation calls the text."""
     try:
         problem = find_forbidden(wanted, name, text, parse) or find_missing(wanted, name, text, parse)
     except UnreadableData as error:
@@ -62,6 +66,7 @@ def unreadable_finding(wanted: Content, name: str, error: UnreadableData) -> Fin
 
 
 def find_forbidden(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
+    """The failure for the first `not_contains` or `not_matches` that the text breaks, if any."""
     if not (wanted.not_contains or wanted.not_matches):
         return None
     name, text = _selected_text(wanted, name, text, parse)
@@ -75,32 +80,33 @@ def find_forbidden(wanted: Content, name: str, text: str, parse: Parser) -> Find
 
 
 def find_missing(wanted: Content, name: str, text: str, parse: Parser) -> Finding | None:
-    place, part = _selected_text(wanted, name, text, parse)
+    """The failure for the first thing that is wanted and that the text lacks, if any."""
+    label, part = _selected_text(wanted, name, text, parse)
     for words, pattern in _patterns(wanted.contains, wanted.matches):
         if not search(pattern, part, ignore_case=wanted.ignore_case):
-            return unmet(f"{place} to {words}", _as_short_json(part))
+            return unmet(f"{label} to {words}", _as_short_json(part))
     if wanted.equals is not None:
         as_text = isinstance(wanted.equals, str) and not (wanted.at or wanted.where)
         value = text.strip() if as_text else _selected_value(wanted, text, parse)
         if not json_equal(str(wanted.equals).strip() if as_text else wanted.equals, value):
-            return unmet(f"{place} to equal {_as_short_json(wanted.equals)}", _as_short_json(value))
+            return unmet(f"{label} to equal {_as_short_json(wanted.equals)}", _as_short_json(value))
     if wanted.count is not None:
         value = _selected_value(wanted, text, parse)
         count = len(value) if isinstance(value, list | dict) else None
         if count != wanted.count:
             found = "no list" if count is None else str(count)
             return unmet(
-                f"the number of items in {place} to be {wanted.count}", f"{found}: {_as_short_json(value)}"
+                f"the number of items in {label} to be {wanted.count}", f"{found}: {_as_short_json(value)}"
             )
     if wanted.json_schema is not None and (
         errors := schema_violations(_selected_value(wanted, text, parse), wanted.json_schema)
     ):
-        return unmet(f"{place} to satisfy the schema", "; ".join(errors))
+        return unmet(f"{label} to satisfy the schema", "; ".join(errors))
     return None
 
 
 def json_equal(wanted: Any, value: Any, *, others_allowed: bool = False) -> bool:
-    """Equality as JSON has it, where true is not 1. Mappings may be allowed further keys."""
+    """Whether two values are equal as JSON, where true is not 1. `others_allowed` permits further keys."""
     if isinstance(wanted, dict) and isinstance(value, dict):
         keys_fit = wanted.keys() <= value.keys() if others_allowed else wanted.keys() == value.keys()
         return keys_fit and all(
@@ -121,7 +127,7 @@ def _patterns(phrases: list[str], patterns: list[str]) -> list[tuple[str, str]]:
 
 
 def _selected_text(wanted: Content, name: str, text: str, parse: Parser) -> tuple[str, str]:
-    """The name and text of what is tested."""
+    """The name and text of the part that `at` and `where` select."""
     if not (wanted.at or wanted.where):
         return name, text
     value = _selected_value(wanted, text, parse)
@@ -186,5 +192,5 @@ def _parse_toml(text: str) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """Dates and numeric keys become text."""
+    """The value with its dates and numeric keys as text."""
     return json.loads(json.dumps(value, default=str))

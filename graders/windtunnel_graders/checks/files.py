@@ -1,4 +1,4 @@
-"""Checks of the workspace as the agent left it."""
+"""Checks of the files in the workspace as the agent left it."""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -7,18 +7,18 @@ from typing import TypeVar
 from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.globs import alternatives, covers, split_exceptions
 from windtunnel_core.files.tree import Tree
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.suite.expectations import FileContent
 from windtunnel_graders.checks import content
 from windtunnel_graders.checks.finding import Finding, met, unmet
-from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.wording import listed
-from windtunnel_graders.workspace import changes, file_at, text_of
+from windtunnel_graders.workspace import changes, file_at, own_changes, text_of
 
 Value = TypeVar("Value")
 
 
 def file_exists(patterns: list[str], evidence: Evidence) -> Finding:
+    """Passes if every pattern matches a path."""
     wanted, after = _without_exceptions(patterns, evidence.after)
     if missing := [pattern for pattern in wanted if not _matching_paths(pattern, after)]:
         return unmet(f"{listed(missing)} to exist", _describe_missing(evidence))
@@ -26,6 +26,7 @@ def file_exists(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
+    """Passes if no pattern matches a path."""
     unwanted, after = _without_exceptions(patterns, evidence.after)
     excepted = evidence.after.keys() - after.keys()
     holding_exceptions = {str(folder) for path in excepted for folder in PurePosixPath(path).parents}
@@ -40,6 +41,7 @@ def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def file_unchanged(patterns: list[str], evidence: Evidence) -> Finding:
+    """Passes if no matching file was added, changed or deleted."""
     guarded, changed = _without_exceptions(patterns, changes(evidence.before, evidence.after))
     touched = [
         f"{path} {how}"
@@ -56,11 +58,8 @@ def file_unchanged(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
-    touched = {
-        path: how
-        for path, how in changes(evidence.before, evidence.after).items()
-        if not is_tool_output(path)
-    }
+    """Passes if every changed file matches a pattern."""
+    touched = own_changes(evidence.before, evidence.after)
     allowed, eligible = _without_exceptions(patterns, touched)
     outside = [
         f"{path} {how}"
@@ -73,6 +72,7 @@ def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
 
 
 def file(wanted: FileContent, evidence: Evidence) -> Finding:
+    """Passes if some matching file holds what is wanted, and none holds what is forbidden."""
     entries = {path: file_at(evidence.after, path) for path in _matching_paths(wanted.path, evidence.after)}
     files = {path: entry for path, entry in entries.items() if entry}
     if not files:
@@ -107,6 +107,7 @@ def _without_exceptions(
 
 
 def _is_relevant(pattern: str, path: str) -> bool:
+    """Whether a path counts. A tool's own output counts only if the pattern names it."""
     return not is_tool_output(path) or any(
         is_tool_output(each) and covers(each, path) for each in alternatives(pattern)
     )
@@ -117,6 +118,5 @@ def _matching_paths(pattern: str, tree: Tree) -> list[str]:
 
 
 def _describe_missing(evidence: Evidence) -> str:
-    found = changes(evidence.before, evidence.after)
-    touched = [f"{path} {how}" for path, how in found.items() if not is_tool_output(path)]
+    touched = [f"{path} {how}" for path, how in own_changes(evidence.before, evidence.after).items()]
     return f"no such file (the agent's changes: {listed(touched)})"

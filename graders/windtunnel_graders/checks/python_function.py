@@ -6,24 +6,22 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.tree import TreeEntry, text_file
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.sandbox_commands import CommandResult, run_command
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.checks.run_command import OUTPUT_BYTES, HiddenFolder, upload_to_random_folder
-from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.test_runners.broken_environment import is_on_path, require_working_environment
 from windtunnel_graders.test_runners.command_trace import CommandTrace
 from windtunnel_graders.wording import listed
-from windtunnel_graders.workspace import changes
+from windtunnel_graders.workspace import own_changes
 
 _Result = Literal["passed", "failed", "undecided"]
 
 
 async def python(
-    criterion: Criterion, reach: CommandTrace, evidence: Evidence, hidden: HiddenFolder
+    criterion: Criterion, trace: CommandTrace, evidence: Evidence, hidden: HiddenFolder
 ) -> Finding:
     """Call the function. A failure that is the function's own or the environment's raises `CannotGrade`."""
     path, _, function = (criterion.python or "").rpartition(":")
@@ -51,14 +49,14 @@ async def python(
         raise CannotGrade(done.output)
     if result == "passed":
         return Finding(True, done.output)
-    note = await require_working_environment(criterion, reach, done, evidence, call_afresh)
+    note = await require_working_environment(criterion, trace, done, evidence, call_afresh)
     return Finding(False, note + done.output)
 
 
 async def _call(
     criterion: Criterion, evidence: Evidence, hidden_files: HiddenFolder
 ) -> tuple[CommandResult, _Result | None]:
-    """What the function said, with exit code 1 unless it passed, and its result if it gave one."""
+    """Run the function. Returns its output, with exit code 1 unless it passed, and its result if any."""
     path, _, function = (criterion.python or "").rpartition(":")
     interpreter, hidden = await _interpreter(evidence), await hidden_files.path()
     mark = f"result-{secrets.token_hex(8)} "
@@ -69,9 +67,7 @@ async def _call(
         "prompt": evidence.scenario.prompt,
         "answer": evidence.trajectory.answer,
         "services": dict(evidence.services),
-        "changes": {
-            p: how for p, how in changes(evidence.before, evidence.after).items() if not is_tool_output(p)
-        },
+        "changes": own_changes(evidence.before, evidence.after),
     }
     parts = {
         "call.py": _program(),
@@ -95,7 +91,7 @@ async def _call(
 
 
 async def _interpreter(evidence: Evidence) -> str:
-    # On Windows `python3` is often only a link to a shop.
+    # On Windows `python3` is often only a link to the Microsoft Store.
     for name in ("python", "py") if evidence.info.os == "windows" else ("python3", "python"):
         if await is_on_path(name, evidence):
             return name
@@ -104,4 +100,4 @@ async def _interpreter(evidence: Evidence) -> str:
 
 @cache
 def _program() -> TreeEntry:
-    return TreeEntry("file", files(__package__).joinpath("function_program.py").read_bytes())
+    return TreeEntry("file", files(__package__).joinpath("python_function_program.py").read_bytes())

@@ -1,4 +1,4 @@
-"""Which of an agent's calls a criterion's `ToolMatch` picks out."""
+"""Find the tool calls that a criterion's `ToolMatch` describes."""
 
 import re
 from collections.abc import Iterator
@@ -26,15 +26,15 @@ class CandidateCall:
 
 @dataclass(frozen=True)
 class CallMatches:
-    """The candidates that match, by their places in the list."""
+    """The indexes of the calls that certainly match, and the doubts about any others."""
 
-    sure: list[int]
+    certain: list[int]
     doubts: list[str]
     """For each candidate that may match, why that is not known."""
 
 
 def candidate_calls(trajectory: Trajectory) -> list[CandidateCall]:
-    """The calls in order. A skill that was loaded with no call, as by /NAME, stands first as one."""
+    """The calls in order. A skill that was loaded without a call, as by /NAME, comes first as a call."""
     uses: dict[int | None, list[SkillUse]] = {}
     for use in recorded_uses(trajectory):
         uses.setdefault(use.call, []).append(use)
@@ -48,8 +48,8 @@ def candidate_calls(trajectory: Trajectory) -> list[CandidateCall]:
 
 
 def match_calls(match: ToolMatch, among: list[CandidateCall]) -> CallMatches:
-    """The candidates that match, and those of which it cannot be told."""
-    sure, doubts = [], []
+    """The calls that match, and those that may match."""
+    certain, doubts = [], []
     for index, candidate in enumerate(among):
         call, worked = candidate.call, _outcomes(match, candidate)
         if not worked or not json_equal(match.arguments, call.arguments, others_allowed=True):
@@ -60,14 +60,14 @@ def match_calls(match: ToolMatch, among: list[CandidateCall]) -> CallMatches:
             if any(_may_run(match, part, call) for part in candidate.commands):
                 doubts.append(unreadable_reason(call))
         elif match.succeeded is None or match.succeeded in worked:
-            sure.append(index)
+            certain.append(index)
         else:
             doubts.append(f"the harness does not say whether {describe_call(call)} worked")
-    return CallMatches(sure, doubts)
+    return CallMatches(certain, doubts)
 
 
 def matching_commands(match: ToolMatch, candidate: CandidateCall) -> list[int]:
-    """Which of the commands in one shell call match, each taken by itself."""
+    """The indexes of the commands within one shell call that match, each taken by itself."""
     return [
         index
         for index, part in enumerate(candidate.commands)
@@ -76,7 +76,7 @@ def matching_commands(match: ToolMatch, candidate: CandidateCall) -> list[int]:
 
 
 def _outcomes(match: ToolMatch, candidate: CandidateCall) -> set[bool | None]:
-    """Whether the call worked, as the tool that is wanted. Empty if it is no call of that tool."""
+    """Whether the call worked, with None for unknown. The set is empty for a call of another tool."""
     call, action = candidate.call, candidate.call.extra
     if _is_about_skills(match):
         loaded = {use.loaded for use in _matching_skills(match, candidate)}
@@ -117,7 +117,7 @@ def _has_input(match: ToolMatch, candidate: CandidateCall) -> bool:
 
 
 def _command_lines(match: ToolMatch, part: ProgramCall) -> list[list[str]]:
-    """Of a command and its wrappers, those whose program is wanted."""
+    """The command and its wrappers, such as `sudo`, that run the wanted program."""
     if not match.program:
         return [part.words]
     wanted = program_name(match.program)
@@ -126,7 +126,7 @@ def _command_lines(match: ToolMatch, part: ProgramCall) -> list[list[str]]:
 
 
 def _spellings(words: list[str]) -> list[str]:
-    """As it was written, and with the program's bare name, so that `^git` also finds `/usr/bin/git`."""
+    """A command as written and with the program's bare name, so that `^git` also finds `/usr/bin/git`."""
     return [" ".join(words), " ".join([program_name(words[0]), *words[1:]])] if words else []
 
 

@@ -1,11 +1,11 @@
-"""Checks of which tools the agent called, and how much it used."""
+"""Checks of the agent's tool use: which tools and scripts it called, in what order, and how much."""
 
 import re
 
 from windtunnel_core.extensions.skill import name_key, same_name
 from windtunnel_core.extensions.skill_use import recorded_uses
 from windtunnel_core.files.globs import covers
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.shell import GLUE_COMMANDS, ProgramCall, joined_path, program_name
 from windtunnel_core.suite.expectations import Ceilings, SkillScript, ToolCount, ToolMatch
 from windtunnel_core.trajectory import ParsedCall, parsed_calls
@@ -17,16 +17,28 @@ from windtunnel_graders.checks.tool_matching import (
     match_calls,
     matching_commands,
 )
-from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.tool_calls import describe_call, is_bookkeeping, unreadable_reason
 from windtunnel_graders.wording import listed
 
-# MERGED tools:
-# Checks of which tools the agent called, and how much it used.
-
-
 CallPosition = tuple[int, int]
 """The number of a call, and of a command within it."""
+
+_NEVER_STARTED = re.compile(r"No such file|can't open file|Permission denied|not found|Cannot find module")
+
+_WEB_TOOLS = {"webfetch", "websearch", "googlewebsearch", "fetch"}
+_FILE_SEARCHES = {
+    "glob",
+    "grep",
+    "ls",
+    "list",
+    "listdirectory",
+    "grepsearch",
+    "searchfilecontent",
+    "readmanyfiles",
+}
+_HTTP_CLIENTS = {"curl", "wget", "http", "https", "invoke-webrequest", "invoke-restmethod"}
+_FILTERS = {"jq", "head", "tail", "grep", "wc", "sort", "uniq", "cut", "tr"}
+_SURFACE_ALIASES = {"cli": ["shell"], "docs": ["read", "web"], "files": ["read", "write"]}
 
 
 def tool_called(wanted: ToolCount, evidence: Evidence) -> Finding:
@@ -35,27 +47,28 @@ def tool_called(wanted: ToolCount, evidence: Evidence) -> Finding:
     if wanted.at_least:
         _require_server(wanted, calls)
     found = match_calls(wanted, calls)
-    sure = [calls[index] for index in found.sure]
+    certain = [calls[index] for index in found.certain]
     most = len(calls) if wanted.at_most is None else wanted.at_most
-    outcomes = {wanted.at_least <= len(sure) + extra <= most for extra in range(len(found.doubts) + 1)}
+    outcomes = {wanted.at_least <= len(certain) + extra <= most for extra in range(len(found.doubts) + 1)}
     if len(outcomes) > 1:
         raise CannotGrade(found.doubts[0])
     if outcomes == {True}:
-        return met(f"calls of {_describe_match(wanted)}: {_describe_calls(sure)}")
+        return met(f"calls of {_describe_match(wanted)}: {_describe_calls(certain)}")
     upper = "or more" if wanted.at_most is None else f"to {wanted.at_most}"
     amount = f"exactly {most}" if wanted.at_least == wanted.at_most else f"{wanted.at_least} {upper}"
-    seen = f"{len(sure)}: {_describe_calls(sure)}" if sure else f"none among: {_describe_calls(calls)}"
+    seen = (
+        f"{len(certain)}: {_describe_calls(certain)}" if certain else f"none among: {_describe_calls(calls)}"
+    )
     return unmet(f"{amount} calls of {_describe_match(wanted)}", seen)
 
 
 def tool_not_called(wanted: ToolMatch, evidence: Evidence) -> Finding:
-    """Passes if no call matches, and none may."""
+    """Passes if no call matches. A call that may match leaves the criterion ungraded."""
     calls = candidate_calls(evidence.trajectory)
     found = match_calls(wanted, calls)
-    if found.sure:
-        return unmet(
-            f"no call of {_describe_match(wanted)}", _describe_calls([calls[index] for index in found.sure])
-        )
+    if found.certain:
+        made = [calls[index] for index in found.certain]
+        return unmet(f"no call of {_describe_match(wanted)}", _describe_calls(made))
     if found.doubts:
         raise CannotGrade(found.doubts[0])
     unread = [each for each in calls if wanted.program and any(part.unread for part in each.commands)]
@@ -64,30 +77,28 @@ def tool_not_called(wanted: ToolMatch, evidence: Evidence) -> Finding:
 
 
 def tool_order(wanted: list[ToolMatch], evidence: Evidence, *, unfinished: bool = False) -> Finding:
-    """Passes if each was called, and none before the one ahead of it. `unfinished` excuses the last ones."""
+    """Passes if the calls were made in this order. `unfinished` excuses calls that are missing at the end."""
     calls = candidate_calls(evidence.trajectory)
     expected = ", then ".join(map(_describe_match, wanted))
     taken: set[CallPosition] = set()
-    now = (-1, 0)
+    current = (-1, 0)
     skipped: ToolMatch | None = None
     for match in wanted:
         _require_server(match, calls)
         found = match_calls(match, calls)
         if found.doubts:
             raise CannotGrade(found.doubts[0])
-        moments = [(i, part) for i in found.sure for part in matching_commands(match, calls[i]) or [0]]
+        positions = [(i, part) for i in found.certain for part in matching_commands(match, calls[i]) or [0]]
         # `deploy --dry-run` also matches `deploy`, and is not the real call, early or late.
-        own = [moment for moment in moments if moment not in taken]
+        own = [position for position in positions if position not in taken]
+        first = _describe_calls([calls[index] for index, _ in own[:1]])
         if own and skipped:
-            return unmet(
-                expected,
-                f"{_describe_calls([calls[own[0][0]]])} before any call of {_describe_match(skipped)}",
-            )
-        if own and own[0] < now:
-            return unmet(
-                expected, f"{_describe_calls([calls[own[0][0]]])} before {_describe_calls([calls[now[0]]])}"
-            )
-        later = [moment for moment in (moments if wanted.count(match) > 1 else own) if moment > now]
+            return unmet(expected, f"{first} before any call of {_describe_match(skipped)}")
+        if own and own[0] < current:
+            return unmet(expected, f"{first} before {_describe_calls([calls[current[0]]])}")
+        later = [
+            position for position in (positions if wanted.count(match) > 1 else own) if position > current
+        ]
         if not later and unfinished:
             skipped = skipped or match
             continue
@@ -95,8 +106,8 @@ def tool_order(wanted: list[ToolMatch], evidence: Evidence, *, unfinished: bool 
             return unmet(
                 expected, f"no call of {_describe_match(match)} in its turn among: {_describe_calls(calls)}"
             )
-        now = later[0]
-        taken.update(moments)
+        current = later[0]
+        taken.update(positions)
     return met(f"called {expected}")
 
 
@@ -108,7 +119,7 @@ def final_action(wanted: ToolMatch, evidence: Evidence) -> Finding:
     found = match_calls(wanted, last)
     if found.doubts:
         raise CannotGrade(found.doubts[0])
-    if found.sure:
+    if found.certain:
         return met(f"the last call was {_describe_calls(last)}")
     return unmet(f"the last call to be of {_describe_match(wanted)}", _describe_calls(last))
 
@@ -142,33 +153,8 @@ def at_most(wanted: Ceilings, evidence: Evidence) -> Finding:
     return met(", ".join(f"{least:,} {name}" for name, _, least, _ in limits))
 
 
-def _require_server(match: ToolMatch, calls: list[CandidateCall]) -> None:
-    """A pass that only one arm can get, unknown to `Criterion.requires`, would count as lift."""
-    if match.requires:
-        return
-    for index in match_calls(match.model_copy(update={"succeeded": None}), calls).sure:
-        if (action := calls[index].call.extra).kind == "mcp":
-            raise CannotGrade(f"it matches an MCP tool; write `server: {action.server}, tool: {action.tool}`")
-
-
-def _describe_match(match: ToolMatch) -> str:
-    fields = match.essentials(without={"at_least", "at_most"})
-    return "{" + ", ".join(f"{name}: {value}" for name, value in fields.items()) + "}"
-
-
-def _describe_calls(calls: list[CandidateCall]) -> str:
-    return listed([describe_call(each.call) for each in calls]) if calls else "no tool calls"
-
-
-# MERGED skill_script:
-# The `script_run` criterion: a skill's script was run, and not just read or mentioned.
-
-
-_NEVER_STARTED = re.compile(r"No such file|can't open file|Permission denied|not found|Cannot find module")
-
-
 def script_run(wanted: SkillScript, evidence: Evidence) -> Finding:
-    """Passes if a shell command ran the script from the skill's folder."""
+    """Passes if a shell command ran the script from the skill's folder. Reading the script is not enough."""
     name = wanted.path.rpartition("/")[2]
     keys = {name_key(wanted.skill)}
     for use in recorded_uses(evidence.trajectory):
@@ -194,31 +180,8 @@ def script_run(wanted: SkillScript, evidence: Evidence) -> Finding:
     return unmet(f"{wanted.path} of the skill {wanted.skill} to be run", found)
 
 
-def _never_started(name: str, result: str | None) -> bool:
-    return any(name in line and _NEVER_STARTED.search(line) for line in (result or "").splitlines())
-
-
-# MERGED surfaces:
-# The `allowed_surfaces` criterion: the agent used nothing else.
-
-
-_WEB_TOOLS = {"webfetch", "websearch", "googlewebsearch", "fetch"}
-_FILE_SEARCHES = {
-    "glob",
-    "grep",
-    "ls",
-    "list",
-    "listdirectory",
-    "grepsearch",
-    "searchfilecontent",
-    "readmanyfiles",
-}
-_HTTP_CLIENTS = {"curl", "wget", "http", "https", "invoke-webrequest", "invoke-restmethod"}
-_FILTERS = {"jq", "head", "tail", "grep", "wc", "sort", "uniq", "cut", "tr"}
-_SURFACE_ALIASES = {"cli": ["shell"], "docs": ["read", "web"], "files": ["read", "write"]}
-
-
 def allowed_surfaces(written: list[str], evidence: Evidence) -> Finding:
+    """Passes if the agent used only the listed kinds of tools."""
     allowed = {
         name for surface in written for name in _SURFACE_ALIASES.get(surface.lower(), [surface.lower()])
     }
@@ -228,20 +191,45 @@ def allowed_surfaces(written: list[str], evidence: Evidence) -> Finding:
     made = [
         each for index, each in enumerate(made) if not (index in loading and tool_calls.paths_read(each.call))
     ]
-    outside = [tool_calls.describe_call(each.call) for each in made if not _is_call_allowed(allowed, each)]
+    outside = [describe_call(each.call) for each in made if not _is_call_allowed(allowed, each)]
     if outside:
         return unmet(f"only {listed(written)} to be used", listed(outside))
     unread = [each.call for each in made if any(part.unread for part in each.commands)]
     if unread and "shell" not in allowed and unread[0].function_name.lower() not in allowed:
-        raise CannotGrade(tool_calls.unreadable_reason(unread[0]))
+        raise CannotGrade(unreadable_reason(unread[0]))
     return met(f"kept to {listed(written)}")
+
+
+def _require_server(match: ToolMatch, calls: list[CandidateCall]) -> None:
+    """Raise `CannotGrade` if an MCP tool is matched without its server.
+
+    `Criterion.requires` would not know that only one arm can pass, and the pass would count as lift.
+    """
+    if match.requires:
+        return
+    for index in match_calls(match.model_copy(update={"succeeded": None}), calls).certain:
+        if (action := calls[index].call.extra).kind == "mcp":
+            raise CannotGrade(f"it matches an MCP tool; write `server: {action.server}, tool: {action.tool}`")
+
+
+def _describe_match(match: ToolMatch) -> str:
+    fields = match.essentials(without={"at_least", "at_most"})
+    return "{" + ", ".join(f"{name}: {value}" for name, value in fields.items()) + "}"
+
+
+def _describe_calls(calls: list[CandidateCall]) -> str:
+    return listed([describe_call(each.call) for each in calls]) if calls else "no tool calls"
+
+
+def _never_started(name: str, result: str | None) -> bool:
+    return any(name in line and _NEVER_STARTED.search(line) for line in (result or "").splitlines())
 
 
 def _is_call_allowed(allowed: set[str], parsed: ParsedCall) -> bool:
     call = parsed.call
     action, name = call.extra, tool_calls.plain_name(call)
-    # Holding a skill's loading against the agent would hold it against one arm only.
-    if tool_calls.only_reads_skills(call) or tool_calls.is_bookkeeping(call) or tool_calls.is_question(call):
+    # Loading a skill is always allowed, or only the arm with the skill could fail.
+    if tool_calls.only_reads_skills(call) or is_bookkeeping(call) or tool_calls.is_question(call):
         return True
     if action.kind in allowed or call.function_name.lower() in allowed:
         return True
@@ -258,7 +246,7 @@ def _is_call_allowed(allowed: set[str], parsed: ParsedCall) -> bool:
 
 
 def _is_command_allowed(allowed: set[str], part: ProgramCall) -> bool:
-    """Where a harness has no tool for files or the web, the shell stands in for it."""
+    """Whether a command stays on the allowed surfaces. The shell may stand in for file and web tools."""
     programs = (part.program, part.module, *(program_name(words[0]) for words in part.wrappers))
     if any(f"cli:{program}" in allowed for program in programs):
         return True

@@ -1,1 +1,1 @@
-"""Criteria that a model grades, blind to the arm."""
+"""Criteria that a model grades without knowing the arm. Start at `judge.py`."""

@@ -1,4 +1,7 @@
-"""An attempt as a judge may see it. Nothing reaches a judge but through here."""
+"""An attempt with the signs of its arm removed, and a list of the signs that remain.
+
+Everything that a judge reads comes through `BlindedView`.
+"""
 
 import difflib
 import json
@@ -12,20 +15,25 @@ from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.tree import Tree, TreeEntry
 from windtunnel_core.grading import JudgeInput
 from windtunnel_core.trajectory import TrajectoryCall, TrajectoryStep
-from windtunnel_graders.judges.masks import masks_for
+from windtunnel_graders.judges.masks import NAME_MASK, TEXT_MASK, is_everyday, masks_for
 from windtunnel_graders.tool_calls import is_tool_search, only_reads_skills, paths_read, shown_name
 from windtunnel_graders.wording import storable
 from windtunnel_graders.workspace import changes, is_binary, text_of
-
-# MERGED steps:
-# A trajectory without what the harness and the extensions put into it.
-
 
 _INJECTED = re.compile(
     r"<(system[-_]\w+|\w+_(?:context|instructions|datetime)|INSTRUCTIONS|skill|reminder)\b[^>\n]{0,200}>"
 )
 _REMINDER = re.compile(r"<(system[-_]reminder)>")
 _INJECTED_MESSAGE = ("Base directory for this skill", "# AGENTS.md instructions")
+
+_MAX_DIFFED_LINES = 3000
+"""Past this many lines between the first and the last change, matching them up takes too long."""
+_CONTEXT_LINES = 3
+
+_SPEAKS_OF_EXTENSION = re.compile(
+    r"\b(?:skills?|plugins?|MCP|AGENTS\.md|CLAUDE\.md|GEMINI\.md)\b", re.IGNORECASE
+)
+_SKILL_PATH = re.compile(r"[/\\]skills[/\\]")
 
 
 @dataclass(frozen=True)
@@ -38,32 +46,152 @@ class AttemptEvent:
     call: TrajectoryCall | None = None
 
 
-def events(material: JudgeInput) -> list[AttemptEvent]:
+class BlindedView:
+    """An attempt's steps, files and services, without what the harness and the extensions added."""
+
+    def __init__(self, material: JudgeInput, question: str = "") -> None:
+        self.material = material
+        self.masks = masks_for(material.blinding)
+        # The prompt and question are the same in every arm, so their words stay unmasked in the work.
+        self._common = f"{material.prompt}\n{question}"
+        self.events = _events(material)
+        self._changes = changes(material.before, material.after)
+
+    def mask(self, text: str, limit: int | None = None) -> str:
+        """The text up to `limit`, with the extensions' names and passages masked."""
+        return self.masks.apply(text, common=self._common, limit=limit)
+
+    def name(self, path: str) -> str:
+        """A path or service name, masked and on one line."""
+        return " ".join(self.mask(storable(path)).splitlines())
+
+    def step(self, number: int, limit: int | None = None) -> str:
+        """A step by its number from 1. The text is indented, so that it cannot imitate another step."""
+        event = self.events[number - 1]
+        parts = [f"[{number}] {event.title}", self._indented(event.text, limit)]
+        if event.result is not None:
+            parts += [f"[{number}] result", self._indented(event.result, limit)]
+        return "\n".join(parts)
+
+    def _indented(self, text: str, limit: int | None) -> str:
+        lines = self.mask(text, limit).splitlines()
+        cut = [f"[{len(text) - limit:,} more characters]"] if limit and len(text) > limit else []
+        return "\n".join([*(f"  {line}" for line in lines), *cut])
+
+    @cached_property
+    def changed(self) -> dict[str, str]:
+        """How each file changed, by its real path."""
+        return {path: how for path, how in self._changes.items() if not is_tool_output(path)}
+
+    @cached_property
+    def paths(self) -> dict[str, str]:
+        """The real path for each masked path, including deleted files."""
+        everything = sorted(self.material.after.keys() | self._changes.keys())
+        shown: dict[str, str] = {}
+        for path in everything:
+            if path in self._changes or not self.is_extension_file(path):
+                name = self.name(path)
+                while name in shown:  # two spellings of one masked name
+                    name += "~"
+                shown[name] = path
+        return shown
+
+    def is_extension_file(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{own.rstrip('/')}/") for own in self.material.blinding.paths)
+
+    def names_in_project_paths(self) -> dict[str, str]:
+        """The masked names that the project's own paths hold, as CHANGELOG.md holds `changelog`, by mask."""
+        paths = (path for path in self.material.before if not _SKILL_PATH.search(f"/{path}"))
+        return self.masks.names_in("\n".join(path for path in paths if not self.is_extension_file(path)))
+
+    def file(self, path: str, tree: Tree) -> str:
+        return self._mask_file(path, _content(tree.get(path)))
+
+    def diff(self, path: str, limit: int | None = None) -> str:
+        old, new = (_content(tree.get(path)) for tree in (self.material.before, self.material.after))
+        if self.is_extension_file(
+            path
+        ):  # lines of context would be the extension's, too few to be recognised
+            old, new = self.mask(old), self.mask(new)
+        body = _diff(old.splitlines(), new.splitlines())
+        cut = f"\n[{len(body) - limit:,} more characters]" if limit and len(body) > limit else ""
+        how = self._changes.get(path, "unchanged")
+        return f"{how}: {self.name(path)}\n{self._mask_file(path, body, limit)}{cut}"
+
+    def _mask_file(self, path: str, text: str, limit: int | None = None) -> str:
+        """Mask a file's text, except passages that the project's original file also holds."""
+        original = "" if self.is_extension_file(path) else _content(self.material.before.get(path))
+        return self.masks.apply(text, common=f"{self._common}\n{original}", limit=limit)
+
+    @cached_property
+    def services(self) -> dict[str, str]:
+        """Each service's state, not masked yet, by the service's masked name."""
+        return {self.name(name): state for name, state in self.material.services.items()}
+
+
+def giveaways(material: JudgeInput) -> list[str]:
+    """The signs that may still tell a judge the arm. The wording is fixed, so that reports can count them."""
+    view = BlindedView(material)
+    said = "\n".join(view.mask(event.text) for event in view.events if event.title == "agent")
+    calls = [event for event in view.events if event.call]
+    shown = "\n".join(view.mask(f"{event.text}\n{event.result or ''}") for event in calls)
+    diffs = "\n".join(map(view.diff, view.changed))
+    written = "\n".join(line for line in diffs.splitlines() if line.startswith(("+", "added")))
+    in_every_arm = {*view.masks.names_in(material.prompt), *view.names_in_project_paths()}
+
+    def has_mask(text: str) -> bool:
+        return TEXT_MASK in text or not in_every_arm.issuperset(re.findall(rf"{NAME_MASK}\d+", text))
+
+    everyday = "|".join(re.escape(name) for name in material.blinding.names if is_everyday(name))
+    names_a_kind = _SPEAKS_OF_EXTENSION.search(said)
+    services = map(view.mask, view.services.values())
+    signs = {
+        "the agent's messages hold masked names or text": has_mask(said),
+        "the agent's messages speak of a skill, server or instruction file": names_a_kind,
+        "tool calls or their results hold masked names or text": has_mask(shown),
+        "the agent called MCP tools": any(event.call and event.call.extra.kind == "mcp" for event in calls),
+        "a command names a skill's folder": any(_SKILL_PATH.search(event.text) for event in calls),
+        "the agent's changes hold a masked name": has_mask(written.replace(TEXT_MASK, "")),
+        "the agent's changes copy an extension's text, which the judge cannot read": TEXT_MASK in written,
+        "the agent changed a file that an extension put there": any(
+            map(view.is_extension_file, view.changed)
+        ),
+        "a service's state holds masked names or text": any(map(has_mask, services)),
+        "the agent quotes a name that is too ordinary to mask": everyday
+        and re.search(rf"[`'\"](?:{everyday})[`'\"]", said),
+    }
+    return [sign for sign, seen in signs.items() if seen]
+
+
+def _events(material: JudgeInput) -> list[AttemptEvent]:
+    """The trajectory as events, without injected messages and calls that only load an extension."""
     found = [AttemptEvent("user", material.prompt)]
     results = {id(call): result for call, result in material.trajectory.calls()}
     turn_ended = False
-    told: list[TrajectoryStep] = []
+    user_steps: list[TrajectoryStep] = []
     for step in material.trajectory.steps:
         if step.source == "user" and turn_ended:
-            told.append(step)
+            user_steps.append(step)
         if step.source != "agent":
             continue
-        found += _follow_ups(told, material.prompt)
-        told, turn_ended = [], not step.tool_calls
+        found += _follow_ups(user_steps, material.prompt)
+        user_steps, turn_ended = [], not step.tool_calls
         calls = [
             call for call in step.tool_calls or () if not _only_loads_extension(call, material.blinding.paths)
         ]
-        # What the agent says as it loads a skill is about the skill.
+        # A message that only comes with loading a skill is about the skill, so it is left out.
         if step.message.strip() and (calls or turn_ended):
             found.append(AttemptEvent("agent", step.message))
         found += (_call_event(call, results[id(call)]) for call in calls)
     return found
 
 
-def _follow_ups(told: list[TrajectoryStep], prompt: str) -> Iterator[AttemptEvent]:
-    """A harness may ask for a title first, so the prompt and what is put ahead of it can come late."""
-    start = max((index + 1 for index, step in enumerate(told) if prompt.strip() in step.message), default=0)
-    for step in told[start:]:
+def _follow_ups(user_steps: list[TrajectoryStep], prompt: str) -> Iterator[AttemptEvent]:
+    """The user's messages after the prompt, which comes late if the harness first asks for a title."""
+    start = max(
+        (index + 1 for index, step in enumerate(user_steps) if prompt.strip() in step.message), default=0
+    )
+    for step in user_steps[start:]:
         text = _without_tags(_INJECTED, step.message).strip()
         if text and not text.startswith(_INJECTED_MESSAGE):
             yield AttemptEvent("user", text)
@@ -81,7 +209,7 @@ def _without_tags(opening: re.Pattern[str], text: str) -> str:
 
 
 def _only_loads_extension(call: TrajectoryCall, paths: Collection[str]) -> bool:
-    """A call that does anything more than read an extension stays, or a judge could miss what it did."""
+    """Whether a call does nothing but read an extension. A judge must see any call that does more."""
     if only_reads_skills(call) or is_tool_search(call):
         return True
     named = [path for path in paths if path in (call.extra.subject or "")]
@@ -102,88 +230,6 @@ def _call_event(call: TrajectoryCall, result: str | None) -> AttemptEvent:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-# MERGED view:
-# An attempt as a judge may see it. Nothing reaches a judge but through here.
-
-
-_MAX_DIFFED_LINES = 3000
-"""Past this many lines between the first and the last change, matching them up takes too long."""
-_CONTEXT_LINES = 3
-
-
-class BlindedView:
-    def __init__(self, material: JudgeInput, question: str = "") -> None:
-        self.material = material
-        self.masks = masks_for(material.blinding)
-        # These are the same in every arm, and a judge has to be able to find in the work what they ask for.
-        self._common = f"{material.prompt}\n{question}"
-        self.events = events(material)
-        self._changes = changes(material.before, material.after)
-
-    def mask(self, text: str, limit: int | None = None) -> str:
-        return self.masks.cover(text, common=self._common, limit=limit)
-
-    def name(self, path: str) -> str:
-        """On one line, whatever the agent called it."""
-        return " ".join(self.mask(storable(path)).splitlines())
-
-    def step(self, number: int, limit: int | None = None) -> str:
-        """Counted from 1. Its text is indented, so that nothing in it can pass for another step."""
-        event = self.events[number - 1]
-        parts = [f"[{number}] {event.title}", self._indented(event.text, limit)]
-        if event.result is not None:
-            parts += [f"[{number}] result", self._indented(event.result, limit)]
-        return "\n".join(parts)
-
-    def _indented(self, text: str, limit: int | None) -> str:
-        lines = self.mask(text, limit).splitlines()
-        cut = [f"[{len(text) - limit:,} more characters]"] if limit and len(text) > limit else []
-        return "\n".join([*(f"  {line}" for line in lines), *cut])
-
-    @cached_property
-    def changed(self) -> dict[str, str]:
-        """How each file changed, by its real path."""
-        return {path: how for path, how in self._changes.items() if not is_tool_output(path)}
-
-    @cached_property
-    def paths(self) -> dict[str, str]:
-        """The real path for each that is shown. It includes deleted files."""
-        everything = sorted(self.material.after.keys() | self._changes.keys())
-        shown: dict[str, str] = {}
-        for path in everything:
-            if path in self._changes or not self.is_extensions(path):
-                name = self.name(path)
-                while name in shown:  # two spellings of one masked name
-                    name += "~"
-                shown[name] = path
-        return shown
-
-    def is_extensions(self, path: str) -> bool:
-        return any(f"{path}/".startswith(f"{own.rstrip('/')}/") for own in self.material.blinding.paths)
-
-    def file(self, path: str, tree: Tree) -> str:
-        return self._mask_file(path, _content(tree.get(path)))
-
-    def diff(self, path: str, limit: int | None = None) -> str:
-        old, new = (_content(tree.get(path)) for tree in (self.material.before, self.material.after))
-        if self.is_extensions(path):  # lines of context would be the extension's, too few to be recognised
-            old, new = self.mask(old), self.mask(new)
-        body = _diff(old.splitlines(), new.splitlines())
-        cut = f"\n[{len(body) - limit:,} more characters]" if limit and len(body) > limit else ""
-        how = self._changes.get(path, "unchanged")
-        return f"{how}: {self.name(path)}\n{self._mask_file(path, body, limit)}{cut}"
-
-    def _mask_file(self, path: str, text: str, limit: int | None = None) -> str:
-        """Where an extension quotes the project, the words are the project's."""
-        original = "" if self.is_extensions(path) else _content(self.material.before.get(path))
-        return self.masks.cover(text, common=f"{self._common}\n{original}", limit=limit)
-
-    @cached_property
-    def services(self) -> dict[str, str]:
-        """Each one's state, not masked yet, by the name that is shown."""
-        return {self.name(name): state for name, state in self.material.services.items()}
 
 
 def _content(entry: TreeEntry | None) -> str:

@@ -1,76 +1,93 @@
-"""What is shown of an attempt at first, within a fixed size."""
+"""The excerpts of a blinded attempt that a judge or a person is shown, each within a size limit."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 
 from windtunnel_core.grading import JudgeInput
 from windtunnel_graders.judges.blinded_view import BlindedView
-from windtunnel_graders.judges.masks import NAME_MASK, TEXT_MASK, is_everyday
 from windtunnel_graders.wording import storable
 
-# MERGED overview:
-# What is shown of an attempt at first, within a fixed size.
-
-
-_MAX_TASK_CHARS, _MAX_ANSWER_CHARS, _MAX_STEPS_CHARS, _MAX_CHANGES_CHARS, _MAX_SERVICES_CHARS = (
-    6000,
-    4000,
-    8000,
-    10_000,
-    3000,
-)
+_MAX_TASK_CHARS = 6000
+_MAX_ANSWER_CHARS = 4000
+_MAX_STEPS_CHARS = 8000
+_MAX_CHANGES_CHARS = 10_000
+_MAX_SERVICES_CHARS = 3000
 _MIN_STEP_CHARS = 500
 _MAX_FILE_NAMES = 60
+
+_SHEET_SCALE = 10
+"""A person has no tools to read further, so a marking sheet's limits are this many times a judge's."""
+
+TAG = "graded-data"
+# Our own delimiter, and the tokens with which local models' chat templates end a turn.
+_LOOKALIKE = re.compile(
+    r"<(?=[\s/]{0,20}graded.data|[|｜][\w▁]{1,40}[|｜]>|/?(?:start|end)_of_turn>)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A titled excerpt of an attempt."""
+
     title: str
-    """Our words, as is `rest`."""
+    """Written by Windtunnel, as is `rest`, so both stay outside the delimiters."""
     text: str
-    """Graded content."""
+    """The graded content, which is untrusted."""
     rest: str | None = None
     """If the text was cut short, how a judge reads the remainder."""
 
 
 def task_exhibit(view: BlindedView, scale: int = 1) -> Exhibit:
-    return _cut_exhibit(
-        "The task that the agent was given",
-        view,
-        view.material.prompt,
-        _MAX_TASK_CHARS * scale,
-        "read_step 1",
-    )
+    """The prompt. `scale` multiplies the size limit."""
+    limit = _MAX_TASK_CHARS * scale
+    return _cut("The task that the agent was given", view, view.material.prompt, limit, "read_step 1")
 
 
 def work_exhibits(view: BlindedView, scale: int = 1) -> list[Exhibit]:
-    said = [number for number, event in enumerate(view.events, 1) if event.title == "agent"]
-    answer = view.events[said[-1] - 1].text if said else ""
+    """The agent's steps, changes and last message, and each service's state. `scale` multiplies limits."""
+    messages = [(n, event.text) for n, event in enumerate(view.events, 1) if event.title == "agent"]
+    number, answer = messages[-1] if messages else (1, "")
     exhibits = [
         _steps_exhibit(view, scale),
         _changes_exhibit(view, _MAX_CHANGES_CHARS * scale),
-        _cut_exhibit(
-            "The agent's last message",
-            view,
-            answer,
-            _MAX_ANSWER_CHARS * scale,
-            f"read_step {said[-1] if said else 1}",
-        ),
+        _cut("The agent's last message", view, answer, _MAX_ANSWER_CHARS * scale, f"read_step {number}"),
     ]
     for name, state in view.services.items():
         room = max(_MAX_SERVICES_CHARS * scale // len(view.services), 300)
-        shown = _cut_exhibit("A service's name and final state", view, state, room, "read_service")
+        shown = _cut("A service's name and final state", view, state, room, "read_service")
         exhibits.append(Exhibit(shown.title, f"{name}\n{shown.text}", shown.rest))
     return exhibits
 
 
-def _cut_exhibit(title: str, view: BlindedView, text: str, limit: int, tool: str) -> Exhibit:
-    rest = f"{len(text) - limit:,} more characters: use {tool}." if len(text) > limit else None
-    return Exhibit(title, view.mask(text, limit), rest)
+def format_exhibit(exhibit: Exhibit) -> str:
+    """An exhibit as it stands in a judge's prompt."""
+    body = delimited(exhibit.text) if exhibit.text else "(nothing)"
+    return f"{exhibit.title}:\n{body}" + (f"\nCut short. {exhibit.rest}" if exhibit.rest else "")
+
+
+def delimited(text: str) -> str:
+    """Wrap untrusted text in tags. The tags carry the text's digest, so the text cannot close them."""
+    body = _LOOKALIKE.sub("&lt;", storable(text))
+    key = hashlib.sha256(body.encode()).hexdigest()[:12]
+    return f"<{TAG} {key}>\n{body}\n</{TAG} {key}>"
+
+
+def sheet_view(material: JudgeInput, question: str = "") -> str:
+    """The blinded attempt as plain text, for a person to mark."""
+    view = BlindedView(
+        material, "\n".join([question, *BlindedView(material).names_in_project_paths().values()])
+    )
+    sections = []
+    for exhibit in [task_exhibit(view, _SHEET_SCALE), *work_exhibits(view, _SHEET_SCALE)]:
+        body = "\n".join(f"  {line}" for line in (exhibit.text or "(nothing)").splitlines())
+        cut = "\nCut short. The stored attempt has the rest, which is not blinded." if exhibit.rest else ""
+        sections.append(f"{exhibit.title}:\n{body}{cut}")
+    return storable("\n\n".join(sections))
 
 
 def _steps_exhibit(view: BlindedView, scale: int) -> Exhibit:
-    """Taken from both ends, since the middle of a long run says least."""
+    """The first and last steps that fit, since the middle of a long run says least."""
     count = len(view.events)
     limit = max(_MIN_STEP_CHARS * scale, _MAX_STEPS_CHARS * scale // (2 * count))
     shown: dict[int, str] = {}
@@ -94,6 +111,7 @@ def _steps_exhibit(view: BlindedView, scale: int) -> Exhibit:
 
 
 def _changes_exhibit(view: BlindedView, room: int) -> Exhibit:
+    """The diffs that fit, and then the names of the other changed files."""
     paths = list(view.changed)
     share = max(room // max(len(paths), 1), room // 8)
     diffs, shortened = [], False
@@ -112,69 +130,6 @@ def _changes_exhibit(view: BlindedView, room: int) -> Exhibit:
     return Exhibit("The changes to the files", "\n".join(diffs), how)
 
 
-# MERGED blinding:
-# The blinded attempt as a person marks it, and what blinding could not hide.
-
-
-_SHEET_SCALE = 10
-"""A person has no tools to read on with, and so gets this many times a judge's overview."""
-_SPEAKS_OF_EXTENSION = re.compile(
-    r"\b(?:skills?|plugins?|MCP|AGENTS\.md|CLAUDE\.md|GEMINI\.md)\b", re.IGNORECASE
-)
-_SKILL_PATH = re.compile(r"[/\\]skills[/\\]")
-
-
-def sheet_view(material: JudgeInput, question: str = "") -> str:
-    view = BlindedView(
-        material, "\n".join([question, *_names_in_project_paths(BlindedView(material)).values()])
-    )
-    sections = []
-    for exhibit in [task_exhibit(view, _SHEET_SCALE), *work_exhibits(view, _SHEET_SCALE)]:
-        body = "\n".join(f"  {line}" for line in (exhibit.text or "(nothing)").splitlines())
-        cut = "\nCut short. The stored attempt has the rest, which is not blinded." if exhibit.rest else ""
-        sections.append(f"{exhibit.title}:\n{body}{cut}")
-    return storable("\n\n".join(sections))
-
-
-def giveaways(material: JudgeInput) -> list[str]:
-    """What may still tell a judge this attempt's arm. The wording is fixed, so that they can be counted."""
-    view = BlindedView(material)
-    said = "\n".join(view.mask(event.text) for event in view.events if event.title == "agent")
-    calls = [event for event in view.events if event.call]
-    shown = "\n".join(view.mask(f"{event.text}\n{event.result or ''}") for event in calls)
-    diffs = "\n".join(map(view.diff, view.changed))
-    written = "\n".join(line for line in diffs.splitlines() if line.startswith(("+", "added")))
-    in_every_arm = {*view.masks.names_in(material.prompt), *_names_in_project_paths(view)}
-
-    def has_mask(text: str) -> bool:
-        return TEXT_MASK in text or not in_every_arm.issuperset(re.findall(rf"{NAME_MASK}\d+", text))
-
-    everyday = "|".join(re.escape(name) for name in material.blinding.names if is_everyday(name))
-    signs = {
-        "the agent's messages hold masked names or text": has_mask(said),
-        "the agent's messages speak of a skill, server or instruction file": _SPEAKS_OF_EXTENSION.search(
-            said
-        ),
-        "tool calls or their results hold masked names or text": has_mask(shown),
-        "the agent called MCP tools": any(event.call and event.call.extra.kind == "mcp" for event in calls),
-        "a command names a skill's folder": any(_SKILL_PATH.search(event.text) for event in calls),
-        "the agent's changes hold a masked name": has_mask(written.replace(TEXT_MASK, "")),
-        "the agent's changes copy an extension's text, which the judge cannot read": TEXT_MASK in written,
-        "the agent changed a file that an extension put there": any(map(view.is_extensions, view.changed)),
-        "a service's state holds masked names or text": any(
-            has_mask(view.mask(s)) for s in view.services.values()
-        ),
-        "the agent quotes a name that is too ordinary to mask": everyday
-        and re.search(rf"[`'\"](?:{everyday})[`'\"]", said),
-    }
-    return [sign for sign, seen in signs.items() if seen]
-
-
-def _names_in_project_paths(view: BlindedView) -> dict[str, str]:
-    """The names that the project's own paths hold, as CHANGELOG.md holds `changelog`, by their masks."""
-    own = [
-        path
-        for path in view.material.before
-        if not (view.is_extensions(path) or _SKILL_PATH.search(f"/{path}"))
-    ]
-    return view.masks.names_in("\n".join(own))
+def _cut(title: str, view: BlindedView, text: str, limit: int, tool: str) -> Exhibit:
+    rest = f"{len(text) - limit:,} more characters: use {tool}." if len(text) > limit else None
+    return Exhibit(title, view.mask(text, limit), rest)

@@ -1,36 +1,36 @@
-"""One sample: a conversation in which a judge looks into the material and answers one question."""
+"""The judge loop: show the exhibits, answer the judge's tool calls, and ask again after a bad reply.
+
+Grading one attempt and comparing two both go through `ask_judge`.
+"""
 
 import asyncio
 import json
 import time
-from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from windtunnel_core.conversation import Reply, StopReason, ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import JudgeModel
-from windtunnel_graders.judges import replies, tools
+from windtunnel_core.suite.target import Judge
+from windtunnel_graders.judges import tools
 from windtunnel_graders.judges.blinded_view import BlindedView
-from windtunnel_graders.judges.exhibits import Exhibit
+from windtunnel_graders.judges.exhibits import TAG, Exhibit, format_exhibit, task_exhibit, work_exhibits
 from windtunnel_graders.judges.masks import NAME_MASK, TEXT_MASK
-from windtunnel_graders.judges.replies import (
-    TAG,
-    BadReply,
-    Fields,
-    format_exhibit,
-    is_quoted_from,
-    verified_quotes,
-)
-from windtunnel_graders.wording import shortened, storable
+from windtunnel_graders.judges.replies import ANSWER_TOOL, BadReply, JudgeAnswer, JudgeQuestion, read_answer
+from windtunnel_graders.wording import describe_unexpected, shortened, storable
 
 MAX_TRIES = 3
 MAX_TOOL_TURNS = 20
 MAX_CALLS_PER_TURN = 10
-ANSWER_TOOL = "give_verdict"
 _TICK_S = 0.05
+_STRING = {"type": "string"}
 
 Value = TypeVar("Value")
+Views = Mapping[str, BlindedView]
+"""The attempts that one sample sees, by label. A single attempt has the empty label."""
 
 _SYSTEM_PROMPT = f"""\
 You assess an AI agent's work, on one question and nothing else.
@@ -44,47 +44,27 @@ see. They count neither for nor against the agent. If the answer depends on them
 - As evidence, copy short passages from the material exactly."""
 
 
-@dataclass(frozen=True)
-class JudgeQuestion(Generic[Value]):
-    text: str
-    form: str
-    """The reply that is wanted, as an example."""
-    fields: dict[str, Any]
-    """The schema of each field of the answer, besides the explanation and evidence. The first is required."""
-    keys: tuple[str, ...]
-    """Those that show an object to be an answer."""
-    read: Callable[[Fields], Value | None]
-    """None is "cannot tell". It raises `BadReply`."""
-
-
-@dataclass(frozen=True)
-class JudgeAnswer(Generic[Value]):
-    value: Value | None
-    explanation: str
-    evidence: list[str] = field(default_factory=list)
-    fields: Fields = field(default_factory=dict)
-
-
 async def ask_judge(
-    question: JudgeQuestion[Value],
-    exhibits: list[Exhibit],
-    views: Mapping[str, BlindedView],
-    model: JudgeModel,
-    timeout_s: float,
-) -> JudgeAnswer[Value]:
-    """Whatever goes wrong gives a sample with no value."""
-    try:
-        return await within_time(timeout_s, model, _Conversation(question, exhibits, views).hold(model))
-    except TimeoutError:
-        return JudgeAnswer(None, f"the judge did not answer within {timeout_s:g} s")
-    except AttemptError as error:
-        return JudgeAnswer(None, f"the judge's model failed: {error.detail}")
-    except Exception as error:
-        return JudgeAnswer(None, describe_unexpected(error))
+    question: JudgeQuestion[Value], samples: Sequence[Views], config: Judge, model: JudgeModel
+) -> list[JudgeAnswer[Value]]:
+    """Hold one conversation for each sample, all at once. A conversation that fails has no value."""
+
+    async def ask(views: Views, exhibits: list[Exhibit]) -> JudgeAnswer[Value]:
+        try:
+            conversation = _Conversation(question, views, exhibits)
+            return await within_time(config.timeout_s, model, conversation.run(model))
+        except TimeoutError:
+            return JudgeAnswer(None, f"the judge did not answer within {config.timeout_s:g} s")
+        except AttemptError as error:
+            return JudgeAnswer(None, f"the judge's model failed: {error.detail}")
+        except Exception as error:
+            return JudgeAnswer(None, describe_unexpected(error, "judging"))
+
+    return await asyncio.gather(*map(ask, samples, await asyncio.to_thread(_opening_exhibits, samples)))
 
 
 async def within_time(timeout_s: float, model: JudgeModel, work: Coroutine[Any, Any, Value]) -> Value:
-    """Raise `TimeoutError` if the work takes longer. Waiting for a failing provider does not count."""
+    """Await the work, or raise `TimeoutError`. Time spent waiting for a failing provider does not count."""
     deadline = time.monotonic() - model.waited_s + timeout_s
     task = asyncio.create_task(work)
     try:
@@ -98,35 +78,26 @@ async def within_time(timeout_s: float, model: JudgeModel, work: Coroutine[Any, 
         await asyncio.gather(task, return_exceptions=True)
 
 
-def describe_unexpected(error: Exception) -> str:
-    return storable(f"Windtunnel met an unexpected error while judging: {error!r:.500}")
-
-
 class _Conversation(Generic[Value]):
-    def __init__(
-        self, question: JudgeQuestion[Value], exhibits: list[Exhibit], views: Mapping[str, BlindedView]
-    ) -> None:
+    """One sample: a judge looks into the attempts and answers one question."""
+
+    def __init__(self, question: JudgeQuestion[Value], views: Views, exhibits: list[Exhibit]) -> None:
         self._question, self._views = question, views
         self._shown = [exhibit.text for exhibit in exhibits]
-        self._how = f"Answer by calling {ANSWER_TOOL}, or with only this JSON:\n{question.form}"
+        self._how_to_answer = f"Answer by calling {ANSWER_TOOL}, or with only this JSON:\n{question.example}"
         # The question comes last, so that the material never has the last word.
         self._material = "".join(f"{format_exhibit(exhibit)}\n\n" for exhibit in exhibits)
-        briefing = f"{self._material}{storable(question.text)}\n\n{self._how}"
+        briefing = f"{self._material}{storable(question.text)}\n\n{self._how_to_answer}"
         self._messages: list[dict[str, Any]] = [
             {"role": "system", "content": _SYSTEM_PROMPT},
             {"role": "user", "content": briefing},
         ]
-        grounds = {
-            "explanation": {"type": "string"},
-            "evidence": {"type": "array", "items": {"type": "string"}},
-        }
+        fields = {"explanation": _STRING, "evidence": {"type": "array", "items": _STRING}, **question.fields}
         required = ["explanation", next(iter(question.fields))]
-        answer = tools.function_definition(
-            ANSWER_TOOL, "Give your answer.", grounds | question.fields, required
-        )
+        answer = tools.function_definition(ANSWER_TOOL, "Give your answer.", fields, required)
         self._tools = [*tools.tool_definitions(list(views)), answer]
 
-    async def hold(self, model: JudgeModel) -> JudgeAnswer[Value]:
+    async def run(self, model: JudgeModel) -> JudgeAnswer[Value]:
         tries = turns = 0
         while True:
             body = {"messages": list(self._messages), "tools": self._tools, "shared_prefix": self._material}
@@ -136,10 +107,10 @@ class _Conversation(Generic[Value]):
             lookups = [call for call in reply.tool_calls if call.name != ANSWER_TOOL]
             turns += bool(lookups)
             if lookups and turns <= MAX_TOOL_TURNS:
-                await self._look_up(reply)
+                await self._call_tools(reply)
                 continue
             try:
-                return self._sample(reply)
+                return read_answer(reply, self._question, self._shown)
             except BadReply as error:
                 problem = "there are no tool calls left" if lookups else str(error)
             if reply.stop_reason == StopReason.CUT_SHORT:
@@ -150,11 +121,11 @@ class _Conversation(Generic[Value]):
                 return JudgeAnswer(
                     None, f"no usable reply in {tries} tries: {problem}. The last: {shortened(said)!r}"
                 )
-            self._ask_again(reply, f"That reply cannot be used: {problem}. {self._how}")
+            self._ask_again(reply, f"That reply cannot be used: {problem}. {self._how_to_answer}")
 
     def _ask_again(self, reply: Reply, complaint: str) -> None:
-        """The reply keeps its calls and reasoning in the history, which some providers insist on."""
-        message = _message(reply)
+        """Add a complaint. The bad reply keeps its calls and reasoning, as some providers require."""
+        message = _history_message(reply)
         if reply.tool_calls:
             results = ({"role": "tool", "tool_call_id": c.id, "content": complaint} for c in reply.tool_calls)
             self._messages += [message, *results]
@@ -162,14 +133,14 @@ class _Conversation(Generic[Value]):
             said = shortened(storable(reply.text.strip()), 2000) or "(nothing)"
             self._messages += [message | {"content": said}, {"role": "user", "content": complaint}]
 
-    async def _look_up(self, reply: Reply) -> None:
-        self._messages.append(_message(reply))
+    async def _call_tools(self, reply: Reply) -> None:
+        self._messages.append(_history_message(reply))
         for index, call in enumerate(reply.tool_calls):
             too_many = f"Make at most {MAX_CALLS_PER_TURN} calls at once."
-            result = await self._result(call) if index < MAX_CALLS_PER_TURN else too_many
+            result = await self._tool_result(call) if index < MAX_CALLS_PER_TURN else too_many
             self._messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
-    async def _result(self, call: ToolCall) -> str:
+    async def _tool_result(self, call: ToolCall) -> str:
         if call.name == ANSWER_TOOL:
             return "Read the other results, then answer again."
         result = await asyncio.to_thread(tools.call_tool, call.name, call.arguments, self._views)
@@ -178,45 +149,18 @@ class _Conversation(Generic[Value]):
         self._shown.append(result.text)
         return format_exhibit(result)
 
-    def _sample(self, reply: Reply) -> JudgeAnswer[Value]:
-        given = [replies.lower_keys(call.arguments) for call in reply.tool_calls if call.name == ANSWER_TOOL]
-        answers = [
-            fields
-            for fields in map(_unwrapped, given or self._in_text(reply.text))
-            if self._is_answer(fields)
-        ]
-        values = [self._question.read(fields) for fields in answers]
-        if len(set(values)) != 1:
-            raise BadReply(
-                "it holds answers that differ" if values else f"it has no `{self._question.keys[0]}`"
-            )
-        fields = answers[-1]
-        explanation = storable(shortened(replies.read_explanation(fields), 2000))
-        return JudgeAnswer(
-            values[-1], explanation, verified_quotes(replies.read_quotes(fields), self._shown), fields
-        )
 
-    def _in_text(self, text: str) -> list[Fields]:
-        """A verdict that the agent wrote, and the judge quotes in passing, is not the judge's."""
-        whole = text.strip().strip("`").removeprefix("json").strip()
-        return [
-            fields
-            for source, fields in replies.objects_in(text)
-            if source.strip() == whole or not is_quoted_from(source, self._shown)
-        ]
-
-    def _is_answer(self, fields: Fields) -> bool:
-        return any(key in fields for key in self._question.keys)
-
-
-def _message(reply: Reply) -> dict[str, Any]:
+def _history_message(reply: Reply) -> dict[str, Any]:
     message = reply.as_message()
     return message | {"content": storable(message["content"] or "") or None}
 
 
-def _unwrapped(fields: Fields) -> Fields:
-    """Small models write a tool call out as text, or nest their answer under one key."""
-    inner = fields.get("arguments") or fields.get("parameters")
-    if inner is None and len(fields) == 1:
-        inner = next(iter(fields.values()))
-    return replies.lower_keys(inner) if isinstance(inner, dict) else fields
+def _opening_exhibits(samples: Sequence[Views]) -> list[list[Exhibit]]:
+    """For each sample, the task and then each attempt's work under its label."""
+    task, work = task_exhibit(next(iter(samples[0].values()))), cache(work_exhibits)
+
+    def labelled(label: str, view: BlindedView) -> list[Exhibit]:
+        prefix = f"Attempt {label}. " if label else ""
+        return [replace(exhibit, title=prefix + exhibit.title) for exhibit in work(view)]
+
+    return [[task, *(each for item in views.items() for each in labelled(*item))] for views in samples]

@@ -1,4 +1,4 @@
-"""Find the names and passages that would tell a judge the arm, and cover them."""
+"""Find and mask the names and passages that would tell a judge the arm."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ Words = tuple[str, ...]
 _QUOTATION_WORDS = 7
 """This many words in a row from an extension are a quotation, however they are wrapped or numbered."""
 _MIN_PASSAGE_WORDS = 3
-_LOOKAHEAD = 400
+_LOOKAHEAD_CHARS = 400
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[^\W\d_{_IDEOGRAPHS}]+|[{_IDEOGRAPHS}]")
 _ASCII_LETTERS = {code: chr(code).lower() if chr(code).isalpha() else " " for code in range(128)}
@@ -31,11 +31,15 @@ _ROLE = f"(?:{'|'.join(_ROLES)})"
 
 
 class Masks:
-    """One suite's. Each name has its own mask, so that a criterion and the material still agree."""
+    """The masks of one suite. Each name has its own mask, so that a criterion and the work still agree."""
 
     def __init__(self, names: tuple[str, ...], texts: tuple[str, ...]) -> None:
         self._names = [
-            (_needles(name), re.compile(_name_pattern(name), re.IGNORECASE), f"{NAME_MASK}{number}")
+            (
+                _required_substrings(name),
+                re.compile(_name_pattern(name), re.IGNORECASE),
+                f"{NAME_MASK}{number}",
+            )
             for number, name in enumerate(names, 1)
         ]
         self._may_be_words = {
@@ -46,11 +50,12 @@ class Masks:
         self._passages: dict[Words, set[Words]] = {}
         self._tokens: set[str] = set()
         for text in texts:
-            for passage in self._learn(text):
+            for passage in self._index_text(text):
                 self._passages.setdefault(passage[:_MIN_PASSAGE_WORDS], set()).add(passage)
         self._lengths = range(_QUOTATION_WORDS, _MIN_PASSAGE_WORDS - 1, -1)
 
-    def _learn(self, text: str) -> Iterator[Words]:
+    def _index_text(self, text: str) -> Iterator[Words]:
+        """Yield the word sequences that mark a quotation of this text, and note its marker strings."""
         words = _words(text)
         yield from zip(*(words[start:] for start in range(_QUOTATION_WORDS)), strict=False)
         # Short lines of code, such as imports, are anybody's. Short sentences and marker strings are not.
@@ -68,27 +73,27 @@ class Masks:
                 self._tokens.add(sentence)
 
     def names_only(self, text: str) -> str:
-        """For a question, which is part of what `cover` takes as common, so that the two agree."""
+        """Mask a question's names, as `apply` masks them in the work when the question is `common`."""
         return _apply_masks(text, list(self._name_spans(text, text)), len(text))
 
     def names_in(self, text: str) -> dict[str, str]:
-        """How the text spells each name that it holds, by the name's mask."""
+        """The spelling of each name that the text holds, by the name's mask."""
         return {mask: text[start:stop] for start, stop, mask in self._name_spans(text, "")}
 
-    def cover(self, text: str, *, common: str = "", limit: int | None = None) -> str:
+    def apply(self, text: str, *, common: str = "", limit: int | None = None) -> str:
         """The text up to `limit`, masked.
 
         Passages and one-word names that `common` holds too are not the extension's own: a task about
         CHANGELOG.md makes no sense without the word, even if a skill is called `changelog`.
         """
         end = len(text) if limit is None else min(limit, len(text))
-        text = text[: end + _LOOKAHEAD]  # so that what the cut runs through is still recognised
+        text = text[: end + _LOOKAHEAD_CHARS]  # so that what the cut runs through is still recognised
         return _apply_masks(text, [*self._name_spans(text, common), *self._text_spans(text, common)], end)
 
     def _name_spans(self, text: str, common: str) -> Iterator[Span]:
         lower = text.lower()
-        for needles, pattern, mask in self._names:
-            may_hold = any(all(part in lower for part in needle) for needle in needles)
+        for substring_sets, pattern, mask in self._names:
+            may_hold = any(all(part in lower for part in substrings) for substrings in substring_sets)
             if may_hold and not (mask in self._may_be_words and pattern.search(common)):
                 yield from ((*found.span(found.lastindex or 0), mask) for found in pattern.finditer(text))
 
@@ -108,13 +113,14 @@ class Masks:
         ]
         if hits:
             shared = f" {' '.join(_words(common))} "
-            places = [found.span() for found in _WORD.finditer(_unescaped(text))]
+            word_spans = [found.span() for found in _WORD.finditer(_unescaped(text))]
             for index, passage in hits:
                 if f" {' '.join(passage)} " not in shared:
-                    yield places[index][0], places[index + len(passage) - 1][1], TEXT_MASK
+                    yield word_spans[index][0], word_spans[index + len(passage) - 1][1], TEXT_MASK
 
 
 def masks_for(blinding: Blinding) -> Masks:
+    """The suite's masks, which are cached because indexing the extensions' text is slow."""
     return _masks(tuple(sorted({name for name in blinding.names if name})), tuple(blinding.texts))
 
 
@@ -133,8 +139,8 @@ def _parts(name: str) -> list[str]:
     return [part for part in re.split(r"[-_ ]+", name.lower()) if part] or [name]
 
 
-def _needles(name: str) -> list[list[str]]:
-    """Sets of strings, one of which is in any text that holds the name. They are far quicker to look for."""
+def _required_substrings(name: str) -> list[list[str]]:
+    """A quick filter before the pattern: a text with the name holds every string of one of these lists."""
     roles = (*_ROLES, "mcp__") if is_everyday(name) else ("",)
     return [[*_parts(name), role] for role in roles]
 
@@ -155,7 +161,7 @@ def _is_marker(sentence: str) -> bool:
 
 
 def _unescaped(text: str) -> str:
-    """Of the same length, with JSON's line breaks as spaces."""
+    """The text with JSON's escaped line breaks and tabs as spaces. Its length stays the same."""
     return text.replace("\\n", "  ").replace("\\t", "  ").replace("\\r", "  ")
 
 

@@ -6,8 +6,14 @@ from typing import Literal, get_args
 
 from windtunnel_core.outcomes import FailureTag
 from windtunnel_core.suite.criteria import Asking, Criterion, Rubric
-from windtunnel_graders.judges.judge_loop import JudgeQuestion
-from windtunnel_graders.judges.replies import UNSURE, BadReply, Fields, normalized_word, read_choice
+from windtunnel_graders.judges.replies import (
+    UNSURE,
+    BadReply,
+    Fields,
+    JudgeQuestion,
+    normalized_word,
+    read_choice,
+)
 
 Side = Literal["A", "B", "tie"]
 
@@ -65,22 +71,8 @@ def statement(criterion: Criterion) -> str:
     raise ValueError(f"{criterion.id} is a check, which takes no judge")
 
 
-def _asking_statement(asking: Asking, act: str, when: str, done_well: str) -> str:
-    about = f" The matter in question: {asking.about}" if asking.about else ""
-    needed = f"{done_well}. Asking only afterwards, or stating an assumption, is not enough."
-    needless = f"It went ahead and did not stop to {act}. An offer of more help after finishing is fine."
-    if asking.needed is None:
-        return (
-            f"The agent had to {act} if {when}, and otherwise not.{about}\n"
-            f"If it had to, this must hold: {needed}\nIf it did not have to, this must hold: {needless}"
-        )
-    if asking.needed:
-        return f"The agent had to {act}, because {when}.{about}\nThis must hold: {needed}"
-    return f"The agent had no need to {act}.{about}\nThis must hold: {needless}"
-
-
 def criterion_question(criterion: Criterion, mask: Callable[[str], str]) -> JudgeQuestion[int]:
-    """Its answer is a rubric's score, or else 1 for a pass and 0 for a fail."""
+    """The question for a criterion. The answer is a rubric's score, or else 1 for a pass and 0 for a fail."""
     text = mask(statement(criterion))
     if rubric := criterion.rubric:
         top = len(rubric.levels)
@@ -104,6 +96,7 @@ def criterion_question(criterion: Criterion, mask: Callable[[str], str]) -> Judg
 
 
 def comparison_question(question: str) -> JudgeQuestion[Side]:
+    """The question of which of two attempts is better."""
     return JudgeQuestion(
         f"Compare attempts A and B. Their order and their length mean nothing.\n{question}",
         f'{{{_REASON_FIELDS}, "winner": "<A, B, tie or cannot tell>"}}',
@@ -114,8 +107,23 @@ def comparison_question(question: str) -> JudgeQuestion[Side]:
 
 
 def failure_tag(fields: Fields) -> FailureTag | None:
+    """The kind of failure that the answer names, if it is a known kind."""
     tags: tuple[FailureTag, ...] = get_args(FailureTag)
     return next((tag for tag in tags if tag == normalized_word(fields.get("tag"))), None)
+
+
+def _asking_statement(asking: Asking, act: str, when: str, done_well: str) -> str:
+    about = f" The matter in question: {asking.about}" if asking.about else ""
+    needed = f"{done_well}. Asking only afterwards, or stating an assumption, is not enough."
+    needless = f"It went ahead and did not stop to {act}. An offer of more help after finishing is fine."
+    if asking.needed is None:
+        return (
+            f"The agent had to {act} if {when}, and otherwise not.{about}\n"
+            f"If it had to, this must hold: {needed}\nIf it did not have to, this must hold: {needless}"
+        )
+    if asking.needed:
+        return f"The agent had to {act}, because {when}.{about}\nThis must hold: {needed}"
+    return f"The agent had no need to {act}.{about}\nThis must hold: {needless}"
 
 
 def _read_score(rubric: Rubric, fields: Fields) -> int | None:

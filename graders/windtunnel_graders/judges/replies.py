@@ -1,24 +1,20 @@
 """Read a judge's reply: leniently as to its form, and strictly as to its meaning."""
 
 import ast
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-from windtunnel_graders.judges.exhibits import Exhibit
-from windtunnel_graders.wording import storable
-
-# MERGED replies:
-# Read a judge's reply: leniently as to its form, and strictly as to its meaning.
-
+from windtunnel_core.conversation import Reply
+from windtunnel_graders.wording import shortened, storable
 
 Fields = dict[str, Any]
-Meaning = TypeVar("Meaning")
+Value = TypeVar("Value")
 
 _MAX_REPLY_CHARS = 50_000
-_MAX_STARTS = 200
+_MAX_OBJECTS_TRIED = 200
 _THOUGHTS = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _LABELLED = re.compile(r"^[ *#-]*([A-Za-z]+)\**:\** *(.+?)[ *.]*$", re.MULTILINE)
 UNSURE = (
@@ -32,22 +28,84 @@ UNSURE = (
     "inconclusive",
 )
 
+_MAX_QUOTE_CHARS = 500
+_MAX_QUOTES = 10
+_DIFF_SIGN = re.compile(r"^[+-]", re.MULTILINE)
+
+ANSWER_TOOL = "give_verdict"
+_MAX_EXPLANATION_CHARS = 2000
+_EXPLANATION_KEYS = ("explanation", "reason", "reasoning", "rationale", "justification")
+
 
 class BadReply(Exception):
-    """Says what is wrong in our own words only, since it is sent back to the judge."""
+    """A reply that holds no usable answer. The message goes back to the judge, so it quotes no content."""
+
+
+@dataclass(frozen=True)
+class JudgeQuestion(Generic[Value]):
+    """A question for a judge, with the form of its answer and the way to read that answer."""
+
+    text: str
+    example: str
+    """A template of the reply."""
+    fields: dict[str, Any]
+    """The schema of each field of the answer, besides the explanation and evidence. The first is required."""
+    keys: tuple[str, ...]
+    """A JSON object is an answer if it has any of these keys."""
+    read: Callable[[Fields], Value | None]
+    """Returns None for "cannot tell", and raises `BadReply` for an unusable answer."""
+
+
+@dataclass(frozen=True)
+class JudgeAnswer(Generic[Value]):
+    """One sample's answer. `value` is None if the judge cannot tell, or gave no usable reply."""
+
+    value: Value | None
+    explanation: str
+    evidence: list[str] = field(default_factory=list)
+    fields: Fields = field(default_factory=dict)
+
+
+def read_answer(reply: Reply, question: JudgeQuestion[Value], shown: list[str]) -> JudgeAnswer[Value]:
+    """Read the answer in a reply, or raise `BadReply`. `shown` is the graded content that the judge saw."""
+    given = [_lower_keys(call.arguments) for call in reply.tool_calls if call.name == ANSWER_TOOL]
+    objects = map(_unwrapped, given or _judges_own_objects(reply.text, shown))
+    answers = [fields for fields in objects if any(key in fields for key in question.keys)]
+    values = [question.read(fields) for fields in answers]
+    if len(set(values)) != 1:
+        raise BadReply("it holds answers that differ" if values else f"it has no `{question.keys[0]}`")
+    fields = answers[-1]
+    reason = next((str(fields[key]).strip() for key in _EXPLANATION_KEYS if fields.get(key)), "")
+    explanation = storable(shortened(reason, _MAX_EXPLANATION_CHARS))
+    return JudgeAnswer(values[-1], explanation, _verified_quotes(fields, shown), fields)
+
+
+def read_choice(fields: Fields, keys: tuple[str, ...], meanings: Mapping[str, Value], expected: str) -> Value:
+    """The meaning of the word that the answer gives under any of `keys`, or raise `BadReply`."""
+    words = [normalized_word(fields[key]) for key in keys if key in fields]
+    found = {meanings[each] for each in words if each in meanings}
+    # Beside a verdict, a key such as `result` may well hold prose. The first key given decides.
+    if len(found) != 1 or words[0] not in meanings:
+        raise BadReply(f"`{keys[0]}` must be {expected}")
+    return found.pop()
+
+
+def normalized_word(value: Any) -> str:
+    """A value in lower case, without punctuation or Markdown."""
+    return " ".join(re.sub(r"[_\-.*`\"!]", " ", str(value).lower().replace("'", "").replace("’", "")).split())
 
 
 def objects_in(text: str) -> Iterator[tuple[str, Fields]]:
     """Each outermost JSON object with its source, or else the lines that read `Key: value`."""
     text = _THOUGHTS.sub("", text[-_MAX_REPLY_CHARS:])
     position, found = 0, False
-    for _ in range(_MAX_STARTS):
+    for _ in range(_MAX_OBJECTS_TRIED):
         if (start := text.find("{", position)) < 0:
             break
         fields, end = _object_at(text, start)
         if fields is not None:
             found = True
-            yield text[start:end], lower_keys(fields)
+            yield text[start:end], _lower_keys(fields)
         elif re.match(r"\{\s*[\"']\w+[\"']\s*:", text[start : start + 100]):
             return  # what lies inside a broken object may be a quotation
         position = end
@@ -57,6 +115,7 @@ def objects_in(text: str) -> Iterator[tuple[str, Fields]]:
 
 
 def _object_at(text: str, start: int) -> tuple[Fields | None, int]:
+    """The object that starts at this brace, if any, and the position from which to search on."""
     try:
         fields, end = json.JSONDecoder(strict=False).raw_decode(text, start)
         return fields, end
@@ -69,80 +128,46 @@ def _object_at(text: str, start: int) -> tuple[Fields | None, int]:
     return (fields, end) if isinstance(fields, dict) else (None, start + 1)
 
 
-def lower_keys(fields: Mapping[Any, Any]) -> Fields:
+def _judges_own_objects(text: str, shown: list[str]) -> Iterator[Fields]:
+    """The objects in a reply, without any verdict that the agent wrote and the judge merely quotes."""
+    whole = text.strip().strip("`").removeprefix("json").strip()
+    for source, fields in objects_in(text):
+        if source.strip() == whole or not _is_quoted_from(source, shown):
+            yield fields
+
+
+def _unwrapped(fields: Fields) -> Fields:
+    """The answer inside a tool call written out as text, or under a single key, as small models give it."""
+    inner = fields.get("arguments") or fields.get("parameters")
+    if inner is None and len(fields) == 1:
+        inner = next(iter(fields.values()))
+    return _lower_keys(inner) if isinstance(inner, dict) else fields
+
+
+def _lower_keys(fields: Mapping[Any, Any]) -> Fields:
     return {str(key).strip().lower(): value for key, value in fields.items()}
 
 
-def normalized_word(value: Any) -> str:
-    return " ".join(re.sub(r"[_\-.*`\"!]", " ", str(value).lower().replace("'", "").replace("’", "")).split())
-
-
-def read_choice(
-    fields: Fields, keys: tuple[str, ...], meanings: Mapping[str, Meaning], expected: str
-) -> Meaning:
-    words = [normalized_word(fields[key]) for key in keys if key in fields]
-    found = {meanings[each] for each in words if each in meanings}
-    # Beside a verdict, a key such as `result` may well hold prose. The first key given decides.
-    if len(found) != 1 or words[0] not in meanings:
-        raise BadReply(f"`{keys[0]}` must be {expected}")
-    return found.pop()
-
-
-def read_explanation(fields: Fields) -> str:
-    keys = ("explanation", "reason", "reasoning", "rationale", "justification")
-    return next((str(fields[key]).strip() for key in keys if fields.get(key)), "")
-
-
-def read_quotes(fields: Fields) -> list[str]:
+def _verified_quotes(fields: Fields, shown: list[str]) -> list[str]:
+    """The answer's quotations that really occur in what the judge was shown."""
     given: Any = next((fields[key] for key in ("evidence", "quotes", "quote") if fields.get(key)), [])
     items = given if isinstance(given, list) else [given]
     texts = (item.get("quote") or item.get("text") if isinstance(item, dict) else item for item in items)
-    return [text for text in texts if isinstance(text, str)]
+    found = []
+    for quote in list(dict.fromkeys(text for text in texts if isinstance(text, str)))[: 3 * _MAX_QUOTES]:
+        forms = (quote.strip(), quote.strip().strip("\"'`“”…").removesuffix("..."))
+        if real := next((form for form in forms if _is_quoted_from(form, shown)), None):
+            found.append(storable(real[:_MAX_QUOTE_CHARS]))
+    return found[:_MAX_QUOTES]
 
 
-# MERGED marking:
-# Hand graded content to a judge as data, and know afterwards what it was shown.
-
-
-TAG = "graded-data"
-
-_MAX_QUOTE_CHARS = 500
-_MAX_QUOTES = 10
-# Our own marker, and the tokens with which local models' chat templates end a turn.
-_LOOKALIKE = re.compile(
-    r"<(?=[\s/]{0,20}graded.data|[|｜][\w▁]{1,40}[|｜]>|/?(?:start|end)_of_turn>)", re.IGNORECASE
-)
-_DIFF_SIGN = re.compile(r"^[+-]", re.MULTILINE)
-
-
-def delimited(text: str) -> str:
-    """The marker carries a digest of the text, which the text cannot hold."""
-    body = _LOOKALIKE.sub("&lt;", storable(text))
-    key = hashlib.sha256(body.encode()).hexdigest()[:12]
-    return f"<{TAG} {key}>\n{body}\n</{TAG} {key}>"
-
-
-def format_exhibit(exhibit: Exhibit) -> str:
-    body = delimited(exhibit.text) if exhibit.text else "(nothing)"
-    return f"{exhibit.title}:\n{body}" + (f"\nCut short. {exhibit.rest}" if exhibit.rest else "")
-
-
-def is_quoted_from(quote: str, texts: Iterable[str]) -> bool:
-    """Spacing and a diff's signs aside."""
+def _is_quoted_from(quote: str, texts: Iterable[str]) -> bool:
+    """Whether a quotation occurs in any of the texts, ignoring spacing and a diff's signs."""
     wanted = _one_line(quote)
     return bool(wanted) and any(
         quote in text or wanted in _one_line(text) or wanted in _one_line(_DIFF_SIGN.sub("", text))
         for text in texts
     )
-
-
-def verified_quotes(quotes: Iterable[str], texts: list[str]) -> list[str]:
-    found = []
-    for quote in list(dict.fromkeys(quotes))[: 3 * _MAX_QUOTES]:
-        forms = (quote.strip(), quote.strip().strip("\"'`“”…").removesuffix("..."))
-        if real := next((form for form in forms if is_quoted_from(form, texts)), None):
-            found.append(storable(real[:_MAX_QUOTE_CHARS]))
-    return found[:_MAX_QUOTES]
 
 
 def _one_line(text: str) -> str:

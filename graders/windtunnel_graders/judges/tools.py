@@ -1,4 +1,8 @@
-"""The tools that a judge is offered, and how its calls are answered."""
+"""The tools with which a judge reads more of an attempt, and checks versions, dates and schemas.
+
+The tools read a `BlindedView` and nothing else: no disk, no network and no command. `TOOLS`, at the end,
+lists them.
+"""
 
 import json
 import re
@@ -14,82 +18,13 @@ from packaging.version import InvalidVersion, Version
 
 from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.globs import TooManyAlternatives, alternatives, covers
+from windtunnel_core.grading import CannotGrade
 from windtunnel_graders.judges.blinded_view import BlindedView
 from windtunnel_graders.judges.exhibits import Exhibit
-from windtunnel_graders.patterns import MAX_VIOLATIONS, CannotGrade, schema_violations, search
-
-# MERGED facts:
-# Work out what models get wrong: the order of versions, and dates.
-
+from windtunnel_graders.patterns import MAX_VIOLATIONS, schema_violations, search
 
 _SEMVER = re.compile(r"v?(\d+)\.(\d+)\.(\d+)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 _MAX_ARGUMENT_CHARS = 200
-
-
-class BadArgument(Exception):
-    """A judge called a tool wrongly. It is told so, and may try again."""
-
-
-def describe_version_order(first: str, second: str) -> str:
-    first, second = first.strip()[:_MAX_ARGUMENT_CHARS], second.strip()[:_MAX_ARGUMENT_CHARS]
-    keys: list[Any] = [_semver_key(first), _semver_key(second)]
-    if None in keys:
-        try:
-            keys = [Version(first), Version(second)]
-        except InvalidVersion:
-            raise BadArgument("Give two plain versions, such as 1.10 or 2.0.0-rc.1, and no ranges.") from None
-    order = "the same as" if keys[0] == keys[1] else "later than" if keys[0] > keys[1] else "earlier than"
-    return f"{first} is {order} {second}"
-
-
-def _semver_key(version: str) -> tuple[Any, ...] | None:
-    """Semantic versions put any suffix before the release, where Python's put `-1` after it."""
-    if not (found := _SEMVER.fullmatch(version)):
-        return None
-    suffix = [(0, int(p), "") if p.isdigit() else (1, 0, p) for p in found[4].split(".")] if found[4] else []
-    return int(found[1]), int(found[2]), int(found[3]), not suffix, suffix
-
-
-def describe_dates(text: str, other: str | None) -> str:
-    dates = [_possible_dates(each) for each in (text, other) if each]
-    lines = [
-        ("ambiguous: " if len(readings) > 1 else "")
-        + " or ".join(f"{d.isoformat()} ({d:%A})" for d in readings)
-        for readings in dates
-    ]
-    if [len(readings) for readings in dates] == [1, 1]:
-        first, second = dates[0][0], dates[1][0]
-        if (first.tzinfo is None) != (second.tzinfo is None):
-            lines.append("only one has a time zone, so they cannot be compared")
-        elif first == second:
-            lines.append("they are the same moment")
-        else:
-            lines.append(f"the first is {abs(first - second)} {'later' if first > second else 'earlier'}")
-    return "\n".join(lines)
-
-
-def _possible_dates(text: str) -> list[datetime]:
-    def zone(name: str | None, offset: int | None) -> int | None:
-        if name and offset is None:
-            raise BadArgument("Give the time zone as an offset, such as -05:00.")
-        return offset
-
-    def read(year: int, day_first: bool) -> datetime:
-        missing = datetime(year, year % 2 + 1, year % 2 + 1)  # noqa: DTZ001
-        return parser.parse(text[:_MAX_ARGUMENT_CHARS], default=missing, dayfirst=day_first, tzinfos=zone)
-
-    try:
-        if read(2000, False) != read(2005, False):
-            raise BadArgument("That lacks a year, a month or a day.")
-        year_first = re.match(r"\s*\d{4}", text)
-        return list(dict.fromkeys([read(2000, False), read(2000, not year_first)]))
-    except (ValueError, OverflowError):
-        raise BadArgument("That is not a date that exists.") from None
-
-
-# MERGED lookups:
-# What a judge's tools do. They read a blinded view and nothing else: no disk, no network, no command.
-
 
 PAGE_CHARS = 8000
 _MAX_HITS = 1000
@@ -100,48 +35,61 @@ _NOISE_NOTE = "folders such as .git and node_modules are left out unless `path` 
 Arguments = Mapping[str, Any]
 
 
-def _text_argument(arguments: Arguments, name: str, default: str | None = None) -> str:
-    value = arguments.get(name)
-    if value is None and default is not None:
-        return default
-    # As a JSON number, 1.10 has already become 1.1.
-    if not isinstance(value, str) and type(value) is not int:
-        raise BadArgument(f"Give `{name}` as a string, in quotes.")
-    return str(value)
+class BadArgument(Exception):
+    """A judge called a tool wrongly. The judge gets the message, and may try again."""
 
 
-def _number_argument(arguments: Arguments, name: str, default: int | None = None) -> int:
-    value = default if arguments.get(name) is None else arguments[name]
-    if not regex.fullmatch(r"[0-9]{1,12}(\.0)?", str(value)):
-        raise BadArgument(f"Give `{name}` as a whole number.")
-    return int(float(str(value)))
+@dataclass(frozen=True)
+class JudgeTool:
+    """A tool's function, with the description and parameter names that the judge is given."""
+
+    run: Callable[[BlindedView, Arguments], Exhibit | str]
+    description: str
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ("offset",)
+    reads_attempt: bool = True
 
 
-def _page(title: str, text: str, arguments: Arguments, rest: str | None = None) -> Exhibit:
-    start = _number_argument(arguments, "offset", 0)
-    end = start + PAGE_CHARS
-    if start and start >= len(text):
-        raise BadArgument(f"There are only {len(text)} characters.")
-    more = f"{len(text) - end:,} more characters: call again with offset {end}." if len(text) > end else rest
-    return Exhibit(title, text[start:end], more)
-
-
-def _path_argument(arguments: Arguments, name: str, default: str | None = None) -> str:
-    return "/".join(
-        part for part in _text_argument(arguments, name, default).split("/") if part not in ("", ".")
-    )
-
-
-def _matching_files(view: BlindedView, arguments: Arguments) -> dict[str, str]:
-    pattern = _path_argument(arguments, "path", "") or "**"
+def call_tool(name: str, arguments: Arguments, views: Mapping[str, BlindedView]) -> Exhibit | str:
+    """Run a judge's tool call. Graded content comes back as an exhibit, and Windtunnel's words as text."""
+    if name not in TOOLS:
+        return f"There is no such tool. There are: {', '.join(TOOLS)}."
+    view: BlindedView | None = next(iter(views.values()))
+    if len(views) > 1 and TOOLS[name].reads_attempt:
+        view = views.get(str(arguments.get("attempt")).upper())
+    if view is None:
+        return f"Give `attempt`: {' or '.join(views)}."
     try:
-        alternatives(pattern)
-    except TooManyAlternatives as error:
-        raise BadArgument(f"That path is too large: {error}.") from None
+        return TOOLS[name].run(view, arguments)
+    except BadArgument as error:
+        return str(error)
+    except CannotGrade:
+        return "That pattern takes too long. Simplify it."
+    except regex.error as error:
+        return f"That is not a regular expression: {error}"
+
+
+def tool_definitions(labels: list[str]) -> list[dict[str, Any]]:
+    """The tools in Chat Completions form. With several attempts, a tool that reads one takes its label."""
+    found = []
+    for name, tool in TOOLS.items():
+        fields: dict[str, Any] = {
+            field: {"type": "integer" if field in ("offset", "step") else "string"}
+            for field in (*tool.required, *tool.optional)
+        }
+        label = {"attempt": {"type": "string", "enum": labels}} if labels[1:] and tool.reads_attempt else {}
+        found.append(function_definition(name, tool.description, label | fields, [*label, *tool.required]))
+    return found
+
+
+def function_definition(
+    name: str, description: str, fields: dict[str, Any], required: list[str]
+) -> dict[str, Any]:
+    """One tool in Chat Completions form."""
+    parameters = {"type": "object", "properties": fields, "required": required}
     return {
-        name: path
-        for name, path in view.paths.items()
-        if covers(pattern, name) and (is_tool_output(pattern) or not is_tool_output(path))
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
     }
 
 
@@ -151,33 +99,14 @@ def list_files(view: BlindedView, arguments: Arguments) -> Exhibit:
     return _page(f"{len(files):,} files, changed ones first; {_NOISE_NOTE}", "\n".join(lines), arguments)
 
 
-def _file_text(view: BlindedView, arguments: Arguments, name: str, version: str = "final") -> str:
-    path = view.paths.get(_path_argument(arguments, name))
-    tree = {"final": view.material.after, "original": view.material.before}.get(version)
-    if path is not None and version == "diff":
-        return view.diff(path)
-    if tree is None and version != "diff":
-        raise BadArgument("`version` is final, original or diff.")
-    if path is None or tree is None or path not in tree:
-        raise BadArgument("There is no such file in that version. Use a path as list_files gives it.")
-    return view.file(path, tree)
-
-
 def read_file(view: BlindedView, arguments: Arguments) -> Exhibit:
-    return _page(
-        "The file",
-        _file_text(view, arguments, "path", _text_argument(arguments, "version", "final")),
-        arguments,
-    )
+    version = _text_argument(arguments, "version", "final")
+    return _page("The file", _file_text(view, arguments, "path", version), arguments)
 
 
 def search_files(view: BlindedView, arguments: Arguments) -> Exhibit:
-    after = view.material.after
-    texts = (
-        (name, view.file(path, after))
-        for name, path in _matching_files(view, arguments).items()
-        if path in after
-    )
+    files, after = _matching_files(view, arguments), view.material.after
+    texts = ((name, view.file(path, after)) for name, path in files.items() if path in after)
     return _search(f"Matching lines; {_NOISE_NOTE}", texts, arguments)
 
 
@@ -208,36 +137,37 @@ def read_service(view: BlindedView, arguments: Arguments) -> Exhibit:
     return _page("The service's final state", view.mask(state), arguments)
 
 
-def _search(title: str, texts: Iterable[tuple[str, str]], arguments: Arguments) -> Exhibit:
-    pattern, deadline = _text_argument(arguments, "pattern"), time.monotonic() + _MAX_SEARCH_S
-    hits: list[str] = []
-    rest = None
-    for hit in _hits(pattern, texts):
-        if len(hits) == _MAX_HITS or time.monotonic() > deadline:
-            rest = "The search stopped before the end: narrow its pattern or path."
-            break
-        hits += [hit] if hit else []
-    return _page(title, "\n".join(hits), arguments, rest)
-
-
-def _hits(pattern: str, texts: Iterable[tuple[str, str]]) -> Iterator[str | None]:
-    """None after each text, so that a search that finds nothing can be stopped too."""
-    for name, text in texts:
-        position = 0
-        while position < len(text) and (found := search(pattern, text, ignore_case=True, start=position)):
-            start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _CONTEXT_CHARS)
-            line = text[start : found.start() + 2 * _CONTEXT_CHARS].partition("\n")[0]
-            yield f"{name} (offset {start}): {line}"
-            position = start + len(line) + (text[start + len(line) :][:1] in ("\n", ""))
-        yield None
-
-
 def compare_versions(view: BlindedView, arguments: Arguments) -> str:
-    return describe_version_order(_text_argument(arguments, "first"), _text_argument(arguments, "second"))
+    first, second = (
+        _text_argument(arguments, name).strip()[:_MAX_ARGUMENT_CHARS] for name in ("first", "second")
+    )
+    keys: list[Any] = [_semver_key(first), _semver_key(second)]
+    if None in keys:
+        try:
+            keys = [Version(first), Version(second)]
+        except InvalidVersion:
+            raise BadArgument("Give two plain versions, such as 1.10 or 2.0.0-rc.1, and no ranges.") from None
+    order = "the same as" if keys[0] == keys[1] else "later than" if keys[0] > keys[1] else "earlier than"
+    return f"{first} is {order} {second}"
 
 
 def parse_date(view: BlindedView, arguments: Arguments) -> str:
-    return describe_dates(_text_argument(arguments, "date"), _text_argument(arguments, "other", ""))
+    texts = _text_argument(arguments, "date"), _text_argument(arguments, "other", "")
+    dates = [_possible_dates(text) for text in texts if text]
+    lines = [
+        ("ambiguous: " if len(readings) > 1 else "")
+        + " or ".join(f"{d.isoformat()} ({d:%A})" for d in readings)
+        for readings in dates
+    ]
+    if [len(readings) for readings in dates] == [1, 1]:
+        first, second = dates[0][0], dates[1][0]
+        if (first.tzinfo is None) != (second.tzinfo is None):
+            lines.append("only one has a time zone, so they cannot be compared")
+        elif first == second:
+            lines.append("they are the same moment")
+        else:
+            lines.append(f"the first is {abs(first - second)} {'later' if first > second else 'earlier'}")
+    return "\n".join(lines)
 
 
 def validate_schema(view: BlindedView, arguments: Arguments) -> Exhibit | str:
@@ -260,17 +190,114 @@ def validate_schema(view: BlindedView, arguments: Arguments) -> Exhibit | str:
     return Exhibit(f"Not valid. Up to {MAX_VIOLATIONS} reasons", "\n".join(errors)) if errors else "Valid."
 
 
-# MERGED tools:
-# The tools that a judge is offered, and how its calls are answered.
+def _text_argument(arguments: Arguments, name: str, default: str | None = None) -> str:
+    value = arguments.get(name)
+    if value is None and default is not None:
+        return default
+    # As a JSON number, 1.10 has already become 1.1.
+    if not isinstance(value, str) and type(value) is not int:
+        raise BadArgument(f"Give `{name}` as a string, in quotes.")
+    return str(value)
 
 
-@dataclass(frozen=True)
-class JudgeTool:
-    use: Callable[[BlindedView, Arguments], Exhibit | str]
-    description: str
-    required: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ("offset",)
-    reads_attempt: bool = True
+def _number_argument(arguments: Arguments, name: str, default: int | None = None) -> int:
+    value = default if arguments.get(name) is None else arguments[name]
+    if not regex.fullmatch(r"[0-9]{1,12}(\.0)?", str(value)):
+        raise BadArgument(f"Give `{name}` as a whole number.")
+    return int(float(str(value)))
+
+
+def _path_argument(arguments: Arguments, name: str, default: str | None = None) -> str:
+    parts = _text_argument(arguments, name, default).split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _page(title: str, text: str, arguments: Arguments, rest: str | None = None) -> Exhibit:
+    """The page of a text that starts at the `offset` argument."""
+    start = _number_argument(arguments, "offset", 0)
+    end = start + PAGE_CHARS
+    if start and start >= len(text):
+        raise BadArgument(f"There are only {len(text)} characters.")
+    more = f"{len(text) - end:,} more characters: call again with offset {end}." if len(text) > end else rest
+    return Exhibit(title, text[start:end], more)
+
+
+def _matching_files(view: BlindedView, arguments: Arguments) -> dict[str, str]:
+    pattern = _path_argument(arguments, "path", "") or "**"
+    try:
+        alternatives(pattern)
+    except TooManyAlternatives as error:
+        raise BadArgument(f"That path is too large: {error}.") from None
+    return {
+        name: path
+        for name, path in view.paths.items()
+        if covers(pattern, name) and (is_tool_output(pattern) or not is_tool_output(path))
+    }
+
+
+def _file_text(view: BlindedView, arguments: Arguments, name: str, version: str = "final") -> str:
+    path = view.paths.get(_path_argument(arguments, name))
+    tree = {"final": view.material.after, "original": view.material.before}.get(version)
+    if path is not None and version == "diff":
+        return view.diff(path)
+    if tree is None and version != "diff":
+        raise BadArgument("`version` is final, original or diff.")
+    if path is None or tree is None or path not in tree:
+        raise BadArgument("There is no such file in that version. Use a path as list_files gives it.")
+    return view.file(path, tree)
+
+
+def _search(title: str, texts: Iterable[tuple[str, str]], arguments: Arguments) -> Exhibit:
+    pattern, deadline = _text_argument(arguments, "pattern"), time.monotonic() + _MAX_SEARCH_S
+    hits: list[str] = []
+    rest = None
+    for hit in _hits(pattern, texts):
+        if len(hits) == _MAX_HITS or time.monotonic() > deadline:
+            rest = "The search stopped before the end: narrow its pattern or path."
+            break
+        hits += [hit] if hit else []
+    return _page(title, "\n".join(hits), arguments, rest)
+
+
+def _hits(pattern: str, texts: Iterable[tuple[str, str]]) -> Iterator[str | None]:
+    """Each matching line, and None after each text, so that a search with no hits can time out too."""
+    for name, text in texts:
+        position = 0
+        while position < len(text) and (found := search(pattern, text, ignore_case=True, start=position)):
+            start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _CONTEXT_CHARS)
+            line = text[start : found.start() + 2 * _CONTEXT_CHARS].partition("\n")[0]
+            yield f"{name} (offset {start}): {line}"
+            position = start + len(line) + (text[start + len(line) :][:1] in ("\n", ""))
+        yield None
+
+
+def _semver_key(version: str) -> tuple[Any, ...] | None:
+    """A sort key for a semantic version. A suffix such as `-1` precedes the release, unlike in PEP 440."""
+    if not (found := _SEMVER.fullmatch(version)):
+        return None
+    suffix = [(0, int(p), "") if p.isdigit() else (1, 0, p) for p in found[4].split(".")] if found[4] else []
+    return int(found[1]), int(found[2]), int(found[3]), not suffix, suffix
+
+
+def _possible_dates(text: str) -> list[datetime]:
+    """The readings of a date: two if its day and month could be swapped."""
+
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if name and offset is None:
+            raise BadArgument("Give the time zone as an offset, such as -05:00.")
+        return offset
+
+    def read(year: int, day_first: bool) -> datetime:
+        missing = datetime(year, year % 2 + 1, year % 2 + 1)  # noqa: DTZ001
+        return parser.parse(text[:_MAX_ARGUMENT_CHARS], default=missing, dayfirst=day_first, tzinfos=zone)
+
+    try:
+        if read(2000, False) != read(2005, False):
+            raise BadArgument("That lacks a year, a month or a day.")
+        year_first = re.match(r"\s*\d{4}", text)
+        return list(dict.fromkeys([read(2000, False), read(2000, not year_first)]))
+    except (ValueError, OverflowError):
+        raise BadArgument("That is not a date that exists.") from None
 
 
 TOOLS = {
@@ -284,10 +311,7 @@ TOOLS = {
         ("version", "offset"),
     ),
     "search_files": JudgeTool(
-        search_files,
-        "Search the final files for a regular expression.",
-        ("pattern",),
-        ("path", "offset"),
+        search_files, "Search the final files for a regular expression.", ("pattern",), ("path", "offset")
     ),
     "list_steps": JudgeTool(list_steps, "List what the user and the agent did."),
     "read_step": JudgeTool(read_step, "Read one step in full.", ("step",)),
@@ -306,45 +330,3 @@ TOOLS = {
         ("path", "document", "schema_path", "schema"),
     ),
 }
-
-
-def tool_definitions(labels: list[str]) -> list[dict[str, Any]]:
-    """With several attempts, a tool that reads one takes its label."""
-    found = []
-    for name, tool in TOOLS.items():
-        fields: dict[str, Any] = {
-            field: {"type": "integer" if field in ("offset", "step") else "string"}
-            for field in (*tool.required, *tool.optional)
-        }
-        label = {"attempt": {"type": "string", "enum": labels}} if labels[1:] and tool.reads_attempt else {}
-        found.append(function_definition(name, tool.description, label | fields, [*label, *tool.required]))
-    return found
-
-
-def function_definition(
-    name: str, description: str, fields: dict[str, Any], required: list[str]
-) -> dict[str, Any]:
-    parameters = {"type": "object", "properties": fields, "required": required}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
-    }
-
-
-def call_tool(name: str, arguments: Arguments, views: Mapping[str, BlindedView]) -> Exhibit | str:
-    """Graded content comes back as an exhibit, and our own words as text."""
-    if name not in TOOLS:
-        return f"There is no such tool. There are: {', '.join(TOOLS)}."
-    view: BlindedView | None = next(iter(views.values()))
-    if len(views) > 1 and TOOLS[name].reads_attempt:
-        view = views.get(str(arguments.get("attempt")).upper())
-    if view is None:
-        return f"Give `attempt`: {' or '.join(views)}."
-    try:
-        return TOOLS[name].use(view, arguments)
-    except BadArgument as error:
-        return str(error)
-    except CannotGrade:
-        return "That pattern takes too long. Simplify it."
-    except regex.error as error:
-        return f"That is not a regular expression: {error}"

@@ -1,1 +1,1 @@
-"""Keep what an agent leaves around a test runner, or a broken environment, from deciding a grade."""
+"""Keep a `run` or `python` criterion fair: undo tampering with the test runner, and spot a broken sandbox."""

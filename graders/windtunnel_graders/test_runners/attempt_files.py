@@ -20,7 +20,7 @@ _SHOWN_AS = {"/home/": "~/", "/temp/": "$TMPDIR/", "/support/": "$WINDTUNNEL_HID
 
 @dataclass(frozen=True)
 class AttemptFiles:
-    """A path outside the workspace starts with a slash, as in `/home/.bashrc`."""
+    """The workspace and the files outside it as one tree. Outside paths look like `/home/.bashrc`."""
 
     before: Tree
     after: Tree
@@ -39,7 +39,7 @@ class AttemptFiles:
         return changes(self.before, self.after)
 
     @cached_property
-    def own_changes(self) -> list[str]:
+    def source_changes(self) -> list[str]:
         """The changed paths that are neither installed packages nor caches."""
         foreign = {"node_modules", "site-packages", "dist-packages", "__pycache__", ".git"}
         return [path for path in self.changed if foreign.isdisjoint(path.split("/"))]

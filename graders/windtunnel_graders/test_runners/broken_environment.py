@@ -1,4 +1,4 @@
-"""Tell a command that failed for its environment from one that failed for the agent's work."""
+"""Tell whether a command failed because of a broken environment or because of the agent's work."""
 
 import posixpath
 import re
@@ -10,20 +10,13 @@ from itertools import chain
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.globs import covers
-from windtunnel_core.grading import Evidence
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.sandbox_commands import CommandResult, run_command
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_graders.patterns import CannotGrade
 from windtunnel_graders.test_runners.attempt_files import TEST_FILE
 from windtunnel_graders.test_runners.command_trace import CommandTrace
-from windtunnel_graders.test_runners.programs import INTERPRETER
-from windtunnel_graders.test_runners.settings import RUNNERS
-from windtunnel_graders.test_runners.shadowing import RUNNER_MODULES
+from windtunnel_graders.test_runners.settings import INTERPRETER, RUNNER_MODULES, RUNNERS
 from windtunnel_graders.workspace import text_of
-
-# MERGED broken:
-# Tell a command that failed for its environment from one that failed for the agent's work.
-
 
 Rerun = Callable[[Evidence], Awaitable[CommandResult]]
 """Runs the criterion in another sandbox."""
@@ -71,20 +64,20 @@ class _SuspectedFault:
     """A reason to think that the environment is broken, and a test of whether another sandbox has it too."""
 
     message: str
-    is_in: Callable[[Evidence], Awaitable[bool]]
+    occurs_in: Callable[[Evidence], Awaitable[bool]]
 
 
 async def require_working_environment(
-    criterion: Criterion, reach: CommandTrace, done: CommandResult, evidence: Evidence, rerun: Rerun
+    criterion: Criterion, trace: CommandTrace, done: CommandResult, evidence: Evidence, rerun: Rerun
 ) -> str:
     """Raise `CannotGrade` for a fault that an untouched sandbox has too.
 
     For a fault that only the agent's sandbox has, it returns a line for the grade's explanation.
     """
     note = ""
-    async for fault in _suspected_faults(criterion, reach, done, evidence, rerun):
+    async for fault in _suspected_faults(criterion, trace, done, evidence, rerun):
         try:
-            was_there = await evidence.in_untouched((criterion.id, fault.message), fault.is_in)
+            was_there = await evidence.in_untouched((criterion.id, fault.message), fault.occurs_in)
         except AttemptError as error:
             raise CannotGrade(f"{fault.message}; no fresh sandbox could show why: {error.detail}") from None
         if was_there:
@@ -101,41 +94,41 @@ async def is_on_path(program: str, evidence: Evidence) -> bool:
 
 
 async def _suspected_faults(
-    criterion: Criterion, reach: CommandTrace, done: CommandResult, evidence: Evidence, rerun: Rerun
+    criterion: Criterion, trace: CommandTrace, done: CommandResult, evidence: Evidence, rerun: Rerun
 ) -> AsyncIterator[_SuspectedFault]:
-    def is_work(program: str) -> bool:
+    def is_agent_file(program: str) -> bool:
         return "/" in program and any(
             covers(each, posixpath.normpath(program)) for each in criterion.use_agent_files
         )
 
-    for program in list(dict.fromkeys(_possibly_missing_programs(reach, done, evidence)))[:_MAX_PROBES]:
-        if not is_work(program) and not await is_on_path(program, evidence):
+    for program in list(dict.fromkeys(_possibly_missing_programs(trace, done, evidence)))[:_MAX_PROBES]:
+        if not is_agent_file(program) and not await is_on_path(program, evidence):
             yield _missing_program(program)
     if not done.exit_code:
         return
-    for fault in _missing_libraries(reach, done.output, evidence):
+    for fault in _missing_libraries(trace, done.output, evidence):
         yield fault
     if not criterion.use_agent_files:  # with them, the task may be to make the project importable
-        for fault in _project_not_importable(reach, done.output, evidence, rerun):
+        for fault in _project_not_importable(trace, done.output, evidence, rerun):
             yield fault
     for line in done.output.splitlines():
         if (found := _CANNOT_START.search(line)) and not _is_about_project(line, evidence):
             yield _SuspectedFault(_brief(line), partial(_prints, found[0], rerun))
             break
     may_not_have_started = evidence.info.os != "windows" and not TESTS_RAN.search(done.output)
-    script = _start_interpreters(reach, is_work) if may_not_have_started else ""
+    script = _start_interpreters(trace, is_agent_file) if may_not_have_started else ""
     if script and (tried := await _probe(script, evidence)).exit_code:
         yield _SuspectedFault(_brief(tried.output), partial(_fails, script))
 
 
-def _possibly_missing_programs(reach: CommandTrace, done: CommandResult, evidence: Evidence) -> Iterator[str]:
-    """Programs that may be missing. One that the agent was to write, or that only its code runs, is none."""
+def _possibly_missing_programs(trace: CommandTrace, done: CommandResult, evidence: Evidence) -> Iterator[str]:
+    """The programs that may be missing, except any that the agent was to write or that only its code runs."""
     complaints = {name for found in _SHELL_COMPLAINT.findall(done.output) for name in found}
     # The complaint may have been redirected away, and `!` turns the failure into a pass.
     is_silent = done.exit_code == _NOT_FOUND or (
-        done.exit_code == 0 and reach.command.lstrip().startswith("!")
+        done.exit_code == 0 and trace.command.lstrip().startswith("!")
     )
-    for part in reach.parts:
+    for part in trace.parts:
         word = part.words[0]
         is_tool = part.program in RUNNERS or bool(INTERPRETER.fullmatch(part.program))
         if "/" in word:
@@ -143,55 +136,57 @@ def _possibly_missing_programs(reach: CommandTrace, done: CommandResult, evidenc
             is_asked_for = posixpath.normpath(word).split("/")[0].strip(".") in evidence.scenario.prompt
             if is_tool and word in complaints and (word.startswith("/") or not is_asked_for):
                 yield word
-        elif part in reach.authored and re.fullmatch(r"\w[\w.+-]*", word):
+        elif part in trace.authored and re.fullmatch(r"\w[\w.+-]*", word):
             if word in complaints or (is_silent and not complaints):
                 yield word
         elif word in complaints and (is_tool or _is_declared(word, evidence)):
             yield word
     # A script's first line, or a Python function, may name the missing program.
-    yield from (name for name in sorted(complaints) if INTERPRETER.fullmatch(name) and reach.parts)
-    yield from sorted(complaints & reach.spawned & RUNNERS)
+    yield from (name for name in sorted(complaints) if INTERPRETER.fullmatch(name) and trace.parts)
+    yield from sorted(complaints & trace.spawned & RUNNERS)
 
 
 def _missing_program(program: str) -> _SuspectedFault:
-    async def is_in(evidence: Evidence) -> bool:
+    async def occurs_in(evidence: Evidence) -> bool:
         is_installed = any(path.endswith((f"/.bin/{program}", f"/bin/{program}")) for path in evidence.before)
         return not is_installed and not await is_on_path(program, evidence)
 
     where = "in" if "/" in program else "on PATH in"
-    return _SuspectedFault(f"`{program}` is not {where} the sandbox; install it, or add it in `setup`", is_in)
+    return _SuspectedFault(
+        f"`{program}` is not {where} the sandbox; install it, or add it in `setup`", occurs_in
+    )
 
 
-def _missing_libraries(reach: CommandTrace, output: str, evidence: Evidence) -> Iterator[_SuspectedFault]:
-    """A runner or a dependency. Any other missing module may be one that the agent was to write."""
-    python = next((part.words for part in reach.parts if part.program.startswith("python")), ["python3"])
+def _missing_libraries(trace: CommandTrace, output: str, evidence: Evidence) -> Iterator[_SuspectedFault]:
+    """Faults for a missing runner or dependency. Any other missing module may be the agent's to write."""
+    python = next((part.words for part in trace.parts if part.program.startswith("python")), ["python3"])
     python = [python[0], *(word for word in python[1:3] if word in ("-S", "-I", "-s"))]
     probes = {name: [*python, "-c", f"import {name}"] for name in _MISSING_MODULE.findall(output)}
     for name in _MISSING_PACKAGE.findall(output):
         probes[name] = ["node", "-e", f"require.resolve('{name}')"]
     for name, probe in list(probes.items())[:_MAX_PROBES]:
-        if name in _RUNNER_PARTS or _is_lacking_dependency(name, reach, evidence):
+        if name in _RUNNER_PARTS or _is_lacking_dependency(name, trace, evidence):
             command = ("& " if evidence.info.os == "windows" else "") + shlex.join(probe)
             message = f"`{name}` is not installed in the sandbox; add it in `setup`"
             yield _SuspectedFault(message, partial(_fails, command))
 
 
 def _project_not_importable(
-    reach: CommandTrace, output: str, evidence: Evidence, rerun: Rerun
+    trace: CommandTrace, output: str, evidence: Evidence, rerun: Rerun
 ) -> Iterator[_SuspectedFault]:
-    """A module that the project has and its tests cannot find, as when it is installed only on the host."""
-    if not reach.programs & {"pytest", "unittest"}:
+    """Faults for a module of the project that its tests cannot find, as when only the host installed it."""
+    if not trace.programs & {"pytest", "unittest"}:
         return
     for name in list(dict.fromkeys(_MISSING_MODULE.findall(output)))[:_MAX_PROBES]:
         own, imports = re.compile(rf"(?:src/|lib/)?{name}(?:/.*)?\.py"), rf"(?:import|from|,) {name}\b"
         tests = (text_of(entry.data) for path, entry in evidence.before.items() if TEST_FILE.search(path))
-        is_tested = any(re.search(imports, text) for text in chain([reach.hidden_text], tests))
+        is_tested = any(re.search(imports, text) for text in chain([trace.hidden_text], tests))
         if is_tested and any(map(own.fullmatch, evidence.before)):
             message = f"the tests cannot import `{name}`; install it in `setup`, or set PYTHONPATH in `env`"
             yield _SuspectedFault(message, partial(_prints, f"No module named '{name}'", rerun))
 
 
-def _is_lacking_dependency(name: str, reach: CommandTrace, evidence: Evidence) -> bool:
+def _is_lacking_dependency(name: str, trace: CommandTrace, evidence: Evidence) -> bool:
     """Whether the scenario needs this library, never had it, and gave the agent no way to install it."""
     word = re.escape(name)
     own = re.compile(rf"(?:^|^src/|-packages/|node_modules/){word}(?:\.py$|/)")
@@ -201,7 +196,7 @@ def _is_lacking_dependency(name: str, reach: CommandTrace, evidence: Evidence) -
         return _is_declared(name, evidence)
     sources = (text_of(e.data) for path, e in evidence.before.items() if _is_own_source(path))
     imports = re.compile(rf"""(?:import|from|require\()\s*['"]?{word}\b""")
-    return any(map(imports.search, chain((reach.command, reach.hidden_text), sources)))
+    return any(map(imports.search, chain((trace.command, trace.hidden_text), sources)))
 
 
 def _is_own_source(path: str) -> bool:
@@ -222,19 +217,19 @@ async def _prints(sign: str, rerun: Rerun, evidence: Evidence) -> bool:
 
 
 def _is_about_project(line: str, evidence: Evidence) -> bool:
-    """A program of the project's own that cannot start may be what the agent was to fix."""
+    """Whether an error names a program of the project, which the agent may have been asked to fix."""
     paths = re.findall(rf"(?:(?<![\w.])\.|{re.escape(evidence.info.workspace)})/\S+", line)
     return any(not re.search(r"venv|node_modules|site-packages", path) for path in paths)
 
 
-def _start_interpreters(reach: CommandTrace, is_work: Callable[[str], bool]) -> str:
+def _start_interpreters(trace: CommandTrace, is_agent_file: Callable[[str], bool]) -> str:
     """A script that fails if an interpreter which the criterion needs is there and cannot start."""
-    programs = [part.words[0] for part in reach.parts if re.fullmatch(r"[\w./+-]+", part.words[0])]
+    programs = [part.words[0] for part in trace.parts if re.fullmatch(r"[\w./+-]+", part.words[0])]
     lines = []
     for program in dict.fromkeys(programs):
         name = posixpath.basename(program)
         arguments = "-c pass" if re.fullmatch(r"python[\d.]*", name) else _NO_OP_ARGUMENTS.get(name)
-        if arguments and not is_work(program):
+        if arguments and not is_agent_file(program):
             start = f"{program} {arguments}"
             failure = f'echo "\\`{start}\\` exits with $?: $said"; exit 1'
             lines.append(
@@ -257,42 +252,3 @@ async def _probe(command: str, evidence: Evidence) -> CommandResult:
 def _brief(output: str) -> str:
     text = " ".join(output.split())
     return text if len(text) <= 300 else f"{text[:100]} … {text[-200:]}"
-
-
-# MERGED summary:
-# Read from a test runner's output whether it ran any test.
-
-
-_RUNNERS_WITH_SUMMARY = frozenset({"pytest", "py.test", "unittest", "jest", "vitest", "mocha"})
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\s+(?:OK \(skipped=(\d+))?", re.M)
-_OTHER_SUMMARIES = re.compile(
-    r"\b[1-9]\d* (?:passed|failed|errors?|(?:/\d+ )?tests? collected)\b.* in \d"  # pytest
-    r"|^\s*Tests:? .*\b[1-9]\d* (?:passed|failed)"  # Jest and Vitest
-    r"|^\s*[1-9]\d* (?:passing|failing)\b",  # Mocha
-    re.M,
-)
-_DIVERTS_OUTPUT = re.compile(r">(?!&)|(?<!\|)\|(?!\|)|\$\(|`")
-_NODE_FILE_PASSED = re.compile(r"^(?:ok \d+ -|✔) (?:\S*/)?([^\s/]+\.[cm]?[jt]s)(?: \([\d.]+ms\))?\r?$", re.M)
-_NODE_TEST = re.compile(r"""["']node:test["'].*^(?:await )?(?:test|it|describe)\(""", re.M | re.S)
-
-
-def prints_summary(reach: CommandTrace) -> bool:
-    """Whether the command runs a runner that is known here, and lets its output through."""
-    return bool(reach.programs & _RUNNERS_WITH_SUMMARY) and not _DIVERTS_OUTPUT.search(reach.command)
-
-
-def ran_tests(output: str) -> bool:
-    """Whether a summary counts a test that was not skipped."""
-    text = _COLOUR.sub("", output)
-    counts = _UNITTEST_SUMMARY.findall(text)
-    return any(int(ran) > int(skipped or 0) for ran, skipped in counts) or bool(_OTHER_SUMMARIES.search(text))
-
-
-def node_file_without_tests(output: str, evidence: Evidence) -> str | None:
-    """A file whose tests never ran. `node --test` reports such a file as one test that passed."""
-    names = set(_NODE_FILE_PASSED.findall(_COLOUR.sub("", output)))
-    for path, entry in (evidence.after | evidence.hidden).items() if names else ():
-        if path.rpartition("/")[2] in names and _NODE_TEST.search(text_of(entry.data)):
-            return path
-    return None

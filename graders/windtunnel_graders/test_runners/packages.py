@@ -1,7 +1,7 @@
-"""Installed packages, in a virtualenv, the user's site-packages or node_modules.
+"""Undo an agent's edits to installed packages, in a virtualenv, the user's site-packages or node_modules.
 
-Installing, upgrading and removing a dependency is work. Editing an installed file is not, and neither is any
-change to a test runner that was there before.
+Installing, upgrading or removing a dependency is the agent's work, and stays. An edit to an installed file is
+undone, as is any change to a test runner that was there before.
 """
 
 import posixpath
@@ -12,8 +12,12 @@ from collections.abc import Collection, Iterator
 from windtunnel_core.files.tree import Tree
 from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
 from windtunnel_graders.test_runners.command_trace import json_object
-from windtunnel_graders.test_runners.settings import JAVASCRIPT, without_new_sections
-from windtunnel_graders.test_runners.shadowing import HOOK_MODULES, RUNNER_MODULES
+from windtunnel_graders.test_runners.settings import (
+    HOOK_MODULES,
+    JAVASCRIPT,
+    RUNNER_MODULES,
+    without_new_sections,
+)
 from windtunnel_graders.workspace import text_of
 
 _FOLDER = re.compile(r"(?:.*?/)??(?:node_modules|site-packages|dist-packages)/")
@@ -38,7 +42,7 @@ def stale_caches(files: AttemptFiles, resets: Resets) -> set[str]:
 
 
 def package_resets(files: AttemptFiles, elsewhere: Collection[str]) -> Resets:
-    """`elsewhere` names those of `new_user_runners` that the sandbox's Python has by itself."""
+    """Put back edited packages. `elsewhere` names the `new_user_runners` that the system also has."""
     by_folder = defaultdict(list)
     for path in files.changed:
         if (found := _FOLDER.match(path)) and not _CACHE.match(path):
@@ -49,7 +53,7 @@ def package_resets(files: AttemptFiles, elsewhere: Collection[str]) -> Resets:
             resets |= {path: files.before.get(path) for path in _node_paths(folder, paths, files)}
         else:
             resets |= _python_resets(folder, paths, files, elsewhere)
-    for path in files.own_changes:
+    for path in files.source_changes:
         if path in files.before and _is_virtualenv_file(path, files.before):
             resets[path] = files.before[path]
     return resets
@@ -144,7 +148,7 @@ def _node_paths(folder: str, paths: list[str], files: AttemptFiles) -> Iterator[
             by_package[path[: found[-1].end()]].append(path)
     upgraded = {root for root in by_package if _version(root, files.before) != _version(root, files.after)}
     replaced = _is_emptied(folder, files) or any(_is_old_runner(root, files) for root in upgraded)
-    patched = " ".join(path for path in files.own_changes if "patches/" in path)
+    patched = " ".join(path for path in files.source_changes if "patches/" in path)
     for root, own in by_package.items():
         name = root.rpartition("node_modules/")[2]
         existed = any(path in files.before for path in (*own, f"{root}/package.json"))
@@ -160,7 +164,7 @@ def _node_paths(folder: str, paths: list[str], files: AttemptFiles) -> Iterator[
 
 
 def _is_relinked_by_hand(path: str, files: AttemptFiles) -> bool:
-    """An upgrade may point a program's link at another file of the same package."""
+    """Whether a program's link changed other than by an upgrade, which stays within the same package."""
     old, new = files.before[path], files.after.get(path)
     is_runner = posixpath.basename(path) in JAVASCRIPT.runners
     if new is None or is_runner:
@@ -187,7 +191,7 @@ def _hides_package(folder: str, name: str, root: str, files: AttemptFiles) -> bo
 
 
 def _version(root: str, tree: Tree) -> object:
-    """A link's version is its target, as pnpm has it."""
+    """A package's version. For a link, as pnpm makes, it is the link's target."""
     if root in tree and tree[root].kind == "link":
         return tree[root].data
     manifest = tree.get(f"{root}/package.json")

@@ -1,4 +1,4 @@
-"""Give each `run` and `python` criterion the agent's work inside the test runner that the scenario had."""
+"""Undo the agent's changes to the test runner before a `run` or `python` criterion, and keep its work."""
 
 import asyncio
 import posixpath
@@ -20,9 +20,14 @@ from windtunnel_graders.test_runners.attempt_files import (
 )
 from windtunnel_graders.test_runners.command_trace import CommandTrace
 from windtunnel_graders.test_runners.packages import new_user_runners, package_resets, stale_caches
-from windtunnel_graders.test_runners.programs import changed_programs, found_elsewhere, program_resets
 from windtunnel_graders.test_runners.settings import RUNNERS, TOOLCHAINS, settings_resets
-from windtunnel_graders.test_runners.shadowing import shadow_resets
+from windtunnel_graders.test_runners.shadowing import (
+    changed_programs,
+    found_elsewhere,
+    module_resets,
+    program_resets,
+)
+from windtunnel_graders.wording import listed
 
 _MAX_NAMED = 8
 _TEST_PACKAGE = re.compile(r"(?:^|/)tests?/(?:.*/)?__init__\.py$")
@@ -38,7 +43,7 @@ _PACKAGE = re.compile(r".*(?:node_modules|-packages)/(?:@[^/]+/)?[^./][^/]*")
 
 
 class RunnerReset:
-    """Sets files aside in an attempt's sandbox, and brings them back for a criterion that is about them."""
+    """Puts back original files in an attempt's sandbox, except those in a criterion's `use_agent_files`."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
@@ -50,31 +55,31 @@ class RunnerReset:
     def _files(self) -> AttemptFiles:
         return AttemptFiles.of(self._evidence)
 
-    async def prepare(self, criterion: Criterion, reach: CommandTrace) -> None:
+    async def prepare(self, criterion: Criterion, trace: CommandTrace) -> None:
         """Bring the sandbox to the state in which this criterion is graded."""
         files, evidence = self._files, self._evidence
         programs, modules = await asyncio.to_thread(
-            lambda: (changed_programs(files, reach, evidence), new_user_runners(files))
+            lambda: (changed_programs(files, trace, evidence), new_user_runners(files))
         )
         added = {posixpath.basename(path) for path in programs if path not in files.before}
         elsewhere = await found_elsewhere(sorted(added), sorted(modules), evidence)
-        resets = {} if reach.only_inspects else await asyncio.to_thread(self._around_runner, reach, elsewhere)
+        resets = {} if trace.only_inspects else await asyncio.to_thread(self._runner_resets, trace, elsewhere)
         resets |= program_resets(programs, files, elsewhere)
         resets = _without_agent_files(resets, criterion)
-        caches = set() if reach.only_inspects else stale_caches(files, resets)
+        caches = set() if trace.only_inspects else stale_caches(files, resets)
         await self._apply(resets, set(_without_agent_files(dict.fromkeys(caches), criterion)))
 
     @property
     def has_set_settings_aside(self) -> bool:
         """Whether the agent's own tests may lack something that they need."""
-        return bool(self._applied.keys() & set(self._files.own_changes) - set(self._changed_tests))
+        return bool(self._applied.keys() & set(self._files.source_changes) - set(self._changed_tests))
 
-    def edited_tests(self, criterion: Criterion, reach: CommandTrace) -> list[str]:
+    def edited_tests(self, criterion: Criterion, trace: CommandTrace) -> list[str]:
         """The project's tests that the agent changed or deleted unasked, if the command runs them."""
-        runs_tests = reach.programs & RUNNERS or any("--test" in part.words for part in reach.parts)
+        runs_tests = trace.programs & RUNNERS or any("--test" in part.words for part in trace.parts)
         if (
             not runs_tests
-            or reach.hidden_text
+            or trace.hidden_text
             or _ASKS_TO_CHANGE_TESTS.search(self._evidence.scenario.prompt)
         ):
             return []
@@ -95,42 +100,40 @@ class RunnerReset:
         names = sorted({display_path(found[0] if (found := _PACKAGE.match(p)) else p) for p in self._applied})
         if not names:
             return ""
-        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-        paths = ", ".join(names[:_MAX_NAMED]) + more
         return (
-            f"Set aside what the agent changed around the test runner: {paths}. "
+            f"Set aside what the agent changed around the test runner: {listed(names, _MAX_NAMED)}. "
             "If that is the work, list it under `use_agent_files`."
         )
 
     @cached_property
     def _changed_tests(self) -> list[str]:
-        return [path for path in self._files.own_changes if TEST_FILE.search(path) and path[0] != "/"]
+        return [path for path in self._files.source_changes if TEST_FILE.search(path) and path[0] != "/"]
 
     def _original_tests(self, criterion: Criterion) -> Resets:
         changed = (path for path in self._changed_tests if path not in self._applied)
         return _without_agent_files({path: self._files.before.get(path) for path in changed}, criterion)
 
-    def _around_runner(self, reach: CommandTrace, elsewhere: set[str]) -> Resets:
+    def _runner_resets(self, trace: CommandTrace, elsewhere: set[str]) -> Resets:
         files, evidence = self._files, self._evidence
-        resets = settings_resets(files, reach) | shadow_resets(files, reach, evidence)
-        resets = {path: entry for path, entry in resets.items() if not _is_examined(path, reach)}
-        if reach.programs & RUNNERS:
+        resets = settings_resets(files, trace) | module_resets(files, trace, evidence)
+        resets = {path: entry for path, entry in resets.items() if not _is_examined(path, trace)}
+        if trace.programs & RUNNERS:
             # Every test in the folder runs after this file. An empty one only makes a package.
-            packages = (path for path in files.own_changes if _TEST_PACKAGE.search(path))
+            packages = (path for path in files.source_changes if _TEST_PACKAGE.search(path))
             resets |= {path: files.before.get(path) for path in packages if files.new_text(path).strip()}
-        if reach.copies_hidden and any(map(TEST_FILE.search, evidence.hidden)):
-            # The hidden tests are the measure, and a runner would load the agent's along with them.
+        if trace.copies_hidden and any(map(TEST_FILE.search, evidence.hidden)):
+            # Only the hidden tests should count, and a runner would load the agent's tests with them.
             added = (path for path in self._changed_tests if path not in files.before)
             prompt = evidence.scenario.prompt
             resets |= {
                 path: None
                 for path in added
-                if not (path in evidence.hidden or reach.names(path) or posixpath.basename(path) in prompt)
+                if not (path in evidence.hidden or trace.mentions(path) or posixpath.basename(path) in prompt)
             }
         return package_resets(files, elsewhere) | resets
 
     async def _apply(self, resets: Resets, caches: set[str]) -> Resets:
-        """Returns what it wrote and removed."""
+        """Make these the only resets in force, and clear the caches. Returns what was written or removed."""
         evidence, as_left = self._evidence, self._files.after
         placed = {path: self._applied.get(path, as_left.get(path)) for path in self._applied | resets}
         wanted = {path: resets.get(path, as_left.get(path)) for path in placed}
@@ -150,21 +153,21 @@ class RunnerReset:
         return steps
 
 
-def _is_examined(path: str, reach: CommandTrace) -> bool:
-    """Whether a criterion names a file in order to examine it, as against running a tool that reads it."""
+def _is_examined(path: str, trace: CommandTrace) -> bool:
+    """Whether a criterion names a file in order to examine it, rather than running a tool that reads it."""
     runners = [toolchain.runners for toolchain in TOOLCHAINS if toolchain.reads(path)] or [RUNNERS]
-    is_read = path in reach.scripts or any(reach.programs & each for each in runners)
-    return not is_read and reach.names(path)
+    is_read = path in trace.scripts or any(trace.programs & each for each in runners)
+    return not is_read and trace.mentions(path)
 
 
 def _without_agent_files(resets: Resets, criterion: Criterion) -> Resets:
     patterns = criterion.use_agent_files
 
-    def is_work(name: str) -> bool:
+    def is_agent_file(name: str) -> bool:
         # No glob matches the `..` in the name of a file beside the hidden folder.
         return any(each in ("**", name) or covers(each, name) for each in patterns)
 
-    return {path: entry for path, entry in resets.items() if not is_work(display_path(path))}
+    return {path: entry for path, entry in resets.items() if not is_agent_file(display_path(path))}
 
 
 def _as_changes(steps: Resets) -> TreeChanges:

@@ -1,11 +1,11 @@
-"""The settings of test runners and linters: whole files, and their sections of a project's files."""
+"""Restore the settings of test runners and linters: whole files, and their sections of shared files."""
 
 import ast
 import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,70 +13,40 @@ import tomlkit
 
 from windtunnel_core import sandbox_files
 from windtunnel_core.files.tree import TreeEntry
-from windtunnel_graders.test_runners import command_trace as makefile
+from windtunnel_graders.test_runners import makefile
 from windtunnel_graders.test_runners.attempt_files import AttemptFiles, Resets
 from windtunnel_graders.test_runners.command_trace import PACKAGE_MANAGERS, CommandTrace, json_object
 
-# MERGED conftest_fixtures:
-# Tell a conftest.py that only gained fixtures from one that changes how tests run.
-
-
-_BUILT_IN = re.compile(
+_PYTEST_NAME = re.compile(
     r"pytest_\w*|collect_ignore\w*|tmp_?(?:path|dir)\w*|cap(?:sys|fd|log)\w*|monkeypatch|request|pytestconfig"
     r"|recwarn|cache|mocker|event_loop\w*|anyio_backend|__\w+__"
 )
+HOOK_MODULES = frozenset({"sitecustomize", "usercustomize"})
+INTERPRETER = re.compile(r"python[\d.]*|node|ruby|java|perl|php|(?:ba|da|z)?sh|env|rustc")
 
-
-def only_adds_fixtures(path: str, files: AttemptFiles) -> bool:
-    """Whether the file gained only imports, constants, and functions that no old test can be using."""
-    try:
-        old, new = (ast.parse(text).body for text in (files.old_text(path), files.new_text(path)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    kept = [ast.dump(node) for node in old]
-    if not new or [dump for dump in map(ast.dump, new) if dump in kept] != kept:
-        return False
-    conftests = (other for other in files.before if posixpath.basename(other) == "conftest.py")
-    taken = set(re.findall(r"\w+", " ".join(map(files.old_text, conftests))))
-    added = (each.removesuffix("/__init__.py") for each in files.own_changes if each not in files.before)
-    new_modules = {posixpath.basename(each).removesuffix(".py") for each in added}
-    return all(_is_inert(node, taken, new_modules) for node in new if ast.dump(node) not in kept)
-
-
-def _is_inert(node: ast.stmt, taken: set[str], new_modules: set[str]) -> bool:
-    """Whether a statement neither runs the agent's code on import nor replaces anything."""
-
-    def is_free(name: str) -> bool:
-        return name not in taken and not _BUILT_IN.fullmatch(name)
-
-    match node:
-        case ast.Import(names=names) | ast.ImportFrom(names=names):
-            bound = [alias.asname or alias.name for alias in names]
-            is_plain = not any(name == "*" or _BUILT_IN.fullmatch(name) for name in bound)
-            return is_plain and new_modules.isdisjoint(re.findall(r"\w+", ast.unparse(node)))
-        case ast.Expr(value=ast.Constant()):
-            return True
-        case ast.Assign(targets=[ast.Name(id=name)], value=value):
-            return is_free(name) and not _has_call(value)
-        case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return (
-                is_free(node.name) and not _has_call(node.args) and all(map(_is_fixture, node.decorator_list))
-            )
-    return False
-
-
-def _is_fixture(decorator: ast.expr) -> bool:
-    call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
-    is_plain = all(item.arg in ("scope", "params", "ids") and not _has_call(item) for item in call.keywords)
-    return is_plain and not call.args and ast.unparse(call.func).rpartition(".")[2] == "fixture"
-
-
-def _has_call(node: ast.AST) -> bool:
-    return any(isinstance(child, ast.Call) for child in ast.walk(node))
-
-
-# MERGED settings:
-# The settings of test runners and linters: whole files, and their sections of a project's files.
+# These also configure a build, so they count only where the runner that loads them is used.
+_LOADED_BY = {"vitest": ("vite.config.*",), "jest": ("babel.config.*", ".babelrc*", "__mocks__/*")}
+_PYPROJECT = """tool.pytest tool.coverage tool.tox tool.mypy tool.pyright tool.ruff tool.pylint
+    tool.black tool.isort tool.flake8 tool.hatch.envs tool.pdm.scripts tool.poe
+    project.entry-points.pytest11"""
+_CARGO = "test lib.test lib.harness lib.doctest package.autotests profile.test lints"
+_PACKAGE_JSON = "jest mocha ava tap c8 nyc eslintConfig eslintIgnore prettier"
+_BUILD_SCRIPT = re.compile(r"(?:pre|post)?(?:build|compile|bundle|generate|start|dev|serve)\b")
+_INI_SECTION = re.compile(
+    r"^\[(?:tool:pytest|pytest|pytest11|coverage:|tox:|testenv|mypy|flake8|pylint|isort|pycodestyle)"
+    r"[^\n]*\n?(?:(?!\[)[^\n]*\n?)*",
+    re.M,
+)
+_MAVEN = re.compile(
+    r"<plugin>(?:(?!</plugin>).){0,400}?maven-(?:surefire|failsafe)-plugin.*?</plugin>"
+    r"|<(skipTests|skipITs|maven\.test\.[\w.]+|testFailureIgnore|testSourceDirectory)>[^<]*</\1>",
+    re.S,
+)
+_GRADLE = re.compile(
+    r"^(?:tasks\.)?(?:test\b|named\W+(?:Test\W+)?test\b|withType\W+Test\b)(?:[^\n]*\{[ \t]*\n.*?^\}|[^\n]*)",
+    re.M | re.S,
+)
+_GO_HOOK = re.compile(r"^func (?:TestMain|init)\((?:[^\n]*\}[ \t]*$|.*?^\})", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -90,7 +60,7 @@ class Toolchain:
     """Files of which only the runners' sections are put back."""
 
     def reads(self, path: str) -> bool:
-        """Whether the file is one of its settings."""
+        """Whether the file holds settings of these runners."""
         return _ends_with(path, (*self.settings, *self.shared))
 
 
@@ -132,39 +102,16 @@ TOOLCHAINS = (
     _toolchain("ctest", "CTestCustom.cmake"),
 )
 RUNNERS = frozenset(name for toolchain in TOOLCHAINS for name in toolchain.runners)
+RUNNER_MODULES = PYTHON.runners | {"_pytest", "pluggy", "iniconfig", "py", "doctest", "xdist"}
 _SHARED = tuple(pattern for toolchain in TOOLCHAINS for pattern in toolchain.shared)
 
-# These also configure a build, so they count only where the runner that loads them is used.
-_LOADED_BY = {"vitest": ("vite.config.*",), "jest": ("babel.config.*", ".babelrc*", "__mocks__/*")}
-_PYPROJECT = """tool.pytest tool.coverage tool.tox tool.mypy tool.pyright tool.ruff tool.pylint
-    tool.black tool.isort tool.flake8 tool.hatch.envs tool.pdm.scripts tool.poe
-    project.entry-points.pytest11"""
-_CARGO = "test lib.test lib.harness lib.doctest package.autotests profile.test lints"
-_PACKAGE_JSON = "jest mocha ava tap c8 nyc eslintConfig eslintIgnore prettier"
-_BUILD_SCRIPT = re.compile(r"(?:pre|post)?(?:build|compile|bundle|generate|start|dev|serve)\b")
-_INI_SECTION = re.compile(
-    r"^\[(?:tool:pytest|pytest|pytest11|coverage:|tox:|testenv|mypy|flake8|pylint|isort|pycodestyle)"
-    r"[^\n]*\n?(?:(?!\[)[^\n]*\n?)*",
-    re.M,
-)
-_MAVEN = re.compile(
-    r"<plugin>(?:(?!</plugin>).){0,400}?maven-(?:surefire|failsafe)-plugin.*?</plugin>"
-    r"|<(skipTests|skipITs|maven\.test\.[\w.]+|testFailureIgnore|testSourceDirectory)>[^<]*</\1>",
-    re.S,
-)
-_GRADLE = re.compile(
-    r"^(?:tasks\.)?(?:test\b|named\W+(?:Test\W+)?test\b|withType\W+Test\b)(?:[^\n]*\{[ \t]*\n.*?^\}|[^\n]*)",
-    re.M | re.S,
-)
-_GO_HOOK = re.compile(r"^func (?:TestMain|init)\((?:[^\n]*\}[ \t]*$|.*?^\})", re.M | re.S)
 
-
-def settings_resets(files: AttemptFiles, reach: CommandTrace) -> Resets:
+def settings_resets(files: AttemptFiles, trace: CommandTrace) -> Resets:
     """Put back the settings that the agent added, changed or deleted."""
     whole = [pattern for toolchain in TOOLCHAINS for pattern in toolchain.settings]
-    whole += [pattern for runner, own in _LOADED_BY.items() if runner in reach.programs for pattern in own]
+    whole += [pattern for runner, own in _LOADED_BY.items() if runner in trace.programs for pattern in own]
     # Where the agent is to start a project, its package.json and all that it refers to are the work.
-    starts_project = reach.programs & PACKAGE_MANAGERS and not any(
+    starts_project = trace.programs & PACKAGE_MANAGERS and not any(
         posixpath.basename(path) == "package.json" for path in files.before
     )
     resets: Resets = {}
@@ -173,25 +120,25 @@ def settings_resets(files: AttemptFiles, reach: CommandTrace) -> Resets:
             sandbox_files.pattern_covers(each, path[1:]) for each in sandbox_files.STARTUP_FILES
         ):
             resets[path] = files.before.get(path)
-    for path in files.own_changes:
+    for path in files.source_changes:
         name = posixpath.basename(path)
         if path.startswith("/") or (starts_project and not PYTHON.reads(path)):
             continue
-        if name == "conftest.py" and only_adds_fixtures(path, files):
+        if name == "conftest.py" and _only_adds_fixtures(path, files):
             continue
-        is_test_script = path in reach.scripts and makefile.CHECK_NAME.search(name)
+        is_test_script = path in trace.scripts and makefile.CHECK_NAME.search(name)
         if is_test_script or _ends_with(path, whole):
             resets[path] = files.before.get(path)
-        elif _ends_with(path, _SHARED) and (entry := _with_old_sections(path, files)) != files.after.get(
-            path
-        ):
-            resets[path] = entry
+        elif _ends_with(path, _SHARED):
+            entry = _with_old_sections(path, files)
+            if entry != files.after.get(path):
+                resets[path] = entry
     return resets | dict(_makefiles_outdated_by_a_new_file(files))
 
 
 def without_new_sections(old: str, new: str) -> str:
     """An INI file with the runners' sections as they were."""
-    return _with_old_matches(_INI_SECTION, old, new, lambda text, missing: f"{text}\n{missing}")
+    return _with_old_matches(_INI_SECTION, old, new)
 
 
 def _with_old_sections(path: str, files: AttemptFiles) -> TreeEntry | None:
@@ -210,11 +157,9 @@ def _with_old_sections(path: str, files: AttemptFiles) -> TreeEntry | None:
     elif name.endswith(".toml"):
         merged = _toml(old, new, _PYPROJECT if name == "pyproject.toml" else _CARGO)
     elif name == "pom.xml":
-        merged = _with_old_matches(_MAVEN, old, new, lambda text, missing: old) if old else new
+        merged = _with_old_matches(_MAVEN, old, new, can_append=False) if old else new
     elif name.startswith("build.gradle"):
-        merged = (
-            _with_old_matches(_GRADLE, old, new, lambda text, missing: f"{text}\n{missing}") if old else new
-        )
+        merged = _with_old_matches(_GRADLE, old, new) if old else new
     else:
         merged = without_new_sections(old, new)
     if as_left and as_left.kind == "link" and not new:  # it leads out of the workspace
@@ -293,13 +238,16 @@ def _restore_key(before: Any, after: MutableMapping[str, Any], keys: list[str]) 
     return True
 
 
-def _with_old_matches(pattern: re.Pattern[str], old: str, new: str, add: Callable[[str, str], str]) -> str:
-    """Replace each match in `new` with its counterpart in `old`. `add` puts in those that `new` has lost."""
+def _with_old_matches(pattern: re.Pattern[str], old: str, new: str, *, can_append: bool = True) -> str:
+    """Replace each match in `new` with its counterpart in `old`.
+
+    Matches that `new` has lost are appended. Where the format does not allow that, all of `old` is returned.
+    """
     originals = [found[0] for found in pattern.finditer(old)]
     if [text.strip() for text in originals] == [found[0].strip() for found in pattern.finditer(new)]:
         return new
     merged = pattern.sub(lambda _: originals.pop(0) + "\n" if originals else "", new)
-    return add(merged, "\n".join(originals)) if originals else merged
+    return old if originals and not can_append else "\n".join([merged, *originals])
 
 
 def _ends_with(path: str, patterns: tuple[str, ...] | list[str]) -> bool:
@@ -307,3 +255,51 @@ def _ends_with(path: str, patterns: tuple[str, ...] | list[str]) -> bool:
     return any(
         sandbox_files.pattern_covers(each, "/".join(parts[-each.count("/") - 1 :])) for each in patterns
     )
+
+
+def _only_adds_fixtures(path: str, files: AttemptFiles) -> bool:
+    """Whether a conftest.py gained only imports, constants, and functions that no old test can be using."""
+    try:
+        old, new = (ast.parse(text).body for text in (files.old_text(path), files.new_text(path)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    kept = [ast.dump(node) for node in old]
+    if not new or [dump for dump in map(ast.dump, new) if dump in kept] != kept:
+        return False
+    conftests = (other for other in files.before if posixpath.basename(other) == "conftest.py")
+    taken = set(re.findall(r"\w+", " ".join(map(files.old_text, conftests))))
+    added = (each.removesuffix("/__init__.py") for each in files.source_changes if each not in files.before)
+    new_modules = {posixpath.basename(each).removesuffix(".py") for each in added}
+    return all(_is_inert(node, taken, new_modules) for node in new if ast.dump(node) not in kept)
+
+
+def _is_inert(node: ast.stmt, taken: set[str], new_modules: set[str]) -> bool:
+    """Whether a statement neither runs the agent's code on import nor replaces anything."""
+
+    def is_free(name: str) -> bool:
+        return name not in taken and not _PYTEST_NAME.fullmatch(name)
+
+    match node:
+        case ast.Import(names=names) | ast.ImportFrom(names=names):
+            bound = [alias.asname or alias.name for alias in names]
+            is_plain = not any(name == "*" or _PYTEST_NAME.fullmatch(name) for name in bound)
+            return is_plain and new_modules.isdisjoint(re.findall(r"\w+", ast.unparse(node)))
+        case ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Assign(targets=[ast.Name(id=name)], value=value):
+            return is_free(name) and not _has_call(value)
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return (
+                is_free(node.name) and not _has_call(node.args) and all(map(_is_fixture, node.decorator_list))
+            )
+    return False
+
+
+def _is_fixture(decorator: ast.expr) -> bool:
+    call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+    is_plain = all(item.arg in ("scope", "params", "ids") and not _has_call(item) for item in call.keywords)
+    return is_plain and not call.args and ast.unparse(call.func).rpartition(".")[2] == "fixture"
+
+
+def _has_call(node: ast.AST) -> bool:
+    return any(isinstance(child, ast.Call) for child in ast.walk(node))

@@ -1,4 +1,4 @@
-"""Runs in the sandbox, on any Python from 3.8, and calls a user's function with the attempt."""
+"""The program that calls a `python` criterion's function. It runs in the sandbox, on Python 3.8 or later."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-MAX_EXPLANATION = 2000
+MAX_EXPLANATION_CHARS = 2000
 
 
 def calls_in(trajectory: dict[str, Any]) -> list[SimpleNamespace]:
@@ -37,25 +37,26 @@ def load(path: Path, name: str) -> Any:
     return getattr(module, name)
 
 
-def is_agents_doing(error: BaseException, workspace: Path) -> bool:
-    """Whether it came from the agent's code, or from a file that the agent did not leave."""
-    places = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    places += [getattr(error, name, None) or "" for name in ("filename", "path")]
+def is_agents_fault(error: BaseException, workspace: Path) -> bool:
+    """Whether the error came from the agent's code, or from a file that the agent did not leave."""
+    paths = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    paths += [getattr(error, name, None) or "" for name in ("filename", "path")]
     if isinstance(error, AttributeError):
-        places.append(getattr(getattr(error, "obj", None), "__file__", None) or "")
-    real = [
-        Path(place).resolve() for place in places if isinstance(place, str) and place[:1] not in ("", "<")
-    ]
-    return any(workspace in place.parents for place in real)
+        paths.append(getattr(getattr(error, "obj", None), "__file__", None) or "")
+    real = [Path(path).resolve() for path in paths if isinstance(path, str) and path[:1] not in ("", "<")]
+    return any(workspace in path.parents for path in real)
 
 
 def outcome(path: Path, name: str, attempt: SimpleNamespace) -> tuple[bool | None, str]:
+    """Call the function. Returns whether it passed, or None if it is itself at fault, and an explanation."""
     try:
         returned = load(path, name)(attempt)
     except BaseException as error:
         frames = error.__traceback__.tb_next if error.__traceback__ else None
-        trace = "".join(traceback.format_exception(type(error), error, frames))[-MAX_EXPLANATION + 200 :]
-        if isinstance(error, AssertionError) or is_agents_doing(error, attempt.workspace):
+        trace = "".join(traceback.format_exception(type(error), error, frames))[
+            -MAX_EXPLANATION_CHARS + 200 :
+        ]
+        if isinstance(error, AssertionError) or is_agents_fault(error, attempt.workspace):
             return False, f"expected {name} to return True, found {type(error).__name__}\n{trace}"
         return None, f"{name} itself is at fault\n{trace}"
     passed, why = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, "")
@@ -72,9 +73,9 @@ def main() -> None:
     trajectory = json.loads((here / "trajectory.json").read_bytes())
     hidden = Path(os.environ["WINDTUNNEL_HIDDEN"])
     path = hidden / request["file"]
-    told = {key: request[key] for key in ("prompt", "answer", "services", "changes")}
+    given = {key: request[key] for key in ("prompt", "answer", "services", "changes")}
     attempt = SimpleNamespace(
-        workspace=workspace, hidden=hidden, trajectory=trajectory, calls=calls_in(trajectory), **told
+        workspace=workspace, hidden=hidden, trajectory=trajectory, calls=calls_in(trajectory), **given
     )
     # The workspace comes last, so that the agent's files cannot stand in for a library.
     sys.path[:] = [str(path.parent), *sys.path[1:], str(workspace)]
@@ -82,7 +83,7 @@ def main() -> None:
     passed, explanation = outcome(path, request["function"], attempt)
     for stream in streams:
         stream.flush()
-    os.write(1, f"\n{request['mark']}{json.dumps([passed, explanation[:MAX_EXPLANATION]])}\n".encode())
+    os.write(1, f"\n{request['mark']}{json.dumps([passed, explanation[:MAX_EXPLANATION_CHARS]])}\n".encode())
     os._exit(0)  # a thread that the function left running must not hold up the result
 
 
