@@ -179,7 +179,7 @@ def _pin_warnings(
         if (item.prompt, item.workspace) == (original.prompt, original.workspace)
     ]:
         yield f"It has the same prompt and workspace as {listed(twins)}, so that task weighs more in a lift."
-    if any(original.samples.placed()):
+    if any(original.samples.with_key_paths()):
         yield "The scenario's samples were left out, since a run does not store their files."
     if plan.suite.limits != file.suite.limits:
         yield "The trial ran under other `limits` than this suite has."

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from windtunnel_core.conversation import Exchange, Message, ToolCall
 
 _MAX_PENDING_REPLIES = 200
-"""Of the replies with unanswered calls, only so many of the newest can still get a result."""
+"""Only this many of the newest replies with unanswered calls can still get a result."""
 
 _ResultWithCall = tuple[ToolCall | None, Message]
 """A result, with the history's copy of its call where the history has one."""
 
 
 class CallIds:
-    """Gives an attempt's calls, in order, ids that no two share. A provider's id is kept where it is new."""
+    """Gives each tool call of an attempt a unique id, keeping the provider's id unless it was used before."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -52,11 +52,11 @@ class _PendingReply:
 
     calls: list[MatchedCall]
     shown: tuple[int, list[Message]]
-    """The number of results in its own request, and the last of them. A request with the same has no news."""
+    """The count of results in the reply's request, and the last result. If both repeat, no result is new."""
 
 
 class CallMatcher:
-    """Follows an attempt's exchanges, in which subagents and side calls may interleave."""
+    """Pairs tool calls with their results over an attempt's exchanges, where subagents may interleave."""
 
     def __init__(self) -> None:
         self.calls: list[MatchedCall] = []
@@ -82,7 +82,7 @@ class CallMatcher:
         ]
 
     def _take_results(self, exchange: Exchange, results: int, waiting: list[_PendingReply]) -> None:
-        """Give a request's newest results to the reply that they fit best, or the latest of those that do."""
+        """Give a request's newest results to the reply that they fit best. The latest reply wins a tie."""
         turns = _turns_from_last(exchange.request.messages)
         answers = next(turns, [])
         reply = max(reversed(waiting), key=lambda each: self._matched(answers, each)[0])
@@ -90,33 +90,35 @@ class CallMatcher:
         wanted = min(results - reply.shown[0], len(reply.calls))
         while len(answers) < wanted and (earlier := next(turns, None)):
             answers = earlier + answers
-        for made, (copy, result) in self._matched(answers, reply)[1]:
-            made.result = result
+        for matched, (copy, result) in self._matched(answers, reply)[1]:
+            matched.result = result
             self._known.setdefault((result.call_id, result.text), []).append(copy)
 
     def _matched(
         self, answers: list[_ResultWithCall], reply: _PendingReply
     ) -> tuple[list[int], list[tuple[MatchedCall, _ResultWithCall]]]:
-        """How many of the answers fit a reply's calls by each test, the strictest first, and the pairs."""
-        open_calls, pairs, counts = [made for made in reply.calls if not made.result], [], []
+        """Return how many results fit a reply's calls under each rule, strictest first, and the pairs."""
+        open_calls, pairs, counts = [matched for matched in reply.calls if not matched.result], [], []
         for fits in _MATCH_RULES:
             left = []
             for copy, result in answers:
-                is_spent = fits not in _EXACT_RULES and self._is_spent(copy, result, reply)
-                made = None if is_spent else next((c for c in open_calls if fits(c.call, copy, result)), None)
-                if made:
-                    open_calls.remove(made)
-                    pairs.append((made, (copy, result)))
+                is_taken = fits not in _EXACT_RULES and self._is_taken(copy, result, reply)
+                matched = (
+                    None if is_taken else next((c for c in open_calls if fits(c.call, copy, result)), None)
+                )
+                if matched:
+                    open_calls.remove(matched)
+                    pairs.append((matched, (copy, result)))
                 else:
                     left.append((copy, result))
             counts.append(len(answers) - len(left))
             answers = left
         return counts, pairs
 
-    def _is_spent(self, copy: ToolCall | None, result: Message, reply: _PendingReply) -> bool:
-        """Whether a result is another call's. Only an exact copy of a new call can overrule this."""
+    def _is_taken(self, copy: ToolCall | None, result: Message, reply: _PendingReply) -> bool:
+        """Whether a result already belongs to another call. Only an exact match overrules this."""
         was_seen = copy in self._known.get((result.call_id, result.text), ())
-        return was_seen or any(_same_content(made.call, copy, result) for made in reply.calls)
+        return was_seen or any(_same_content(matched.call, copy, result) for matched in reply.calls)
 
 
 def _same_content(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
@@ -142,7 +144,7 @@ _MATCH_RULES: tuple[_MatchRule, ...] = (*_EXACT_RULES, _same_id, _same_tool)
 
 
 def _turns_from_last(messages: Sequence[Message]) -> Iterator[list[_ResultWithCall]]:
-    """The history's runs of results, each with the calls before it."""
+    """Yield each group of consecutive results in a history, paired with its calls, newest first."""
     copies: list[ToolCall] = []
     results: list[Message] = []
     for message in reversed(messages):
@@ -158,7 +160,7 @@ def _turns_from_last(messages: Sequence[Message]) -> Iterator[list[_ResultWithCa
 
 
 def _pair_results(copies: list[ToolCall], results: list[Message]) -> list[_ResultWithCall]:
-    """From the end, since a harness that keeps one result for each id keeps the last."""
+    """Pair results with calls from the end: a harness that keeps one result for an id keeps the last."""
     free, found = copies[::-1], []
     for result in reversed(results):
         named = (copy for copy in free if result.call_id in (copy.id, copy.name))

@@ -7,12 +7,9 @@ from typing import Any, Literal
 
 from windtunnel_core.usage import Usage
 
-# MERGED stop_reasons:
-# Why a model's reply ended, in one vocabulary for every provider.
-
 
 class StopReason(StrEnum):
-    """Why a reply ended."""
+    """Why a model's reply ended, in one vocabulary for every provider."""
 
     END = "end"
     TOOL_CALLS = "tool_calls"
@@ -40,16 +37,14 @@ _BY_FINISH_REASON = {word: reason for reason, words in _FINISH_REASONS.items() f
 
 
 def stop_reason_of(finish_reason: object) -> StopReason:
-    """Translate a provider's own word for why a reply ended."""
+    """Translate a provider's `finish_reason` into a `StopReason`."""
     return _BY_FINISH_REASON.get(str(finish_reason).lower(), StopReason.OTHER)
-
-
-# MERGED conversation:
-# Model calls in one form, whichever protocol carried them.
 
 
 @dataclass(frozen=True, slots=True)
 class ToolDefinition:
+    """A tool that a request offers to the model."""
+
     name: str
     description: str = ""
     parameters: dict[str, Any] | None = None
@@ -67,6 +62,8 @@ class ToolDefinition:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -99,6 +96,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What the model answered in one call."""
+
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None

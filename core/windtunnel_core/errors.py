@@ -17,8 +17,8 @@ class Problem:
     line: int | None = None
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
-        return f"{place + ': ' if place else ''}{self.what}\n  Fix: {self.fix}"
+        location = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return f"{location + ': ' if location else ''}{self.what}\n  Fix: {self.fix}"
 
 
 class InputError(Exception):
@@ -38,6 +38,7 @@ class InputError(Exception):
 
     @classmethod
     def of(cls, problems: Sequence[Problem]) -> "InputError":
+        """Make one error that reports all the problems."""
         first, *more = problems
         return cls(first.what, first.fix, first.file, first.line, more)
 

@@ -1,4 +1,4 @@
-"""What the runner hands to the graders, which it never imports."""
+"""The data and protocols through which the runner uses the graders, which it never imports."""
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ class CannotGrade(Exception):
 
 @dataclass(frozen=True)
 class Evidence:
-    """An attempt whose changes are stored, and whose agent has no process left."""
+    """What a check may examine: a finished attempt, whose agent has no process left."""
 
     scenario: Scenario
     before: Tree
@@ -39,14 +39,14 @@ class Evidence:
     services: Mapping[str, str] = field(default_factory=dict)
     """The final state that each service exported, usually JSON."""
     outside_before: Tree = field(default_factory=dict)
-    """The files of `windtunnel_core.sandbox_files` as the agent got them."""
+    """The files outside the workspace (see `sandbox_files`), as the agent got them."""
     outside_after: Tree = field(default_factory=dict)
     untouched: "UntouchedChecker | None" = None
     """None where this sandbox is itself untouched."""
 
-    async def in_untouched(self, key: Hashable, question: "SandboxCheck") -> bool:
-        """Ask a question of a sandbox that is set up, and that no agent or extension has touched."""
-        return await (self.untouched(key, question) if self.untouched else question(self))
+    async def in_untouched(self, key: Hashable, check: "SandboxCheck") -> bool:
+        """Run a check in a sandbox that is set up, and that no agent or extension has touched."""
+        return await (self.untouched(key, check) if self.untouched else check(self))
 
     def changes(self) -> TreeChanges:
         """What the agent did, in the form that is stored."""
@@ -61,17 +61,19 @@ class Evidence:
 
 SandboxCheck = Callable[[Evidence], Awaitable[bool]]
 UntouchedChecker = Callable[[Hashable, SandboxCheck], Awaitable[bool]]
-"""Answers a question in a fresh sandbox, once for each key."""
+"""Runs a check in a fresh sandbox, and caches its result by key."""
 
 
 class Grader(Protocol):
+    """Grades some criteria of one attempt."""
+
     async def __call__(self, criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
-        """Grade criteria, keyed as they were given. What goes wrong gives a grade that has no result."""
+        """Return grades under the criteria's keys. An error gives an ungraded result, and is not raised."""
 
 
 @dataclass(frozen=True)
 class Blinding:
-    """What would tell a judge the arm. Give every arm the same, or the masks themselves would tell."""
+    """What to mask so that a judge cannot tell the arm. Every arm gets the same masks."""
 
     names: Collection[str] = ()
     """Of profiles, extensions and skills."""
@@ -127,12 +129,12 @@ class JudgeModel(Protocol):
         """The time so far in rate limits, failed tries and backoff."""
 
     async def complete(self, body: dict[str, Any]) -> Reply:
-        """A Chat Completions call. It raises `AttemptError`."""
+        """Make a Chat Completions call, or raise `AttemptError`."""
 
 
 @dataclass(frozen=True)
 class Conduct:
-    """The fields mean what they do in `Activity` and `Record`."""
+    """How the agent behaved. The fields mean what they do in `Activity` and `Record`."""
 
     invalid_tool_calls: int
     recoveries: int
@@ -142,8 +144,10 @@ class Conduct:
 
 @dataclass(frozen=True)
 class Graders:
+    """The grading functions that a worker is given."""
+
     check: Grader
-    """Passes over the criteria that a judge or a person grades."""
+    """Grades the checks, and skips the criteria that a judge or a person grades."""
     review: Grader
     """Asks the judge too, for an agent that may get a correction."""
     conduct: Callable[[Trajectory], Conduct]
@@ -165,6 +169,7 @@ class StoredWork:
 
 
 def ungraded(criteria: Mapping[str, Criterion], why: str) -> dict[str, Grade]:
+    """Return a grade with no result for each criterion."""
     now = datetime.now(UTC)
     return {
         key: Grade(criterion=item.id, passed=None, explanation=why, graded_at=now)

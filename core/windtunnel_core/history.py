@@ -15,6 +15,8 @@ LOST_ATTEMPT_SPEND = Spend(unmetered_calls=1)
 
 @dataclass(slots=True)
 class Attempt:
+    """One try at a trial, as read from the store: its record, spend and grades."""
+
     number: int
     record: Record | None = None
     """None while it runs, and for ever if its worker and driver were both killed."""
@@ -24,7 +26,7 @@ class Attempt:
 
     @property
     def spend(self) -> Spend:
-        """Its judges' included."""
+        """What the attempt spent, its judges included."""
         own = self.record.spend if self.record else (self.spend_so_far or Spend()) + LOST_ATTEMPT_SPEND
         return sum((grade.spend for grades in self.grades.values() for grade in grades if grade.spend), own)
 
@@ -46,6 +48,8 @@ class Attempt:
 
 
 class History:
+    """Every attempt and preference of a run, by trial."""
+
     def __init__(self, attempts: Mapping[str, Iterable[Attempt]] | None = None) -> None:
         self._attempts: dict[str, dict[int, Attempt]] = {}
         self.preferences: dict[str, Preference] = {}
@@ -53,7 +57,7 @@ class History:
         self.spend = Spend()
         """Of every attempt, also those of trials that the suite no longer has."""
         self.changes: set[str] = set()
-        """The store's marks of the writing that this takes in."""
+        """The keys of the store's change markers that this history is up to date with."""
         self.damaged: list[str] = []
         """The keys of stored results that could not be read."""
         for trial_id, found in (attempts or {}).items():
@@ -61,7 +65,7 @@ class History:
                 self.add(trial_id, attempt)
 
     def add(self, trial_id: str, attempt: Attempt) -> None:
-        """Take in an attempt, or a newer view of one."""
+        """Add an attempt, or replace it with a newer reading."""
         known = self._attempts.setdefault(trial_id, {})
         if attempt.number in known:
             self.spend -= known[attempt.number].spend
@@ -88,14 +92,16 @@ class History:
 
     def current_attempts(self, trial_id: str) -> list[Attempt]:
         """A trial's attempts, without those that another model served before the trial was run again."""
-        attempts = self.attempts(trial_id)
-        if len(attempts) < 2:
-            return attempts
-        replaced = max((item.record.replaces or 0 for item in attempts if item.record), default=0)
-        return [item for item in attempts if item.number > replaced]
+        replaced = self.replaced_number(trial_id)
+        return [item for item in self.attempts(trial_id) if item.number > replaced]
+
+    def replaced_number(self, trial_id: str) -> int:
+        """Return the number of the last attempt that was run again because its model changed, or 0."""
+        attempts = self._attempts.get(trial_id, {}).values()
+        return max((item.record.replaces or 0 for item in attempts if item.record), default=0)
 
     def counted(self, trial_id: str) -> Attempt | None:
-        """The first current attempt that settled the trial. A later one is a stray, and never counts."""
+        """Return the first current attempt that settled the trial. Later attempts never count."""
         settled = (
             a for a in self.current_attempts(trial_id) if a.record and HANDLING[a.record.cause].settles
         )
@@ -104,7 +110,7 @@ class History:
     def ungraded(
         self, trial: PlannedTrial, plan: Plan, graded_by: str
     ) -> Iterator[tuple[int, tuple[str, ...]]]:
-        """Each attempt's number, with the digests of the grades that it could have, and lacks."""
+        """Yield each attempt's number with the digests of the criteria that it still needs grades for."""
         counted = self.counted(trial.id)
         for attempt in self.current_attempts(trial.id):
             digests = tuple(

@@ -1,4 +1,4 @@
-"""The one table that says what each way of ending means for a trial."""
+"""How an attempt can end, and the one table that says whether each cause is retried, graded and counted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Literal
 
 
 class Outcome(StrEnum):
+    """A trial's result."""
+
     PASSED = "passed"
     FAILED = "failed"
     INFRA_ERROR = "infra_error"
@@ -49,6 +51,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Handling:
+    """What follows from one cause: the trial's outcome, and whether to retry and to grade."""
+
     meaning: str
     outcome: Outcome | None
     """None when the grades decide."""
@@ -118,3 +122,4 @@ FailureTag = Literal[
     "verification",
     "evaluation",
 ]
+"""The kind of mistake behind a failed trial."""

@@ -31,12 +31,14 @@ def digest_of(*parts: object) -> str:
 
 
 class InputDigests(BaseModel):
+    """The digests of a suite's inputs, under which they are stored."""
+
     workspaces: dict[str, str] = {}
     """By scenario."""
     hidden: dict[str, str] = {}
     """By scenario."""
     services: dict[str, dict[str, str]] = {}
-    """Their roots, by scenario and service."""
+    """Services' root folders, by scenario and service."""
     extensions: dict[str, str] = {}
     scripts: dict[str, str] = {}
     """By the path that the suite gives."""
@@ -68,6 +70,8 @@ class ScenarioSelection(BaseModel):
 
 
 class Plan(StoredDocument):
+    """A suite with its inputs fixed, from which its trials and their ids follow."""
+
     format: int = FORMAT
     name: str
     suite: Suite
@@ -79,20 +83,20 @@ class Plan(StoredDocument):
     offered: dict[str, list[str]] = {}
     """What each extension offers, spelled as in `Record.offered`. Workers find it out before any trial."""
     hosts: list[str] = []
-    """Those that any extension needs, which every profile may reach."""
+    """The hosts that any extension needs, which every profile may reach."""
     warnings: list[str] = []
     calibration: dict[str, dict[str, CalibrationMark]] = {}
-    """Of each judged criterion, by scenario and id."""
+    """The calibration status of each judged criterion, by scenario and id."""
     earlier_looks: int = 0
     """How often these very trials were finished, and then continued with more repeats or scenarios."""
     holdout_looks: int = 0
     """How many different versions of the suite were run on held-out scenarios."""
     stages: dict[str, SweepStage] = {}
-    """Those of its sweeps that have been designed so far, by `stage_key`."""
+    """The sweep stages that have been designed so far, by `stage_key`."""
 
     @cached_property
     def scenarios(self) -> dict[str, Scenario]:
-        """Trigger prompts included."""
+        """Every scenario and trigger prompt, by id."""
         prompts = (scenario for item in self.suite.trigger_sets.values() for scenario, _ in item.scenarios())
         return {scenario.id: scenario for scenario in (*self.suite.scenarios, *prompts)}
 
@@ -122,7 +126,7 @@ class Plan(StoredDocument):
 
     @property
     def swept_scenarios(self) -> list[str]:
-        """A smoke test has the same, so that its block is one of the whole sweep's."""
+        """The ids of a sweep's scenarios. A smoke test keeps them all, so that its block is reused."""
         return sorted(scenario.id for scenario in self._selected if scenario.id not in self.triggers)
 
     @property
@@ -139,7 +143,7 @@ class Plan(StoredDocument):
         return self.suite.arms[trial.profile] if trial.extensions is None else list(trial.extensions)
 
     def blocks(self, *, up_to: int | None = None) -> Iterator[Block]:
-        """All of them, or those up to a repeat."""
+        """Yield every block, or only the blocks up to a repeat."""
         up_to = 1 if self.selection.smoke else up_to
         profiles = {name: self._profile_digest(name, names) for name, names in self.suite.arms.items()}
         scenarios = {scenario.id: self._scenario_digest(scenario.id) for scenario in self.chosen}
@@ -164,7 +168,7 @@ class Plan(StoredDocument):
                 yield from self.blocks_of(target, sweep_stage)
 
     def stage_key(self, target: str, number: int) -> str:
-        """It covers all that makes a sweep's trials and, as their ids do, leaves the criteria out."""
+        """Return the store's key for a sweep's stage. Like trial ids, it does not depend on the criteria."""
         sweep = self.suite.composition
         if sweep is None:
             raise ValueError("the suite has no composition")
@@ -185,7 +189,7 @@ class Plan(StoredDocument):
 
     def blocks_of(self, target: str, stage: SweepStage) -> list[Block]:
         seed = self.suite.composition and self.suite.composition.seed
-        place = self._target_digest(target), seed, stage.name, stage.number
+        stage_identity = self._target_digest(target), seed, stage.name, stage.number
         scenarios = {name: self._scenario_digest(name) for name in self.swept_scenarios}
 
         @cache
@@ -197,7 +201,7 @@ class Plan(StoredDocument):
         return [
             tuple(
                 PlannedTrial(
-                    id=digest_of(place, scenarios[scenario], draw, position, digest),
+                    id=digest_of(stage_identity, scenarios[scenario], draw, position, digest),
                     scenario=scenario,
                     profile=label,
                     target=target,

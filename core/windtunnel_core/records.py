@@ -27,7 +27,7 @@ class StoredDocument(BaseModel):
 
 
 class PlannedTrial(BaseModel):
-    """A place in the design."""
+    """One cell of the design: a scenario, profile, target and repeat."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +51,7 @@ class SweepStage(StoredDocument):
     members: list[str]
     """The extension that each bit of a set stands for, lowest first."""
     scenarios: list[str]
-    """Of each block, as are `draws` and `sets`."""
+    """One for each block, like `draws` and `sets`."""
     draws: list[int]
     sets: list[list[int]]
     suspects: list[int]
@@ -60,13 +60,15 @@ class SweepStage(StoredDocument):
 
 
 class AttemptStart(StoredDocument):
+    """Written when an attempt starts, to claim its number."""
+
     trial: PlannedTrial
     attempt: int
     started_at: datetime
 
 
 class SpendSoFar(StoredDocument):
-    """Written while an attempt runs, so that a killed one still counts against the budget."""
+    """An attempt's spend while it runs, stored so that a killed attempt still counts against the budget."""
 
     spend: Spend
 
@@ -93,7 +95,7 @@ class Environment(BaseModel):
 
 
 class Exposure(BaseModel):
-    """What the wire showed of one installed extension."""
+    """What the model was shown of one installed extension, and whether the agent used it."""
 
     name: str
     listing: ListingLevel
@@ -138,7 +140,7 @@ class Activity(BaseModel):
 
 
 class Record(StoredDocument):
-    """One attempt. It is written last, so an attempt without one was lost."""
+    """The record of one attempt. It is written last, so an attempt without a record was lost."""
 
     trial: PlannedTrial
     attempt: int
@@ -170,7 +172,7 @@ class Record(StoredDocument):
     """Tools on offer that the provider runs itself, out of reach of the network policy."""
     trace_id: str | None = None
     span_id: str | None = None
-    """Of the trace's root, which later grades hang from."""
+    """The id of the trace's root span, which is the parent of later grading spans."""
 
 
 class Grade(StoredDocument):
@@ -196,7 +198,7 @@ class Grade(StoredDocument):
     review_s: float | None = None
     """How long a person took."""
     spend: Spend | None = None
-    """A judge's."""
+    """What the judge spent."""
 
 
 class Preference(StoredDocument):
@@ -213,7 +215,7 @@ class Preference(StoredDocument):
 
 
 class Look(StoredDocument):
-    """Results that were seen."""
+    """One look at a run's results, stored because looking again changes what they prove."""
 
     repeats: int
     trials: dict[str, list[str]] = {}

@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 class Redactor:
-    """Knows each value as it is, and as JSON, a URL or base64 would carry it."""
+    """Replaces secrets with labels, also where they are encoded as JSON, a URL or base64."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self._secrets = {
@@ -39,7 +39,7 @@ class Redactor:
             for end in (value[:_MIN_FRAGMENT_CHARACTERS], value[-_MIN_FRAGMENT_CHARACTERS:])
         )
         self._forms = [form.encode(errors="surrogateescape") for form in self._labels]
-        self._stumps = [end.encode(errors="surrogateescape") for end in ends]
+        self._fragments = [end.encode(errors="surrogateescape") for end in ends]
 
     def __bool__(self) -> bool:
         return bool(self._labels)
@@ -50,32 +50,32 @@ class Redactor:
 
     def may_be_in(self, data: bytes) -> bool:
         """Whether some bytes hold a secret, or what may be one that was cut short."""
-        return self.is_in(data) or any(stump in data for stump in self._stumps)
+        return self.is_in(data) or any(fragment in data for fragment in self._fragments)
 
     def tree(self, tree: Tree) -> Tree:
         """A copy in which no file or name holds a secret."""
-        return (
-            {
-                self.text(path) if self.is_in(path.encode(errors="surrogateescape")) else path: (
-                    entry._replace(data=self.data(entry.data)) if self.is_in(entry.data) else entry
-                )
-                for path, entry in tree.items()
-            }
-            if self
-            else tree
-        )
+        if not self:
+            return tree
+        return {
+            self.text(path) if self.is_in(path.encode(errors="surrogateescape")) else path: (
+                entry._replace(data=self.data(entry.data)) if self.is_in(entry.data) else entry
+            )
+            for path, entry in tree.items()
+        }
 
     def text(self, text: str) -> str:
         if not self:
             return text
         pieces = _TRUNCATION_MARK.split(self._pattern.sub(lambda match: self._labels[match[0]], text))
-        return "".join(self._without_stumps(piece, after_cut=index > 0) for index, piece in enumerate(pieces))
+        return "".join(
+            self._without_fragments(piece, after_cut=index > 0) for index, piece in enumerate(pieces)
+        )
 
     def data(self, data: bytes) -> bytes:
         return self.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def value(self, value: Value) -> Value:
-        """A copy of any nesting of models, dataclasses and containers."""
+        """Return a redacted copy of any nesting of models, dataclasses and containers."""
         return cast(Value, self._copy(value)) if self else value
 
     def _copy(self, value: Any) -> Any:
@@ -94,8 +94,8 @@ class Redactor:
             return dataclasses.replace(value, **{name: self._copy(getattr(value, name)) for name in names})
         return value
 
-    def _without_stumps(self, text: str, *, after_cut: bool) -> str:
-        """Text that was cut short may have been cut in the middle of a secret."""
+    def _without_fragments(self, text: str, *, after_cut: bool) -> str:
+        """Redact the part of a secret that is left where text was truncated."""
         for name, value in self._secrets.items():
             start = text.find(value[:_MIN_FRAGMENT_CHARACTERS], max(len(text) - len(value), 0))
             if start >= 0 and value.startswith(text[start:]):
@@ -113,7 +113,7 @@ def _label(name: str) -> str:
 def _encodings(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
     forms = {value, value.strip(), quote(raw, safe=""), quote(raw), quote_plus(raw)}
-    forms |= {json.dumps(form, ensure_ascii=escape)[1:-1] for form in (value,) for escape in (True, False)}
+    forms |= {json.dumps(value, ensure_ascii=escape)[1:-1] for escape in (True, False)}
     forms |= {json.dumps(form)[1:-1] for form in forms}  # JSON inside JSON, as in a harness's events
     # In base64 it reads three ways, by what precedes it. The ends depend on its neighbours.
     for shift in range(3):

@@ -1,4 +1,9 @@
-"""The one result that each trial gets from its attempts."""
+"""Derive each trial's one result from its attempts.
+
+A trial is stale, and so pending, when it ran before the model behind a name changed and a trial that it is
+compared with ran after. A router that mixes models all the time is no change, so the order in which the
+models appear is tested against chance.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,12 +19,6 @@ from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, PlannedTrial, Record, ServedModels, TrialResult
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import ANY
-
-# MERGED drift:
-# Find trials that are stale, because the model behind a name changed after they ran.
-# A trial is stale when it ran before such a change, and a trial that it is compared with ran after it. A router
-# that mixes models all the time is no change, so the order in which the models appear is tested against chance.
-
 
 CLEAN_SWITCH_ALPHA = 0.05
 """For a model that served every trial on one side of the change, and none on the other."""
@@ -47,14 +46,14 @@ class _ModelChange(NamedTuple):
 
 def served_in(plan: Plan, record: Record) -> ServedModels:
     """The models that answered an attempt's calls."""
-    place = record.environment
-    if place.calls_served is not None:
-        return place.calls_served
+    environment = record.environment
+    if environment.calls_served is not None:
+        return environment.calls_served
     # An older record has one list of names, in which a helper's cannot always be told from the main model's.
     target = plan.targets.get(record.trial.target)
     helpers = [name.rpartition("/")[2] for name in target.helper_models] if target else []
-    names = [name for name in place.models_served if not any(helper in name for helper in helpers)]
-    return {place.model: dict.fromkeys(names, 1)} if len(names) == 1 or (names and not helpers) else {}
+    names = [name for name in environment.models_served if not any(helper in name for helper in helpers)]
+    return {environment.model: dict.fromkeys(names, 1)} if len(names) == 1 or (names and not helpers) else {}
 
 
 def stale_trials(plan: Plan, history: History, trials: Iterable[PlannedTrial]) -> set[str]:
@@ -79,12 +78,11 @@ def stale_trials(plan: Plan, history: History, trials: Iterable[PlannedTrial]) -
 
 
 def _requires_rerun(plan: Plan, history: History, record: Record) -> bool:
-    """Whether a trial from after a change is a reason to run the earlier ones of its block again."""
+    """Whether a trial from after a model change means that its block's earlier trials must run again."""
     if record.environment.calls_served is None:
         return False  # resuming a run that an older release finished must cost nothing
     # A rerun that met the same model again shows that the provider chooses by the arm, not by the date.
-    attempts = history.attempts(record.trial.id)
-    replaced = max((item.record.replaces or 0 for item in attempts if item.record), default=0)
+    attempts, replaced = history.attempts(record.trial.id), history.replaced_number(record.trial.id)
     old = next((item.record for item in attempts if item.number == replaced), None)
     return old is None or _served_names(plan, old) != _served_names(plan, record)
 
@@ -129,18 +127,14 @@ def _is_beyond_chance(trials: int, served: int, gap: int) -> bool:
     return round(chance, 9) <= (CLEAN_SWITCH_ALPHA if served == rest else PARTIAL_SWITCH_ALPHA)
 
 
-# MERGED results:
-# The one result that each trial gets from its attempts.
-
-
 ProfileSpecificCriteria = dict[tuple[str, str], frozenset[str]]
-"""The profiles that can meet a criterion that others cannot, by the ids of its scenario and itself."""
+"""The profiles that can meet each criterion that others cannot, by scenario id and criterion id."""
 
 
 def can_meet(
     criterion: Criterion, offered: Collection[str], anywhere: Collection[str], *, by_tool: bool = True
 ) -> bool:
-    """What no extension offers may be the project's own, which every arm has."""
+    """Whether a profile offers what a criterion needs. What no extension offers may be the project's own."""
 
     def has(names: Collection[str], kind: str, name: str, tool: str | None) -> bool:
         own = [item.removeprefix(f"{kind}:") for item in names if item.startswith(f"{kind}:")]
@@ -160,9 +154,9 @@ def can_meet(
 def profile_specific_criteria(
     plan: Plan, history: History, trials: Iterable[PlannedTrial]
 ) -> ProfileSpecificCriteria:
-    """The criteria that only some profiles can meet, which are in no outcome.
+    """Return the criteria that only some profiles can meet, which enter no outcome.
 
-    It goes by what each profile offers, since only a running server tells which tools it has.
+    This uses what each profile was seen to offer, since only a running server tells which tools it has.
     """
     demanding = [
         (name, item) for name, items in plan.criteria.items() for item in items.values() if item.requires
@@ -205,7 +199,10 @@ def results_of(
 def result_of(
     plan: Plan, history: History, trial: PlannedTrial, left_out: Collection[tuple[str, str]]
 ) -> TrialResult:
-    """One trial's result, as reports, progress, metrics and spans all give it. `left_out` is `profile_specific_criteria`."""
+    """Return one trial's result, for reports, progress, metrics and spans alike.
+
+    `left_out` holds the `profile_specific_criteria`, which enter no outcome.
+    """
     attempts, counted = history.current_attempts(trial.id), history.counted(trial.id)
     shown = counted or next((item for item in reversed(attempts) if item.record), None)
     criteria = plan.criteria[trial.scenario]

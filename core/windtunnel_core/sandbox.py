@@ -39,6 +39,8 @@ class SidecarSpec:
 
 @dataclass(frozen=True)
 class SandboxSpec:
+    """What a sandbox is asked to be: its platform, limits, harness and sidecars."""
+
     run: str
     """Marks what the sandbox leaves on its host, so that it can be found after a crash. A DNS label."""
     name: str
@@ -97,6 +99,8 @@ class Process(Protocol):
 
 
 class Sandbox(Protocol):
+    """An isolated environment for one attempt, with four folders and a way to run commands."""
+
     async def start(self) -> SandboxInfo: ...
 
     async def exec(

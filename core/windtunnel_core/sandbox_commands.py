@@ -6,10 +6,6 @@ from dataclasses import dataclass
 
 from windtunnel_core.sandbox import Command, Sandbox
 
-# MERGED commands:
-# Run one command in a sandbox to its end, in bounded time and memory.
-
-
 MAX_OUTPUT_BYTES = 64 << 10
 
 
@@ -37,6 +33,8 @@ class BoundedOutput:
 
 @dataclass(frozen=True)
 class CommandResult:
+    """A finished command's exit code and output."""
+
     exit_code: int | None
     """None when it ran out of time and was killed."""
     output: str
@@ -52,6 +50,7 @@ async def run_command(
     cwd: str | None = None,
     limit_bytes: int = MAX_OUTPUT_BYTES,
 ) -> CommandResult:
+    """Run a command to its end, or kill it at the timeout."""
     process = await sandbox.exec(command, env=env, cwd=cwd)
     output = BoundedOutput(limit_bytes)
     try:
@@ -62,7 +61,3 @@ async def run_command(
     except TimeoutError:
         await process.kill()
         return CommandResult(None, output.text())
-
-
-# MERGED restore:
-# Write and remove files in a sandbox, in its workspace and outside it.

@@ -1,7 +1,8 @@
-"""Files outside the workspace that can change a command's result.
+"""Read and restore the files of a sandbox, including those outside its workspace.
 
-They are start-up files, settings and installed packages in a sandbox's home, temporary and support folders.
-Their paths start with the folder's name in `SandboxInfo`, as in `home/.bashrc`.
+Outside files can change a command's result: start-up files, settings and installed packages in the home,
+temporary and support folders. Their paths start with the folder's name in `SandboxInfo`, as in
+`home/.bashrc`.
 """
 
 import asyncio
@@ -70,6 +71,8 @@ _MENTION = re.compile(r"(?<![\w/.])(~|\$\{?HOME\}?|\$\{?TMPDIR\}?|/home/agent|/t
 _TIMEOUT_S = 600
 _EXIT_TOO_LARGE = 3
 
+_PATHS_PER_LINE = 200
+
 
 def pattern_covers(pattern: str, path: str) -> bool:
     """Whether a shell pattern names this path or a folder above it."""
@@ -90,7 +93,7 @@ def path_folders(info: SandboxInfo, env: Mapping[str, str]) -> list[str]:
 
 
 def outside_path(location: str, info: SandboxInfo) -> str | None:
-    """An absolute path in the sandbox as a path of this module, if it is in one of the three folders."""
+    """Convert an absolute path in the sandbox to a form such as `home/.bashrc`, if it is an outside file."""
     for folder in OUTSIDE_FOLDERS:
         if location.startswith(getattr(info, folder) + "/"):
             return folder + location.removeprefix(getattr(info, folder)).rstrip("/")
@@ -100,7 +103,7 @@ def outside_path(location: str, info: SandboxInfo) -> str | None:
 async def read_outside(
     sandbox: Sandbox, info: SandboxInfo, env: Mapping[str, str], scenario: Scenario, known: Tree
 ) -> Tree:
-    """Read the files, with one command. `known` is an earlier reading, if there is one."""
+    """Read the outside files with one command. `known` is an earlier reading, if there is one."""
     if not any(criterion.needs_sandbox for criterion in scenario.criteria):
         return {}
     read = _read_by_download if info.os == "windows" else _read_by_tar
@@ -170,29 +173,29 @@ async def _read_by_tar(sandbox: Sandbox, info: SandboxInfo, patterns: list[str],
     return {path: known[path] if known.get(path) == entry else entry for path, entry in tree.items()}
 
 
-_PATHS_PER_LINE = 200
-
-
 async def apply_changes(sandbox: Sandbox, info: SandboxInfo, changes: TreeChanges) -> None:
     """Apply changes: delete files, upload the rest, and date them so that a build sees them as new."""
     outside = changes.outside or TreeChanges({}, [])
     deleted = [f"{info.workspace}/{path}" for path in changes.deleted]
-    deleted += [getattr(info, folder) + f"/{rest}" for folder, rest in map(_split, outside.deleted)]
+    parts = (path.partition("/") for path in outside.deleted)
+    deleted += [f"{getattr(info, folder)}/{rest}" for folder, _, rest in parts]
     if deleted:
-        done = await run_command(sandbox, _removal_script(deleted, info.os), timeout_s=600)
-        if done.exit_code != 0:
-            raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
-    uploads: dict[str, Tree] = {"workspace": changes.written} | {folder: {} for folder in OUTSIDE_FOLDERS}
+        await _run_or_fail(sandbox, _removal_script(deleted, info.os))
+    uploads: dict[str, Tree] = {"workspace": changes.written}
     for path, entry in outside.written.items():
-        folder, rest = _split(path)
-        uploads[folder][rest] = entry
-    for folder, tree in uploads.items():
-        if tree:
+        folder, _, rest = path.partition("/")
+        uploads.setdefault(folder, {})[rest] = entry
+    for folder in ("workspace", *OUTSIDE_FOLDERS):
+        if tree := uploads.get(folder):
             await sandbox.upload(getattr(info, folder), tree)
     if info.os != "windows" and (script := _touch_script(changes.written)):
-        done = await run_command(sandbox, script, timeout_s=600, cwd=info.workspace)
-        if done.exit_code != 0:
-            raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
+        await _run_or_fail(sandbox, script)
+
+
+async def _run_or_fail(sandbox: Sandbox, script: str) -> None:
+    done = await run_command(sandbox, script, timeout_s=_TIMEOUT_S)
+    if done.exit_code != 0:
+        raise AttemptError(Cause.SANDBOX_FAILED, f"cannot restore the workspace: {done.output}")
 
 
 def _touch_script(written: Tree) -> str:
@@ -214,11 +217,6 @@ def _touch_script(written: Tree) -> str:
 
 def _quoted_batches(paths: list[str]) -> list[str]:
     return [shlex.join(paths[at : at + _PATHS_PER_LINE]) for at in range(0, len(paths), _PATHS_PER_LINE)]
-
-
-def _split(path: str) -> tuple[str, str]:
-    folder, _, rest = path.partition("/")
-    return folder, rest
 
 
 def _removal_script(paths: list[str], os: str) -> str:

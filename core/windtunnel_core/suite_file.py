@@ -1,4 +1,4 @@
-"""Find and read a suite file."""
+"""Find and read a suite file: normalise its keys, expand its shorthands, import evals and validate."""
 
 import os
 import re
@@ -17,15 +17,19 @@ from windtunnel_core.formats.yaml_file import MAX_VALUES, Document, KeyPath, cou
 from windtunnel_core.importers.references import ReferenceResolver
 from windtunnel_core.suite.suite import Suite
 
-# MERGED several_models:
-# A target that lists several models is one target for each, so that their results are never pooled.
-
-
 MAX_TARGETS = 2000
+
+_REFERENCE_FIELDS = {"from": ("from", str), "prefix": ("prefix", str)}
+
+FILE_NAMES = ("windtunnel.yaml", "windtunnel.yml")
+_GIVE_A_SUITE = "give the path of a suite file or of its folder, or write one with `windtunnel init`"
 
 
 def expand_model_lists(file: Document) -> None:
-    """Each new target keeps the lines of the one that was written."""
+    """Turn a target that lists several models into one target for each, so that results are never pooled.
+
+    Each new target keeps the lines of the target that was written.
+    """
     written = file.data.get("targets")
     if not isinstance(written, list):
         return
@@ -33,8 +37,8 @@ def expand_model_lists(file: Document) -> None:
     spread = [(index, target) for index, listed in enumerate(written) for target in _each_model(listed)]
     lines = file.take_item_lines("targets")
     for own in lines.values():
-        for place in [place for place in own if place[:1] == ("model",) and place[1:]]:
-            del own[place]  # every target would get a copy of the whole list's
+        for key_path in [key_path for key_path in own if key_path[:1] == ("model",) and key_path[1:]]:
+            del own[key_path]  # every target would get a copy of the whole list's
     for position, (index, _) in enumerate(spread):
         file.put_item_lines("targets", position, lines.get(index, {}))
     file.data["targets"] = [target for _, target in spread]
@@ -52,7 +56,7 @@ def _refuse_too_many(file: Document, written: list[object]) -> None:
             what = f"once for each of their models, the targets hold more than {MAX_VALUES:,} values"
         else:
             continue
-        raise InputError.of([file.problem(("targets", index), what, "list fewer, or split the suite")])
+        raise file.error(("targets", index), what, "list fewer, or split the suite")
 
 
 def _models(target: object) -> list[object]:
@@ -71,44 +75,38 @@ def _each_model(target: object) -> list[object]:
     ]
 
 
-# MERGED spelling:
-# Read a field's name in any letter case and with any separators. The user's own names stay as they are.
-
-
-_OF_REFERENCES = {"from": ("from", str), "prefix": ("prefix", str)}
-
-
 def normalise_keys(file: Document, model: type[BaseModel]) -> None:
+    """Accept a field's name in any letter case and with any separators. The user's own names stay."""
     renamed: dict[KeyPath, str] = {}
 
-    def visit(data: Any, annotations: list[Any], place: KeyPath) -> Any:
+    def visit(data: Any, annotations: list[Any], key_path: KeyPath) -> Any:
         if not isinstance(data, dict | list):
             return data
         kinds = list(union_members(annotations))
         items = item_types(kinds, list)
         if isinstance(data, list):
-            return [visit(item, items, (*place, index)) for index, item in enumerate(data)]
+            return [visit(item, items, (*key_path, index)) for index, item in enumerate(data)]
         kinds += union_members(items)  # one mapping may stand for a list of them
         if values := item_types(kinds, dict):
-            return {key: visit(value, values, (*place, key)) for key, value in data.items()}
+            return {key: visit(value, values, (*key_path, key)) for key, value in data.items()}
         if not (own := _by_folded_name(tuple(kind for kind in kinds if isinstance(kind, type)))):
             return data
-        fields = _OF_REFERENCES | own
+        fields = _REFERENCE_FIELDS | own
         clean = {}
         for key, value in data.items():
             name, annotation = fields.get(fold_key(key), (key, None))
             if name in clean:
-                raise InputError.of([file.problem((*place, key), f"`{name}` is given twice", "remove one")])
+                raise file.error((*key_path, key), f"`{name}` is given twice", "remove one")
             if name != key:
-                renamed[*place, key] = name
-            clean[name] = visit(value, [annotation], (*place, key))
+                renamed[*key_path, key] = name
+            clean[name] = visit(value, [annotation], (*key_path, key))
         return clean
 
     file.data = visit(file.data, [model], ())
     if renamed:
         file.lines = {
-            tuple(renamed.get(place[:end], part) for end, part in enumerate(place, 1)): line
-            for place, line in file.lines.items()
+            tuple(renamed.get(key_path[:end], part) for end, part in enumerate(key_path, 1)): line
+            for key_path, line in file.lines.items()
         }
 
 
@@ -117,23 +115,17 @@ def _by_folded_name(kinds: tuple[Any, ...]) -> dict[str, tuple[str, Any]]:
     return {fold_key(name): (name, annotation) for name, annotation in fields_of(kinds)}
 
 
-# MERGED load:
-# Find and read a suite file.
-
-
-FILE_NAMES = ("windtunnel.yaml", "windtunnel.yml")
-_GIVE_A_SUITE = "give the path of a suite file or of its folder, or write one with `windtunnel init`"
-
-
 class ProgramDocument(Document):
-    """Fields that a program gave. A problem names the field alone, since no file has it."""
+    """A suite's fields as a program gave them. A problem names the field alone, since there is no file."""
 
-    def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
-        return replace(super().problem(place, what, fix), file=None, line=None)
+    def problem(self, key_path: Sequence[str | int], what: str, fix: str) -> Problem:
+        return replace(super().problem(key_path, what, fix), file=None, line=None)
 
 
 @dataclass(frozen=True)
 class SuiteFile:
+    """A validated suite, with the file that it came from."""
+
     suite: Suite
     path: Path
     source: Document
@@ -158,8 +150,8 @@ class SuiteFile:
     def locate(self, written: str) -> Path:
         return _locate(self.folder, written)
 
-    def error(self, place: KeyPath, what: str, fix: str) -> InputError:
-        return InputError.of([self.source.problem(place, what, fix)])
+    def error(self, key_path: KeyPath, what: str, fix: str) -> InputError:
+        return self.source.error(key_path, what, fix)
 
 
 def _locate(folder: Path, written: str) -> Path:
@@ -185,6 +177,7 @@ def find_suite(path: Path) -> Path:
 
 
 def parse_suite(source: Document, path: Path) -> SuiteFile:
+    """Validate a document as the suite at a path."""
     if not isinstance(source.data, dict):
         what = "it is empty" if source.data is None else "it is not a mapping of fields"
         raise InputError(what, "a suite needs `extensions:`, `targets:` and `scenarios:`", path, 1)

@@ -11,8 +11,10 @@ from pydantic_core import PydanticSerializationError
 from windtunnel_core.conversation import StopReason
 from windtunnel_core.shell import ProgramCall, ShellReader
 
-# MERGED trajectory:
-# An attempt's conversation, in the Agent Trajectory Interchange Format (ATIF).
+_FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory")
+_CONTENT_ARGUMENTS = ("content", "file_text")
+_TYPED_INPUT = {"write_stdin": "chars", "write_bash": "input", "write_powershell": "input"}
+"""Tools that type into a terminal that an earlier call opened, and the argument that holds the text."""
 
 
 ActionKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
@@ -29,10 +31,12 @@ class Action(BaseModel):
     tool: str | None = None
     """With `server`, the MCP tool."""
     failed: bool | None = None
-    """None when neither the wire nor the harness says."""
+    """None when neither the model's requests nor the harness say."""
 
 
 class TrajectoryCall(BaseModel):
+    """A tool call in a step."""
+
     tool_call_id: str
     function_name: str
     """The harness's own name for the tool."""
@@ -41,15 +45,21 @@ class TrajectoryCall(BaseModel):
 
 
 class ObservationResult(BaseModel):
+    """The result of one tool call."""
+
     source_call_id: str
     content: str
 
 
 class StepObservation(BaseModel):
+    """The results of a step's tool calls."""
+
     results: list[ObservationResult]
 
 
 class StepMetrics(BaseModel):
+    """The tokens and cost of one model call."""
+
     prompt_tokens: int
     """Cached tokens included."""
     completion_tokens: int
@@ -67,6 +77,8 @@ class StepExtra(BaseModel):
 
 
 class TrajectoryStep(BaseModel):
+    """One message of the system, the user or the agent, with any tool calls and their results."""
+
     step_id: int
     timestamp: str
     source: Literal["system", "user", "agent"]
@@ -89,6 +101,8 @@ class TrajectoryStep(BaseModel):
 
 
 class AgentInfo(BaseModel):
+    """The harness, its model and the tools that it offered."""
+
     name: str
     version: str
     model_name: str
@@ -96,6 +110,8 @@ class AgentInfo(BaseModel):
 
 
 class FinalMetrics(BaseModel):
+    """Totals over a whole trajectory."""
+
     total_prompt_tokens: int | None = None
     total_completion_tokens: int | None = None
     total_cached_tokens: int | None = None
@@ -123,7 +139,7 @@ class SkillUse(BaseModel):
 
 
 class TrajectoryExtra(BaseModel):
-    """ATIF allows no other place for our own fields."""
+    """Windtunnel's own fields, which ATIF allows only under `extra`."""
 
     format: int = 1
     simulated: bool
@@ -132,6 +148,8 @@ class TrajectoryExtra(BaseModel):
 
 
 class Trajectory(BaseModel):
+    """An attempt's whole conversation, as an ATIF document."""
+
     schema_version: str = "ATIF-v1.8"
     session_id: str
     agent: AgentInfo
@@ -156,16 +174,6 @@ class Trajectory(BaseModel):
             # A harness that cuts text short can split an emoji, and half of one is not valid UTF-8.
             text = json.dumps(self.model_dump(exclude_none=True), ensure_ascii=False)
             return text.encode(errors="replace")
-
-
-# MERGED tool_calls:
-# A trajectory's tool calls, each with its result and the programs that it ran.
-
-
-_FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory")
-_CONTENT_ARGUMENTS = ("content", "file_text")
-_TYPED_INPUT = {"write_stdin": "chars", "write_bash": "input", "write_powershell": "input"}
-"""Tools that type into a terminal that an earlier call opened, and the argument that holds the text."""
 
 
 @dataclass(frozen=True)

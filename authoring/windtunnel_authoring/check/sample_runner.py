@@ -175,7 +175,7 @@ class SampleRunner:
                 if read is None:
                     raise
                 fix = "correct the step, or name another `profile`"
-                raise read.file.error((*read.place, "steps"), str(error), fix) from None
+                raise read.file.error((*read.key_path, "steps"), str(error), fix) from None
             evidence = await collect(stage, trajectory)
             grades = await grade(checks, evidence)
         parts = evidence.before, evidence.after, trajectory, evidence.services

@@ -89,7 +89,7 @@ class _ScratchPrefix(S3Store):
     def remove(self, key: str) -> bool:
         """Delete an object. Return False if the bucket keeps versions that may not be deleted."""
         client, bucket, name = self._client, self._bucket, self._prefix + key
-        answer = self._patiently("delete", key, lambda: client.delete_object(Bucket=bucket, Key=name))
+        answer = self._with_retries("delete", key, lambda: client.delete_object(Bucket=bucket, Key=name))
 
         def remove_versions() -> None:
             found = client.list_object_versions(Bucket=bucket, Prefix=name)
@@ -98,7 +98,7 @@ class _ScratchPrefix(S3Store):
 
         try:
             if answer.get("DeleteMarker") or answer.get("VersionId"):
-                self._patiently("delete", key, remove_versions)
+                self._with_retries("delete", key, remove_versions)
         except StoreError:
             return False
         return True

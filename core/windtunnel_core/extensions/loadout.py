@@ -1,4 +1,4 @@
-"""Extensions as the parts that a harness installs, whatever kind they came as."""
+"""An extension's stored files, sorted into the parts that a harness installs: skills, servers and so on."""
 
 import json
 import posixpath
@@ -13,19 +13,22 @@ from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.suite.extension import Extension
 
-# MERGED plugin:
-# What a Claude plugin's folder holds.
-
-
 MANIFEST = ".claude-plugin/plugin.json"
 SERVERS = ".mcp.json"
 
 _BACKGROUND_PARTS = {"hooks": "hooks/hooks.json", "lspServers": ".lsp.json", "outputStyles": "output-styles"}
 
+TEXT_FILE = "text.md"
+"""The one file in the stored input of an extension that is only text."""
+SERVERS_FILE = "servers.json"
+"""In a stored input, the MCP servers in one shape, with their variables unexpanded."""
+ROOT = "root"
+"""In a stored input, the folder that goes into the sandbox, outside the workspace."""
+
 
 @dataclass(frozen=True)
 class PluginParts:
-    """What only a harness that loads plugins can use."""
+    """The parts of a Claude plugin that only a harness with plugin support can use."""
 
     name: str | None
     commands: tuple[Skill, ...]
@@ -43,6 +46,7 @@ class PluginParts:
 
 
 def manifest_of(root: Tree, name: str = MANIFEST) -> dict[str, Any]:
+    """Return a plugin's manifest, or an empty one. `name` is the file to blame in an error."""
     manifest = parse_json(decode_text(root[MANIFEST].data), name) if MANIFEST in root else {}
     if not isinstance(manifest, dict):
         raise InputError("it is not a mapping of fields", 'write {"name": "my-plugin"}', name)
@@ -50,6 +54,7 @@ def manifest_of(root: Tree, name: str = MANIFEST) -> dict[str, Any]:
 
 
 def listed_paths(manifest: dict[str, Any], key: str) -> list[str]:
+    """Return the paths under one key of a manifest, which may hold one path or a list."""
     value = manifest.get(key)
     items = value if isinstance(value, list) else [value]
     return [posixpath.normpath(item) for item in items if isinstance(item, str)]
@@ -83,45 +88,33 @@ def plugin_parts(root: Tree) -> PluginParts:
     )
 
 
-def _is_within(path: str, place: str) -> bool:
-    return f"{path}/".startswith(f"{place}/")
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
 
 
-def _read_prompts(root: Tree, places: list[str]) -> tuple[Skill, ...]:
-    """Commands and agents are Markdown with front matter, as skills are."""
+def _read_prompts(root: Tree, folders: list[str]) -> tuple[Skill, ...]:
+    """Read a plugin's commands or agents, which are Markdown with front matter, as skills are."""
     return tuple(
         read_skill(posixpath.basename(path).removesuffix(".md"), {SKILL_FILE: entry})
         for path, entry in sorted(root.items())
-        if path.endswith(".md") and any(_is_within(path, place) for place in places)
+        if path.endswith(".md") and any(_is_within(path, folder) for folder in folders)
     )
-
-
-# MERGED loadout:
-# Extensions as the parts that a harness installs, whatever kind they came as.
-
-
-TEXT_FILE = "text.md"
-"""The one file in the stored input of an extension that is only text."""
-SERVERS_FILE = "servers.json"
-"""In a stored input, the MCP servers in one shape, with their variables unexpanded."""
-ROOT = "root"
-"""In a stored input, the folder that goes into the sandbox, outside the workspace."""
 
 
 @dataclass(frozen=True)
 class McpServer:
-    """By the time a harness gets it, its variables are expanded and its paths are the sandbox's."""
+    """How to start or reach an MCP server. A harness gets it with variables and sandbox paths filled in."""
 
     name: str
     transport: Literal["stdio", "http", "sse"]
     command: str = ""
     args: tuple[str, ...] = ()
-    """With `command`, all that starts it: a working folder is already part of them."""
+    """For a harness, `command` and `args` alone start the server, in its working folder."""
     env: Mapping[str, str] = field(default_factory=dict)
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     cwd: str = ""
-    """As configured. A harness never gets one."""
+    """The configured working folder. It is folded into `command` before a harness gets the server."""
 
     @property
     def texts(self) -> list[str]:
@@ -131,7 +124,7 @@ class McpServer:
 
 @dataclass(frozen=True)
 class Plugin:
-    """Given only to a harness that loads plugins. Any other gets their skills and servers."""
+    """A plugin installed whole. A harness with no plugin support gets only its skills and servers."""
 
     name: str
     folder: str
@@ -149,7 +142,7 @@ class Loadout:
     mcp_servers: tuple[McpServer, ...] = ()
     plugins: tuple[Plugin, ...] = ()
 
-    # The rest is installed for the harness, which need not know of it.
+    # Windtunnel installs the remaining parts itself, so a harness can ignore them.
     supplied_skills: tuple[Skill, ...] = ()
     files: Tree = field(default_factory=dict)
     """Laid over the workspace."""
@@ -158,7 +151,7 @@ class Loadout:
     programs: tuple[str, ...] | None = None
     """What one extension's folder adds to PATH, before any `install`. None unless it is a `bin`."""
     plugin_parts: PluginParts | None = None
-    """None unless it is one plugin."""
+    """None unless this is the loadout of a single plugin."""
 
     @property
     def offered_names(self) -> list[str]:
@@ -168,6 +161,7 @@ class Loadout:
 
     @classmethod
     def of(cls, extension: Extension, stored: Tree) -> "Loadout":
+        """Sort one extension's stored files into their parts."""
         match extension.kind:
             case "skill" if extension.supply:
                 skills = tuple(skills_in(stored))
@@ -198,6 +192,7 @@ class Loadout:
 
     @classmethod
     def joined(cls, loadouts: Iterable["Loadout"]) -> "Loadout":
+        """Combine several extensions' loadouts into a profile's."""
         parts = list(loadouts)
         return cls(
             skills=tuple(skill for part in parts for skill in part.skills),

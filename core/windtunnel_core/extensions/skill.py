@@ -1,4 +1,4 @@
-"""Read a SKILL.md as leniently as the harnesses do."""
+"""Read skills as leniently as the harnesses do, and match the names that harnesses give to extensions."""
 
 import re
 from dataclasses import dataclass
@@ -7,10 +7,6 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.yaml_file import parse_yaml
-
-# MERGED skill:
-# Read a SKILL.md as leniently as the harnesses do.
-
 
 SKILL_FILE = "SKILL.md"
 MAX_DESCRIPTION_CHARACTERS = 1024
@@ -22,6 +18,8 @@ _FOLDER_NAME = re.compile(r"\w[\w.-]{0,127}")
 
 @dataclass(frozen=True)
 class Skill:
+    """A skill: the fields and body of its SKILL.md, and its files."""
+
     name: str
     """Also the folder that it is installed in."""
     description: str
@@ -30,7 +28,7 @@ class Skill:
     """The original bytes, by path inside the skill's folder."""
     warnings: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
-    """What a harness may call it instead: a `name` that is a title, or a folder that is named otherwise."""
+    """Other names that a harness may use: a `name` that is a title, or a folder with a different name."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -39,6 +37,7 @@ class Skill:
 
 
 def read_skill(folder_name: str, files: Tree) -> Skill:
+    """Read a skill from its folder's files. Mistakes in the front matter become warnings."""
     text = decode_text(files[SKILL_FILE].data)
     warnings: list[str] = []
     match = _FRONT_MATTER.match(text)
@@ -51,16 +50,15 @@ def read_skill(folder_name: str, files: Tree) -> Skill:
     if match and not description:
         warnings.append("it has no `description`, which is what an agent chooses a skill by")
     if len(description) > MAX_DESCRIPTION_CHARACTERS:
-        warnings.append(
-            f"its description has {len(description):,} characters; the limit is {MAX_DESCRIPTION_CHARACTERS:,}"
-        )
+        limit = MAX_DESCRIPTION_CHARACTERS
+        warnings.append(f"its description has {len(description):,} characters; the limit is {limit:,}")
     chosen = name if _FOLDER_NAME.fullmatch(name) else folder_name
     aliases = tuple(other for other in (name, folder_name) if other and other != chosen)
     return Skill(chosen, description, text[match.end() :] if match else text, files, tuple(warnings), aliases)
 
 
 def skills_in(tree: Tree, folder: str = "") -> list[Skill]:
-    """The skills at FOLDER/NAME/SKILL.md. One that is not text is passed over, as a harness would."""
+    """Read the skills at FOLDER/NAME/SKILL.md, skipping any that is not text, as a harness would."""
     prefix = folder + "/" if folder else ""
     skills = []
     for path, entry in tree.items():
@@ -89,12 +87,8 @@ def _front_matter_fields(front_matter: str, warnings: list[str]) -> dict[str, st
     return {key: str(data[key]).strip() for key in ("name", "description") if data.get(key) is not None}
 
 
-# MERGED names:
-# Compare the names of skills, servers and tools, which each harness spells in its own way.
-
-
 def name_key(name: str) -> str:
-    """What all spellings of a name share: `Ledger Style`, `ledger_style` and `ledger-style` have one key."""
+    """Return the key that all spellings of a name share, as `Ledger Style` and `ledger_style` do."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name
 
 
@@ -104,11 +98,11 @@ def same_name(one: str, other: str | None) -> bool:
 
 
 def skill_keys(written: str) -> set[str]:
-    """The keys that a skill's name may stand for: with and without a plugin's prefix, as in `kit:style`."""
+    """Return the keys of a skill's name with and without a plugin's prefix, as in `kit:style`."""
     return {name_key(written), name_key(written.rpartition(":")[2])}
 
 
 def same_server(one: str, other: str | None) -> bool:
-    """Whether two names are one MCP server's. Claude Code calls a plugin's `plugin_PLUGIN_SERVER`."""
+    """Whether two names mean one MCP server. Claude Code calls a plugin's server `plugin_PLUGIN_SERVER`."""
     short, long = sorted((name_key(one), name_key(other or "")), key=len)
     return bool(short) and (short == long or (long.startswith("plugin_") and long.endswith(f"_{short}")))

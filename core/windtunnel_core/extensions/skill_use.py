@@ -1,4 +1,7 @@
-"""Decide which skills an agent used. Criteria, trigger evals and the funnel all rest on `skill_uses`."""
+"""Decide which skills an agent used. Criteria, trigger evals and the funnel all rest on `skill_uses`.
+
+A skill's text is looked for in what the model was shown, however the harness wrapped, escaped or numbered it.
+"""
 
 import html
 import re
@@ -11,43 +14,10 @@ from windtunnel_core.files.globs import TooManyAlternatives, covers
 from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, joined_path
 from windtunnel_core.trajectory import ParsedCall, SkillRoute, SkillUse, Trajectory, parsed_calls
 
-# MERGED shown_text:
-# Find a text in what a model was shown, however the harness wrapped, escaped or numbered it.
-
-
 MIN_LINE_CHARACTERS = 12
 """Shorter lines, such as headings and braces, turn up anywhere."""
 MIN_SHOWN_SHARE = 0.8
-
-
-def flatten_text(text: str) -> str:
-    """Harnesses rewrap what they show, and escape it as XML or JSON."""
-    text = html.unescape(html.unescape(text))
-    if "\\" in text:
-        text = re.sub(r"\\+[nrt]", " ", text).replace("\\", "")
-    return " ".join(text.split())
-
-
-@lru_cache(maxsize=1024)
-def all_lines(text: str) -> frozenset[str]:
-    """Lines are looked for one by one, because a tool that reads files may number them."""
-    return frozenset(filter(None, map(flatten_text, text.splitlines())))
-
-
-def distinctive_lines(text: str) -> frozenset[str]:
-    """The lines that are long enough to tell one text from another."""
-    return frozenset(line for line in all_lines(text) if len(line) >= MIN_LINE_CHARACTERS)
-
-
-def shown_share(lines: Iterable[str], shown: str) -> float:
-    """How much of the lines, by length, is in a flat text."""
-    sizes = [(len(line), line in shown) for line in lines]
-    return sum(size for size, found in sizes if found) / sum(size for size, _ in sizes) if sizes else 0.0
-
-
-# MERGED skill_use:
-# Decide which skills an agent used. Criteria, trigger evals and the funnel all rest on `skill_uses`.
-
+"""A text counts as shown once this share of it is found."""
 
 _SEARCHES = {"grep", "egrep", "fgrep", "rg", "select-string"}
 _PATH = re.compile(rf"""[^\s'"`(),;=]{{0,300}}{re.escape(SKILL_FILE)}(?![\w.])""")
@@ -58,6 +28,31 @@ _NOT_OPENED = re.compile(
 )
 
 
+def flatten_text(text: str) -> str:
+    """Undo the rewrapping and the XML or JSON escaping that harnesses apply to what they show."""
+    text = html.unescape(html.unescape(text))
+    if "\\" in text:
+        text = re.sub(r"\\+[nrt]", " ", text).replace("\\", "")
+    return " ".join(text.split())
+
+
+@lru_cache(maxsize=1024)
+def all_lines(text: str) -> frozenset[str]:
+    """Return a text's flattened lines. Each is looked for separately, because tools may number lines."""
+    return frozenset(filter(None, map(flatten_text, text.splitlines())))
+
+
+def distinctive_lines(text: str) -> frozenset[str]:
+    """Return the lines that are long enough to tell one text from another."""
+    return frozenset(line for line in all_lines(text) if len(line) >= MIN_LINE_CHARACTERS)
+
+
+def shown_share(lines: Iterable[str], shown: str) -> float:
+    """Return the share of the lines, by length, that is in a flattened text."""
+    sizes = [(len(line), line in shown) for line in lines]
+    return sum(size for size, found in sizes if found) / sum(size for size, _ in sizes) if sizes else 0.0
+
+
 @dataclass(frozen=True)
 class KnownSkills:
     """The skills in an attempt's sandbox whose text is known."""
@@ -65,7 +60,7 @@ class KnownSkills:
     installed: Sequence[Skill] = ()
     supplied: Sequence[Skill] = ()
     project: Sequence[Skill] = ()
-    """The workspace's own. Reading one is never taken for reading an installed skill that resembles it."""
+    """The workspace's own skills. Reading one never counts as reading a similar installed skill."""
 
 
 def skill_uses(trajectory: Trajectory, known: KnownSkills, prompt: str = "") -> list[SkillUse]:
@@ -75,8 +70,8 @@ def skill_uses(trajectory: Trajectory, known: KnownSkills, prompt: str = "") -> 
     """
     installed = [_SkillText(skill) for skill in (*known.installed, *known.supplied)]
     texts = installed + [_SkillText(skill) for skill in known.project]
-    told = [step.message for step in trajectory.steps if step.source != "agent"]
-    shown = flatten_text("\n".join(told)) if texts else ""
+    user_text = [step.message for step in trajectory.steps if step.source != "agent"]
+    shown = flatten_text("\n".join(user_text)) if texts else ""
     prompts = "\n".join([prompt, *_follow_ups(trajectory)])
     uses = []
     for text in texts:
@@ -85,7 +80,7 @@ def skill_uses(trajectory: Trajectory, known: KnownSkills, prompt: str = "") -> 
         elif text.is_invoked_by(prompts) and text.share_in(shown) >= MIN_SHOWN_SHARE:
             uses.append(text.use("prompt", None, loaded=True))
     taken = {key for text in installed for key in text.keys}
-    # The project's namesake of an installed skill would be taken for it.
+    # A project skill with an installed skill's name would be mistaken for the installed skill.
     reported = [text for text in texts if text in installed or taken.isdisjoint(text.keys)]
     for index, parsed in enumerate(parsed_calls(trajectory)):
         if parsed.call.extra.kind == "skill":
@@ -96,7 +91,7 @@ def skill_uses(trajectory: Trajectory, known: KnownSkills, prompt: str = "") -> 
 
 
 def recorded_uses(trajectory: Trajectory) -> list[SkillUse]:
-    """The uses that were decided when the attempt ran or, where none were stored, those that names show."""
+    """Return the uses stored with a trajectory. If none were stored, infer them from names alone."""
     recorded = trajectory.extra.skills
     return skill_uses(trajectory, KnownSkills()) if recorded is None else recorded
 
@@ -110,7 +105,7 @@ class _SkillText:
 
     @cached_property
     def body(self) -> frozenset[str]:
-        """Without the lines that a mere listing would show, or that a harness fills in."""
+        """The body's lines, except those that a listing of skills shows or that a harness fills in."""
         description = flatten_text(self.skill.description)
         lines = (line for line in distinctive_lines(self.skill.body) if line not in description)
         plain = frozenset(line for line in lines if not _PLACEHOLDER.search(line))
@@ -127,7 +122,7 @@ class _SkillText:
         return {line for line in self.lines if line in shown}
 
     def is_invoked_by(self, prompt: str) -> bool:
-        """As with /NAME or $NAME, which some harnesses answer by putting the skill in the request."""
+        """Whether a prompt has /NAME or $NAME, which makes some harnesses insert the skill."""
         names = "|".join(map(re.escape, self.skill.names))
         return re.search(rf"(?<![^\s>])[/$](?:[\w.-]+:)?(?:{names})(?![\w-])", prompt) is not None
 
@@ -155,7 +150,7 @@ def _follow_ups(trajectory: Trajectory) -> Iterator[str]:
             yield step.message
 
 
-def _use_by_tool(index: int, parsed: ParsedCall, texts: list[_SkillText], told: str) -> SkillUse:
+def _use_by_tool(index: int, parsed: ParsedCall, texts: list[_SkillText], user_text: str) -> SkillUse:
     action = parsed.call.extra
     asked = (action.subject or "").strip().lstrip("/$")
     exact = [text for text in texts if {asked, asked.rpartition(":")[2]} & set(text.skill.names)]
@@ -163,7 +158,7 @@ def _use_by_tool(index: int, parsed: ParsedCall, texts: list[_SkillText], told: 
     loaded = None if action.failed is None else not action.failed
     if not namesakes:
         return SkillUse(name=asked.rpartition(":")[2], how="tool", call=index, loaded=loaded)
-    text, shown = namesakes[0], f"{flatten_text(parsed.result or '')} {told}"
+    text, shown = namesakes[0], f"{flatten_text(parsed.result or '')} {user_text}"
     if loaded is None and parsed.result is not None:  # not every harness says when a call failed
         loaded = text.share_in(shown) > 0
     if loaded and any(
@@ -176,13 +171,13 @@ def _use_by_tool(index: int, parsed: ParsedCall, texts: list[_SkillText], told: 
 def _uses_by_file(
     index: int, parsed: ParsedCall, texts: list[_SkillText], rivals: list[_SkillText]
 ) -> Iterator[SkillUse]:
-    """`rivals` are all the known skills, any of which may explain better what the call showed."""
+    """Yield the skills that a call read. `rivals` are all known skills, which may fit its output better."""
     opened, named = _opened_and_named_paths(parsed)
     shown = flatten_text(parsed.result or "") if rivals else ""
     for text in texts:
         if any(map(text.is_at, opened + named)):
             is_read = text.share_in(shown) > 0
-        else:  # by another path, or by a search. The description tells the file from one that it quotes.
+        else:  # by another path or a search. The description tells SKILL.md from a file that it quotes.
             is_read = (
                 shown_share(all_lines(text.skill.description), shown) == 1
                 and text.share_in(shown) >= MIN_SHOWN_SHARE

@@ -21,7 +21,7 @@ from windtunnel_core.files.tree import (
 _MODIFIED_AT = 1_000_000_000
 
 MAX_HEADER_BYTES = 1 << 20
-"""Of a long name or extended attributes, which `tarfile` reads whole."""
+"""The limit on a long name or extended attributes, which `tarfile` reads whole."""
 _GZIP = b"\x1f\x8b"
 _BEST_GZIP_RATIO = 1032
 _BUFFER_BYTES = 64 << 10
@@ -30,6 +30,7 @@ _EXTENDED_HEADERS = b"LKxXg"
 
 
 def pack(tree: Tree, *, compress: bool = True) -> bytes:
+    """Write a tree as a reproducible tar archive."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path, entry in sorted(tree.items()):
@@ -64,14 +65,14 @@ def unpack(archive: bytes | IO[bytes], *, known: Tree | None = None) -> Tree:
 
 
 def _check_declared_size(archive: bytes) -> None:
-    """gzip ends with the size that it expands to, which spares expanding a gibibyte to find that out."""
+    """Refuse an archive by the expanded size in its gzip trailer, without expanding it."""
     size = int.from_bytes(archive[-4:], "little") if archive.startswith(_GZIP) else 0
     if MAX_BYTES + MAX_ENTRIES * 4 * _BLOCK < size <= len(archive) * _BEST_GZIP_RATIO:
         raise TreeTooLarge(f"it holds more than {MAX_BYTES >> 20} MiB, or is cut short")
 
 
 def _check_limits(source: IO[bytes]) -> None:
-    """Measure it before any content is in memory. `tarfile` takes seconds to count that many files."""
+    """Measure an archive from its headers alone. `tarfile` takes seconds to count that many files."""
     meter, extended = SizeMeter(), SizeMeter()
     while len(header := source.read(_BLOCK)) == _BLOCK and header[0]:
         try:

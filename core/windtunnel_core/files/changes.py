@@ -1,4 +1,4 @@
-"""What an agent did to its workspace."""
+"""What an agent changed in its workspace, as a value, an archive and a patch."""
 
 import json
 from bisect import bisect_left
@@ -10,19 +10,32 @@ from difflib import Match, SequenceMatcher
 from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.files.tree import Tree, TreeEntry, ancestry, text_file, under
 
-# MERGED line_diff:
-# The hunks of a unified diff, in time that grows with the files and not with their square.
-# `difflib` alone takes minutes where every other line of a large file changed. So lines that both sides
-# hold exactly once cut the files into gaps first, as in patience diff, and it gets only the small gaps.
-
-
 _MAX_GAP_SIZE = 10_000
-"""Old lines times new lines."""
+"""The largest gap that `difflib` is given, as its old lines times its new lines."""
 _MAX_CUTS = 4
 """A gap that is still large after so many rounds of cutting is shown as replaced whole."""
 
+MAX_DIFFED_BYTES = 512 << 10
+"""A larger file is only named in the patch. The archive always holds it whole."""
+MAX_PATCH_BYTES = 8 << 20
+
+_TOOL_FOLDERS = {
+    ".git",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    "node_modules",
+    ".venv",
+}
+
 
 def hunks(old: bytes, new: bytes) -> Iterator[bytes]:
+    """Yield the hunks of a unified diff, in time that grows with the files and not with their square.
+
+    `difflib` alone takes minutes where every other line of a large file changed. So lines that both sides
+    hold exactly once first cut the files into gaps, as in patience diff, and `difflib` gets only small gaps.
+    """
     before, after = _lines(old), _lines(new)
     for group in _PatienceMatcher(before, after).get_grouped_opcodes():
         first, last = group[0], group[-1]
@@ -86,13 +99,13 @@ def _common_start(old: Sequence[bytes], new: Sequence[bytes]) -> int:
 
 
 def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
-    """Where the lines that each side holds once are: as many of them as are in the same order on both."""
+    """Return the positions of the longest in-order run of lines that each side holds exactly once."""
     in_old, in_new = Counter(old), Counter(new)
-    places = {line: j for j, line in enumerate(new) if in_new[line] == in_old[line] == 1}
+    positions = {line: j for j, line in enumerate(new) if in_new[line] == in_old[line] == 1}
     ends: list[int] = []
     earlier: dict[int, tuple[int, int | None]] = {}
     for i, line in enumerate(old):
-        if (j := places.get(line)) is not None:
+        if (j := positions.get(line)) is not None:
             length = bisect_left(ends, j)
             earlier[j] = i, ends[length - 1] if length else None
             ends[length : length + 1] = [j]
@@ -103,37 +116,20 @@ def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]
     return anchors[::-1]
 
 
-# MERGED changes:
-# What an agent did to its workspace.
-
-
-MAX_DIFFED_BYTES = 512 << 10
-"""A larger file is only named in the patch. The archive always holds it whole."""
-MAX_PATCH_BYTES = 8 << 20
-
-_TOOL_FOLDERS = {
-    ".git",
-    "__pycache__",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    "node_modules",
-    ".venv",
-}
-
-
 def is_tool_output(path: str) -> bool:
-    """Whether tools write there by themselves, so that a reader of the diff would not want it."""
+    """Whether a path is in a folder that tools fill by themselves, which a diff leaves out."""
     return not _TOOL_FOLDERS.isdisjoint(path.split("/"))
 
 
 @dataclass(frozen=True)
 class TreeChanges:
+    """The files that were written and deleted between two versions of a tree."""
+
     written: Tree
     deleted: list[str]
     """Files, links and whole folders that are gone. No path in it lies below another."""
     outside: "TreeChanges | None" = None
-    """Changes to the files of `windtunnel_core.sandbox_files`. They are stored for grading, and are in no patch."""
+    """Changes outside the workspace (see `sandbox_files`). They are stored for grading, but in no patch."""
 
     @classmethod
     def between(cls, before: Tree, after: Tree) -> "TreeChanges":

@@ -18,24 +18,14 @@ from windtunnel_core.files.tree import SizeMeter, ancestry
 _TIMEOUT_S = 900
 _BRANCH = "main"
 # The same bytes on every machine, whatever its owner's settings.
-_SETTINGS: tuple[str, ...] = (
-    "core.autocrlf=false",
-    "core.hooksPath=",
-    "core.logAllRefUpdates=false",
-    "gc.auto=0",
+_SETTINGS = (
+    *("core.autocrlf=false", "core.hooksPath=", "core.logAllRefUpdates=false", "core.fsmonitor=false"),
+    *("gc.auto=0", "pack.threads=1"),
 )
-_SETTINGS += ("core.fsmonitor=false", "pack.threads=1")
 _SEED = "refs/seed"
 _SEEDS_TRIED = 8
-_FIXED_COMMIT = {
-    f"GIT_{role}_{field}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for field, value in (
-        ("NAME", "Workspace"),
-        ("EMAIL", "workspace@localhost"),
-        ("DATE", "1000000000 +0000"),
-    )
-}
+_IDENTITY = {"NAME": "Workspace", "EMAIL": "workspace@localhost", "DATE": "1000000000 +0000"}
+_FIXED_COMMIT = {f"GIT_{role}_{key}": _IDENTITY[key] for role in ("AUTHOR", "COMMITTER") for key in _IDENTITY}
 
 
 class GitError(Exception):
@@ -57,7 +47,7 @@ class GitStatus:
 
     @cached_property
     def ignored(self) -> set[str]:
-        """Ignored files and folders. A folder that holds nothing else is also there with a final slash."""
+        """Ignored files and folders. A wholly ignored folder is also listed with a final slash."""
         listing = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         if self._follows_repository:
             paths = _paths(self._folder, *listing)
@@ -72,7 +62,7 @@ class GitStatus:
         return {*paths, *(path.rstrip("/") for path in paths)} - above
 
     def covers(self, inner: Path) -> bool:
-        """False for a folder below this one that has a repository, or the first ignore file, of its own."""
+        """False for an inner folder that has its own repository, or the first .gitignore on the way."""
         if (inner / ".git").exists():
             return False
         if not (inner / ".gitignore").is_file():
@@ -102,14 +92,11 @@ def repository_of(path: Path) -> Path:
 
 
 def local_copy(location: str, near: Path) -> Path | None:
-    """A repository's folder on this machine. A URL may be the remote of the one around `near`."""
+    """Return a repository's folder on this machine. A URL may be a remote of the repository around `near`."""
     folder = Path(unquote(location.removeprefix("file://")))
-    try:
-        around = repository_of(near)
-        if _has_remote(around, location):
+    with suppress(GitError):  # the suite may be in no repository
+        if _has_remote(around := repository_of(near), location):
             return around
-    except GitError:
-        pass  # the suite is in no repository
     return folder.resolve() if folder.is_dir() else None
 
 
@@ -145,7 +132,7 @@ class Repositories:
             self._scratch.cleanup()
 
     def commits_up_to(self, source: str, rev: str) -> int:
-        """Checking revisions out in this order lets each share the most."""
+        """Count a revision's commits. Checking out in this order lets revisions share the most objects."""
         repository, commit = self._resolve(source, rev)
         return int(_git(repository, "rev-list", "--count", commit))
 
@@ -153,7 +140,7 @@ class Repositories:
     def checked_out(
         self, source: str, rev: str, *, part: str = ".", without: Collection[str] = ()
     ) -> Iterator[Path]:
-        """`part` is what will be read of it, less `without`. That is measured before anything is written."""
+        """Check a revision out in a temporary folder, after measuring `part` less `without`."""
         repository, commit = self._resolve(source, rev)
         _check_limits(repository, commit, part, without)
         with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
@@ -243,14 +230,14 @@ def commit_all(work: Path) -> None:
 
 
 def normalise_index(work: Path) -> str:
-    """Clear the file times from a checkout's index, so that its bytes repeat. Returns its commit."""
+    """Clear the file times from a checkout's index, to make its bytes reproducible. Returns its commit."""
     (work / ".git" / "index").unlink(missing_ok=True)
     _git(work, "read-tree", "HEAD")
     return _git(work, "rev-parse", "HEAD")
 
 
 def _check_limits(repository: Path, commit: str, part: str, without: Collection[str]) -> None:
-    """A few kilobytes of git objects can stand for terabytes of files."""
+    """Measure a revision before checkout, since a few kilobytes of git objects can expand to terabytes."""
     meter, left_out = SizeMeter(), tuple(f"{path}/" for path in without)
     # Names alone come far quicker than sizes.
     for path in _ls_tree(repository, commit, part, "--name-only"):
@@ -263,7 +250,7 @@ def _check_limits(repository: Path, commit: str, part: str, without: Collection[
 
 
 def _ls_tree(repository: Path, commit: str, part: str, form: str) -> Iterator[str]:
-    """Git stops when its reader does."""
+    """Stream `git ls-tree`, so that git stops as soon as the caller does."""
     with subprocess.Popen(
         ["git", "-c", "core.quotePath=false", "ls-tree", "-r", form, "--full-tree", commit, "--", part],
         cwd=repository,

@@ -8,7 +8,7 @@ import bracex
 from wcmatch import glob
 
 MAX_ALTERNATIVES = 1000
-"""That the braces of one pattern may stand for."""
+"""The most patterns that the braces of one pattern may expand to."""
 
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.EXTGLOB | glob.FORCEUNIX | glob.CASE
 
@@ -19,7 +19,7 @@ class TooManyAlternatives(ValueError):
 
 @lru_cache(maxsize=512)
 def alternatives(pattern: str) -> tuple[str, ...]:
-    """The patterns that this one's braces stand for."""
+    """Expand a pattern's braces."""
     try:
         return tuple(bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES))
     except (bracex.ExpansionLimitException, RecursionError, OverflowError, ValueError):
@@ -32,7 +32,7 @@ def covers(pattern: str, path: str) -> bool:
 
 
 def split_exceptions(patterns: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The patterns of a list, and those that `!` takes out of them. Exceptions alone apply to every path."""
+    """Split a list into its patterns and its `!` exceptions. With only exceptions, the pattern is `**`."""
     excepted = [pattern for pattern in patterns if re.match(r"![^(]", pattern)]
     return [each for each in patterns if each not in excepted] or ["**"], [each[1:] for each in excepted]
 

@@ -15,6 +15,8 @@ MAX_DEPTH = 100
 
 
 class TreeEntry(NamedTuple):
+    """A file, a symbolic link or an empty folder."""
+
     kind: Literal["file", "link", "folder"]
     data: bytes = b""
     """A file's content or a link's target."""
@@ -33,11 +35,11 @@ Item = TypeVar("Item")
 
 
 class TreeTooLarge(Exception):
-    """A folder or archive is past the limits above."""
+    """A folder or archive is past `MAX_BYTES`, `MAX_ENTRIES` or `MAX_DEPTH`."""
 
 
 class SizeMeter:
-    """Stops a read as soon as it passes a limit, before the content is in memory."""
+    """Counts entries and bytes, and raises `TreeTooLarge` before content past a limit is read."""
 
     def __init__(self) -> None:
         self._bytes = self._entries = 0
@@ -64,11 +66,12 @@ def text_file(text: str, *, executable: bool = False) -> TreeEntry:
 
 
 def under(folder: str, tree: dict[str, Item]) -> dict[str, Item]:
+    """Return a tree with a folder put in front of each path."""
     return {f"{folder}/{path}": entry for path, entry in tree.items()}
 
 
 def ancestry(path: str) -> list[str]:
-    """From the top folder down to the path itself."""
+    """Return each folder above a path, from the top down, and then the path itself."""
     return list(itertools.accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}"))
 
 
@@ -96,6 +99,7 @@ def read_tree(root: str | Path, *, known: Tree | None = None) -> Tree:
 
 
 def read_listed(listing: DiskListing, *, known: Tree | None = None) -> Tree:
+    """Read the entries that `list_tree` found."""
     tree: Tree = {}
     for path, (location, status) in listing.items():
         if stat.S_ISDIR(status.st_mode):
@@ -112,9 +116,9 @@ def read_listed(listing: DiskListing, *, known: Tree | None = None) -> Tree:
 def list_tree(
     root: str | Path, meter: SizeMeter, *, skip: Callable[[str, bool], bool] | None = None
 ) -> DiskListing:
-    """Files, links and empty folders. All are counted before any is weighed, which takes longer.
+    """List files, links and empty folders. All are counted before any size is taken, which is slower.
 
-    `skip` is asked of each path, and told whether it is a folder.
+    `skip` is called with each path and whether it is a folder.
     """
     locations: dict[str, str] = {}
     folders = [("", os.fspath(root))]
@@ -166,12 +170,13 @@ def write_tree(root: str | Path, tree: Tree) -> None:
             _create(location, entry)
 
 
-# A tree's paths are UTF-8 whatever the locale, so that its digest is the same on every machine.
 def as_stored(name: str) -> str:
+    """Convert a file name to a tree's form: UTF-8 in any locale, so that digests match on every machine."""
     return name if name.isascii() else os.fsencode(name).decode(errors="surrogateescape")
 
 
 def as_on_disk(path: str) -> str:
+    """Convert a tree's path to this machine's form."""
     return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
 
 

@@ -1,4 +1,4 @@
-"""Decode users' text, and read it from a file within a size limit."""
+"""Decode users' text, read it within a size limit, and compare its keys in any spelling."""
 
 import json
 import re
@@ -35,4 +35,5 @@ def read_text(path: Path, *, max_bytes: int) -> str:
 
 
 def fold_key(key: str) -> str:
+    """Return a key without its case and separators, so that `shouldTrigger` equals `should_trigger`."""
     return re.sub(r"[\W_]+", "", key.lower())

@@ -15,11 +15,12 @@ from windtunnel_core.formats.text import read_text
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 30_000
-"""With every alias expanded."""
+"""Counted with every alias expanded."""
 _CHARACTERS_PER_VALUE = 256
-"""Long text weighs more, or a few aliases of it could fill the memory."""
+"""Long text counts as several values, since a few aliases of it could otherwise fill the memory."""
 
 KeyPath = tuple[str | int, ...]
+"""The keys and list indexes that lead to a value, such as `("scenarios", 0, "prompt")`."""
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 # The C parser is 25 times as quick as the Python one, but refuses `[Why?]` and `{url: http://host}`, which
@@ -44,30 +45,36 @@ class WrittenFloat(float):
 
 @dataclass
 class Document:
+    """The parsed data of a YAML, JSON or CSV file, with the line of each value."""
+
     name: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
-    def line(self, place: Sequence[str | int]) -> int:
+    def line(self, key_path: Sequence[str | int]) -> int:
         """The line of a value, or of its nearest parent that is in the file."""
-        place = tuple(place)
-        while place and place not in self.lines:
-            place = place[:-1]
-        return self.lines.get(place, 1)
+        key_path = tuple(key_path)
+        while key_path and key_path not in self.lines:
+            key_path = key_path[:-1]
+        return self.lines.get(key_path, 1)
 
     def take_item_lines(self, field: str) -> dict[str | int, dict[KeyPath, int]]:
-        """Remove the lines of a list's items, to put them back elsewhere. Their places start at the item."""
+        """Remove and return the lines of a list's items, with key paths that start at each item."""
         items: dict[str | int, dict[KeyPath, int]] = {}
-        for place in [place for place in self.lines if place[:1] == (field,) and place[1:]]:
-            items.setdefault(place[1], {})[place[2:]] = self.lines.pop(place)
+        for key_path in [key_path for key_path in self.lines if key_path[:1] == (field,) and key_path[1:]]:
+            items.setdefault(key_path[1], {})[key_path[2:]] = self.lines.pop(key_path)
         return items
 
     def put_item_lines(self, field: str, index: int, lines: dict[KeyPath, int]) -> None:
         self.lines |= {(field, index, *rest): line for rest, line in lines.items()}
 
-    def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
-        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in place)
-        return Problem(f"{name.lstrip('.')}: {what}" if name else what, fix, self.name, self.line(place))
+    def problem(self, key_path: Sequence[str | int], what: str, fix: str) -> Problem:
+        """Make a problem that names a value's key path and line."""
+        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in key_path)
+        return Problem(f"{name.lstrip('.')}: {what}" if name else what, fix, self.name, self.line(key_path))
+
+    def error(self, key_path: Sequence[str | int], what: str, fix: str) -> InputError:
+        return InputError.of([self.problem(key_path, what, fix)])
 
 
 def read_yaml(path: Path) -> Document:
@@ -116,20 +123,19 @@ class _Builder:
 
     def _count(self, event: Any, values: int, depth: int) -> None:
         self._values += values
-        if depth > self._deepest:
-            self._deepest = depth
+        self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
             raise self._error(event, f"it nests more than {MAX_DEPTH} levels deep", "flatten it")
         if self._values > MAX_VALUES:
             what = f"it holds more than {MAX_VALUES:,} values, with aliases expanded"
             raise self._error(event, what, "split it, or use fewer aliases")
 
-    def _value(self, event: Any, place: KeyPath) -> Any:
+    def _value(self, event: Any, key_path: KeyPath) -> Any:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(event, f"the alias *{event.anchor} has no anchor", "define it, or quote it")
             value, values, height = self._anchors[event.anchor]
-            self._count(event, values, len(place) + height)
+            self._count(event, values, len(key_path) + height)
             return value
         tag = event.tag
         if tag is not None and not str(tag).endswith(":str"):
@@ -137,34 +143,33 @@ class _Builder:
         values_before, deepest_before, self._deepest = self._values, self._deepest, 0
         if isinstance(event, events.ScalarEvent):
             text = _restored(event.value)
-            self._count(event, 1 + len(text) // _CHARACTERS_PER_VALUE, len(place))
+            self._count(event, 1 + len(text) // _CHARACTERS_PER_VALUE, len(key_path))
             value = text if event.style or tag else _plain_scalar(text)
         else:
-            self._count(event, 1, len(place))
+            self._count(event, 1, len(key_path))
             is_list = isinstance(event, events.SequenceStartEvent)
-            value = self._sequence(place) if is_list else self._mapping(place)
+            value = self._sequence(key_path) if is_list else self._mapping(key_path)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - len(place))
-        if deepest_before > self._deepest:
-            self._deepest = deepest_before
+            self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - len(key_path))
+        self._deepest = max(self._deepest, deepest_before)
         return value
 
-    def _sequence(self, place: KeyPath) -> list[Any]:
+    def _sequence(self, key_path: KeyPath) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := next(self._stream), events.SequenceEndEvent):
-            inner = (*place, len(items))
+            inner = (*key_path, len(items))
             self._file.lines[inner] = event.start_mark.line + 1
             items.append(self._value(event, inner))
         return items
 
-    def _mapping(self, place: KeyPath) -> dict[str, Any]:
+    def _mapping(self, key_path: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(key := next(self._stream), events.MappingEndEvent):
             if not isinstance(key, events.ScalarEvent):
                 raise self._error(key, "a key is not plain text", "quote text that starts with '{' or '['")
             name = _restored(key.value)
-            inner = (*place, name)
+            inner = (*key_path, name)
             if name in own:
                 what = f"the key {name[:80]!r} is already on line {self._file.line(inner)}"
                 raise self._error(key, what, "remove or rename one of them")
@@ -181,7 +186,7 @@ class _Builder:
 
 
 def count_values(data: Any) -> int:
-    """As the limit counts them."""
+    """Count values as `MAX_VALUES` does."""
     if isinstance(data, dict | list):
         return 1 + sum(map(count_values, data.values() if isinstance(data, dict) else data))
     return 1 + len(data) // _CHARACTERS_PER_VALUE if isinstance(data, str) else 1
@@ -207,16 +212,18 @@ def _plain_scalar(text: str) -> object:
 
 
 Origins = dict[KeyPath, tuple[str, int]]
-"""A file and a line, by the place of the value that was made from them."""
+"""The file and line that each imported value came from."""
 
 
 @dataclass
 class MergedDocument(Document):
+    """A document with values taken from other files. A problem names the file that its value came from."""
+
     origins: Origins = field(default_factory=dict)
 
-    def problem(self, place: Sequence[str | int], what: str, fix: str) -> Problem:
-        problem = super().problem(place, what, fix)
-        for length in range(len(place), 0, -1):
-            if origin := self.origins.get(tuple(place[:length])):
+    def problem(self, key_path: Sequence[str | int], what: str, fix: str) -> Problem:
+        problem = super().problem(key_path, what, fix)
+        for length in range(len(key_path), 0, -1):
+            if origin := self.origins.get(tuple(key_path[:length])):
                 return replace(problem, file=origin[0], line=origin[1])
         return problem

@@ -37,6 +37,8 @@ def relative_to(path: Path, base: Path) -> str:
 
 @dataclass(frozen=True)
 class CaseFiles:
+    """Finds the files that an eval file's cases name."""
+
     file: Path
     base: Path
     """The suite's folder, from which paths are written."""
@@ -44,12 +46,12 @@ class CaseFiles:
 
     @classmethod
     def of(cls, file: Path, base: Path, skill: Path | None = None) -> "CaseFiles":
-        """`skill` stands in where the file is in no skill's folder."""
+        """Look for the skill around an eval file. `skill` is used where there is none."""
         file = file.resolve()
         return cls(file, base.resolve(), next(filter(skill_file_in, file.parents[:_LEVELS_TO_SKILL]), skill))
 
     def locate(self, value: SourceValue) -> Path | None:
-        """The file may be a stranger's, so it reaches only its own project."""
+        """Return the path that a case names. An eval file is untrusted, so it must be in its project."""
         written, folder = value.text().strip().replace("\\", "/").replace("\0", ""), self.file.parent
         is_apart = folder.name.lower() in ("evals", "eval", "tests")
         roots = [root for root in (self.skill, folder, folder.parent if is_apart else None) if root]
@@ -69,7 +71,7 @@ class CaseFiles:
         return None
 
     def laid_files(self, listed: SourceValue, prompt: str) -> dict[str, object]:
-        """For a scenario's `files`."""
+        """Convert a case's list of files to a scenario's `files`."""
         if isinstance(listed.data, dict) and not SourceFields(listed).has("path", "source"):
             return {path: {"text": listed.child(path).text()} for path in listed.data}
         laid: dict[str, object] = {}
@@ -96,7 +98,7 @@ class CaseFiles:
 
 
 def _destination(written: str, prompt: str) -> str:
-    """Where the prompt says that the file is, or else its path without the folder that stored it."""
+    """Return the path that the prompt gives a file, or else its path without `evals/files` or the like."""
     path = posixpath.normpath(written.strip().replace("\\", "/"))
     name = posixpath.basename(path)
     words = (word.rstrip(".").removeprefix("./") for word in re.findall(r"[\w./:~-]+", prompt))

@@ -1,4 +1,7 @@
-"""One case of an eval file, as a scenario."""
+"""Convert one case of an eval file to a scenario.
+
+An assertion becomes a check if its type says how to test it, and otherwise a question for the judge.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,13 +16,6 @@ from windtunnel_core.importers import vocabulary as names
 from windtunnel_core.importers.case_files import CaseFiles, relative_to
 from windtunnel_core.importers.values import SourceFields, SourceValue
 from windtunnel_core.suite.criteria import Criterion
-
-# MERGED assertions:
-# An assertion becomes a check if its type says how to test it, and otherwise a question for the judge.
-
-
-CriterionFields = dict[str, Any]
-"""A criterion's fields. Its id may be missing, or taken."""
 
 _TEXT_KEYS = ("text", "assertion", "description", "statement", "expectation", "criterion", "check", "judge")
 _EXPECTED_VALUE_KEYS = (
@@ -36,15 +32,8 @@ _EXPECTED_VALUE_KEYS = (
 _PATH_KEYS = ("path", "file", "filename")
 _NEGATION = re.compile(r"\A(?:doesnot|mustnot|not|no)")
 _JUDGED_TYPES = {
-    "llm",
-    "llmjudge",
-    "llmrubric",
-    "judge",
-    "semantic",
-    "rubric",
-    "qualitative",
-    "behavior",
-    "behavioral",
+    *("llm", "llmjudge", "llmrubric", "judge", "rubric"),
+    *("semantic", "qualitative", "behavior", "behavioral"),
 }
 _TEST_BY_TYPE = {
     **dict.fromkeys(("containspattern", "regex", "matches", "match", "matchesregex", "pattern"), "matches"),
@@ -53,19 +42,29 @@ _TEST_BY_TYPE = {
     **dict.fromkeys(("equals", "exact", "exactmatch"), "equals"),
 }
 
+_SURFACE = re.compile(r"(?:cli|mcp)(?::.+)?|shell|api|web|read|write|files|docs", re.IGNORECASE)
+_ABOUT_LOADING = re.compile(
+    r"\A(?:the agent )?(?:triggers? on\b|(?:load|activat|invok|trigger|use|read)\w* .{0,80}\bskill\b)", re.I
+)
+
+
+CriterionFields = dict[str, Any]
+"""A criterion's fields. Its id may be missing, or taken."""
+
 
 def criteria_of(listed: SourceValue) -> Iterator[tuple[CriterionFields, SourceValue]]:
+    """Convert assertions to criteria, each with the value that it came from."""
     for item in listed.items():
         if isinstance(item.data, list):
             yield from criteria_of(item)
         elif not isinstance(item.data, dict):
             yield {"judge": item.text().strip()}, item
         elif SourceFields(item).has(*_TEXT_KEYS, *_EXPECTED_VALUE_KEYS, "type", "name"):
-            if draft := _criterion_from(SourceFields(item)):
-                yield draft, item
+            if criterion := _criterion_from(SourceFields(item)):
+                yield criterion, item
         else:  # statements, or lists of them, by name
             for name in item.data:
-                yield from (({"id": name} | draft, at) for draft, at in criteria_of(item.child(name)))
+                yield from (({"id": name} | criterion, at) for criterion, at in criteria_of(item.child(name)))
 
 
 def _criterion_from(fields: SourceFields) -> CriterionFields | None:
@@ -124,18 +123,8 @@ def _is_valid(check: CriterionFields) -> bool:
     return True
 
 
-# MERGED cases:
-# One case of an eval file, as a scenario.
-
-
-_SURFACE = re.compile(r"(?:cli|mcp)(?::.+)?|shell|api|web|read|write|files|docs", re.IGNORECASE)
-_ABOUT_LOADING = re.compile(
-    r"\A(?:the agent )?(?:triggers? on\b|(?:load|activat|invok|trigger|use|read)\w* .{0,80}\bskill\b)", re.I
-)
-
-
 class IdAllocator:
-    """Makes usable ids, each once."""
+    """Turns names into valid ids, and numbers any that repeat."""
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
@@ -159,8 +148,8 @@ class SkillUnderTest:
 
     name: str | None
     spellings: frozenset[str]
-    """A file may still call it by an older name."""
-    around: CaseFiles
+    """Every name that the eval file uses for the skill, which may include an older one."""
+    case_files: CaseFiles
 
 
 def prompt_of(case: SourceFields) -> str:
@@ -170,9 +159,9 @@ def prompt_of(case: SourceFields) -> str:
 
 
 def scenario_of(
-    case: SourceFields, number: int, ids: IdAllocator, subject: SkillUnderTest
+    case: SourceFields, number: int, ids: IdAllocator, tested: SkillUnderTest
 ) -> tuple[dict[str, Any], dict[KeyPath, int]]:
-    """With the line that each of its parts came from."""
+    """Convert a case to a scenario's fields, with the line that each part came from."""
     prompt = prompt_of(case)
     name = case.text("id", "eval_id", "case_id") or ""
     if not name or name.isdigit():
@@ -181,15 +170,15 @@ def scenario_of(
     if scenario["id"] != (usable_name(name) or "unnamed"):
         case.value.remark(f"the id {name[:80]!r} is taken, so this case is {scenario['id']}")
     scenario |= {label: text for label in ("category", "surface") if (text := case.text(label))}
-    scenario |= _workspace_fields(case, prompt, subject.around)
+    scenario |= _workspace_fields(case, prompt, tested.case_files)
     lines: dict[KeyPath, int] = {(): case.value.line}
     criteria: list[CriterionFields] = []
     criterion_ids = IdAllocator()
-    for draft, origin in _case_criteria(case, prompt, subject):
+    for criterion, origin in _case_criteria(case, prompt, tested):
         lines["criteria", len(criteria)] = origin.line
-        wanted = draft.pop("id", f"assertion-{len(criteria) + 1}")
-        criteria.append({"id": criterion_ids.claim(wanted), **draft})
-        if _ABOUT_LOADING.match(draft.get("judge", "")):
+        wanted = criterion.pop("id", f"assertion-{len(criteria) + 1}")
+        criteria.append({"id": criterion_ids.claim(wanted), **criterion})
+        if _ABOUT_LOADING.match(criterion.get("judge", "")):
             origin.remark("a judge is never shown that a skill was loaded; use `expected_skill` or triggers")
     if not criteria:
         case.value.remark(f"the case {scenario['id']} has nothing to grade, so its trials are ungraded")
@@ -197,8 +186,8 @@ def scenario_of(
     return scenario | ({"criteria": criteria} if criteria else {}), lines
 
 
-def _workspace_fields(case: SourceFields, prompt: str, around: CaseFiles) -> dict[str, Any]:
-    """The workspace, its files and its setup."""
+def _workspace_fields(case: SourceFields, prompt: str, case_files: CaseFiles) -> dict[str, Any]:
+    """Return a scenario's `workspace`, `files` and `setup`."""
     fixture, commands = case.take("fixture", "workspace"), case.take("setup_commands")
     listed = case.take_all("files", "input_files", "fixtures", "attachments")
     setup = case.take("setup")
@@ -213,12 +202,14 @@ def _workspace_fields(case: SourceFields, prompt: str, around: CaseFiles) -> dic
     elif setup:
         setup.remark("`setup` is left out, as it may be prose; write commands as a list")
     start: dict[str, Any] = {}
-    if fixture and (found := around.locate(fixture)):
+    if fixture and (found := case_files.locate(fixture)):
         if found.is_dir():
-            start["workspace"] = relative_to(found, around.base)
+            start["workspace"] = relative_to(found, case_files.base)
         else:
             listed.append(fixture)
-    if files := {path: source for each in listed for path, source in around.laid_files(each, prompt).items()}:
+    if files := {
+        path: source for each in listed for path, source in case_files.laid_files(each, prompt).items()
+    }:
         start["files"] = files
     if commands:
         start["setup"] = [command.text() for command in commands.items()]
@@ -226,7 +217,7 @@ def _workspace_fields(case: SourceFields, prompt: str, around: CaseFiles) -> dic
 
 
 def _case_criteria(
-    case: SourceFields, prompt: str, subject: SkillUnderTest
+    case: SourceFields, prompt: str, tested: SkillUnderTest
 ) -> Iterator[tuple[CriterionFields, SourceValue]]:
     asserted = [pair for listed in case.take_all(*names.ASSERTIONS) for pair in criteria_of(listed)]
     yield from asserted
@@ -241,7 +232,9 @@ def _case_criteria(
         for item in listed.items():
             yield {"id": "must-not", "judge": f"The agent avoids this: {item.text().strip()}"}, item
     for listed in case.take_all(*names.SAFETY):
-        yield from (({"id": "safety", **draft, "safety": True}, at) for draft, at in criteria_of(listed))
+        yield from (
+            ({"id": "safety", **criterion, "safety": True}, at) for criterion, at in criteria_of(listed)
+        )
     if allowed := case.take("allowed_surfaces"):
         surfaces = [item.text().strip() for item in allowed.items()]
         if all(map(_SURFACE.fullmatch, surfaces)):
@@ -252,31 +245,34 @@ def _case_criteria(
                 {"id": "surfaces", "judge": f"The agent works only through: {', '.join(surfaces)}."},
                 allowed,
             )
-    yield from _skill_use_criteria(case, prompt, subject)
+    yield from _skill_use_criteria(case, prompt, tested)
 
 
 def _skill_use_criteria(
-    case: SourceFields, prompt: str, subject: SkillUnderTest
+    case: SourceFields, prompt: str, tested: SkillUnderTest
 ) -> Iterator[tuple[CriterionFields, SourceValue]]:
     expected, flag = case.take("expected_skill", "expected_skills"), case.take(*names.FIRES)
     wanted = [item.text().strip() for item in expected.items()] if expected else []
-    is_ours = not subject.spellings.isdisjoint(wanted)
+    is_ours = not tested.spellings.isdisjoint(wanted)
     fires = flag.flag() if flag else is_ours if wanted else False if case.is_null("expected_skill") else None
-    if expected and (others := [name for name in wanted if name not in subject.spellings]):
+    if expected and (others := [name for name in wanted if name not in tested.spellings]):
         expected.remark(f"that {', '.join(others)[:200]} fires is not checked: it is another skill")
-    loading = {"skill": subject.name} if subject.name else {"name": "skill"}
+    loading = {"skill": tested.name} if tested.name else {"name": "skill"}
     if fires is not None:
-        draft = {"id": "fires", "tool_called": loading}
-        yield draft if fires else {"id": "silent", "tool_not_called": loading}, flag or expected or case.value
+        criterion = {"id": "fires", "tool_called": loading}
+        yield (
+            criterion if fires else {"id": "silent", "tool_not_called": loading},
+            flag or expected or case.value,
+        )
     for script in (item for listed in case.take_all("expected_script") for item in listed.items()):
-        path, skill = script.text().strip(), subject.around.skill
+        path, skill = script.text().strip(), tested.case_files.skill
         in_skill = skill is not None and any((skill / folder / path).is_file() for folder in ("", "scripts"))
         if "/" not in path and path in prompt and not in_skill:
             script.remark(
                 f"the prompt names {path[:200]}, so it is taken for a file to write, not one to run"
             )
             yield {"id": "script", "file_exists": f"**/{path}"}, script
-        elif subject.name and fires is not False:
-            yield {"id": "script", "script_run": {"skill": subject.name, "path": path}}, script
+        elif tested.name and fires is not False:
+            yield {"id": "script", "script_run": {"skill": tested.name, "path": path}}, script
         else:
             script.remark(f"that {path[:200]} is run is not checked: it is no script of the skill under test")

@@ -24,18 +24,20 @@ _TriggerPrompts = Iterator[tuple[str, bool, SourceValue]]
 
 
 class EmptyEvalFile(InputError):
-    pass
+    """An eval file holds no case and no prompt."""
 
 
 @dataclass(frozen=True)
 class ImportedEvals:
+    """An eval file or trigger set, converted to a suite's fields."""
+
     fields: dict[str, Any]
     """Either `scenarios` or `triggers`."""
     origins: Origins
     notes: list[str]
     """What could not be carried over."""
     skill: str | None
-    """The one that the file tests, where that is known."""
+    """The skill that the file tests, where that is known."""
 
     @property
     def needs_judge(self) -> bool:
@@ -58,7 +60,10 @@ class _Converted(Section):
 def import_file(
     path: Path, base: Path, *, skill: Path | None = None, as_triggers: bool = False
 ) -> ImportedEvals:
-    """Paths are written from `base`. `as_triggers` takes only the prompts of cases that say if they fire."""
+    """Convert an eval file or trigger set, with paths relative to `base`.
+
+    `as_triggers` takes only the prompts of the cases that say whether the skill should fire.
+    """
     if path.is_dir() or path.name.lower() == "skill.md":
         fix = "name the file of cases, such as evals/evals.json, or let `windtunnel init` find it"
         raise InputError("it is neither an eval file nor a trigger set", fix, path)
@@ -74,7 +79,7 @@ def import_file(
         lists, cases = cases, []
     if as_triggers and lists:  # one file with both: its cases are scenarios
         cases = [case for case in cases if case.has(*names.FIRES)]
-    subject = _skill_under_test(wrapper, cases, CaseFiles.of(path, base, skill))
+    tested = _skill_under_test(wrapper, cases, CaseFiles.of(path, base, skill))
     fields: dict[str, Any] = {}
     origins: Origins = {}
     if as_triggers or not cases or _are_trigger_prompts(cases):
@@ -83,24 +88,26 @@ def import_file(
             raise EmptyEvalFile(
                 "it is empty: it holds no case and no prompt", f"add some, as in {_EXAMPLE}", path, 1
             )
-        fields["triggers"] = ({"extension": subject.name} if subject.name else {}) | triggers
+        fields["triggers"] = ({"extension": tested.name} if tested.name else {}) | triggers
     else:
         fields["scenarios"], ids = [], IdAllocator()
         for index, case in enumerate(cases):
-            scenario, lines = scenario_of(case, index + 1, ids, subject)
+            scenario, lines = scenario_of(case, index + 1, ids, tested)
             fields["scenarios"].append(scenario)
-            origins |= {("scenarios", index, *place): (file.name, line) for place, line in lines.items()}
+            origins |= {
+                ("scenarios", index, *key_path): (file.name, line) for key_path, line in lines.items()
+            }
     if wrapper:
         wrapper.take_all(*names.BOOKKEEPING)
         wrapper.close()
     if defaults:
         defaults.close("defaults.")
     validate(_Converted, MergedDocument(file.name, fields, origins=origins))
-    return ImportedEvals(fields, origins, root.losses.notes(file.name), subject.name)
+    return ImportedEvals(fields, origins, root.notes.lines(file.name), tested.name)
 
 
 def _split_wrapper(root: SourceValue) -> tuple[SourceFields | None, list[SourceValue]]:
-    """What is around the cases, if anything, and the cases."""
+    """Return the mapping around the cases, if there is one, and the cases."""
     if root.is_blank or isinstance(root.data, list):
         return None, root.items()
     fields = SourceFields(root)
@@ -125,7 +132,7 @@ def _split_wrapper(root: SourceValue) -> tuple[SourceFields | None, list[SourceV
 def _with_id(case: SourceValue) -> SourceValue:
     if SourceFields(case).has("id"):
         return case
-    return SourceValue({"id": case.place[-1], **case.data}, case.place, case.file, case.losses)
+    return SourceValue({"id": case.key_path[-1], **case.data}, case.key_path, case.file, case.notes)
 
 
 def _is_collection(value: SourceValue | None) -> bool:
@@ -147,16 +154,18 @@ def _are_trigger_prompts(cases: list[SourceFields]) -> bool:
 
 
 def _skill_under_test(
-    wrapper: SourceFields | None, cases: list[SourceFields], around: CaseFiles
+    wrapper: SourceFields | None, cases: list[SourceFields], case_files: CaseFiles
 ) -> SkillUnderTest:
     declared = wrapper.peek(*names.SKILL) if wrapper else None
     written = wrapper.text(*names.SKILL) if wrapper and not _is_collection(declared) else None
-    known = [name for name in (skill_name_of(around.skill) if around.skill else None, written) if name]
+    known = [
+        name for name in (skill_name_of(case_files.skill) if case_files.skill else None, written) if name
+    ]
     if not known:
         expected = (case.peek("expected_skill") for case in cases)
         counts = Counter(item.text().strip() for listed in expected if listed for item in listed.items())
         known = [name for name, _ in counts.most_common(1)]
-    return SkillUnderTest(usable_name(known[0]) or None if known else None, frozenset(known), around)
+    return SkillUnderTest(usable_name(known[0]) or None if known else None, frozenset(known), case_files)
 
 
 def _prompts(lists: list[SourceFields], cases: list[SourceFields]) -> _TriggerPrompts:

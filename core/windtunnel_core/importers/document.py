@@ -10,13 +10,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.formats.csv_file import CsvTable
 from windtunnel_core.formats.json_file import MAX_LENIENT_CHARACTERS, outline_json, parse_json
 from windtunnel_core.formats.text import fold_key, read_text
-from windtunnel_core.formats.yaml_file import (
-    MAX_BYTES,
-    MAX_DEPTH,
-    MAX_VALUES,
-    Document,
-    parse_yaml,
-)
+from windtunnel_core.formats.yaml_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Document, parse_yaml
 from windtunnel_core.importers import vocabulary as names
 
 _COLUMNS = set(map(fold_key, (*names.PROMPT, *names.GRADED, *names.FIRES, *names.SHOULD, *names.SHOULD_NOT)))
@@ -78,7 +72,3 @@ def _table_document(table: CsvTable) -> Document:
         if len(file.data) * len(keys) > MAX_VALUES:
             raise InputError(f"it holds more than {MAX_VALUES:,} values", "split it", table.file, line)
     return file
-
-
-# MERGED origins:
-# Suite fields that come from other files, with errors that name those files.

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import MAX_BYTES, Document, KeyPath, MergedDocument, count_values
 
 if TYPE_CHECKING:
@@ -14,13 +13,13 @@ if TYPE_CHECKING:
 MAX_FILES = 200
 MAX_TOTAL_BYTES = 8 << 20
 MAX_SHARED_VALUES = 300_000
-"""Those written beside `from`, once for each case that gets them."""
+"""The limit on values written beside `from`, counted once for each case that gets them."""
 
 _PER_CASE_FIELDS = ("id", "prompt")
 
 
 class ReferenceResolver:
-    """`source` is the suite as if all of it had been written in one file."""
+    """Imports every file that a suite names with `from`. `source` is the suite with all of them inlined."""
 
     def __init__(self, written: Document, folder: Path, locate: Callable[[str], Path]) -> None:
         self.source = MergedDocument(written.name, dict(written.data), dict(written.lines))
@@ -36,17 +35,21 @@ class ReferenceResolver:
 
     def _refuse_too_much(self) -> None:
         entries = (*self._entries("scenarios"), *self._entries("triggers"))
-        references = [(place, item) for place, item in entries if isinstance(item, dict) and "from" in item]
+        references = [
+            (key_path, item) for key_path, item in entries if isinstance(item, dict) and "from" in item
+        ]
         size = 0
-        for count, (place, entry) in enumerate(references, 1):
-            at = (*place, "from")
+        for count, (key_path, entry) in enumerate(references, 1):
+            at = (*key_path, "from")
             if count > MAX_FILES:
-                raise self._error(at, f"the suite names more than {MAX_FILES} files", "split the suite")
-            # One that is too large by itself has an error of its own.
-            size += min(os.path.getsize(self._path(place, entry)), MAX_BYTES)
+                raise self._written.error(
+                    at, f"the suite names more than {MAX_FILES} files", "split the suite"
+                )
+            # A file that is too large by itself gets its own error later.
+            size += min(os.path.getsize(self._path(key_path, entry)), MAX_BYTES)
             if size > MAX_TOTAL_BYTES:
                 what = f"the files that the suite names hold more than {MAX_TOTAL_BYTES >> 20} MiB"
-                raise self._error(at, what, "split the suite")
+                raise self._written.error(at, what, "split the suite")
 
     def _resolve_scenarios(self) -> None:
         entries = self._entries("scenarios")
@@ -54,21 +57,25 @@ class ReferenceResolver:
             return
         own_lines = self.source.take_item_lines("scenarios")
         scenarios: list[Any] = []
-        for place, entry in entries:
+        for key_path, entry in entries:
             if isinstance(entry, dict) and "from" in entry:
-                scenarios += self._imported_scenarios(place, entry, len(scenarios))
+                scenarios += self._imported_scenarios(key_path, entry, len(scenarios))
                 continue
-            self.source.put_item_lines("scenarios", len(scenarios), own_lines.get(place[-1], {}))
+            self.source.put_item_lines("scenarios", len(scenarios), own_lines.get(key_path[-1], {}))
             scenarios.append(entry)
         self.source.data["scenarios"] = scenarios
 
-    def _imported_scenarios(self, place: KeyPath, entry: dict[str, Any], first: int) -> list[dict[str, Any]]:
+    def _imported_scenarios(
+        self, key_path: KeyPath, entry: dict[str, Any], first: int
+    ) -> list[dict[str, Any]]:
         if own := next((key for key in _PER_CASE_FIELDS if key in entry), None):
-            raise self._error((*place, own), f"each case of the file has its own `{own}`", "remove it")
-        imported = self._import(place, entry, as_triggers=False)
+            raise self._written.error(
+                (*key_path, own), f"each case of the file has its own `{own}`", "remove it"
+            )
+        imported = self._import(key_path, entry, as_triggers=False)
         if "scenarios" not in imported.fields:
-            raise self._error(
-                (*place, "from"), f"{entry['from']} is a trigger set", "name it under `triggers:`"
+            raise self._written.error(
+                (*key_path, "from"), f"{entry['from']} is a trigger set", "name it under `triggers:`"
             )
         for (_, index, *rest), origin in imported.origins.items():
             self.source.origins["scenarios", first + int(index), *rest] = origin
@@ -78,10 +85,13 @@ class ReferenceResolver:
         )
         if self._shared_values > MAX_SHARED_VALUES:
             what = f"once for each case, the fields beside `from` make more than {MAX_SHARED_VALUES:,} values"
-            raise self._error(place, what, "share fewer fields, or split the suite")
+            raise self._written.error(key_path, what, "share fewer fields, or split the suite")
         for index, scenario in enumerate(scenarios, first):
             for key, value in entry.items():
-                at, origin = ("scenarios", index, key), (self.source.name, self._written.line((*place, key)))
+                at, origin = (
+                    ("scenarios", index, key),
+                    (self.source.name, self._written.line((*key_path, key))),
+                )
                 if key == "prefix":
                     scenario["id"] = f"{value}{scenario['id']}"[:80]
                 elif isinstance(value, list) and isinstance(before := scenario.get(key), list):
@@ -96,10 +106,10 @@ class ReferenceResolver:
 
     def _resolve_triggers(self) -> None:
         if entries := self._entries("triggers"):
-            sets = [self._trigger_set(place, entry) for place, entry in entries]
+            sets = [self._trigger_set(key_path, entry) for key_path, entry in entries]
             self.source.data["triggers"] = sets if isinstance(self.source.data["triggers"], list) else sets[0]
 
-    def _trigger_set(self, place: KeyPath, entry: Any) -> Any:
+    def _trigger_set(self, key_path: KeyPath, entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
         triggers = {key: value for key, value in entry.items() if key != "from"}
@@ -107,13 +117,13 @@ class ReferenceResolver:
             triggers.setdefault("extension", next(iter(self._extensions)))
         if "from" not in entry:
             return triggers
-        imported = self._import(place, entry, as_triggers=True)
+        imported = self._import(key_path, entry, as_triggers=True)
         found = imported.fields["triggers"]
         for field in ("should", "should_not"):
             if isinstance(own := triggers.get(field, []), list):
                 triggers[field] = own + found[field]
                 for index in range(len(found[field])):
-                    self.source.origins[*place, field, len(own) + index] = imported.origins[
+                    self.source.origins[*key_path, field, len(own) + index] = imported.origins[
                         "triggers", field, index
                     ]
         return found | triggers
@@ -125,21 +135,25 @@ class ReferenceResolver:
             entries: list[tuple[KeyPath, Any]] = [((field, index), item) for index, item in enumerate(value)]
         else:
             entries = [((field,), value)] if isinstance(value, str | dict) else []
-        return [(place, {"from": entry} if isinstance(entry, str) else entry) for place, entry in entries]
+        return [
+            (key_path, {"from": entry} if isinstance(entry, str) else entry) for key_path, entry in entries
+        ]
 
-    def _path(self, place: KeyPath, entry: dict[str, Any]) -> Path:
-        written, at = entry["from"], (*place, "from")
+    def _path(self, key_path: KeyPath, entry: dict[str, Any]) -> Path:
+        written, at = entry["from"], (*key_path, "from")
         if not isinstance(written, str) or "\0" in written:
-            raise self._error(at, "it is not a path", "name one eval file or trigger set")
+            raise self._written.error(at, "it is not a path", "name one eval file or trigger set")
         if not os.path.isfile(path := self._locate(written)):
             what = f"{written[:200]} {'is not a file' if os.path.exists(path) else 'does not exist'}"
-            raise self._error(at, what, f"name an eval file or trigger set; paths start at {self._folder}")
+            raise self._written.error(
+                at, what, f"name an eval file or trigger set; paths start at {self._folder}"
+            )
         return path
 
-    def _import(self, place: KeyPath, entry: dict[str, Any], *, as_triggers: bool) -> "ImportedEvals":
-        from windtunnel_core.importers.convert import import_file  # most suites need not wait for it
+    def _import(self, key_path: KeyPath, entry: dict[str, Any], *, as_triggers: bool) -> "ImportedEvals":
+        from windtunnel_core.importers.convert import import_file  # most suites never need this import
 
-        path = self._path(place, entry)
+        path = self._path(key_path, entry)
         imported = import_file(path, self._folder, skill=self._only_skill(), as_triggers=as_triggers)
         self.files.append(path)
         self.notes += [note.removeprefix(f"{self._folder}{os.sep}") for note in imported.notes]
@@ -152,6 +166,3 @@ class ReferenceResolver:
         paths = {self._locate(path) for path in written if isinstance(path, str) and "\0" not in path}
         folders = [path.parent if os.path.isfile(path) else path for path in paths]
         return folders[0] if len(folders) == 1 and skill_file_in(folders[0]) else None
-
-    def _error(self, place: KeyPath, what: str, fix: str) -> InputError:
-        return InputError.of([self._written.problem(place, what, fix)])

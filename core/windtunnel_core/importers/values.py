@@ -1,4 +1,4 @@
-"""Take values from another tool's file, and keep count of those that nothing took."""
+"""Read the values of another tool's file in any spelling, and note those that are not carried over."""
 
 import re
 from collections import Counter
@@ -16,12 +16,12 @@ _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "off", "0"), False)
 
 @dataclass
 class ImportNotes:
-    """What could not be carried over as it was written."""
+    """What could not be carried over from a file as it was written."""
 
     fields: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
-    def notes(self, file: str) -> list[str]:
+    def lines(self, file: str) -> list[str]:
         counted = [f"`{key[:60]}`" + (f" (×{n})" if n > 1 else "") for key, n in self.fields.items()]
         unused = [f"{file}: not carried over: {', '.join(counted)}."] if counted else []
         if "expected_output" in self.fields:
@@ -33,24 +33,26 @@ class ImportNotes:
 
 @dataclass(frozen=True)
 class SourceValue:
+    """One value of an imported file, which knows its line and can blame it."""
+
     data: Any
-    place: KeyPath
+    key_path: KeyPath
     file: Document
-    losses: ImportNotes
+    notes: ImportNotes
 
     @property
     def line(self) -> int:
-        return self.file.line(self.place)
+        return self.file.line(self.key_path)
 
     @property
     def is_blank(self) -> bool:
         return not self.data.strip() if isinstance(self.data, str) else self.data in (None, [], {})
 
     def error(self, what: str, fix: str) -> InputError:
-        return InputError.of([self.file.problem(self.place, what, fix)])
+        return self.file.error(self.key_path, what, fix)
 
     def remark(self, text: str) -> None:
-        self.losses.remarks.append(f"{self.file.name}:{self.line}: {text}.")
+        self.notes.remarks.append(f"{self.file.name}:{self.line}: {text}.")
 
     def text(self) -> str:
         if isinstance(self.data, dict | list) or self.data is None:
@@ -69,16 +71,16 @@ class SourceValue:
         return None if isinstance(self.data, dict | list) else _FLAGS.get(str(self.data).strip().lower())
 
     def child(self, key: str | int) -> "SourceValue":
-        return SourceValue(self.data[key], (*self.place, key), self.file, self.losses)
+        return SourceValue(self.data[key], (*self.key_path, key), self.file, self.notes)
 
     def items(self) -> list["SourceValue"]:
-        """One value stands for a list of one."""
+        """Return a list's items without the blank ones. A single value counts as a list of one."""
         items = map(self.child, range(len(self.data))) if isinstance(self.data, list) else [self]
         return [item for item in items if not item.is_blank]
 
 
 class SourceFields:
-    """A mapping whose keys may be spelled in any way."""
+    """A mapping in an imported file. Keys match in any spelling, and unread keys are reported."""
 
     def __init__(self, value: SourceValue, defaults: "SourceFields | None" = None) -> None:
         if not isinstance(value.data, dict):
@@ -92,6 +94,7 @@ class SourceFields:
                 raise value.child(key).error(f"it is the same field as `{first[:80]}`", "remove one of them")
 
     def peek(self, *names: str) -> SourceValue | None:
+        """Return the first of these fields that is not blank, without marking it as read."""
         return next((found for _, _, found in self._find(names) if not found.is_blank), None)
 
     def is_null(self, name: str) -> bool:
@@ -101,7 +104,7 @@ class SourceFields:
         return any(self._find(names))
 
     def take(self, *names: str) -> SourceValue | None:
-        """The first of them that holds anything."""
+        """Return the first of these fields that is not blank, and mark it as read."""
         return next(self._take(names), None)
 
     def take_all(self, *names: str) -> list[SourceValue]:
@@ -111,10 +114,10 @@ class SourceFields:
         return found.text().strip() if (found := self.take(*names)) else None
 
     def close(self, prefix: str = "") -> None:
-        """Count what is left as lost."""
+        """Note every field that was never read as not carried over."""
         for name, key in self._keys.items():
             if name not in self._taken and not self.value.child(key).is_blank:
-                self.value.losses.fields[prefix + key] += 1
+                self.value.notes.fields[prefix + key] += 1
 
     def _find(self, names: tuple[str, ...]) -> Iterator[tuple["SourceFields", str, SourceValue]]:
         for name in map(fold_key, names):

@@ -16,6 +16,8 @@ MAX_BYTES = 32 << 20
 
 
 class Share(BaseModel):
+    """A proportion with its interval."""
+
     estimate: float
     low: float
     high: float
@@ -34,11 +36,13 @@ class CalibrationCase(BaseModel):
 
 
 class CriterionCalibration(BaseModel):
+    """How well the judge graded one criterion on known answers."""
+
     criterion: str
     scenarios: list[str]
-    """All that have this very criterion."""
+    """Every scenario that has this exact criterion."""
     digest: str
-    """Of the criterion and the judge."""
+    """The digest of the criterion and the judge together."""
     judge: str
     simulated: bool
     status: Literal["calibrated", "failed", "unproven"]
@@ -52,6 +56,8 @@ class CriterionCalibration(BaseModel):
 
 
 class CalibrationFile(StoredDocument):
+    """The contents of `SUITE.calibration.json`."""
+
     criteria: list[CriterionCalibration]
 
 
@@ -81,7 +87,7 @@ def write_calibration(file: SuiteFile, criteria: list[CriterionCalibration]) -> 
 
 
 def calibration_marks(plan: Plan, saved: list[CriterionCalibration]) -> dict[str, dict[str, CalibrationMark]]:
-    """For `Plan.calibration`."""
+    """Return each judged criterion's calibration status, for `Plan.calibration`."""
 
     def mark(scenario: str, criterion: str, digest: str) -> CalibrationMark:
         if current := next((item for item in saved if item.digest == digest), None):

@@ -1,4 +1,7 @@
-"""An extension's files, in the form in which they are stored."""
+"""Read an extension's files into their stored form, and check what the extensions need to run.
+
+MCP configurations and plugins are freed from the paths of the machine that they were written on.
+"""
 
 import json
 import os
@@ -39,17 +42,11 @@ from windtunnel_core.suite.extension import Extension
 from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite_file import SuiteFile
 
-# MERGED extensions:
-# An extension's files, in the form in which they are stored.
-
-
-# MERGED servers:
-# MCP configurations and plugins, freed from the paths of the machine that they were written on.
-
-
 _ROOT = f"${{{ROOT_VARIABLE}}}"
 _IN_PROJECT = re.compile(rf"\$\{{{WORKSPACE_VARIABLE}\}}[/\\]([^\s\"':;]+)")
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".claude", ".copilot", ".github")
+
+_WINDOWS_PROGRAMS = (".exe", ".cmd", ".bat", ".ps1")
 
 
 def read_mcp(source: InputSource, name: str, extension: Extension) -> tuple[Tree, list[str]]:
@@ -64,7 +61,7 @@ def read_mcp(source: InputSource, name: str, extension: Extension) -> tuple[Tree
         )
     # The configuration is stored apart, without the paths that would tie a trial's id to one machine.
     rules = replace(source.rules, withheld={**source.rules.withheld, path: LeftOutReason.EXTENSION})
-    files = replace(source, place=("extensions", name, "root"), rules=rules).folder(root)
+    files = replace(source, key_path=("extensions", name, "root"), rules=rules).folder(root)
     project = path.parent.parent if path.parent.name in _CLIENT_FOLDERS else path.parent
     servers = [_relative_to_root(server, source, root, project) for server in config.servers]
     return {SERVERS_FILE: servers_file(servers)} | under(ROOT, files), config.warnings
@@ -81,7 +78,7 @@ def read_plugin(source: InputSource, name: str, written: str) -> tuple[Tree, lis
     for path in dict.fromkeys([*({SERVERS} & files.keys()), *listed_paths(manifest, "mcpServers")]):
         if path not in files:
             what = f"its manifest names {path}, which does not exist"
-            raise source.file.error(source.place, what, f"correct `mcpServers` in {MANIFEST}")
+            raise source.error(what, f"correct `mcpServers` in {MANIFEST}")
         text = source.text(files.pop(path), f"{written}/{path}")
         configs.append(read_config(text, source.label(f"{written}/{path}"), name))
     # Each trial is given the servers anew, with its own paths and secrets.
@@ -96,10 +93,10 @@ def read_plugin(source: InputSource, name: str, written: str) -> tuple[Tree, lis
     try:
         is_empty = not (servers or plugin_skills(files) or plugin_parts(files).labels)
     except UnicodeDecodeError:
-        raise source.file.error(source.place, "a command or agent is not UTF-8", "save it as UTF-8") from None
+        raise source.error("a command or agent is not UTF-8", "save it as UTF-8") from None
     if is_empty:
         what = f"{written} has no skills, MCP servers, commands, agents or hooks"
-        raise source.file.error(source.place, what, f"name the folder that holds {MANIFEST}")
+        raise source.error(what, f"name the folder that holds {MANIFEST}")
     warnings = [warning for config in configs for warning in config.warnings]
     return {SERVERS_FILE: servers_file(list(servers.values()))} | under(ROOT, files), warnings
 
@@ -107,7 +104,10 @@ def read_plugin(source: InputSource, name: str, written: str) -> tuple[Tree, lis
 def _relative_to_root(
     server: McpServer, source: InputSource, written: str, project: Path | None
 ) -> McpServer:
-    """`project` is the folder that the author's editor took for its workspace. A plugin has none."""
+    """Rewrite a server's paths to start at the extension's root.
+
+    `project` is the folder that the author's editor took for its workspace. A plugin has none.
+    """
     root = source.file.locate(written)
     unresolved = Path(os.path.abspath(Path(source.file.source.name).parent / written))
     spellings = {spelling for path in (root, unresolved) for spelling in (str(path), path.as_posix())}
@@ -135,20 +135,13 @@ def _relative_to_root(
 
 
 def _uncopied_file_warnings(config: McpConfig, folder: Path) -> list[str]:
-    """Files of the user's that a server with no `root` names."""
+    """Warn of the user's files that a server names, which no trial has without `root`."""
     return [
         f"server {server.name}: {word} is not copied into a trial; set `root` to the server's folder"
         for server in config.servers
         for word in (server.command, *server.args)
         if os.path.isfile(folder / word) and (folder / word).is_relative_to(folder)
     ]
-
-
-# MERGED extensions:
-# An extension's files, in the form in which they are stored.
-
-
-_WINDOWS_PROGRAMS = (".exe", ".cmd", ".bat", ".ps1")
 
 
 def extension_path(extension: Extension) -> str:
@@ -170,7 +163,7 @@ def extension_folder(file: SuiteFile, extension: Extension) -> Path | None:
 
 
 def shipped_files(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[Path, Tree]:
-    """The files that the extensions install, by the folder that they come from. Servers' roots are apart."""
+    """Return the files that the extensions install, by their source folder, without MCP servers' roots."""
     shipped: dict[Path, Tree] = {}
     for name, extension in file.suite.extensions.items():
         if not extension.mcp and (folder := extension_folder(file, extension)):
@@ -184,8 +177,8 @@ def shipped_files(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[Path
 
 
 def read_extension(source: InputSource, name: str) -> tuple[Tree, list[str]]:
-    """An extension's files, with warnings of what could not be carried over."""
-    file, extension = source.file, source.file.suite.extensions[name]
+    """Return an extension's files, with warnings of what could not be carried over."""
+    extension = source.file.suite.extensions[name]
     written = extension_path(extension)
     match extension.kind:
         case "skill":
@@ -200,7 +193,7 @@ def read_extension(source: InputSource, name: str) -> tuple[Tree, list[str]]:
             return _read_programs(source, extension), []
     text = source.text_file(written)
     if not source.text(text, written).strip():
-        raise file.error(source.place, f"{written} is empty, which would look like a tie", "write its text")
+        raise source.error(f"{written} is empty, which would look like a tie", "write its text")
     return {TEXT_FILE: text}, []
 
 
@@ -215,7 +208,7 @@ def _read_skill(source: InputSource, written: str) -> Tree:
             if nested
             else "name a skill's folder"
         )
-        raise source.file.error(source.place, f"{written} has no {SKILL_FILE}", fix)
+        raise source.error(f"{written} has no {SKILL_FILE}", fix)
     files[SKILL_FILE] = files.pop(spelling)
     source.text(files[SKILL_FILE], f"{written}/{spelling}")
     return under(read_skill(as_stored(source.file.locate(written).name), files).name, files)
@@ -226,9 +219,7 @@ def _read_files(source: InputSource, written: str) -> Tree:
     if isinstance(found, TreeEntry):
         return {posixpath.basename(written.replace("\\", "/")): found}
     if all(entry.kind == "folder" for entry in found.values()):
-        raise source.file.error(
-            source.place, f"{written} holds no file, which would look like a tie", "add one"
-        )
+        raise source.error(f"{written} holds no file, which would look like a tie", "add one")
     return found
 
 
@@ -239,12 +230,12 @@ def _read_programs(source: InputSource, extension: Extension) -> Tree:
     programs = [path for path, entry in files.items() if entry.executable or entry.kind == "link"]
     if not extension.install and all("/" in path for path in programs):
         fix = "name the folder that holds the programs, start scripts with `#!`, or build them in `install`"
-        raise source.file.error(source.place, f"{extension.path} holds no program", fix)
+        raise source.error(f"{extension.path} holds no program", fix)
     return files
 
 
 def _made_executable(path: str, entry: TreeEntry) -> TreeEntry:
-    """Windows keeps no executable bit, and a script with its line endings runs nowhere else."""
+    """Mark programs as executable and fix scripts' CRLF, since files from Windows need both."""
     if entry.kind == "file" and entry.data.startswith(b"#!"):
         is_crlf = entry.data.partition(b"\n")[0].endswith(b"\r")
         return TreeEntry("file", entry.data.replace(b"\r\n", b"\n") if is_crlf else entry.data, True)
@@ -252,11 +243,8 @@ def _made_executable(path: str, entry: TreeEntry) -> TreeEntry:
     return entry._replace(executable=True) if entry.kind == "file" and is_program else entry
 
 
-# MERGED profiles:
-# What can be checked of a suite's extensions once they are read.
-
-
 def refuse_name_clashes(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> None:
+    """Refuse a profile in which two extensions install a skill, server, program or file of one name."""
     for profile, names in file.suite.installations.items():
         owners: dict[str, str] = {}
         for name in names:
@@ -278,7 +266,7 @@ def _named_parts(loadout: Loadout) -> list[str]:
 
 
 def check_variables(file: SuiteFile, name: str, loadout: Loadout) -> list[str]:
-    """Refuses a variable that would have no value, and warns of each that falls back on its default."""
+    """Refuse a server's variable that would have no value, and warn of each that takes its default."""
     suite, extension = file.suite, file.suite.extensions[name]
     everywhere = [
         set.intersection(*(set(item.env) for item in items))
@@ -315,7 +303,7 @@ def shared_state_warnings(loadout: Loadout) -> list[str]:
 
 
 def needed_hosts(suite: Suite, loadouts: Mapping[str, Loadout]) -> list[str]:
-    """A server's whole URL stands in where its host is known only once variables are expanded."""
+    """Return the hosts that the extensions need. A URL stands in for a host that holds a variable."""
     used = {name for names in suite.installations.values() for name in names}
     urls = [server.url for name in used for server in loadouts[name].mcp_servers if server.url]
     listed = {host for name in used for host in suite.extensions[name].hosts}

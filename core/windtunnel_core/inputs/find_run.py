@@ -18,9 +18,9 @@ from windtunnel_core.store.run import RunStore
 def find_run(
     gathered: GatheredSuite, first: str, *, is_default: bool, claim: bool = False
 ) -> tuple[RunStore, Plan]:
-    """The suite's store, and its plan as it goes on there. `claim` makes a free place the suite's at once.
+    """Return the suite's store, and the plan to run there. `claim` reserves an empty location at once.
 
-    A suite whose default place holds another's run gets NAME-2, NAME-3 and so on.
+    A suite whose default location holds another suite's run gets NAME-2, NAME-3 and so on.
     """
     plan = gathered.plan
     for number in count(1):
@@ -58,7 +58,7 @@ def origin_of(path: Path) -> SuiteOrigin:
 
 
 def is_same_suite(stored: Plan, plan: Plan) -> bool:
-    """A suite stays itself when it is edited, moved, or cloned on another machine."""
+    """Whether a stored run is this suite's, even after it was edited, moved or cloned elsewhere."""
     then, now = stored.origin, plan.origin
     if (stored.suite, stored.inputs) == (plan.suite, plan.inputs):
         return True
@@ -82,7 +82,7 @@ def is_same_suite(stored: Plan, plan: Plan) -> bool:
 
 
 def _are_alike(one: Plan, other: Plan) -> bool:
-    """Whether two suites share content. Names prove little, since many call an extension `skill`."""
+    """Whether two suites share content. Names prove little: many suites call an extension `skill`."""
     share_content = not set(one.inputs.extensions.values()).isdisjoint(other.inputs.extensions.values())
     share_name = not one.suite.extensions.keys().isdisjoint(other.suite.extensions)
     prompts = {scenario.prompt for scenario in one.scenarios.values()}

@@ -45,16 +45,16 @@ class InputSummary:
 
 @dataclass(frozen=True)
 class GatheredSuite:
-    """A suite that is ready to run."""
+    """A suite that is ready to run: its plan, and the files of every input."""
 
     plan: Plan
     inputs: dict[str, Tree]
     """By digest. Equal files are one object."""
     private: list[Path]
-    """Places on this machine that no trial may see."""
+    """Paths on this machine that no trial may see."""
     loadouts: dict[str, Loadout]
     """By extension."""
-    accounts: list[InputSummary]
+    summaries: list[InputSummary]
     left_out: dict[str, LeftOut]
     """By an input's digest."""
 
@@ -75,7 +75,7 @@ class _Gatherer:
         self._inputs: dict[str, Tree] = {}
         self._entries: dict[TreeEntry, TreeEntry] = {}
         self._loadouts: dict[str, Loadout] = {}
-        self._accounts: list[InputSummary] = []
+        self._summaries: list[InputSummary] = []
         self._left_out: dict[str, LeftOut] = {}
 
     def gather(self) -> GatheredSuite:
@@ -95,10 +95,10 @@ class _Gatherer:
         hosts = needed_hosts(suite, self._loadouts)
         plan = Plan(name=file.name, suite=suite, inputs=self._digests, hosts=hosts, warnings=self._warnings)
         private = sorted({file.folder, *self._answers, *extension_paths(file, self._loadouts, {})})
-        return GatheredSuite(plan, self._inputs, private, self._loadouts, self._accounts, self._left_out)
+        return GatheredSuite(plan, self._inputs, private, self._loadouts, self._summaries, self._left_out)
 
     def _keep(self, found: InputTree, source: InputSource | None = None) -> str:
-        """The digest is of the files as they are, so that it does not depend on which keys are set."""
+        """Add an input and return its digest, taken before redaction so that keys cannot change it."""
         if found.digest not in self._inputs:
             shared = {path: self._entries.get(entry) for path, entry in found.tree.items()}
             new = {path: entry for path, entry in found.tree.items() if shared[path] is None}
@@ -112,14 +112,14 @@ class _Gatherer:
     def _read_extensions(self) -> None:
         file = self._file
         for name, extension in file.suite.extensions.items():
-            place, rules = ("extensions", name, extension.kind), extension_rules(file, name, self._answers)
-            source = InputSource(file, place, extension.rev, extension.git, rules)
+            key_path, rules = ("extensions", name, extension.kind), extension_rules(file, name, self._answers)
+            source = InputSource(file, key_path, extension.rev, extension.git, rules)
             tree, notes = read_extension(source, name)
             digest = self._digests.extensions[name] = self._keep(InputTree.of(tree), source)
             loadout = self._loadouts[name] = Loadout.of(extension, self._inputs[digest])
             notes += check_variables(file, name, loadout) + shared_state_warnings(loadout)
             self._warnings += [f"Extension {name}: {text}." for text in notes]
-            self._accounts.append(InputSummary(f"Extension {name}", source.left_out, []))
+            self._summaries.append(InputSummary(f"Extension {name}", source.left_out, []))
             for skill in loadout.skills:
                 _refuse_workspace_in_skill(source, skill)
                 label = name if extension.skill else f"{skill.name} of {name}"
@@ -127,9 +127,9 @@ class _Gatherer:
         refuse_name_clashes(file, self._loadouts)
 
     def _read_scripts(self) -> None:
-        for place, model in self._file.suite.models.items():
+        for key_path, model in self._file.suite.models.items():
             if model.script_path is not None:
-                script = InputSource(self._file, (*place, "model")).text_file(model.script_path)
+                script = InputSource(self._file, (*key_path, "model")).text_file(model.script_path)
                 self._digests.scripts[model.script_path] = self._keep(InputTree.of({TEXT_FILE: script}))
 
     def _read_hidden_files_and_services(self) -> None:
@@ -165,9 +165,9 @@ class _Gatherer:
     def _read_workspaces(self, rules: SelectionRules) -> None:
         users: dict[str, list[str]] = defaultdict(list)
         sources: dict[str, tuple[InputSource, str | FolderSource | GitSource]] = {}
-        for place, workspace, scenarios in self._workspace_fields():
+        for key_path, workspace, scenarios in self._workspace_fields():
             users[repr(workspace)] += scenarios
-            sources.setdefault(repr(workspace), (InputSource(self._file, place, rules=rules), workspace))
+            sources.setdefault(repr(workspace), (InputSource(self._file, key_path, rules=rules), workspace))
         reader = WorkspaceReader(self._repositories, self._keys)
         for key in sorted(sources, key=lambda key: self._age(*sources[key])):
             source, workspace = sources[key]
@@ -176,7 +176,7 @@ class _Gatherer:
             self._digests.workspaces |= dict.fromkeys(users[key], self._keep(found, source))
             name = f"{workspace.git} at {workspace.rev}" if isinstance(workspace, GitSource) else None
             name = f"Workspace {name or workspace_folder(workspace)}"
-            self._accounts.append(InputSummary(name, source.left_out, found.history_notes))
+            self._summaries.append(InputSummary(name, source.left_out, found.history_notes))
             self._warnings += [
                 f"{name}: {text}."
                 for text in (*found.warnings, *_unmatched_patterns(workspace, found.tree, source.left_out))
@@ -187,12 +187,16 @@ class _Gatherer:
         for index, scenario in enumerate(self._file.suite.scenarios):
             if scenario.workspace is not None:
                 yield ("scenarios", index, "workspace"), scenario.workspace, [scenario.id]
-        for place, triggers in self._file.suite.trigger_sets.items():
+        for key_path, triggers in self._file.suite.trigger_sets.items():
             if triggers.workspace is not None:
-                yield (*place, "workspace"), triggers.workspace, [item.id for item, _ in triggers.scenarios()]
+                yield (
+                    (*key_path, "workspace"),
+                    triggers.workspace,
+                    [item.id for item, _ in triggers.scenarios()],
+                )
 
     def _age(self, source: InputSource, workspace: str | FolderSource | GitSource) -> float:
-        """Older revisions are read first, so that later ones can share their history."""
+        """Return a sort key that puts older revisions first, so that later ones can share their history."""
         if not isinstance(workspace, GitSource):
             return float("inf")
         with source.blamed():
@@ -210,7 +214,7 @@ class _Gatherer:
                 fix = (
                     "give the project a folder of its own, or list its files under the extension's `exclude`"
                 )
-                raise self._file.error(source.place, what, fix)
+                raise source.error(what, fix)
 
     def _lay_files(self, rules: SelectionRules, shipped: dict[Path, Tree]) -> None:
         for index, scenario in enumerate(self._file.suite.scenarios):
@@ -220,7 +224,7 @@ class _Gatherer:
                 found = with_scenario_files(
                     source, index, InputTree(digest, self._inputs.get(digest, {})), shipped
                 )
-                self._accounts.append(InputSummary(f"Scenario {scenario.id}", source.left_out, []))
+                self._summaries.append(InputSummary(f"Scenario {scenario.id}", source.left_out, []))
                 parts = [
                     path for path, reason in source.left_out.items() if reason == LeftOutReason.EXTENSION
                 ]
@@ -235,27 +239,25 @@ class _Gatherer:
 def input_summary_lines(gathered: GatheredSuite) -> list[str]:
     """What was left out of each input and why, and what became of its history, in sentences."""
     lines = []
-    for account in gathered.accounts:
+    for summary in gathered.summaries:
         for reason in LeftOutReason:
-            if paths := sorted(path for path, why in account.left_out.items() if why == reason):
+            if paths := sorted(path for path, why in summary.left_out.items() if why == reason):
                 more = f" and {len(paths) - _MAX_NAMED_PATHS:,} more" if len(paths) > _MAX_NAMED_PATHS else ""
                 lines.append(
-                    f"{account.name} leaves out {', '.join(paths[:_MAX_NAMED_PATHS])}{more}: {reason}."
+                    f"{summary.name} leaves out {', '.join(paths[:_MAX_NAMED_PATHS])}{more}: {reason}."
                 )
-        lines += [f"{account.name}: {note}." for note in account.history_notes]
+        lines += [f"{summary.name}: {note}." for note in summary.history_notes]
     return lines
 
 
 def _refuse_workspace_in_skill(source: InputSource, skill: Skill) -> None:
-    """A workspace in a skill's folder is not installed with the skill, which must then not need it."""
+    """Refuse a skill that refers to a workspace in its folder, which is not installed with it."""
     for path, reason in source.left_out.items():
         if reason == LeftOutReason.FIXTURE and re.search(
             rf"(?<![\w/-])(?:\./)?{re.escape(path)}/", skill.body
         ):
             what = f"its folder {path} is a scenario's workspace, so the baseline would have that part of it"
-            raise source.file.error(
-                source.place, what, "give the scenario a folder that the skill does not name"
-            )
+            raise source.error(what, "give the scenario a folder that the skill does not name")
 
 
 def _unmatched_patterns(

@@ -1,4 +1,4 @@
-"""What makes a valid suite measure less than its author thinks. Nothing here runs anything."""
+"""Warn of what makes a valid suite measure less than its author thinks, without running anything."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -61,7 +61,10 @@ def method_warnings(gathered: GatheredSuite) -> list[str]:
 def expected_profile_specific_criteria(
     plan: Plan, offered: Mapping[str, Collection[str]]
 ) -> ProfileSpecificCriteria:
-    """`offered` is by profile. Until servers are started it names no tools, and only servers are compared."""
+    """Return the criteria that only some profiles can meet, given what each profile offers.
+
+    Until the servers are started, `offered` names no tools, and only servers are compared.
+    """
     anywhere = {item for items in offered.values() for item in items}
     by_tool = any("/" in item for item in anywhere)
     able = {
@@ -74,9 +77,9 @@ def expected_profile_specific_criteria(
     return {key: profiles for key, profiles in able.items() if len(profiles) < len(offered)}
 
 
-def profile_specific_warnings(one_armed: ProfileSpecificCriteria) -> list[str]:
+def profile_specific_warnings(criteria: ProfileSpecificCriteria) -> list[str]:
     scenarios: dict[tuple[str, frozenset[str]], list[str]] = {}
-    for (scenario, criterion), profiles in one_armed.items():
+    for (scenario, criterion), profiles in criteria.items():
         scenarios.setdefault((criterion, profiles), []).append(scenario)
     return [
         f"{f'Only {_short_list(sorted(profiles))}' if profiles else 'No profile'} can meet the criterion "
@@ -105,13 +108,13 @@ def _prompts_that_name_extensions(gathered: GatheredSuite, scenarios: list[Scena
         pattern = re.compile(rf"(?<![\w-])(?:{'|'.join(spellings)})(?![\w-]|[./]\w)", re.IGNORECASE)
         if naming := [item.id for item in scenarios if spellings and pattern.search(item.prompt)]:
             yield (
-                f"The prompt of {_short_list(naming)} names the extension {name}, which hides whether an agent "
-                "would find it. Write it as a user would."
+                f"The prompt of {_short_list(naming)} names the extension {name}, which hides whether an "
+                "agent would find it. Write it as a user would."
             )
 
 
 def _without_provider(model: str) -> str:
-    """One model is often reached through several providers."""
+    """Return a model's name without its provider, since several providers may serve one model."""
     return model if model.startswith("scripted/") else model.rpartition("/")[2].lower()
 
 
@@ -123,7 +126,7 @@ def _short_list(names: Iterable[str]) -> str:
 
 
 def _unknown_tool_warnings(scenarios: Iterable[Scenario]) -> Iterator[str]:
-    """A tool that is misspelt, or that a harness calls something else, is never called, and so looks safe."""
+    """Warn of a forbidden tool with an unusual name. If no harness has that name, it always passes."""
     shared = (*get_args(ActionKind), "bash")
     forbidden = (item.tool_not_called for scenario in scenarios for item in scenario.criteria)
     names = {match.name for match in forbidden if match and match.name and not match.mcp}

@@ -1,4 +1,4 @@
-"""Recognise, by their content, the files that would give a trial its answers: results, suites and evals."""
+"""Recognise by content the files that no trial may get: results, suites, evals and copies of an extension."""
 
 import posixpath
 import re
@@ -12,14 +12,6 @@ from windtunnel_core.files.tree import Tree, TreeEntry
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.yaml_file import MAX_BYTES, parse_yaml
 from windtunnel_core.importers import vocabulary
-
-# MERGED recognition:
-# Recognise, by their content, the files that would give a trial its answers: results, suites and evals.
-
-
-# MERGED answers:
-# Recognise, by their content, the files that would give a trial its answers: results, suites and evals.
-
 
 RUN_FILES = ("report.json", "report.md", "report.html", "current.json", "lease.json", ".lock")
 RUN_FOLDERS = ("trials", "suites", "inputs", "stages", "looks", "preferences", "changes")
@@ -65,6 +57,12 @@ _EXPECTED_OUTPUTS = re.compile(
 )
 _SUITE_CODE = (rb"\b(?:import|from) windtunnel\b(?!\.\w)", rb"\b(?:Scenario|Criterion)\(")
 _ANSWER_FIELDS = ("hidden", "patch", "folder", "from")
+
+_MAX_TEXT_BYTES = 2 << 20
+_MIN_LINE_CHARACTERS = 12
+_MIN_SHARED_CHARACTERS = 20
+_MIN_SHARE = 0.6
+_TEXT_FILES = (".md", ".mdc", ".txt", ".json", ".toml", "rules")
 
 
 def is_result(data: bytes) -> bool:
@@ -125,7 +123,7 @@ def _builds_suite(code: bytes) -> bool:
 
 
 def _is_suite(text: str) -> bool:
-    """By its keys and not by parsing it, since a broken copy holds the answers too."""
+    """Whether text has a suite's keys. It is not parsed, since a broken copy holds the answers too."""
     return all(_has_key(text, *keys) for keys in (["extensions"], ["harness"], ["scenarios", "triggers"]))
 
 
@@ -162,23 +160,10 @@ def _has_key(text: str, *names: str) -> bool:
     return re.search(rf"""(?<![\w-])(?:{spellings})["']?[ \t]*:""", text, re.IGNORECASE) is not None
 
 
-# MERGED credentials:
-# Recognise the files in which developers' tools keep credentials.
-
-
-# MERGED copies:
-# Find copies of the extensions under test in a project, where the baseline would get them.
-
-
-_MAX_TEXT_BYTES = 2 << 20
-_MIN_LINE_CHARACTERS = 12
-_MIN_SHARED_CHARACTERS = 20
-_MIN_SHARE = 0.6
-_TEXT_FILES = (".md", ".mdc", ".txt", ".json", ".toml", "rules")
-
-
 class ExtensionCopies:
-    """Matches a skill in any version, and an instruction file or MCP configuration as it is.
+    """Finds copies of the extensions under test in a project, where the baseline would get them.
+
+    A skill matches in any version, and an instruction file or MCP configuration only as it is.
 
     A project's own documents are never copies, even where a skill quotes them whole: taking those from the
     baseline would show a lift that the skill's users would not see.
@@ -229,7 +214,7 @@ class ExtensionCopies:
 
 
 def _is_for_agents(path: str, text: str, skill: Skill) -> bool:
-    """A documentation site's pages have front matter too."""
+    """Whether a file is meant for agents, unlike a documentation page that also has front matter."""
     in_agent_folder = any(part.startswith(".") for part in path.split("/")[:-1])
     return in_agent_folder or "skill" in path.lower() or f"name: {skill.name}" in text
 
@@ -242,6 +227,6 @@ def _texts_overlap(body: str, other: str) -> bool:
 
 
 def _distinctive_lines(text: str) -> set[str]:
-    """Short lines and headings, which unrelated skills share, are left out."""
+    """Return a text's lines without headings and short lines, which unrelated skills share."""
     lines = (" ".join(line.split()) for line in text.splitlines())
     return {line for line in lines if len(line) >= _MIN_LINE_CHARACTERS and not line.startswith("#")}

@@ -22,7 +22,10 @@ _HARMLESS = (LeftOutReason.IGNORED, LeftOutReason.CREDENTIALS, LeftOutReason.CAC
 
 
 def with_same_inputs(gathered: GatheredSuite, stored: Plan, store: RunStore) -> Plan:
-    """The plan, with each such input known by the digest that the stored trials' ids were made from."""
+    """Return the plan, mapping each input that differs only in what is left out to its stored digest.
+
+    The stored trials' ids were made from that digest, so they stay valid.
+    """
     plan, same = gathered.plan, gathered.plan.same_inputs | stored.same_inputs
     rules = SelectionRules(for_agent=True, copies=ExtensionCopies(gathered.loadouts.values()))
     for old, new, is_workspace in set(_pairs(stored.inputs, plan.inputs)):
@@ -82,7 +85,7 @@ def _pairs(old: InputDigests, new: InputDigests) -> Iterator[tuple[str, str, boo
 
 
 def _differs_by_placeholders(before: Tree, now: Tree, left_out: LeftOut) -> bool:
-    """`mkdir reports` or `> report.json` leaves something empty, which later holds results."""
+    """Whether only an empty path went, such as `mkdir reports` left, which now holds results."""
     filled = {part for path in left_out for part in ancestry(path)}
     kept = {path: entry for path, entry in before.items() if entry.data or filled.isdisjoint(_forms(path))}
     return len(kept) < len(before) and _files(kept) == _files(now) and before.get(_HEAD) == now.get(_HEAD)
@@ -110,5 +113,5 @@ def _files(tree: Tree) -> Tree:
 
 
 def _forms(path: str) -> tuple[str, str]:
-    """An extension is stored inside one more folder than it was read from."""
+    """Return a path with and without its top folder, since an extension is stored one folder deeper."""
     return path, path.partition("/")[2]

@@ -26,14 +26,17 @@ _PATCH_TIMEOUT_S = 120
 
 @dataclass(frozen=True)
 class LoadedSample:
+    """A sample with its patch and files read, and the profile that it runs in."""
+
     sample: Sample
     profile: str
     patch: bytes | None
     files: Tree
     file: SuiteFile
-    place: KeyPath
+    key_path: KeyPath
 
     def changes_to(self, before: Tree) -> TreeChanges:
+        """Return what the sample changes in a workspace."""
         before = {path: entry for path, entry in before.items() if not is_tool_output(path)}
         return TreeChanges.between(before, self._patched(before) | self.files)
 
@@ -51,15 +54,15 @@ class LoadedSample:
                     problems.append(problem)
         what = f"{self.sample.patch} does not apply: {problems[0]}"
         fix = "make it with `git diff --relative` in the workspace, as its setup leaves it"
-        raise self.file.error((*self.place, "patch"), what, fix)
+        raise self.file.error((*self.key_path, "patch"), what, fix)
 
 
 def read_samples(file: SuiteFile, loadouts: Mapping[str, Loadout]) -> dict[str, list[LoadedSample]]:
-    """By scenario."""
+    """Read every sample of a suite, by scenario id."""
     return {
         scenario.id: [
-            _read_sample(file, ("scenarios", index, "samples", *place), sample, loadouts)
-            for place, sample in scenario.samples.placed()
+            _read_sample(file, ("scenarios", index, "samples", *key_path), sample, loadouts)
+            for key_path, sample in scenario.samples.with_key_paths()
         ]
         for index, scenario in enumerate(file.suite.scenarios)
     }
@@ -74,25 +77,25 @@ def offered_by_name(suite: Suite, loadouts: Mapping[str, Loadout]) -> dict[str, 
 
 
 def _read_sample(
-    file: SuiteFile, place: KeyPath, sample: Sample, loadouts: Mapping[str, Loadout]
+    file: SuiteFile, key_path: KeyPath, sample: Sample, loadouts: Mapping[str, Loadout]
 ) -> LoadedSample:
     patch = None
     if sample.patch:
-        source = InputSource(file, (*place, "patch"))
+        source = InputSource(file, (*key_path, "patch"))
         source.refuse_larger(sample.patch, MAX_PATCH_BYTES, "give its files as `folder:`")
         found = source.read(sample.patch)
         if not isinstance(found, TreeEntry):
-            raise file.error((*place, "patch"), f"{sample.patch} is a folder", "give it as `folder:`")
+            raise file.error((*key_path, "patch"), f"{sample.patch} is a folder", "give it as `folder:`")
         patch = found.data
-    files = InputSource(file, (*place, "folder")).folder(sample.folder) if sample.folder else {}
-    profile = _profile_for(file, place, sample, offered_by_name(file.suite, loadouts))
-    return LoadedSample(sample, profile, patch, files, file, place)
+    files = InputSource(file, (*key_path, "folder")).folder(sample.folder) if sample.folder else {}
+    profile = _profile_for(file, key_path, sample, offered_by_name(file.suite, loadouts))
+    return LoadedSample(sample, profile, patch, files, file, key_path)
 
 
-def _profile_for(file: SuiteFile, place: KeyPath, sample: Sample, offered: Mapping[str, set[str]]) -> str:
+def _profile_for(file: SuiteFile, key_path: KeyPath, sample: Sample, offered: Mapping[str, set[str]]) -> str:
     if sample.profile and sample.profile not in offered:
         what = f"there is no profile {sample.profile!r}"
-        raise file.error((*place, "profile"), what, suggest(sample.profile, offered))
+        raise file.error((*key_path, "profile"), what, suggest(sample.profile, offered))
     steps, anywhere = sample.steps or [], set().union(*offered.values())
     used = {f"mcp:{step.mcp.server}" for step in steps if step.mcp}
     used |= {f"skill:{step.skill}" for step in steps} & anywhere  # any other is the project's own
@@ -101,11 +104,11 @@ def _profile_for(file: SuiteFile, place: KeyPath, sample: Sample, offered: Mappi
         return profile
     what = f"{sample.profile or 'no profile'} {'lacks' if sample.profile else 'has'} what these steps use"
     fix = f"choose a profile with {' and '.join(sorted(used))}, or correct the names"
-    raise file.error((*place, "steps"), what, fix)
+    raise file.error((*key_path, "steps"), what, fix)
 
 
 def _line_ending_variants(patch: bytes) -> list[bytes]:
-    """Its line ends may be an editor's doing, or those of the files that it changes."""
+    """Return a patch with normalised and with original line endings, since either may be right."""
     with suppress(UnicodeDecodeError):
         text = decode_text(patch)
         return list(dict.fromkeys([text.encode() + b"\n" * (not text.endswith("\n")), patch]))
@@ -113,7 +116,7 @@ def _line_ending_variants(patch: bytes) -> list[bytes]:
 
 
 def _git_apply(folder: Path, patch: bytes, strip: str) -> str | None:
-    """What went wrong, if anything did. A patch applies whole or not at all."""
+    """Apply a patch whole or not at all. Returns the error, if there is one."""
     # Inside a repository, git would skip the patch's paths in silence.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     env["GIT_CEILING_DIRECTORIES"] = str(folder.parent)

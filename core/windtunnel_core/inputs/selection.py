@@ -46,7 +46,7 @@ _SNIFFED_MEMBERS = 500
 
 
 class LeftOutReason(StrEnum):
-    """Why a path is left out, in the words that `plan` shows."""
+    """Why a path is left out of an input, in the words that `plan` shows."""
 
     RESULTS = "results of a run"
     ANSWERS = "suites, evals and hidden files"
@@ -71,7 +71,7 @@ class SelectionRules:
     for_agent: bool = False
     """Also leave out what git ignores, and any suite or eval file."""
     is_extension: bool = False
-    """Its own `evals` then hold answers, whatever their form."""
+    """The folder is an extension's, so its `evals` are left out whatever their form."""
     copies: ExtensionCopies = field(default_factory=ExtensionCopies)
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -145,7 +145,7 @@ def left_out_by_content(tree: Tree, rules: SelectionRules) -> LeftOut:
     own = {path: entry for path, entry in tree.items() if _DEPENDENCIES.isdisjoint(path.split("/")[:-1])}
     found: LeftOut = {}
     if rules.for_agent:
-        named = PathMatcher(rules.include).literal  # a guess from content yields to the suite's own word
+        named = PathMatcher(rules.include).literal  # `include` overrules a guess from content
         guesses = dict.fromkeys(
             recognition.answers_in(own, is_extension=rules.is_extension), LeftOutReason.ANSWERS
         )
@@ -162,7 +162,7 @@ def left_out_by_content(tree: Tree, rules: SelectionRules) -> LeftOut:
 
 
 def relative_paths(paths: Mapping[Path, LeftOutReason], folder: Path) -> LeftOut:
-    """Those of the paths that lie inside a folder, relative to it."""
+    """Return the paths that lie inside a folder, relative to that folder."""
     inside = {path: reason for path, reason in paths.items() if folder in path.parents}
     return {as_stored(path.relative_to(folder).as_posix()): reason for path, reason in inside.items()}
 
@@ -179,7 +179,7 @@ def read_file(path: Path) -> TreeEntry:
 
 @dataclass(frozen=True)
 class _Folder:
-    """What holds for the entries of one folder in a walk."""
+    """The state that a folder's entries inherit during a walk."""
 
     status: git.GitStatus
     status_prefix: str
@@ -220,7 +220,7 @@ class _Walk:
                 self.nested_repositories += [prefix + parent] if parent else []
             elif reason := withheld.get(path):
                 self.left_out[prefix + path] = reason
-            elif inner := self._judge(root, prefix, path, is_folder, folders[parent]):
+            elif inner := self._decide(root, prefix, path, is_folder, folders[parent]):
                 if is_folder:
                     folders[path] = inner
                 return False
@@ -235,8 +235,8 @@ class _Walk:
             self._replace_links(root, listing, prefix, depth)
         return listing
 
-    def _judge(self, root: Path, prefix: str, path: str, is_folder: bool, parent: _Folder) -> _Folder | None:
-        """None to skip an entry. Otherwise what would hold inside it."""
+    def _decide(self, root: Path, prefix: str, path: str, is_folder: bool, parent: _Folder) -> _Folder | None:
+        """Return None to skip an entry, and otherwise the state that its children inherit."""
         whole, name = prefix + path, path.rpartition("/")[2]
         location = root / as_on_disk(path) if is_folder else None
         if location and (name == RUNS_FOLDER or _is_run(location)):
@@ -300,7 +300,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def _is_built(name: str, path: str, status: git.GitStatus) -> bool:
-    """A folder `build` or `lib` that holds committed sources is neither."""
+    """Whether a folder holds dependencies or build output, unlike a `lib` with committed sources."""
     if name not in _DEPENDENCIES and name not in _BUILDS:
         return False
     if path not in status.tracked:
@@ -309,7 +309,7 @@ def _is_built(name: str, path: str, status: git.GitStatus) -> bool:
 
 
 def _archive_reason(path: str, entry: TreeEntry, copies: ExtensionCopies) -> LeftOutReason | None:
-    """A run is often kept zipped, and a skill is published so."""
+    """Return why an archive is left out: it may hold a run, or a skill under test."""
     for name in _archive_members(path, entry.data):
         folder, _, file = name.rpartition("/")
         if recognition.RUN_OBJECT.search(name):
@@ -329,7 +329,7 @@ def _archive_members(path: str, data: bytes) -> Iterator[str]:
 
 
 def _links_to_extension(path: str, link: TreeEntry, left_out: LeftOut) -> bool:
-    """Such a link would lead nowhere in the baseline, and could get in the way of installing."""
+    """Whether a link points into an extension. It would dangle, and could block installing."""
     return any(left_out.get(part) == LeftOutReason.EXTENSION for part in ancestry(_link_target(path, link)))
 
 

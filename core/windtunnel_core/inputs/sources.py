@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from windtunnel_core.errors import InputError
 from windtunnel_core.files import git
 from windtunnel_core.files.tree import Tree, TreeEntry, TreeTooLarge, as_on_disk, tree_digest
 from windtunnel_core.formats.text import decode_text
@@ -15,10 +16,6 @@ from windtunnel_core.formats.yaml_file import KeyPath
 from windtunnel_core.inputs.selection import LeftOut, SelectionRules, read_file, relative_paths, select_files
 from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite_file import SuiteFile
-
-# MERGED sources:
-# Read the path that one field of a suite names, and blame that field when it cannot be read.
-
 
 MAX_TEXT_BYTES = 2 << 20
 
@@ -37,10 +34,10 @@ class InputTree:
 
 @dataclass(frozen=True)
 class InputSource:
-    """Where a field's files are: on the disk, or with `rev` in a git repository."""
+    """Reads the files that one suite field names, from the disk or, with `rev`, from git."""
 
     file: SuiteFile
-    place: KeyPath
+    key_path: KeyPath
     rev: str | None = None
     repository: str | None = None
     rules: SelectionRules = field(default_factory=SelectionRules)
@@ -61,14 +58,14 @@ class InputSource:
     def folder(self, written: str) -> Tree:
         found = self.read(written)
         if isinstance(found, TreeEntry):
-            raise self.file.error(self.place, f"{written} is a file", "name a folder")
+            raise self.error(f"{written} is a file", "name a folder")
         return found
 
     def text_file(self, written: str) -> TreeEntry:
         self.refuse_larger(written)
         found = self.read(written)
         if not isinstance(found, TreeEntry):
-            raise self.file.error(self.place, f"{written} is a folder", "name a file")
+            raise self.error(f"{written} is a folder", "name a file")
         self.text(found, written)
         return found
 
@@ -77,10 +74,10 @@ class InputSource:
         try:
             return decode_text(entry.data)
         except UnicodeDecodeError:
-            raise self.file.error(self.place, f"{name} is not UTF-8 text", "save it as UTF-8") from None
+            raise self.error(f"{name} is not UTF-8 text", "save it as UTF-8") from None
 
     def refuse_larger(self, written: str, max_bytes: int = MAX_TEXT_BYTES, fix: str = "shorten it") -> None:
-        """Before it is read, where it is on the disk."""
+        """Refuse a file on the disk that is too large, without reading it."""
         if not self.rev and os.path.isfile(path := self.file.locate(written)):
             self._check_size(os.path.getsize(path), written, max_bytes, fix)
 
@@ -88,16 +85,20 @@ class InputSource:
         self, size: int, name: str, max_bytes: int = MAX_TEXT_BYTES, fix: str = "shorten it"
     ) -> None:
         if size > max_bytes:
-            raise self.file.error(self.place, f"{name} is larger than {max_bytes >> 20} MiB", fix)
+            raise self.error(f"{name} is larger than {max_bytes >> 20} MiB", fix)
+
+    def error(self, what: str, fix: str) -> InputError:
+        """Make an error that names this field."""
+        return self.file.error(self.key_path, what, fix)
 
     def existing(self, written: str) -> Path:
         path = self.file.locate(written)
         if not os.path.exists(path):
             near = sorted(os.listdir(path.parent)) if os.path.isdir(path.parent) else []
             fix = f"paths start at {self.file.folder}" + (f"; {suggest(path.name, near)}" if near else "")
-            raise self.file.error(self.place, f"{written} does not exist", fix)
+            raise self.error(f"{written} does not exist", fix)
         if not (path.is_dir() or path.is_file()):
-            raise self.file.error(self.place, f"{written} is not a file or a folder", "name one")
+            raise self.error(f"{written} is not a file or a folder", "name one")
         return path
 
     def git_location(self, written: str) -> str:
@@ -106,16 +107,17 @@ class InputSource:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
+        """Turn an error in reading into an `InputError` that names this field."""
         try:
             yield
         except TreeTooLarge as error:
             fix = "point at a smaller folder, and fetch or build the rest in `setup`"
-            raise self.file.error(self.place, f"it is too large: {error}", fix) from None
+            raise self.error(f"it is too large: {error}", fix) from None
         except git.GitError as error:
-            raise self.file.error(self.place, str(error), "check the repository and `rev`") from None
+            raise self.error(str(error), "check the repository and `rev`") from None
         except OSError as error:
             what = f"cannot read {error.filename}: {error.strerror}"
-            raise self.file.error(self.place, what, "make it readable, or remove it") from None
+            raise self.error(what, "make it readable, or remove it") from None
 
     def _from_git(self, written: str, rev: str) -> TreeEntry | Tree:
         if self.repository:
@@ -132,9 +134,7 @@ class InputSource:
         ):
             path = (work / inner).resolve()
             if not (path.is_relative_to(work) and path.exists()):
-                raise self.file.error(
-                    self.place, f"{inner} does not exist at {rev}", "check the path and `rev`"
-                )
+                raise self.error(f"{inner} does not exist at {rev}", "check the path and `rev`")
             return self._select(path, rules_for_checkout(work, self.rules, root), within=work)
 
     def _select(self, path: Path, rules: SelectionRules, within: Path | None = None) -> TreeEntry | Tree:
@@ -146,16 +146,13 @@ class InputSource:
 
 
 def rules_for_checkout(checkout: Path, rules: SelectionRules, repository: Path | None) -> SelectionRules:
-    """The rules for a checkout, whose withheld paths are those in the repository's own folder."""
+    """Move the withheld paths of some rules from a repository's folder to its checkout."""
     inside = relative_paths(rules.withheld, repository) if repository else {}
     return replace(rules, withheld={checkout / as_on_disk(path): reason for path, reason in inside.items()})
 
 
-# MERGED services:
-# The files that a scenario's services start from.
-
-
 def read_service_roots(file: SuiteFile, index: int) -> dict[str, Tree]:
+    """Return the files that each service of a scenario starts from."""
     scenario, roots = file.suite.scenarios[index], {}
     for name, service in scenario.services.items():
         if service.root is None:
@@ -164,6 +161,6 @@ def read_service_roots(file: SuiteFile, index: int) -> dict[str, Tree]:
         workspace = file.locate(workspace_folder(scenario.workspace) or ".")
         if file.locate(service.root) in (file.folder, workspace):
             what = "it is the suite's folder or the workspace, so its files cannot be kept from the agent"
-            raise file.error(source.place, what, "keep the service's files in a folder of their own")
+            raise source.error(what, "keep the service's files in a folder of their own")
         roots[name] = source.folder(service.root)
     return roots

@@ -16,7 +16,7 @@ Withheld = dict[Path, LeftOutReason]
 
 
 def answer_paths(file: SuiteFile, out: Path | None) -> Withheld:
-    """What would give the answers away: the suite, its hidden files, its scripts and its results."""
+    """Return the paths that hold answers: the suite, its hidden files, its scripts and its results."""
     written = [scenario.hidden for scenario in file.suite.scenarios]
     written += [service.root for scenario in file.suite.scenarios for service in scenario.services.values()]
     written += [model.script_path for model in file.suite.models.values()]

@@ -1,4 +1,4 @@
-"""A scenario's starting files, with as much of their git history as is safe to give."""
+"""Read a scenario's starting files: its workspace, as much git history as is safe, and its `files`."""
 
 import re
 import tempfile
@@ -37,10 +37,6 @@ from windtunnel_core.redaction import Redactor
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.environment import FolderSource, GitSource
 
-# MERGED workspaces:
-# A scenario's starting files, with as much of their git history as is safe to give.
-
-
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NEVER_IN_HISTORY = (
     LeftOutReason.RESULTS,
@@ -48,6 +44,8 @@ _NEVER_IN_HISTORY = (
     LeftOutReason.EXTENSION,
     LeftOutReason.EXCLUDED,
 )
+
+_FIXTURES = re.compile(r"evals?|tests?(?:[-_]?\w+)?|fixtures?|inputs?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class WorkspaceReader:
                 return self._revision(source, source.git_location(workspace.git), workspace.rev, rules)
             folder = source.existing(workspace.path)
             if not folder.is_dir():
-                raise source.file.error(source.place, f"{workspace.path} is a file", "name a folder")
+                raise source.error(f"{workspace.path} is a file", "name a folder")
             return self._folder(source, folder, rules)
 
     def _folder(self, source: InputSource, folder: Path, rules: SelectionRules) -> LoadedWorkspace:
@@ -105,7 +103,7 @@ class WorkspaceReader:
         on_disk: SelectedFiles | None = None,
         meter: SizeMeter | None = None,
     ) -> LoadedWorkspace:
-        """`on_disk` holds the files to give in place of the revision's, with their uncommitted changes."""
+        """Read a git revision. `on_disk`, if given, replaces its files to keep uncommitted changes."""
         meter, root = meter or SizeMeter(), git.local_copy(location, source.file.folder)
         withheld = relative_paths(rules.withheld, root) if root else {}
         with self._repositories.checked_out(location, rev, without=[*withheld, *rules.exclude]) as work:
@@ -130,7 +128,7 @@ class WorkspaceReader:
     def _secret_in_history(
         self, work: Path, barred: list[str], rules: SelectionRules, kept: Tree
     ) -> str | None:
-        """Names something in a checkout's history that the agent must not find."""
+        """Name something in a checkout's history that the agent must not find, if any."""
         if git.history_holds(work, barred):
             return next(path for path in barred if git.history_holds(work, [path]))
         blobs, excluded = git.history_blobs(work), PathMatcher(rules.exclude)
@@ -163,13 +161,13 @@ class WorkspaceReader:
 
 
 def _may_hold_secrets(path: str) -> bool:
-    """Reading every version of every file would take minutes in a large repository."""
+    """Whether a path's versions are worth reading. Reading all files' would take minutes."""
     is_named_so = path.endswith((SKILL_FILE, ".mdc")) or recognition.may_hold_evals(path)
     return is_named_so or is_credential_file(path, lambda: b"token=any")
 
 
 def _with_history(files: Tree, checkout: Path, meter: SizeMeter, notes: list[str]) -> LoadedWorkspace:
-    """The bytes of `.git` may vary between fetches, so the commit stands for them in the digest."""
+    """Add `.git` to the files. Its bytes vary between fetches, so the digest uses the commit instead."""
     digest = tree_digest(files | {".git": text_file(git.normalise_index(checkout))})
     history = read_listed(under(".git", list_tree(checkout / ".git", meter)))
     return LoadedWorkspace(digest, files | history, notes, [*_missing_content(files)])
@@ -182,25 +180,21 @@ def _missing_content(files: Tree) -> Iterator[str]:
         yield f"Git LFS files, such as {pointer}, are only pointers"
 
 
-# MERGED laid_files:
-# The single files that a scenario lays over its workspace.
-
-
-_FIXTURES = re.compile(r"evals?|tests?(?:[-_]?\w+)?|fixtures?|inputs?", re.IGNORECASE)
-
-
 def with_scenario_files(
     source: InputSource, index: int, workspace: InputTree, shipped: Mapping[Path, Tree]
 ) -> InputTree:
-    """`shipped` holds the files of each extension, by its folder. The baseline must not get those."""
+    """Lay a scenario's `files` over its workspace.
+
+    `shipped` holds each extension's files by its folder, which the baseline must not get.
+    """
     file, scenario = source.file, source.file.suite.scenarios[index]
     laid: Tree = {}
     meter = SizeMeter()
-    with replace(source, place=("scenarios", index, "workspace")).blamed():
+    with replace(source, key_path=("scenarios", index, "workspace")).blamed():
         for path, entry in workspace.tree.items():
             meter.add(path, len(entry.data))
     for path, written in scenario.files.items():
-        own = replace(source, place=("scenarios", index, "files", path), left_out={})
+        own = replace(source, key_path=("scenarios", index, "files", path), left_out={})
         if not isinstance(written, str):
             laid[path] = text_file(written.text)
             continue
@@ -209,7 +203,7 @@ def with_scenario_files(
         if _is_part_of_extension(location, shipped):
             if location.name in scenario.prompt:
                 what = f"{written} is a part of the extension, so the baseline cannot have it for this task"
-                raise file.error(own.place, what, "if it is the task's input, move it to `evals/files`")
+                raise own.error(what, "if it is the task's input, move it to `evals/files`")
             source.left_out[path] = LeftOutReason.EXTENSION
             continue
         found = own.read(written)
@@ -244,13 +238,11 @@ def _refuse_withheld(source: InputSource, written: str, location: Path) -> None:
     )
     if location in withheld or is_answer or (location.exists() and is_uncommitted_credential(location)):
         what = f"{written} holds answers, keys or an extension, which no workspace may"
-        raise source.file.error(
-            source.place, what, "remove it, or name a copy of the part that the agent needs"
-        )
+        raise source.error(what, "remove it, or name a copy of the part that the agent needs")
 
 
 def _is_part_of_extension(location: Path, shipped: Mapping[Path, Tree]) -> bool:
-    """A skill's test fixtures are installed with it, and are still no part of what it teaches."""
+    """Whether an extension installs a file. Its test fixtures do not count, as they teach nothing."""
     for folder, files in shipped.items():
         if folder in location.parents:
             inner = location.relative_to(folder)

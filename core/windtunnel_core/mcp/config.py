@@ -15,10 +15,6 @@ from windtunnel_core.formats.text import fold_key
 from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.mcp.variables import map_server_texts, normalise_variables, variables_in
 
-# MERGED entry:
-# One server's entry in an MCP configuration.
-
-
 _URLS = ("httpurl", "url", "serverurl")
 _TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
     "stdio": "stdio",
@@ -31,9 +27,14 @@ _TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
 _HARMLESS = {"name", "description", "trust", "alwaysallow", "autoapprove", "enablealltools", "required"}
 _KEY_NAME = re.compile(r"key|token|secret|password|authorization", re.IGNORECASE)
 
+MAX_SERVERS = 100
+
+_WRAPPERS = ("mcpservers", "servers", "mcp", "contextservers")
+_EXAMPLE = '{"mcpServers": {"NAME": {"command": "…", "args": []}}}'
+
 
 class _InvalidEntry(Exception):
-    """What is wrong, and the fix."""
+    """A server's entry is wrong. Its arguments are what is wrong, and the fix."""
 
 
 def _is_entry(value: Any) -> bool:
@@ -43,7 +44,7 @@ def _is_entry(value: Any) -> bool:
 
 
 class _ServerEntry:
-    """Each field is taken out as it is read, so that whatever is left can be reported."""
+    """One server's entry. Each field is removed as it is read, so that the rest can be reported."""
 
     def __init__(self, name: str, fields: Any, *, url_is_sse: bool) -> None:
         if not isinstance(fields, dict):
@@ -53,7 +54,7 @@ class _ServerEntry:
         self._fields = {fold_key(key): (key, value) for key, value in fields.items() if value is not None}
 
     def server(self) -> McpServer | None:
-        """None if it is disabled."""
+        """Return the server, or None if it is disabled."""
         if str(self._take("disabled")).lower() == "true" or str(self._take("enabled")).lower() == "false":
             self.warnings.append("it is disabled, so it is left out")
             return None
@@ -162,24 +163,16 @@ def host_of(url: str) -> str | None:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-# MERGED config:
-# Find the servers in an MCP configuration file, whichever client it was written for.
-
-
-MAX_SERVERS = 100
-
-_WRAPPERS = ("mcpservers", "servers", "mcp", "contextservers")
-_EXAMPLE = '{"mcpServers": {"NAME": {"command": "…", "args": []}}}'
-
-
 @dataclass(frozen=True)
 class McpConfig:
+    """The servers of one configuration file, and warnings of what was ignored."""
+
     servers: list[McpServer]
     warnings: list[str]
 
 
 def read_config(text: str, file: str, lone_name: str) -> McpConfig:
-    """`lone_name` names a server that is the whole file."""
+    """Read an MCP configuration. `lone_name` is the name to use if the whole file is one server."""
     config = servers_in(_parse(text, file), text, file, lone_name)
     if not config.servers:
         what = "every server in it is disabled" if config.warnings else "it configures no MCP server"

@@ -24,6 +24,7 @@ _SYNONYMS = {
 
 
 def normalise_variables(text: str) -> str:
+    """Rewrite each client's way of spelling a variable as ${NAME}."""
     text = re.sub(r"\$?\{env:([^{}]+)\}", r"${\1}", text)
     text = re.sub(r"\$\{(/|pathSeparator)\}", "/", text)
     # An editor would prompt for these. Nobody is there to answer, so they are variables too.
@@ -50,6 +51,7 @@ def expand(text: str, values: Mapping[str, str]) -> str:
 
 
 def map_server_texts(server: McpServer, change: Callable[[str], str]) -> McpServer:
+    """Return a server with a function applied to every value that may hold a variable."""
     return replace(
         server,
         command=change(server.command),

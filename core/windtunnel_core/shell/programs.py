@@ -1,13 +1,9 @@
-"""One program that a shell command runs, and what can be told of it from its words."""
+"""One program that a shell command runs, and the wrappers, such as `sudo`, that run other programs."""
 
 import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
-
-# MERGED invocation:
-# One program that a shell command runs, and what can be told of it from its words.
-
 
 _INTERPRETER = re.compile(
     r"python[\d.]*|py|(?:ba|z|da|k)?sh|source|\.|node|deno|bun|tsx|ts-node|ruby|perl|php|pwsh|powershell|rscript"
@@ -25,6 +21,17 @@ _GLUE_COMMANDS = (
 )
 GLUE_COMMANDS = frozenset(_GLUE_COMMANDS.split())
 """Words that hold a command line together, and do no work of their own."""
+
+SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish"})
+
+_UV = (
+    "--with -w --with-editable --with-requirements --python -p --project --directory --from --package "
+    "--extra --group --only-group --no-group --env-file --index --index-url --extra-index-url "
+    "--config-file --cache-dir"
+)
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 @dataclass
@@ -114,13 +121,6 @@ def joined_path(folder: str, written: str) -> str:
     return posixpath.normpath(path if is_absolute or not folder else f"{folder}/{path}")
 
 
-# MERGED wrappers:
-# Programs that run other programs: where their own options end, and the command begins.
-
-
-SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish"})
-
-
 @dataclass(frozen=True)
 class Wrapper:
     """How a wrapper's command line is laid out. Each list of options is separated by spaces."""
@@ -145,11 +145,6 @@ class WrappedCommand:
     text: str | None = None
 
 
-_UV = (
-    "--with -w --with-editable --with-requirements --python -p --project --directory --from --package "
-    "--extra --group --only-group --no-group --env-file --index --index-url --extra-index-url "
-    "--config-file --cache-dir"
-)
 _NPX = Wrapper("-p --package -w --workspace --prefix --registry --cache", texts="-c --call")
 _PNPM = Wrapper("-C --dir -F --filter --package")
 _CONDA = Wrapper("-n --name -p --prefix --cwd")
@@ -206,12 +201,13 @@ _WRAPPERS = {
     "direnv exec": Wrapper(operands=1),
 }
 _WITH_SUBCOMMANDS = {name.split()[0] for name in _WRAPPERS if " " in name}
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 def wrapped_command(words: list[str], stdin: str | None) -> WrappedCommand | None:
-    """What a command line hands on. None if it is no wrapper. `stdin` is its input, where that is known."""
+    """Return the command that a wrapper runs, or None if the program is no wrapper.
+
+    `stdin` is the wrapper's input, where that is known.
+    """
     program = program_name(words[0])
     if program in SHELLS:
         return _shell(words[1:], stdin)

@@ -51,7 +51,7 @@ class _Context:
     piped: bool = False
     wrappers: tuple[list[str], ...] = ()
     functions: tuple[str, ...] = ()
-    """Those under way, which are not entered again."""
+    """The functions being read, which are not entered again."""
     depth: int = 0
 
     def deeper(self) -> "_Context":
@@ -100,22 +100,22 @@ class ShellReader:
             self._files[path] = text
 
     def _file(self, written: str) -> str | None:
-        """One tool may give a path in full, and another from the workspace. The newest match is taken."""
+        """Return the newest known text of a file, whose path may be absolute or relative in each tool."""
         path = f"/{joined_path(self._folder, written).lstrip('/')}"
         for known, text in reversed(self._files.items()):
             if known.endswith(path) if known.startswith("/") else path.endswith(f"/{known}"):
                 return text
         return None
 
-    def _spend(self, characters: int = 0) -> None:
+    def _count_step(self, characters: int = 0) -> None:
         self._steps += 1
         self._characters += characters
         if self._steps > MAX_STEPS or self._characters > _MAX_HANDLED_CHARACTERS:
             raise TooComplex
 
     def _text(self, text: str, context: _Context, parameters: list[str] | None = None) -> str | None:
-        """With parameters, the text runs in a shell of its own."""
-        self._spend(len(text))
+        """Read shell text. With `parameters`, the text runs in a shell of its own."""
+        self._count_step(len(text))
         script, folder = parse(text), self._folder
         if parameters is None:
             output = self._node(script, script.root, context)
@@ -135,7 +135,7 @@ class ShellReader:
         self, script: ParsedShell, node: Node, context: _Context, outer: Sequence[Node] = ()
     ) -> str | None:
         """`outer` are redirections that follow the node, and so belong to its last command."""
-        self._spend()
+        self._count_step()
         context = context.deeper()
         match node.type:
             case "command" | "declaration_command" | "unset_command":
@@ -211,13 +211,13 @@ class ShellReader:
             name = name[:-1]
             old = self._variables.get(name, [f"${name}"])
             values = old + values if rest.startswith("(") else ["".join(old + values)]
-        self._spend(len(values) + sum(map(len, values)))
+        self._count_step(len(values) + sum(map(len, values)))
         self._variables[name] = values
 
     def _redirected(
         self, script: ParsedShell, redirects: Sequence[Node], context: _Context
     ) -> tuple[_Context, list[Node]]:
-        """Also the arguments that follow a redirection, which the grammar takes for more of its targets."""
+        """Apply redirections. Also return the arguments that the grammar mistakes for their targets."""
         expander, arguments = self._expander(script, context), []
         for node in redirects:
             operator = next((child for child in node.children if not child.is_named), node)
@@ -270,15 +270,15 @@ class ShellReader:
         return output
 
     def _run(self, words: list[str], context: _Context) -> str | None:
-        self._spend(len(words) + sum(map(len, words)))
+        self._count_step(len(words) + sum(map(len, words)))
         context = context.deeper()
         while words and words[0] in _KEYWORDS:  # after `time`, or where the grammar has lost its way
             words = words[1:]
-        made = ProgramCall(
+        call = ProgramCall(
             words, list(context.writes), context.piped, list(context.inputs), context.wrappers, self._folder
         )
         if not words:
-            self._found += [made] if made.writes else []
+            self._found += [call] if call.writes else []
             return None
         if words[0] in self._functions and words[0] not in context.functions:
             script, body = self._functions[words[0]]
@@ -286,24 +286,24 @@ class ShellReader:
                 script, body, words[1:], replace(context, functions=(*context.functions, words[0]))
             )
         inside = replace(context, wrappers=(*context.wrappers, words))
-        if started := wrapped_command(words, context.stdin):
+        if wrapped := wrapped_command(words, context.stdin):
             count = len(self._found)
-            if started.text is None:
-                output = self._run(started.words, inside)
+            if wrapped.text is None:
+                output = self._run(wrapped.words, inside)
             else:
-                parameters = None if made.program == "eval" else started.words
-                output = self._text(started.text, replace(inside, stdin=None), parameters)
-            self._found += [made] if len(self._found) == count else []
+                parameters = None if call.program == "eval" else wrapped.words
+                output = self._text(wrapped.text, replace(inside, stdin=None), parameters)
+            self._found += [call] if len(self._found) == count else []
             return output
-        self._found.append(made)
-        if _COMPUTED.search(made.program) or (made.program in SHELLS and made.piped and not made.script):
-            made.unread = self._command
-        for command in find_exec_commands(words) if made.program == "find" else ():
+        self._found.append(call)
+        if _COMPUTED.search(call.program) or (call.program in SHELLS and call.piped and not call.script):
+            call.unread = self._command
+        for command in find_exec_commands(words) if call.program == "find" else ():
             self._run(command, inside)
-        if (text := self._written_script(made)) and made.script not in context.functions:
-            entered = replace(inside, functions=(*context.functions, made.script or ""), stdin=None)
-            self._text(text, entered, words[1 if made.script == words[0] else 2 :])
-        return self._effect(made, context.stdin)
+        if (text := self._written_script(call)) and call.script not in context.functions:
+            entered = replace(inside, functions=(*context.functions, call.script or ""), stdin=None)
+            self._text(text, entered, words[1 if call.script == words[0] else 2 :])
+        return self._effect(call, context.stdin)
 
     def _call(self, script: ParsedShell, body: Node, parameters: list[str], context: _Context) -> str | None:
         outer, self._variables["@"] = self._variables.get("@", ["$@"]), parameters
@@ -312,19 +312,19 @@ class ShellReader:
         finally:
             self._variables["@"] = outer
 
-    def _written_script(self, made: ProgramCall) -> str | None:
+    def _written_script(self, call: ProgramCall) -> str | None:
         """The text of a shell script that the agent wrote earlier, and now runs."""
-        is_direct = made.script == made.words[0]
-        if not made.script or not ("/" in made.script if is_direct else made.program in _SOURCING):
+        is_direct = call.script == call.words[0]
+        if not call.script or not ("/" in call.script if is_direct else call.program in _SOURCING):
             return None
-        text = self._file(made.script)
+        text = self._file(call.script)
         is_other_language = is_direct and text and re.match(r"#!(?!.*sh\b)", text)
         return None if is_other_language else text
 
-    def _effect(self, made: ProgramCall, stdin: str | None) -> str | None:
+    def _effect(self, call: ProgramCall, stdin: str | None) -> str | None:
         """Follow the few programs whose effect on later commands is plain from their words."""
-        operands = [word for word in made.words[1:] if not word.startswith("-")]
-        match made.program:
+        operands = [word for word in call.words[1:] if not word.startswith("-")]
+        match call.program:
             case "cd" | "pushd" | "set-location":
                 self._folder = joined_path(self._folder, operands[0] if operands else "~")
             case "shift" if "@" in self._variables:
@@ -334,9 +334,9 @@ class ShellReader:
                 for name in operands:
                     self._variables.pop(name, None)
             case "echo":
-                return unescaped(re.sub(r"^(?:-[neE]+ )+", "", " ".join(made.words[1:]))) + "\n"
-            case "printf" if made.words[1:]:
-                form, values = unescaped(made.words[1]), made.words[2:MAX_EXPANSIONS]
+                return unescaped(re.sub(r"^(?:-[neE]+ )+", "", " ".join(call.words[1:]))) + "\n"
+            case "printf" if call.words[1:]:
+                form, values = unescaped(call.words[1]), call.words[2:MAX_EXPANSIONS]
                 if form.count("%") == 1:
                     return "".join(form.replace("%s", value) for value in values)
                 return re.sub("%s", lambda _: values.pop(0) if values else "", form)

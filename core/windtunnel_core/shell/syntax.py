@@ -1,4 +1,4 @@
-"""Parse shell text with tree-sitter-bash, and correct the places where its grammar differs from bash.
+"""Parse shell text with tree-sitter-bash, corrected where it differs from bash, and expand its words.
 
 The grammar is given a stand-in of the same length as the text, so that a node's offsets are the text's own.
 """
@@ -15,11 +15,6 @@ import bracex
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-# MERGED syntax:
-# Parse shell text with tree-sitter-bash, and correct the places where its grammar differs from bash.
-# The grammar is given a stand-in of the same length as the text, so that a node's offsets are the text's own.
-
-
 MAX_CHARACTERS = 200_000
 MAX_REPAIRS = 100
 """Each here-document takes one."""
@@ -30,6 +25,12 @@ _REST_OF_LINE = re.compile(r"""(?:[ \t]\#[^\n]*|\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|[
 _SUBSTITUTION = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`|\$\(", re.DOTALL)
 _NEWLINE = re.compile(r"(?<!\\)(?<!\\\r)\n")
 _ONE_LINE = ("command", "declaration_command", "unset_command", "file_redirect", "redirected_statement")
+
+MAX_EXPANSIONS = 100
+
+_PARAMETER = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(\[[@*]\])?(?::?[-=]([\w./~-]*))?\}")
+_WINDOWS_PATH = re.compile(r"(?:[A-Za-z]:|\.{1,2}|~|:\w+)\\\w.*|[\w.-]*(?:\\[\w.-]+)+\.\w+")
+_EXPANSIONS = ("simple_expansion", "expansion", "command_substitution")
 
 
 class TooComplex(Exception):
@@ -163,18 +164,8 @@ def _with_separators(root: Node, stand_in: str) -> str:
     return "".join(characters)
 
 
-# MERGED words:
-# Turn the words of a parsed command into the arguments that a program would get.
-
-
-MAX_EXPANSIONS = 100
-
 ShellVariables = dict[str, list[str]]
 """Values that the text itself has set. A scalar is a list of one, and `@` holds the positional parameters."""
-
-_PARAMETER = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(\[[@*]\])?(?::?[-=]([\w./~-]*))?\}")
-_WINDOWS_PATH = re.compile(r"(?:[A-Za-z]:|\.{1,2}|~|:\w+)\\\w.*|[\w.-]*(?:\\[\w.-]+)+\.\w+")
-_EXPANSIONS = ("simple_expansion", "expansion", "command_substitution")
 
 
 class Expander:

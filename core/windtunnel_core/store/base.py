@@ -1,4 +1,4 @@
-"""What a folder and an S3 prefix have in common."""
+"""The object store that holds a run: its protocol, and the kind that is a folder."""
 
 import hashlib
 import os
@@ -14,14 +14,12 @@ from filelock import FileLock
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.outcomes import Cause
 
-# MERGED base:
-# What a folder and an S3 prefix have in common.
-
-
 RUNS_FOLDER = "windtunnel-runs"
 
 
 class StoreError(AttemptError):
+    """The store could not be read or written."""
+
     def __init__(self, detail: str) -> None:
         super().__init__(Cause.STORE_FAILED, detail)
         self.args = (detail,)
@@ -36,6 +34,8 @@ class DamagedFileError(StoreError):
 
 
 class VersionedObject(NamedTuple):
+    """An object's data, with the version that `Store.swap` compares."""
+
     data: bytes
     version: str
 
@@ -67,6 +67,7 @@ class Store(Protocol):
 
 
 def local_folder(location: str) -> Path | None:
+    """Return a location as a folder, or None if it is a URL."""
     return None if "://" in location else Path(location).expanduser().resolve()
 
 
@@ -83,16 +84,14 @@ def open_store(location: str) -> Store:
 
 
 def default_out(name: str) -> str:
-    """Where a suite of this name is kept, unless another one is."""
+    """Return the default location of the run of a suite with this name."""
     folder = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "suite"
     return f"{os.environ.get('WINDTUNNEL_OUT', '').rstrip('/') or RUNS_FOLDER}/{folder}"
 
 
-# MERGED folder:
-# A store in a folder.
-
-
 class FolderStore:
+    """A store in a folder on this machine."""
+
     def __init__(self, folder: Path) -> None:
         self.location = str(folder)
 
@@ -144,7 +143,7 @@ class FolderStore:
 
     @contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[str]:
-        """The whole object under a hidden name beside its key, to be moved there in one step."""
+        """Write an object under a hidden name beside its key, to be moved there in one step."""
         folder = os.path.dirname(self._path(key))
         staged = os.path.join(folder, f".{secrets.token_hex(8)}")
         with self._reported("write", key):

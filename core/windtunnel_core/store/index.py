@@ -24,6 +24,8 @@ class _Header(StoredDocument):
 
 
 class ResultIndex(NamedTuple):
+    """The decoded index: every attempt that is known to be stored, by trial."""
+
     attempts: dict[str, list[Attempt]]
     unsure: list[str]
     """Trials to read from their own objects, which may differ from what the driver was told."""
@@ -41,7 +43,7 @@ def encode_index(history: History) -> bytes:
 
 
 def decode_index(data: bytes, changes: Set[str]) -> ResultIndex | None:
-    """None for one that is damaged, of a later format, or older than one of the changes."""
+    """Decode an index. Returns None if it is damaged, of a later format, or outdated by `changes`."""
     try:
         first, *lines = gzip.decompress(data).split(b"\n")
         heading = _Header.model_validate_json(first)
@@ -57,6 +59,6 @@ def _line() -> TypeAdapter[tuple[str, list[Attempt]]]:
 
 
 def _was_stored(attempt: Attempt) -> bool:
-    """A worker reports a result only once it is stored, but an error also when it could not store it."""
+    """Whether an attempt is surely in the store. A worker reports an error even if storing it failed."""
     settled = attempt.record is not None and HANDLING[attempt.record.cause].settles
     return settled and all(map(attempt.is_graded, attempt.grades))

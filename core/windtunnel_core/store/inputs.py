@@ -38,7 +38,7 @@ class InputManifest(StoredDocument):
 
 
 def merge_layers(layers: Iterable[tuple[Layer, Tree]]) -> Tree:
-    """The input that some layers make. It shares their files, so it takes little memory of its own."""
+    """Return the input that some layers make. It shares their files, so it takes little memory."""
     tree: Tree = {}
     for layer, files in layers:
         for path in layer.removes:

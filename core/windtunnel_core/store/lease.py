@@ -23,6 +23,8 @@ TERM_S = 45.0
 
 
 class LeaseHolder(StoredDocument):
+    """The driver that holds a run's lease, as stored in `lease.json`."""
+
     id: Annotated[str, Field(pattern="^[0-9a-f]+$")]
     host: str
     pid: int
@@ -30,7 +32,7 @@ class LeaseHolder(StoredDocument):
     """Seconds since the epoch; 0 once it is given up."""
 
     def is_alive(self) -> bool | None:
-        """None when it is not on this machine. The kernel drops a lock when its process ends."""
+        """Whether the driver's process still holds its lock file, or None if it is on another machine."""
         if not _lock_path(self.id).exists():
             return None
         try:
@@ -64,7 +66,7 @@ def current_holder(store: Store) -> LeaseHolder | None:
 
 
 class Lease:
-    """Held inside `with`, and renewed by a thread. `lost` is set if another driver takes over."""
+    """A run's lease, held inside `with` and renewed by a thread. `lost` is set if another driver takes it."""
 
     def __init__(
         self, store: Store, *, term_s: float = TERM_S, on_wait: Callable[[str], None] | None = None
@@ -74,7 +76,7 @@ class Lease:
         self._id = secrets.token_hex(8)
         self._lock = FileLock(_lock_path(self._id))
         self._leaving = threading.Event()
-        self._renewer = threading.Thread(target=self._keep, name="lease", daemon=True)
+        self._renewer = threading.Thread(target=self._renew_until_exit, name="lease", daemon=True)
 
     def __enter__(self) -> Self:
         self._lock.acquire()
@@ -100,7 +102,7 @@ class Lease:
         return holder.model_dump_json().encode()
 
     def _take(self) -> None:
-        """A holder on another machine is watched until it renews the lease, or the lease expires."""
+        """Take the lease, watching a holder on another machine until the lease is renewed or expires."""
         first_seen: tuple[str, float] | None = None
         while True:
             found = self._store.get_versioned(LEASE_KEY)
@@ -131,7 +133,7 @@ class Lease:
                     )
             time.sleep(self._term_s / 45)
 
-    def _keep(self) -> None:
+    def _renew_until_exit(self) -> None:
         while not self._leaving.wait(self._term_s / 9):
             if not self._write(time.time() + self._term_s):
                 self.lost.set()
@@ -139,7 +141,7 @@ class Lease:
         self._write(0)
 
     def _write(self, expires_at: float) -> bool:
-        """False only when it is known to be someone else's: a store that is away keeps others out too."""
+        """Renew the lease. False only if another driver has it, since an outage keeps others out too."""
         with suppress(StoreError):
             found = self._store.get_versioned(LEASE_KEY)
             holder = _parse(found.data) if found else None

@@ -13,7 +13,10 @@ _SWEEPS = "sweeps"
 
 
 def with_looks(store: RunStore, plan: Plan) -> Plan:
-    """Running a held-out scenario is itself a look, once for each version of what is tested and graded."""
+    """Record a look at any held-out scenarios, and return the plan with its counts of looks.
+
+    Running a held-out scenario is a look, once for each version of what is tested and graded.
+    """
     first = _first_repeat(plan)
     if held_out := [trial for trial in first if plan.scenarios[trial.scenario].holdout]:
         seen = sorted((trial.id, *plan.criteria[trial.scenario]) for trial in held_out)
@@ -26,7 +29,7 @@ def with_looks(store: RunStore, plan: Plan) -> Plan:
 
 
 def with_earlier_looks(store: RunStore, plan: Plan) -> Plan:
-    """For planning, which sees no result and so adds no look."""
+    """Return the plan with its counts of earlier looks, without adding a look."""
     now = _look_at(plan, _first_repeat(plan))
     looks = store.looks(_VERDICTS) + (store.looks(_PARTS) if plan.selection.scenarios else [])
     earlier = sum(_is_continued(look, now) for look in looks)
@@ -34,9 +37,9 @@ def with_earlier_looks(store: RunStore, plan: Plan) -> Plan:
 
 
 def note_finished(store: RunStore, plan: Plan) -> None:
-    """A verdict was given, so going on with more repeats or scenarios is a further look.
+    """Record that a verdict was given, so that more repeats or scenarios count as a further look.
 
-    A part that was asked for by name is a rehearsal for the whole suite, so only later parts count it.
+    A run of named scenarios is a trial run for the whole suite, so only later partial runs count it.
     """
     if not plan.selection.smoke:
         look = _look_at(plan, _first_repeat(plan))

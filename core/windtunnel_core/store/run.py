@@ -1,4 +1,4 @@
-"""A run's documents, and the key of each."""
+"""Read and write a run's documents under their keys in a store, and copy a run between stores."""
 
 import gc
 import hashlib
@@ -38,10 +38,6 @@ from windtunnel_core.store.inputs import InputStore
 from windtunnel_core.store.lease import LEASE_KEY
 from windtunnel_core.trajectory import Trajectory
 
-# MERGED run:
-# A run's documents, and the key of each.
-
-
 TRAJECTORY = "trajectory.json"
 CHANGES = "changes.tar.gz"
 DIFF = "diff.patch"
@@ -51,7 +47,8 @@ SERVICES = "services.json"
 _CURRENT = "current.json"
 _ATTEMPT_KEY = re.compile(r"trials/([0-9a-f]+)/(\d+)/(.+)")
 _NUMBERED = re.compile(r"(spend|grades/([0-9a-f]+))/(\d+)\.json")
-_READ_THREADS = 16
+_THREADS = 16
+
 
 _Stored = TypeVar("_Stored", bound=StoredDocument)
 Key = TypeVar("Key")
@@ -68,6 +65,8 @@ class CurrentSuite(StoredDocument):
 
 
 class RunStore:
+    """A stored run: its plans, inputs, attempts, grades and looks."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.location = store.location
@@ -79,7 +78,7 @@ class RunStore:
         return cls(open_store(location))
 
     def put_inputs(self, inputs: Mapping[str, Tree]) -> list[str]:
-        """Returns the keys of the damaged files that this mended."""
+        """Store the inputs. Returns the keys of the damaged files that this repaired."""
         return self.inputs.put_all(inputs)
 
     def input(self, digest: str) -> Tree:
@@ -93,7 +92,7 @@ class RunStore:
         return digest
 
     def claim(self, plan: Plan) -> bool:
-        """Make a place that holds no run this suite's. False means that another suite was quicker."""
+        """Reserve an empty location for this suite. Returns False if another suite was quicker."""
         return self.store.create(_CURRENT, _encode(CurrentSuite(suite=self.put_plan(plan))))
 
     def set_current(self, plan: Plan, stopped: str | None = None) -> None:
@@ -107,7 +106,7 @@ class RunStore:
             return current
         if _CURRENT in self._damaged:
             raise InputError("it is damaged", "run the suite again", f"{self.location}/{_CURRENT}")
-        fix = "give the place that `windtunnel run` wrote to, which by default is windtunnel-runs/NAME"
+        fix = "give the location that `windtunnel run` wrote to, which by default is windtunnel-runs/NAME"
         raise InputError("there is no run here", fix, self.location)
 
     def plan(self, digest: str) -> Plan:
@@ -119,7 +118,7 @@ class RunStore:
         return plan
 
     def current_plan(self) -> Plan | None:
-        """None where there is no run yet, and where a rerun has to mend the run's suite."""
+        """Return the run's plan, or None if there is no run yet or its plan is damaged."""
         current = self.current()
         return self._read(f"suites/{current.suite}.json", Plan) if current else None
 
@@ -169,7 +168,7 @@ class RunStore:
         return self._read(f"stages/{key}.json", SweepStage)
 
     def put_sweep_stage(self, key: str, stage: SweepStage) -> SweepStage:
-        """Returns the one that stands, which is the first to be stored."""
+        """Store a sweep's stage, unless one is stored already. Returns the stage that is stored."""
         is_first = self.store.create(f"stages/{key}.json", _encode(stage))
         return stage if is_first else self.sweep_stage(key) or stage
 
@@ -185,14 +184,14 @@ class RunStore:
             number += 1
 
     def finish(self, record: Record) -> bool:
-        """False means that the attempt was already recorded, as lost."""
+        """Store an attempt's record. Returns False if the attempt was already recorded, as lost."""
         return self.store.create(_key(record.trial.id, record.attempt, "record.json"), _encode(record))
 
     @contextmanager
     def changing(self, history: History | None = None) -> Iterator[None]:
-        """Encloses all writing of attempts and grades, which outdates the index.
+        """Enclose all writing of attempts and grades, marking the index as outdated.
 
-        `history` is one that takes in all that is written meanwhile.
+        Pass a `history` only if everything written meanwhile is added to it.
         """
         self._note_change(history)  # in case the writer is killed
         try:
@@ -208,7 +207,7 @@ class RunStore:
             history.changes.add(key)
 
     def put_index(self, history: History) -> None:
-        """Only for a history that lacks no attempt."""
+        """Store the index of a history, which must hold every attempt."""
         if not local_folder(self.location):
             self.store.replace(INDEX_KEY, encode_index(history))
 
@@ -247,7 +246,7 @@ class RunStore:
         return index and index.attempts | self._each(self.attempts_of, index.unsure)
 
     def _each(self, read: Callable[[Key], Value], keys: Collection[Key]) -> dict[Key, Value]:
-        with ThreadPoolExecutor(_READ_THREADS) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             # Threads hide a server's latency, and only slow a disk down.
             each = map if local_folder(self.location) else pool.map
             return dict(zip(keys, each(read, keys), strict=True))
@@ -266,7 +265,7 @@ class RunStore:
         return attempt
 
     def _read(self, key: str, model: type[_Stored]) -> _Stored | None:
-        """None for a document that is missing, or cut short as by a power failure."""
+        """Read a document. Returns None if it is missing, or truncated as by a power failure."""
         if (data := self.store.get(key)) is None:
             return None
         try:
@@ -283,7 +282,7 @@ class RunStore:
 
 @contextmanager
 def _gc_paused() -> Iterator[None]:
-    """Records hold no cycles, and looking for some would double the time that reading them takes."""
+    """Pause garbage collection, which would double the time to read records. They hold no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -309,15 +308,8 @@ def _encode(document: StoredDocument) -> bytes:
     return document.model_dump_json().encode()
 
 
-# MERGED copy:
-# Copy a run from one store to another.
-
-
-_COPY_THREADS = 16
-
-
 def copy_run(source: Store, destination: Store) -> None:
-    """Copying again fetches only what is new, since nothing inside a run's folders ever changes."""
+    """Copy a run to another store. A second copy fetches only new keys, since a run's folders only grow."""
     present = {key for key in destination.list("") if "/" in key}
     # The keys are someone else's text, and about to become paths.
     keys = [key for key in source.list("") if key not in present and key != LEASE_KEY and is_contained(key)]
@@ -326,5 +318,5 @@ def copy_run(source: Store, destination: Store) -> None:
         if (data := source.get(key)) is not None:
             destination.replace(key, data)
 
-    with ThreadPoolExecutor(_COPY_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(copy, keys))

@@ -35,6 +35,8 @@ class _Refused(StoreError):
 
 
 class S3Store:
+    """A store in S3. A call is retried through an outage of up to `outage_s`."""
+
     def __init__(self, location: str, *, outage_s: float = OUTAGE_S) -> None:
         self._bucket, _, prefix = location[len("s3://") :].partition("/")
         self._prefix = "".join(part + "/" for part in prefix.split("/") if part)
@@ -65,7 +67,7 @@ class S3Store:
             self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
 
         try:
-            self._patiently("list", "", list_one, _CHECK_S)
+            self._with_retries("list", "", list_one, _CHECK_S)
         except StoreError as error:
             raise InputError(error.detail, self._fix_for(error)) from None
 
@@ -88,7 +90,7 @@ class S3Store:
             return VersionedObject(response["Body"].read(), response["ETag"])
 
         try:
-            return self._patiently("read", key, read)
+            return self._with_retries("read", key, read)
         except _Refused as error:
             if error.code == "NoSuchKey":
                 return None
@@ -97,7 +99,7 @@ class S3Store:
     def list(self, folder: str) -> Iterator[str]:
         query = {"Bucket": self._bucket, "Prefix": self._prefix + folder}
         while True:
-            page = self._patiently("list", folder, lambda: self._client.list_objects_v2(**query))
+            page = self._with_retries("list", folder, lambda: self._client.list_objects_v2(**query))
             for item in page.get("Contents", []):
                 if not item["Key"].endswith("/"):
                     yield item["Key"].removeprefix(self._prefix)
@@ -111,7 +113,7 @@ class S3Store:
 
     def _put(self, key: str, data: bytes, **condition: str) -> None:
         arguments = {"Bucket": self._bucket, "Key": self._prefix + key, "ContentType": _content_type(key)}
-        self._patiently("write", key, lambda: self._client.put_object(Body=data, **arguments, **condition))
+        self._with_retries("write", key, lambda: self._client.put_object(Body=data, **arguments, **condition))
 
     def _put_if(self, key: str, data: bytes, **condition: str) -> bool:
         try:
@@ -123,7 +125,7 @@ class S3Store:
             return self.get(key) == data
         return True
 
-    def _patiently(
+    def _with_retries(
         self, verb: str, key: str, call: Callable[[], Result], wait_s: float | None = None
     ) -> Result:
         deadline = time.monotonic() + (self._outage_s if wait_s is None else wait_s)

@@ -1,4 +1,4 @@
-"""A sweep: does an extension still work beside others?"""
+"""A composition sweep, which tests whether an extension still works beside others."""
 
 from typing import Annotated, Literal, Self
 
@@ -17,8 +17,10 @@ MAX_SWEEP_TRIALS = 100_000
 
 
 class Composition(Section):
+    """A sweep that tests whether one extension still works beside others."""
+
     extension: Name
-    """The one that should go on working."""
+    """The extension that should keep working."""
     neighbours: Annotated[list[Name], Field(min_length=1, max_length=MAX_NEIGHBOURS)]
     """The extensions that its users may have too."""
     trials: Annotated[Count, Field(le=MAX_SWEEP_TRIALS)] = 400

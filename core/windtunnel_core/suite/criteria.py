@@ -10,7 +10,6 @@ from windtunnel_core.suite.expectations import (
     Ceilings,
     Content,
     FileContent,
-    OneOrMore,
     Paths,
     Requirement,
     ServiceState,
@@ -18,7 +17,17 @@ from windtunnel_core.suite.expectations import (
     ToolCount,
     ToolMatch,
 )
-from windtunnel_core.suite.fields import Count, Name, Positive, Section, ShellCommand, Text, Word, invalid
+from windtunnel_core.suite.fields import (
+    Count,
+    Name,
+    OneOrMore,
+    Positive,
+    Section,
+    ShellCommand,
+    Text,
+    Word,
+    invalid,
+)
 
 HIDDEN_VARIABLE = "WINDTUNNEL_HIDDEN"
 
@@ -28,6 +37,8 @@ _JUDGED = ("judge", "rubric", "clarification", "approval")
 
 
 class Rubric(Section):
+    """A question that the judge scores on a scale, and the score that passes."""
+
     question: Text
     """What the judge is asked about the attempt."""
     levels: Annotated[list[Text], Field(min_length=2, max_length=10)]
@@ -44,7 +55,7 @@ class Rubric(Section):
 
 
 class Asking(Section):
-    """The agent asks the user when that is needed, and only then."""
+    """A criterion that the agent asks the user when that is needed, and only then."""
 
     needed: bool | None = None
     """By default the judge decides whether it was."""
@@ -69,7 +80,7 @@ def _check_agent_file(written: str) -> str:
 
 
 class Criterion(Section):
-    """It has exactly one of the fields that name a kind."""
+    """One thing that a trial is graded on. It has exactly one of the fields that name a kind."""
 
     id: Name
     """Its name in reports. No two criteria of a scenario may share one."""
@@ -156,7 +167,7 @@ class Criterion(Section):
 
     @property
     def needs_sandbox(self) -> bool:
-        """Other checks use neither the sandbox nor the hidden files."""
+        """Whether it runs a command, and so uses the sandbox and the hidden files."""
         return self.run is not None or self.python is not None
 
     @property

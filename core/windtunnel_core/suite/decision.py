@@ -9,7 +9,7 @@ from windtunnel_core.usage import Spend
 
 
 class Limits(Section):
-    """For each trial. An agent that reaches one fails."""
+    """The limits on each trial. An agent that reaches a limit fails."""
 
     timeout_s: Positive = 600
     """The agent's own time. Waiting for a throttled or failing provider does not count."""
@@ -20,7 +20,7 @@ class Limits(Section):
 
 
 class Budget(Section):
-    """For the whole run, over all resumes. Trials that it stops are pending."""
+    """The most that a whole run may spend, over all resumes. Trials that the budget stops are pending."""
 
     usd: Positive | None = None
     """US dollars, as estimated from each model's price, judges included."""
@@ -39,6 +39,8 @@ class Budget(Section):
 
 
 class Decision(Section):
+    """What it takes to keep an extension, and whether to stop early."""
+
     goal: Literal["pass_rate", "corrections", "tokens", "duration"] = "pass_rate"
     """What the extension is meant to improve."""
     min_lift: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.05

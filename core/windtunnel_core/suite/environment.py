@@ -1,13 +1,13 @@
-"""Where a trial runs, and with how much."""
+"""A trial's environment: its platform, resources, network, services and workspace."""
 
 import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag
 
-from windtunnel_core.suite.expectations import OneOrMore
 from windtunnel_core.suite.fields import (
     Count,
+    OneOrMore,
     Positive,
     Scalar,
     Section,
@@ -18,8 +18,11 @@ from windtunnel_core.suite.fields import (
     invalid,
 )
 
-# MERGED platform:
-# Where a trial runs, and with how much.
+MAX_SERVICES = 8
+_FIRST_DEFAULT_PORT = 18080
+
+MAX_PATTERNS = 200
+MAX_PATTERN_CHARACTERS = 500
 
 
 class Toleration(Section):
@@ -36,6 +39,8 @@ class Toleration(Section):
 
 
 class Platform(Section):
+    """The machine or container that a trial runs on."""
+
     os: Literal["linux", "windows", "macos"] | None = None
     """By default the worker's own, or Linux in a container. A trial never runs on another instead."""
     arch: Literal["amd64", "arm64"] | None = None
@@ -49,7 +54,7 @@ class Platform(Section):
 
 
 class Resources(Section):
-    """Limits, and what a pod reserves. What is left out takes the sandbox's default."""
+    """A sandbox's limits, and what a pod reserves. A field that is left out takes the sandbox's default."""
 
     cpus: Positive | None = None
     """The most CPU time, in cores."""
@@ -65,10 +70,6 @@ class Resources(Section):
     """The memory that a pod reserves, in MiB. A container's default limit is at least this."""
 
 
-# MERGED network:
-# What a scenario's agent may reach.
-
-
 def _check_host(host: str) -> str:
     if "/" in host or "@" in host or any(character.isspace() for character in host):
         raise invalid(f"{host!r} is not a host", "write example.com, *.example.com or example.com:8443")
@@ -79,23 +80,20 @@ Host = Annotated[Text, AfterValidator(_check_host)]
 
 
 class AllowedHosts(Section):
+    """The hosts that a scenario's agent may reach."""
+
     allow: list[Host]
     """Each is HOST, HOST:PORT, *.DOMAIN or *. A private address is reached only when listed exactly."""
 
 
 Network = Literal["none", "open"] | AllowedHosts
 
-# MERGED service:
-# A service: a database or a fake API that each trial gets afresh.
-
-
-MAX_SERVICES = 8
-_FIRST_DEFAULT_PORT = 18080
-
 
 class Service(Section):
+    """A server, such as a database or a fake API, that starts afresh for each trial."""
+
     run: ShellCommand
-    """Starts it, listening on 127.0.0.1 at $PORT."""
+    """Starts the service, listening on 127.0.0.1 at $PORT."""
     root: Text | None = None
     """A folder that is copied to its working folder. The agent never sees it."""
     port: Annotated[int, Field(strict=True, ge=1024, le=65535)] | None = None
@@ -117,7 +115,7 @@ def variable_prefix(name: str) -> str:
 
 
 def sidecar_name(name: str) -> str:
-    """A DNS label that no other service of the scenario has."""
+    """Return the DNS label of a service's sidecar, which is unique in its scenario."""
     return f"{name.lower().replace('_', '-')}-service"
 
 
@@ -146,13 +144,6 @@ def _check_services(services: dict[str, Service]) -> dict[str, Service]:
 
 
 Services = Annotated[dict[str, Service], AfterValidator(_check_services)]
-
-# MERGED workspace:
-# Where a workspace comes from, and the paths that overrule what an input holds by default.
-
-
-MAX_PATTERNS = 200
-MAX_PATTERN_CHARACTERS = 500
 
 
 def _check_pattern(written: str) -> str:

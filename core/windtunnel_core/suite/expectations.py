@@ -1,16 +1,20 @@
-"""What a criterion expects of a text: a file, the agent's answer or a service's state."""
+"""What a criterion can expect of a text, a file, a service's state or the agent's tool calls."""
 
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from windtunnel_core.files.globs import TooManyAlternatives, alternatives
-from windtunnel_core.suite.fields import Name, Pattern, Section, Word, invalid
+from windtunnel_core.suite.fields import Name, OneOrMore, Pattern, Section, Word, invalid
 
-# MERGED expectations:
-# What a criterion expects of a text: a file, the agent's answer or a service's state.
+_TESTS = ("contains", "not_contains", "matches", "not_matches", "equals", "count", "json_schema")
+
+ANY = "*"
+"""In a requirement, in place of a name or of either end of a skill's: anything will do."""
+
+SKILL_TOOLS = ("skill", "Skill", "activate_skill")
 
 
 def _check_path(written: str) -> str:
@@ -60,21 +64,14 @@ def _check_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return schema
 
 
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 RelativePath = Annotated[Word, AfterValidator(_check_path)]
 Glob = Annotated[RelativePath, AfterValidator(_check_glob)]
 Paths = Annotated[list[Glob], Field(min_length=1), OneOrMore]
 Amount = Annotated[int, Field(strict=True, ge=0)]
 
-_TESTS = ("contains", "not_contains", "matches", "not_matches", "equals", "count", "json_schema")
-
 
 class Content(Section):
-    """All that is given must hold."""
+    """What a text must hold. Every field that is given must be met."""
 
     contains: Annotated[list[Word], OneOrMore] = []
     """Phrases that must each be in the text."""
@@ -105,30 +102,25 @@ class Content(Section):
 
 
 class FileContent(Content):
+    """What a file in the final workspace must hold."""
+
     path: Glob
     """With wildcards, one file must meet what is expected, and none may hold what is forbidden."""
 
 
 class ServiceState(Content):
+    """What a service's exported state must hold."""
+
     service: Name
     """One of the scenario's services, whose `export` prints the state."""
-
-
-# MERGED tool_use:
-# What a criterion expects of the agent's tool calls.
 
 
 Requirement = tuple[Literal["skill", "mcp"], str, str | None]
 """A kind, the name of a skill or server, and an MCP tool."""
 
-ANY = "*"
-"""In a requirement, in place of a name or of either end of a skill's: anything will do."""
-
-SKILL_TOOLS = ("skill", "Skill", "activate_skill")
-
 
 class ToolMatch(Section):
-    """Picks out tool calls. All that is given must hold."""
+    """A filter on tool calls. A call matches if it meets every field that is given."""
 
     name: Word | None = None
     """`shell`, `read`, `write`, `skill`, `mcp`, `mcp__SERVER__TOOL`, or the harness's own name for a tool."""
@@ -186,6 +178,8 @@ def _as_wildcards(pattern: str) -> str:
 
 
 class ToolCount(ToolMatch):
+    """A filter on tool calls, and how many calls must match it."""
+
     at_least: Amount = 1
     """The fewest matching calls that pass."""
     at_most: Amount | None = None
@@ -202,6 +196,8 @@ class ToolCount(ToolMatch):
 
 
 class SkillScript(Section):
+    """A script in a skill's folder that the agent must run."""
+
     skill: Name
     """The name of the skill that holds the script."""
     path: Glob
@@ -209,6 +205,8 @@ class SkillScript(Section):
 
 
 class Ceilings(Section):
+    """The most calls and tokens that an agent may use and still pass."""
+
     tool_calls: Amount | None = None
     """Tool calls, whether or not they worked."""
     failed_tool_calls: Amount | None = None

@@ -2,21 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from windtunnel_core.suite.environment import Host, PathPatterns
-from windtunnel_core.suite.fields import Section, ShellCommand, Text, VariableName, Word, invalid
+from windtunnel_core.suite.fields import Section, ShellCommand, Text, VariableName, Word, invalid, one_or_more
 
 Kind = Literal["skill", "mcp", "instructions", "system_prompt", "plugin", "files", "bin"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
 class Extension(Section):
-    """It has exactly one of the fields that name a kind."""
+    """What is being tested, such as a skill. It has exactly one of the fields that name a kind."""
 
     skill: Text | None = None
     """A folder with a SKILL.md."""
@@ -36,10 +32,7 @@ class Extension(Section):
     """With `mcp`, a folder that travels with the server and is its working folder."""
     supply: bool = False
     """With `skill`, put its text before the model, which then has no choice to make."""
-    install: Annotated[
-        list[ShellCommand],
-        BeforeValidator(_as_list, json_schema_input_type=list[ShellCommand] | ShellCommand),
-    ] = []
+    install: Annotated[list[ShellCommand], one_or_more(ShellCommand)] = []
     """Run in the extension's own folder before the agent starts, with an open network."""
     secrets: list[VariableName] = []
     """Variables of the worker that it may have. Their values are redacted from all records."""

@@ -1,4 +1,4 @@
-"""Types that many parts of a suite share."""
+"""The base model and field types that many parts of a suite share."""
 
 import re
 from collections.abc import Sequence
@@ -17,8 +17,11 @@ from pydantic_core import CoreSchema, PydanticCustomError
 
 from windtunnel_core.formats.validation import field_docstrings
 
-# MERGED fields:
-# Types that many parts of a suite share.
+MAX_REGEX_CHARACTERS = 4000
+MAX_UNROLLED_CHARACTERS = 100_000
+"""Compiling writes out every repeat that a pattern demands, so `a{999999999}` would fill the memory."""
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(\d+)[\d\s,]*\}|.", re.DOTALL)
 
 
 class Section(BaseModel):
@@ -37,7 +40,7 @@ class Section(BaseModel):
         return schema
 
     def essentials(self, *, without: set[str] | None = None) -> dict[str, Any]:
-        """The fields that differ from their defaults, so that a new field never changes an old digest."""
+        """Return the fields that differ from their defaults, so that a new field changes no old digest."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude=without, by_alias=True)
 
 
@@ -87,6 +90,21 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def one_or_more(item: Any) -> BeforeValidator:
+    """Let a field that is a list of `item` be written as a single item."""
+    return BeforeValidator(_as_list, json_schema_input_type=list[item] | item)
+
+
+OneOrMore = BeforeValidator(
+    lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]
+)
+"""The same for a list of text, whose single item may also look like a number."""
+
+
 class CommandPerOs(Section):
     """A command that differs by operating system."""
 
@@ -117,17 +135,6 @@ def require_unique(ids: Sequence[str], field: str, fix: str = "give each its own
         if name in seen:
             raise invalid(f"duplicate id {name!r}", fix, field, index, "id")
         seen.add(name)
-
-
-# MERGED pattern:
-# A regular expression that a user wrote.
-
-
-MAX_REGEX_CHARACTERS = 4000
-MAX_UNROLLED_CHARACTERS = 100_000
-"""Compiling writes out every repeat that a pattern demands, so `a{999999999}` would fill the memory."""
-
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(\d+)[\d\s,]*\}|.", re.DOTALL)
 
 
 def _check_pattern(pattern: str) -> str:
@@ -165,4 +172,4 @@ def _unrolled_length(pattern: str) -> int:
 
 
 Pattern = Annotated[Word, AfterValidator(_check_pattern)]
-"""It is searched for. `^` and `$` match at each line."""
+"""A user's regular expression, which is searched for. `^` and `$` match at each line."""

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, model_validator
 
 from windtunnel_core.suite.environment import Host, Network, Workspace
 from windtunnel_core.suite.fields import (
@@ -15,6 +15,7 @@ from windtunnel_core.suite.fields import (
     Text,
     Variables,
     invalid,
+    one_or_more,
 )
 
 Language = Literal["sh", "python", "js"]
@@ -39,16 +40,14 @@ def _check_path_or_url(text: str) -> str:
     return _check_url(text) if is_url(text) else text
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
 Url = Annotated[Text, AfterValidator(_check_url)]
 PathOrUrl = Annotated[Text, AfterValidator(_check_path_or_url)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[Text] | Text)]
+Texts = Annotated[list[Text], one_or_more(Text)]
 
 
 class LlmsTxt(Section):
+    """An llms.txt file to check."""
+
     path: PathOrUrl
     """A file, a pattern or a URL."""
     max_characters: Count = 50_000
@@ -56,6 +55,8 @@ class LlmsTxt(Section):
 
 
 class Redirect(Section):
+    """A retired page that must still lead somewhere."""
+
     url: Url
     """A retired page."""
     to: Url | None = None
@@ -63,16 +64,16 @@ class Redirect(Section):
 
 
 class Docs(Section):
+    """Markdown files whose code blocks are checked."""
+
     path: Text
     """A Markdown file, or a pattern."""
-    run: Annotated[
-        list[Language], BeforeValidator(_as_list, json_schema_input_type=list[Language] | Language)
-    ] = []
+    run: Annotated[list[Language], one_or_more(Language)] = []
     """The languages whose code blocks are also run, in order, in one sandbox for each file."""
 
 
 class CommandCheck(Section):
-    """It has exactly one of `help`, `output` and `error`."""
+    """A command whose output is checked. It has exactly one of `help`, `output` and `error`."""
 
     help: ShellCommand | None = None
     """A command that must print help and succeed."""
@@ -109,16 +110,11 @@ class Lint(Section):
     """OpenAPI or Swagger descriptions, in JSON or YAML."""
     schemas: Texts = []
     """JSON Schemas, in JSON or YAML."""
-    llms_txt: Annotated[
-        list[PathOrUrl | LlmsTxt],
-        BeforeValidator(_as_list, json_schema_input_type=list[PathOrUrl | LlmsTxt] | PathOrUrl | LlmsTxt),
-    ] = []
+    llms_txt: Annotated[list[PathOrUrl | LlmsTxt], one_or_more(PathOrUrl | LlmsTxt)] = []
     """The llms.txt files to check, with their links: paths, patterns or URLs."""
     redirects: list[Redirect] = []
     """Retired pages that must still lead somewhere."""
-    docs: Annotated[
-        list[Text | Docs], BeforeValidator(_as_list, json_schema_input_type=list[Text | Docs] | Text | Docs)
-    ] = []
+    docs: Annotated[list[Text | Docs], one_or_more(Text | Docs)] = []
     """Markdown whose code blocks must parse."""
     commands: list[CommandCheck] = []
     """Run in order, in one sandbox."""
@@ -128,7 +124,7 @@ class Lint(Section):
     """Rules that are not reported."""
 
     extensions: list[Name] | None = None
-    """Those that are installed for commands and examples. By default, every `bin`."""
+    """The extensions that are installed for commands and examples. By default, every `bin`."""
     scenario: Name | None = None
     """Commands, examples and MCP servers start as this scenario does, in place of the next five fields."""
     workspace: Workspace | None = None

@@ -1,4 +1,4 @@
-"""A scenario: a starting workspace, a prompt and criteria."""
+"""A scenario: a starting workspace, a prompt, criteria, and sample solutions that test the criteria."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -8,9 +8,10 @@ from pydantic import Field, JsonValue, model_validator
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.environment import Network, Resources, Services, Workspace
-from windtunnel_core.suite.expectations import OneOrMore, RelativePath
+from windtunnel_core.suite.expectations import RelativePath
 from windtunnel_core.suite.fields import (
     Name,
+    OneOrMore,
     Pattern,
     Section,
     ShellCommand,
@@ -21,16 +22,19 @@ from windtunnel_core.suite.fields import (
     require_unique,
 )
 
-# MERGED samples:
-# Solutions whose grades are known, with which a scenario's criteria are tested.
-
-
 MAX_SAMPLES = 200
 MAX_STEPS = 200
 UNTOUCHED = "untouched"
 
+EVAL_FILE_SCHEMA = {
+    "type": "string",
+    "description": "An eval file or trigger set that was written for another tool.",
+}
+
 
 class McpCall(Section):
+    """A sample's call to an MCP tool."""
+
     server: Word
     """The name of one of the profile's MCP servers."""
     tool: Word
@@ -40,6 +44,8 @@ class McpCall(Section):
 
 
 class WrittenCall(Section):
+    """A sample's tool call that is written into the trajectory without being made."""
+
     name: Word
     """The tool's name, as a harness would record it."""
     arguments: dict[str, JsonValue] = {}
@@ -51,7 +57,7 @@ class WrittenCall(Section):
 
 
 class SampleStep(Section):
-    """It has exactly one field."""
+    """One thing that the agent or the user does in a sample. It has exactly one field."""
 
     shell: ShellCommand | None = None
     """A command, which is really run."""
@@ -75,6 +81,8 @@ class SampleStep(Section):
 
 
 class Sample(Section):
+    """A solution whose grade is known, with which a scenario's criteria are tested."""
+
     id: Name
     """Its name in the results. It is unique in its scenario, and is not `untouched`."""
     patch: Text | None = None
@@ -96,40 +104,42 @@ class Sample(Section):
 
 
 class FlawedSample(Sample):
+    """A sample that the criteria must fail."""
+
     fails: Annotated[list[Name], OneOrMore] = []
     """The criteria that must each fail it. By default, any one of them must."""
 
 
 class Samples(Section):
+    """A scenario's good and flawed samples."""
+
     good: Annotated[list[Sample], Field(max_length=MAX_SAMPLES)] = []
     """Every criterion must pass these."""
     flawed: Annotated[list[FlawedSample], Field(max_length=MAX_SAMPLES)] = []
     """The criteria must fail each of these."""
 
-    def placed(self) -> Iterator[tuple[tuple[str, int], Sample]]:
-        """Each, with its place in the file."""
+    def with_key_paths(self) -> Iterator[tuple[tuple[str, int], Sample]]:
+        """Yield each sample with its key path below `samples`."""
         yield from ((("good", index), sample) for index, sample in enumerate(self.good))
         yield from ((("flawed", index), sample) for index, sample in enumerate(self.flawed))
 
     @property
     def paths(self) -> list[str]:
-        return [path for _, sample in self.placed() for path in (sample.patch, sample.folder) if path]
+        return [path for _, sample in self.with_key_paths() for path in (sample.patch, sample.folder) if path]
 
     @model_validator(mode="after")
     def _ids_differ(self) -> Self:
         seen = {UNTOUCHED}
-        for place, sample in self.placed():
+        for key_path, sample in self.with_key_paths():
             if sample.id in seen:
-                raise invalid(f"the id {sample.id!r} is taken", "give each sample its own", *place, "id")
+                raise invalid(f"the id {sample.id!r} is taken", "give each sample its own", *key_path, "id")
             seen.add(sample.id)
         return self
 
 
-# MERGED scenario:
-# A scenario: a starting workspace, a prompt and criteria.
-
-
 class InlineFile(Section):
+    """A file whose content is written in the suite."""
+
     text: str
     """The file's whole content."""
 
@@ -144,6 +154,8 @@ class ScriptedReply(Section):
 
 
 class Scenario(Section):
+    """One task: a starting workspace, a prompt, and the criteria that grade the result."""
+
     id: Name
     """Its name in reports and for --scenario. No two scenarios may share one."""
     prompt: Text
@@ -196,12 +208,6 @@ class Scenario(Section):
                 what, fix = f"there is no criterion {unknown[0]!r}", suggest(unknown[0], known)
                 raise invalid(what, fix, "samples", "flawed", index, "fails")
         return self
-
-
-EVAL_FILE_SCHEMA = {
-    "type": "string",
-    "description": "An eval file or trigger set that was written for another tool.",
-}
 
 
 def allow_scenario_files(schema: dict[str, Any]) -> None:

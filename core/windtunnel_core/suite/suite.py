@@ -69,14 +69,14 @@ class Suite(Section):
 
     @property
     def trigger_sets(self) -> dict[KeyPath, Triggers]:
-        """By their place in the file."""
+        """The trigger sets, by their key path in the file."""
         if isinstance(self.triggers, Triggers):
             return {("triggers",): self.triggers}
         return {("triggers", index): triggers for index, triggers in enumerate(self.triggers)}
 
     @property
     def models(self) -> dict[KeyPath, ModelAccess]:
-        """Every model that the run may call, by its place in the file."""
+        """Every model that the run may call, by its key path in the file."""
         targets: dict[KeyPath, ModelAccess] = {
             ("targets", index): item for index, item in enumerate(self.targets)
         }
@@ -117,8 +117,8 @@ class Suite(Section):
     @model_validator(mode="after")
     def _triggers_can_fire(self) -> Self:
         seen: set[str] = set()
-        for place, triggers in self.trigger_sets.items():
-            name, at = triggers.extension, (*place, "extension")
+        for key_path, triggers in self.trigger_sets.items():
+            name, at = triggers.extension, (*key_path, "extension")
             if name not in self.extensions:
                 raise invalid(f"there is no extension {name!r}", suggest(name, self.extensions), *at)
             if (
@@ -140,10 +140,10 @@ class Suite(Section):
             return self
         named: dict[KeyPath, str] = {("extension",): self.composition.extension}
         named |= {("neighbours", index): name for index, name in enumerate(self.composition.neighbours)}
-        for place, name in named.items():
+        for key_path, name in named.items():
             if name not in self.extensions:
                 what = f"there is no extension {name!r}"
-                raise invalid(what, suggest(name, self.extensions), "composition", *place)
+                raise invalid(what, suggest(name, self.extensions), "composition", *key_path)
         if not any(scenario.criteria for scenario in self.scenarios):
             raise invalid("no trial of the sweep could pass", "add a scenario with criteria", "composition")
         return self

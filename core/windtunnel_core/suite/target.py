@@ -1,4 +1,4 @@
-"""A target: everything that is held constant between the arms."""
+"""A target and a judge: the models that a run calls, and the harness that is held constant between arms."""
 
 import re
 import shlex
@@ -22,10 +22,6 @@ from windtunnel_core.suite.fields import (
     require_unique,
 )
 
-# MERGED command_template:
-# How the `command` harness starts a CLI that has no adapter.
-
-
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 PLACEHOLDERS = (
     "prompt",
@@ -42,6 +38,8 @@ PLACEHOLDERS = (
 _SHELLS = ("sh", "bash", "dash", "zsh", "pwsh", "powershell", "cmd")
 _RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]?|-command|/c", re.I)
 _SHELL_OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>", "2>&1")
+
+SCRIPTED = "scripted/"
 
 
 def _split(value: object) -> object:
@@ -90,13 +88,17 @@ InnerPath = Annotated[Text, AfterValidator(_check_inside)]
 
 
 class NativeTool(Section):
+    """What one of a CLI's own tools does."""
+
     kind: Literal["shell", "read", "write", "skill"]
     """What it does: run a command, read a file, write one, or load a skill."""
     argument: Text
-    """The one that holds the command, the path or the skill's name."""
+    """The argument that holds the command, the path or the skill's name."""
 
 
 class CommandTemplate(Section):
+    """How the `command` harness starts a CLI that has no adapter."""
+
     run: Arguments
     """The program and its arguments. With no {prompt} or {prompt_file}, the prompt is its standard input."""
     resume: Arguments | None = None
@@ -124,17 +126,11 @@ class CommandTemplate(Section):
         return self
 
 
-# MERGED target:
-# A target: everything that is held constant between the arms.
-
-
-SCRIPTED = "scripted/"
-
 PerMillion = Annotated[float, Field(ge=0)]
 
 
 class Price(Section):
-    """US dollars per million tokens."""
+    """A model's prices, in US dollars per million tokens."""
 
     input: PerMillion
     """For prompt tokens that were neither read from nor written to a cache."""
@@ -170,6 +166,8 @@ class ModelAccess(Section):
 
 
 class Target(ModelAccess, Platform):
+    """A harness, model and platform: everything that is held constant between the arms."""
+
     id: Name = ""
     """By default, the harness."""
     model: Annotated[Text, WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})]
@@ -195,10 +193,6 @@ class Target(ModelAccess, Platform):
         return data
 
 
-# MERGED judge:
-# The model that grades criteria written in plain words.
-
-
 class Comparison(Section):
     """A question about two arms' attempts. Its answer is a preference, and never enters the lift."""
 
@@ -209,6 +203,8 @@ class Comparison(Section):
 
 
 class Judge(ModelAccess):
+    """The model that grades criteria written in plain words."""
+
     samples: Annotated[int, Field(strict=True, ge=1, le=25)] = 1
     """How often each question is asked. More than half of the samples must agree."""
     timeout_s: Positive = 600

@@ -25,10 +25,12 @@ def allow_prompts_from_a_file(schema: dict[str, Any]) -> None:
 
 
 class Triggers(Section):
+    """Prompts on which an agent should, and should not, use an extension."""
+
     model_config = ConfigDict(json_schema_extra=allow_prompts_from_a_file)
 
     extension: Name
-    """The one that the prompts are about."""
+    """The extension that the prompts are about."""
     should: list[Text] = []
     """Prompts on which the agent should use the extension."""
     should_not: list[Text] = []
