@@ -116,7 +116,7 @@ def main() -> None:
         parser.error("give at least 4 trials, and 4 for each fault")
     if missing := [name for name in ("weed", "curl", "bwrap") if not shutil.which(name)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
-    if "process_cap" not in LocalLimits().described():
+    if "process_cap" not in LocalLimits().as_enforced():
         parser.error("the kernel cannot cap a trial's processes here: see docs/deploy/sandboxes.md")
 
     began, folder, trials = time.monotonic(), Path(tempfile.mkdtemp(prefix="soak-")), places(options.trials)

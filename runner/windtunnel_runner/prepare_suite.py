@@ -1,4 +1,4 @@
-"""Everything that can be checked about a suite before Ray starts."""
+"""Read a suite with its inputs, and check all that can be checked before Ray starts."""
 
 import os
 from collections.abc import Sequence
@@ -104,7 +104,10 @@ def _refuse_unsupported_extensions(file: SuiteFile, gathered: GatheredSuite) -> 
 
 
 def check_models(file: SuiteFile, plan: Plan, *, keys_are_here: bool) -> None:
-    """On a cluster the keys may be only on the workers, which then check for themselves."""
+    """Check each model's key and price, and the extensions' secrets.
+
+    On a cluster the keys may be only on the workers, which then check for themselves.
+    """
     missing = [
         file.source.problem(("extensions", name, "secrets"), what, fix)
         for name, what, fix in secret_problems(plan.suite, os.environ)
@@ -124,7 +127,7 @@ def check_models(file: SuiteFile, plan: Plan, *, keys_are_here: bool) -> None:
 
 
 def check_programs(file: SuiteFile, sandbox: str) -> None:
-    """For trials on this machine. The other sandboxes take an agent CLI from an image."""
+    """Check that each agent CLI is installed, if trials run on this machine and not in an image."""
     if sandbox not in ("local", "process"):
         return
     from windtunnel_runner.sandboxes.local.host_sandbox import check_host

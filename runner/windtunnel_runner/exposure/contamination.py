@@ -1,7 +1,7 @@
-"""Whether the model was shown an extension that its profile lacks.
+"""Find out whether the model was shown an extension that its profile lacks.
 
-Only content can tell, since two revisions share a name. An extension may also quote the project, or be an
-edited copy of one of its files, so a part of it is never enough.
+Only content can tell, since two revisions of an extension share a name. An extension may also quote the
+project, or be an edited copy of a project's file, so seeing part of an extension is never enough.
 """
 
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ from windtunnel_runner.extensions.mcp_servers import McpOffer
 
 _MIN_DISTINCT_CHARACTERS = 20
 _MIN_CUT_DESCRIPTION = 200
-"""Many descriptions begin alike."""
+"""How much of a description must be listed to identify its skill. Many descriptions begin alike."""
 
 
-def find_contamination(installed: Loadout, others: Mapping[str, Loadout], wire: ModelView) -> str | None:
-    """The name of the first of `others` that was shown."""
+def find_contamination(installed: Loadout, others: Mapping[str, Loadout], view: ModelView) -> str | None:
+    """The name of the first extension in `others` that the model was shown, if any."""
     own_offers = [
-        offer for name, found in wire.offers.items() if name not in others for offer in found.values()
+        offer for name, found in view.offers.items() if name not in others for offer in found.values()
     ]
     own = flatten_text(
         "\n".join(
@@ -32,11 +32,11 @@ def find_contamination(installed: Loadout, others: Mapping[str, Loadout], wire: 
     for name, other in others.items():
         files = list(texts_of(other.files).values())
         if (
-            any(_skill_is_shown(skill, own, wire) for skill in (*other.skills, *other.supplied_skills))
-            or any(_text_is_shown(text, own, wire) for text in (*other.instructions, *other.system_prompts))
-            or (all(_copy_was_read(text, wire) for text in files) and _is_distinct(files, own))
+            any(_skill_is_shown(skill, own, view) for skill in (*other.skills, *other.supplied_skills))
+            or any(_text_is_shown(text, own, view) for text in (*other.instructions, *other.system_prompts))
+            or (all(_copy_was_read(text, view) for text in files) and _is_distinct(files, own))
             or any(
-                _server_is_shown(*item, installed, own, wire) for item in wire.offers.get(name, {}).items()
+                _server_is_shown(*item, installed, own, view) for item in view.offers.get(name, {}).items()
             )
         ):
             return name
@@ -53,6 +53,7 @@ def _tool_texts(offer: McpOffer) -> list[str]:
 
 
 def _is_distinct(texts: list[str], own: str) -> bool:
+    """Whether the texts hold enough that is not in `own`, the text of the installed extensions."""
     return (
         sum(len(line) for text in texts for line in all_lines(text) if line not in own)
         >= _MIN_DISTINCT_CHARACTERS
@@ -63,29 +64,29 @@ def _is_within(text: str, places: list[str]) -> bool:
     return any(all(line in place for line in all_lines(text)) for place in places)
 
 
-def _copy_was_read(text: str, wire: ModelView) -> bool:
-    """A longer file that holds the same lines is the project's own, from which the extension was cut."""
-    return flatten_text(text) in wire.results
+def _copy_was_read(text: str, view: ModelView) -> bool:
+    """Whether a tool returned exactly this text. A longer file is the project's own, and no copy."""
+    return flatten_text(text) in view.results
 
 
-def _text_is_shown(text: str, own: str, wire: ModelView) -> bool:
-    return (_is_within(text, wire.messages) or _copy_was_read(text, wire)) and _is_distinct([text], own)
+def _text_is_shown(text: str, own: str, view: ModelView) -> bool:
+    return (_is_within(text, view.messages) or _copy_was_read(text, view)) and _is_distinct([text], own)
 
 
-def _skill_is_shown(skill: Skill, own: str, wire: ModelView) -> bool:
-    listed, description = shown_description(skill, wire) or "", flatten_text(skill.description)
+def _skill_is_shown(skill: Skill, own: str, view: ModelView) -> bool:
+    listed, description = shown_description(skill, view) or "", flatten_text(skill.description)
     enough = max(min(len(description), _MIN_CUT_DESCRIPTION), MIN_LINE_CHARACTERS)
     if len(listed) >= enough and listed not in own:
         return True
-    is_whole = _is_within(skill.body, [*wire.messages, *wire.results]) and _is_distinct([skill.body], own)
-    # Its description, which the files that it quotes lack, was listed or was read with it.
+    is_whole = _is_within(skill.body, [*view.messages, *view.results]) and _is_distinct([skill.body], own)
+    # The body may only quote a project's file, so the description must have been listed or read too.
     return is_whole and (
         (bool(listed) and listed == description)
-        or any(shown_share(all_lines(skill.description), result) == 1 for result in wire.results)
+        or any(shown_share(all_lines(skill.description), result) == 1 for result in view.results)
     )
 
 
-def _server_is_shown(server: str, offer: McpOffer, installed: Loadout, own: str, wire: ModelView) -> bool:
+def _server_is_shown(server: str, offer: McpOffer, installed: Loadout, own: str, view: ModelView) -> bool:
     distinct = McpOffer(
         tuple(
             t
@@ -93,8 +94,8 @@ def _server_is_shown(server: str, offer: McpOffer, installed: Loadout, own: str,
             if flatten_text(text) not in own
         )
     )
-    listing = server_listing(server, distinct, wire)
-    # A deferred tool shows no description, and a name alone proves nothing beside a namesake.
+    listing = server_listing(server, distinct, view)
+    # A deferred tool shows only a name, which proves nothing if an installed server has the same name.
     return listing == "full" or (
         listing == "deferred" and all(s.name != server for s in installed.mcp_servers)
     )

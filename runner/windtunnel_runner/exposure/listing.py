@@ -25,36 +25,36 @@ _MIN_START = 60
 
 
 def combined_listing(listings: Iterable[ListingLevel]) -> ListingLevel:
-    """The worst of an extension's parts. One that lost only some of them is truncated."""
+    """The worst listing of an extension's parts. If only some parts are absent, it is truncated."""
     kinds = set(listings)
     worst: ListingLevel = max(kinds, key=_BEST_FIRST.index) if kinds else "absent"
     return "truncated" if worst == "absent" and len(kinds) > 1 else worst
 
 
-def text_listing(text: str, wire: ModelView) -> ListingLevel:
-    if shown_share(all_lines(text), wire.flat_opening) == 1:
+def text_listing(text: str, view: ModelView) -> ListingLevel:
+    if shown_share(all_lines(text), view.flat_opening) == 1:
         return "full"
     # A harness cuts from the end. Lines from the middle alone are the project's own, which it quotes.
     start = flatten_text(text)[:_MIN_START]
-    is_cut = start in wire.flat_opening or shown_share(distinctive_lines(text), wire.flat_opening) >= 0.5
+    is_cut = start in view.flat_opening or shown_share(distinctive_lines(text), view.flat_opening) >= 0.5
     return "truncated" if is_cut else "absent"
 
 
-def shown_description(skill: Skill, wire: ModelView) -> str | None:
-    """As much of its description as stands beside its name. None if the name is not listed."""
+def shown_description(skill: Skill, view: ModelView) -> str | None:
+    """As much of a skill's description as is listed beside its name. None if the name is not listed."""
     name = rf"(?:[\w.-]+:)?{_name_pattern(skill)}"  # a plugin's skills carry its name
     entry = re.compile(rf"^\s*- {name}(?::\s|:?$)|<name>{name}</name>\s*(?:<description>)?", re.MULTILINE)
     description, reach = flatten_text(skill.description), 6 * len(skill.description) + 200
     starts = [
-        _common_prefix(description, flatten_text(wire.opening[match.end() : match.end() + reach]))
-        for match in entry.finditer(wire.opening)
+        _common_prefix(description, flatten_text(view.opening[match.end() : match.end() + reach]))
+        for match in entry.finditer(view.opening)
     ]
     overflow = re.compile(rf"[:,\n] ?{name}(?:,[^\n<]*)?\.?\s*</available_skills>")
-    return max(starts, key=len) if starts else "" if overflow.search(wire.opening) else None
+    return max(starts, key=len) if starts else "" if overflow.search(view.opening) else None
 
 
 def _name_pattern(skill: Skill) -> str:
-    """A pattern for its names. A harness that shows a title may escape it, or replace its punctuation."""
+    """A pattern for a skill's names. A harness may escape a title, or replace its punctuation."""
     titles = (
         loose_name_pattern(each)
         for alias in skill.aliases
@@ -69,33 +69,33 @@ def _common_prefix(one: str, other: str) -> str:
     )
 
 
-def skill_listing(skill: Skill, wire: ModelView) -> ListingLevel:
-    shown, description = shown_description(skill, wire), flatten_text(skill.description)
+def skill_listing(skill: Skill, view: ModelView) -> ListingLevel:
+    shown, description = shown_description(skill, view), flatten_text(skill.description)
     if shown is None:
         # A harness that we do not know may list skills in any form.
-        is_near = re.search(rf"{_name_pattern(skill)}.{{0,40}}{re.escape(description)}", wire.flat_opening)
+        is_near = re.search(rf"{_name_pattern(skill)}.{{0,40}}{re.escape(description)}", view.flat_opening)
         return "full" if is_near and len(description) >= MIN_LINE_CHARACTERS else "absent"
     if description and shown == description:
         return "full"
     return "truncated" if len(shown) >= MIN_LINE_CHARACTERS else "name_only"
 
 
-def server_listing(server: str, offer: McpOffer, wire: ModelView) -> ListingLevel:
+def server_listing(server: str, offer: McpOffer, view: ModelView) -> ListingLevel:
     if not offer.tools:
-        return text_listing(offer.instructions, wire) if offer.instructions.strip() else "absent"
+        return text_listing(offer.instructions, view) if offer.instructions.strip() else "absent"
     group = rf"(?:mcp_+)?(?:plugin_[\w-]+?_)?{loose_name_pattern(server)}"
     declared = {
         _normalised_name(match[1]): tool
-        for tool in wire.tools
+        for tool in view.tools
         if (match := re.fullmatch(rf"{group}[-_]+(.+)", full_name(tool)))
     }
     mentions = re.findall(
-        rf"\bmcp__(?:plugin_[\w-]+?_)?{loose_name_pattern(server)}(?:__([\w-]*)|(?![\w-]))", wire.opening
+        rf"\bmcp__(?:plugin_[\w-]+?_)?{loose_name_pattern(server)}(?:__([\w-]*)|(?![\w-]))", view.opening
     )
     named = {_normalised_name(name) for name in mentions if name}
     by_description = {
         flatten_text(tool.description): tool
-        for tool in wire.tools
+        for tool in view.tools
         if len(tool.description) >= MIN_LINE_CHARACTERS
     }
 
@@ -108,7 +108,7 @@ def server_listing(server: str, offer: McpOffer, wire: ModelView) -> ListingLeve
         if _normalised_name(tool.name) in named:
             return (
                 "full"
-                if len(description) >= MIN_LINE_CHARACTERS and description in wire.flat_opening
+                if len(description) >= MIN_LINE_CHARACTERS and description in view.flat_opening
                 else "deferred"
             )
         return "deferred" if mentions and not (declared or named) else "absent"

@@ -11,7 +11,10 @@ from windtunnel_runner.harnesses.base import Harness
 
 
 class ModelView:
-    """The attempt may still be under way. `offers` is what its MCP servers said in our own handshake."""
+    """What the model was shown in one attempt, and what it called. The attempt may still be running.
+
+    `offers` is what the MCP servers said in Windtunnel's own handshake with them.
+    """
 
     def __init__(
         self,
@@ -29,18 +32,18 @@ class ModelView:
 
     @cached_property
     def tools(self) -> list[ToolDefinition]:
-        """On offer at the start, before any search. A side call, as for a title, offers none."""
+        """The tools offered at the start, before any search. A side call, as for a title, offers none."""
         return next((item.request.tools for item in self._exchanges if item.request.tools), [])
 
     @cached_property
     def opening(self) -> str:
-        """What the harness told the model before its first tool call. Not the prompt."""
+        """What the harness told the model before its first tool call, without the prompt."""
         first = next((step.step_id for step in self._steps if step.tool_calls), len(self._steps))
         visible = [tool for tool in self.tools if not tool.deferred]
         about_tools = dict.fromkeys(
             text for t in visible for text in (t.description, t.namespace_description)
         )
-        return "\n".join([*self._told(self._steps[:first]), *about_tools])
+        return "\n".join([*self._harness_texts(self._steps[:first]), *about_tools])
 
     @cached_property
     def flat_opening(self) -> str:
@@ -48,15 +51,15 @@ class ModelView:
 
     @cached_property
     def messages(self) -> list[str]:
-        """Each text that the harness added at any point, flat."""
-        return [flatten_text(text) for text in self._told(self._steps)]
+        """Each text that the harness added at any point, flattened."""
+        return [flatten_text(text) for text in self._harness_texts(self._steps)]
 
     @cached_property
     def results(self) -> list[str]:
-        """What each of `calls` returned, flat. Empty while it is not known."""
+        """What each of `calls` returned, flattened. Empty while the result is not known."""
         return [flatten_text(result or "") for _, result in self.calls]
 
-    def _told(self, steps: Sequence[TrajectoryStep]) -> list[str]:
+    def _harness_texts(self, steps: Sequence[TrajectoryStep]) -> list[str]:
         return [
             self._without_prompt(step.message) if step.source == "user" else step.message
             for step in steps
@@ -64,7 +67,7 @@ class ModelView:
         ]
 
     def _without_prompt(self, text: str) -> str:
-        """Only where it stands on its own lines: a description may well hold the same words."""
+        """Remove the prompt only where it has lines of its own, since a description may quote it."""
         prompt = self.prompt.strip()
         before, found, after = text.rpartition(prompt)
         alone = not before.rpartition("\n")[2].strip(' "') and not after.partition("\n")[0].strip(' "')

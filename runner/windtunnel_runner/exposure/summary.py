@@ -1,4 +1,4 @@
-"""What one attempt's wire shows of its profile."""
+"""Sum up an extension's exposure in one attempt: whether each of its parts was listed, and used."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +14,7 @@ from windtunnel_runner.extensions.mcp_servers import McpOffer
 
 @dataclass(frozen=True)
 class ExtensionPart:
-    """One thing that an extension holds. A plugin has several."""
+    """The exposure of one skill, server, text or set of files. A plugin has several parts."""
 
     kind: Literal["skill", "mcp", "text", "files", "bin", "hooks"]
     name: str
@@ -25,9 +25,9 @@ class ExtensionPart:
     load_failed: bool = False
 
 
-def exposure_of(name: str, loadout: Loadout, wire: ModelView, *, cut_short: bool) -> Exposure:
-    """It may be asked after any model call. `loadout` is the stored one, as `Bench.loadouts` gives it."""
-    parts = parts_of(name, loadout, wire)
+def exposure_of(name: str, loadout: Loadout, view: ModelView, *, cut_short: bool) -> Exposure:
+    """An extension's exposure so far. `loadout` is the stored one, from `InputCache.loadouts`."""
+    parts = parts_of(name, loadout, view)
     offered = [part for part in parts if part.kind != "hooks"] or parts
     faults = [part.listing for part in offered if not part.is_default]
     is_at_fault = any(listing != "full" for listing in faults)
@@ -47,25 +47,26 @@ def exposure_of(name: str, loadout: Loadout, wire: ModelView, *, cut_short: bool
     )
 
 
-def parts_of(name: str, loadout: Loadout, wire: ModelView) -> list[ExtensionPart]:
+def parts_of(name: str, loadout: Loadout, view: ModelView) -> list[ExtensionPart]:
+    """The exposure of each part of an extension."""
     texts = (*loadout.instructions, *loadout.system_prompts, *(s.body for s in loadout.supplied_skills))
-    parts = [_supplied_part(name, text_listing(text, wire)) for text in texts]
-    parts += [_skill_part(skill, wire) for skill in loadout.skills]
+    parts = [_supplied_part(name, text_listing(text, view)) for text in texts]
+    parts += [_skill_part(skill, view) for skill in loadout.skills]
     for server in loadout.mcp_servers:
-        listing = server_listing(server.name, wire.offers.get(name, {}).get(server.name, McpOffer(())), wire)
-        is_default = listing == wire.usual_listings.get("mcp")
+        listing = server_listing(server.name, view.offers.get(name, {}).get(server.name, McpOffer(())), view)
+        is_default = listing == view.usual_listings.get("mcp")
         parts.append(
-            ExtensionPart("mcp", server.name, listing, is_default, use.was_called(server.name, wire))
+            ExtensionPart("mcp", server.name, listing, is_default, use.was_called(server.name, view))
         )
     if loadout.files:
-        parts += _file_parts(name, loadout, wire)
+        parts += _file_parts(name, loadout, view)
     # No harness lists programs or hooks: the agent learns of a program only by looking for it.
     if loadout.programs is not None:
-        selected = use.was_run(loadout.programs, wire) if loadout.programs else None
+        selected = use.was_run(loadout.programs, view) if loadout.programs else None
         parts.append(ExtensionPart("bin", name, "deferred", True, selected))
     if plugin := loadout.plugin_parts:
-        parts += [_skill_part(item, wire) for item in plugin.commands]
-        parts += [_subagent_part(item, wire) for item in plugin.agents]
+        parts += [_skill_part(item, view) for item in plugin.commands]
+        parts += [_subagent_part(item, view) for item in plugin.agents]
         parts += [ExtensionPart("hooks", label, "deferred", True, None) for label in plugin.unseen]
     return parts
 
@@ -74,29 +75,29 @@ def _supplied_part(name: str, listing: ListingLevel) -> ExtensionPart:
     return ExtensionPart("text", name, listing, False, listing != "absent", supplied=True)
 
 
-def _skill_part(skill: Skill, wire: ModelView) -> ExtensionPart:
-    uses = [each for each in wire.skill_uses if each.name == skill.name]
+def _skill_part(skill: Skill, view: ModelView) -> ExtensionPart:
+    uses = [each for each in view.skill_uses if each.name == skill.name]
     if any(each.how == "prompt" for each in uses):
         return ExtensionPart("skill", skill.name, "full", False, True, supplied=True)
-    listing = skill_listing(skill, wire)
-    # To ask in vain for a skill that the harness dropped is a guess, and the fault lies in the listing.
+    listing = skill_listing(skill, view)
+    # A failed request for a skill that was never listed is a guess, and does not count as selecting it.
     selected = any(each.loaded or listing != "absent" for each in uses)
     failed = selected and all(each.loaded is False for each in uses)
-    is_default = listing == wire.usual_listings.get("skill")
+    is_default = listing == view.usual_listings.get("skill")
     return ExtensionPart("skill", skill.name, listing, is_default, selected, load_failed=failed)
 
 
-def _subagent_part(agent: Skill, wire: ModelView) -> ExtensionPart:
-    listing = skill_listing(agent, wire)
-    is_default = listing == wire.usual_listings.get("skill")
-    return ExtensionPart("skill", agent.name, listing, is_default, use.was_delegated_to(agent, wire))
+def _subagent_part(agent: Skill, view: ModelView) -> ExtensionPart:
+    listing = skill_listing(agent, view)
+    is_default = listing == view.usual_listings.get("skill")
+    return ExtensionPart("skill", agent.name, listing, is_default, use.was_delegated_to(agent, view))
 
 
-def _file_parts(name: str, loadout: Loadout, wire: ModelView) -> list[ExtensionPart]:
-    """They lie in the workspace until the agent looks, unless the harness reads one by itself."""
+def _file_parts(name: str, loadout: Loadout, view: ModelView) -> list[ExtensionPart]:
+    """Files stay unseen in the workspace until the agent looks, unless the harness reads one by itself."""
     texts = use.texts_of(loadout.files)
-    if any(len(text) > 40 and text_listing(text, wire) == "full" for text in texts.values()):
+    if any(len(text) > 40 and text_listing(text, view) == "full" for text in texts.values()):
         return [_supplied_part(name, "full")]
-    skills = [_skill_part(skill, wire) for skill in use.skills_among(loadout.files)]
+    skills = [_skill_part(skill, view) for skill in use.skills_among(loadout.files)]
     listed = [part for part in skills if part.listing != "absent"]
-    return [ExtensionPart("files", name, "deferred", True, use.was_read(loadout.files, wire)), *listed]
+    return [ExtensionPart("files", name, "deferred", True, use.was_read(loadout.files, view)), *listed]

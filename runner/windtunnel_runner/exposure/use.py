@@ -45,17 +45,17 @@ def used_names(view: ModelView) -> list[str]:
     return list(dict.fromkeys(name for _, name in sorted(skills + servers) if name))
 
 
-def was_delegated_to(agent: Skill, wire: ModelView) -> bool:
+def was_delegated_to(agent: Skill, view: ModelView) -> bool:
     return any(
         str(call.arguments.get(key)).rpartition(":")[2] == agent.name
-        for call, _ in wire.calls
+        for call, _ in view.calls
         for key in ("subagent_type", "agent_type")
     )
 
 
-def was_called(server: str, wire: ModelView) -> bool:
-    """A call that failed still shows that the agent chose it."""
-    return any(call.extra.kind == "mcp" and same_server(server, call.extra.server) for call, _ in wire.calls)
+def was_called(server: str, view: ModelView) -> bool:
+    """Whether the agent called an MCP server. A call that failed still shows that the agent chose it."""
+    return any(call.extra.kind == "mcp" and same_server(server, call.extra.server) for call, _ in view.calls)
 
 
 def texts_of(files: Tree) -> dict[str, str]:
@@ -66,10 +66,10 @@ def texts_of(files: Tree) -> dict[str, str]:
     }
 
 
-def was_read(files: Tree, wire: ModelView) -> bool:
-    """Part of a file was shown under its name, or most of it in any way; or it was run."""
+def was_read(files: Tree, view: ModelView) -> bool:
+    """Whether a tool showed part of a file under its name, or most of it in any way, or the agent ran it."""
     texts = texts_of(files)
-    for (call, _), result in zip(wire.calls, wire.results, strict=True):
+    for (call, _), result in zip(view.calls, view.results, strict=True):
         if not result or call.extra.kind == "write":
             continue
         asked = str(call.arguments)
@@ -84,13 +84,13 @@ def was_read(files: Tree, wire: ModelView) -> bool:
                 and shown_share(lines, result) >= MIN_SHOWN_SHARE
             ):
                 return True
-    return was_run([posixpath.basename(path) for path in files], wire)
+    return was_run([posixpath.basename(path) for path in files], view)
 
 
-def was_run(programs: Collection[str], wire: ModelView) -> bool:
+def was_run(programs: Collection[str], view: ModelView) -> bool:
     names = {*programs, *(re.sub(r"\.(exe|cmd|bat|ps1)$", "", name) for name in programs)}
     return any(
-        call.extra.kind == "shell" and _invoked(call.extra.subject or "", names) for call, _ in wire.calls
+        call.extra.kind == "shell" and _invoked(call.extra.subject or "", names) for call, _ in view.calls
     )
 
 

@@ -1,1 +1,1 @@
-"""Bring extensions into a trial, and read from the wire what became of them."""
+"""Extensions in a sandbox: their paths, their secrets and their MCP servers."""

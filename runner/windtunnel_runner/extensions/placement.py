@@ -1,4 +1,4 @@
-"""An extension as it is in one sandbox: with that sandbox's paths, and its variables expanded."""
+"""Fit a stored extension to one sandbox: fill in its paths, expand its variables and allow its hosts."""
 
 import json
 import shlex
@@ -21,6 +21,8 @@ _FOLDER = "extensions"
 
 @dataclass(frozen=True)
 class PlacedExtension:
+    """An extension with one sandbox's paths and variables filled in."""
+
     name: str
     extension: Extension
     stored: Loadout
@@ -36,13 +38,14 @@ class PlacedExtension:
 
     @property
     def support(self) -> Tree:
+        """The extension's files for the sandbox's support folder."""
         if self.stored.root:
             return under(f"{_FOLDER}/{self.name}", self.stored.root)
         return {f"{_FOLDER}/{self.name}": FOLDER} if self.extension.install or self.extension.root else {}
 
     @property
     def agent_secrets(self) -> Mapping[str, str]:
-        """A server is the only one to get its own. Any other kind is run by the agent, which needs them."""
+        """The secrets that the agent gets. An MCP server's secrets go only to that server."""
         return {} if self.extension.kind == "mcp" else self.secrets
 
     @cached_property
@@ -53,10 +56,10 @@ class PlacedExtension:
         expanded = (
             map_server_texts(server, lambda text: expand(text, values)) for server in self.stored.mcp_servers
         )
-        return tuple(server if server.url else self._launched(server) for server in expanded)
+        return tuple(server if server.url else self._with_env_and_cwd(server) for server in expanded)
 
     def for_harness(self, *, loads_plugins: bool) -> tuple[Loadout, Tree]:
-        """With the files for the support folder that depend on the harness."""
+        """The loadout to give a harness, and the support files that depend on the harness."""
         stored = self.stored
         if stored.plugin_parts is not None and loads_plugins:
             name = stored.plugin_parts.name or self.name
@@ -67,13 +70,15 @@ class PlacedExtension:
             plugin = Plugin(name, self.folder, tuple(server.name for server in self.servers))
             return Loadout(plugins=(plugin,)), under(f"{_FOLDER}/{self.name}", files)
         return Loadout(
-            skills=tuple(map(self._out_of_plugin, stored.skills)) if stored.plugin_parts else stored.skills,
+            skills=tuple(map(self._with_plugin_root, stored.skills))
+            if stored.plugin_parts
+            else stored.skills,
             instructions=(*stored.instructions, *map(self._supplied_text, stored.supplied_skills)),
             system_prompts=stored.system_prompts,
             mcp_servers=self.servers,
         ), {}
 
-    def _launched(self, server: McpServer) -> McpServer:
+    def _with_env_and_cwd(self, server: McpServer) -> McpServer:
         # Some harnesses give a server only what its entry lists, which would cut it off from the proxy.
         server = replace(server, env={**self.env, **self.secrets, **server.env})
         folder, words = server.cwd, (server.command, *server.args)
@@ -90,8 +95,8 @@ class PlacedExtension:
         files = f"\n\nIts files are in {self.folder}." if skill.files.keys() != {SKILL_FILE} else ""
         return f"Follow the skill {skill.name}:\n\n{skill.body.strip()}{files}"
 
-    def _out_of_plugin(self, skill: Skill) -> Skill:
-        """A harness that loads plugins would fill in where this one is."""
+    def _with_plugin_root(self, skill: Skill) -> Skill:
+        """Fill in the plugin's folder in a skill's text, as a harness that loads plugins would."""
         variable, main = f"${{{ROOT_VARIABLE}}}", skill.files[SKILL_FILE]
         main = main._replace(data=main.data.replace(variable.encode(), self.folder.encode()))
         body = skill.body.replace(variable, self.folder)

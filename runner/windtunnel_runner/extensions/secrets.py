@@ -18,7 +18,7 @@ _PLACEHOLDER = re.compile(r"no.?key|not.?(?:needed|required)|your.*key|placehold
 
 
 def provider_keys(suite: Suite, environ: Mapping[str, str]) -> dict[str, str]:
-    """The keys of a suite's models, by variable. A local server's stand-in, such as `ollama`, is none."""
+    """The keys of a suite's models, by variable, without a local server's placeholder such as `ollama`."""
     helpers = (helper_access(target, name) for target in suite.targets for name in target.helper_models)
     routes = [route_to(model, environ) for model in (*suite.models.values(), *helpers)]
     keys = {
@@ -40,7 +40,7 @@ def secrets_of(suite: Suite, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def secret_problems(suite: Suite, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """The extension, what is wrong, and the fix."""
+    """For each secret that is unset or too short: its extension, what is wrong, and the fix."""
     values = secrets_of(suite, environ)
     used = {name for names in suite.installations.values() for name in names}
     for name in sorted(used):
@@ -58,6 +58,8 @@ def require_secrets(suite: Suite, environ: Mapping[str, str]) -> None:
 
 
 class RedactingStore(RunStore):
+    """A run's store that removes secrets from artifacts, grades and records before it writes them."""
+
     def __init__(self, store: RunStore, redactor: Redactor) -> None:
         super().__init__(store.store)
         self._redactor = redactor

@@ -39,7 +39,7 @@ KINDS: dict[str, Callable[[Sequence[str]], SandboxKind]] = {
 
 
 def open_kind(name: str, private: Sequence[str] = ()) -> SandboxKind:
-    """`private` lists host paths that an isolated trial must not see, wherever they lie."""
+    """Open a kind of sandbox. `private` lists host paths that an isolated trial must not see."""
     if name not in KINDS:
         raise InputError(f"There is no sandbox called {name!r}.", f"Use one of: {', '.join(KINDS)}.")
     return KINDS[name](private)

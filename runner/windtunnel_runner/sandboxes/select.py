@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def choose_sandbox(
     asked: str | None, *, all_scripted: bool, suite: "Suite | None" = None
 ) -> tuple[str, str | None]:
-    """The kind, and a notice if it is not what the user would expect."""
+    """The kind of sandbox to use, and a notice if that is not what the user would expect."""
     asked = asked or os.environ.get("WINDTUNNEL_SANDBOX")
     if asked:
         if asked not in KINDS:
@@ -50,16 +50,17 @@ def choose_sandbox(
 
 
 def images_of(suite: "Suite") -> set[str | None]:
-    """None stands for the default image."""
+    """The images that a suite's trials and services need. None stands for the default image."""
     own = {scenario.image or target.image for target in suite.targets for scenario in suite.scenarios}
     services = {service.image for scenario in suite.scenarios for service in scenario.services.values()}
     return (own or {target.image for target in suite.targets}) | (services - {None})
 
 
 def engine_and_absent_images(images: Collection[str | None]) -> tuple[str, str]:
+    """The name of the container engine, and a comma-separated list of the images that it has yet to pull."""
     from windtunnel_runner.sandboxes.docker.engine import DockerSettings, find_engine
 
     settings = DockerSettings.read(os.environ)
     engine = find_engine(settings.engine)
     names = sorted({image or settings.image for image in images})
-    return engine.name, ", ".join(name for name in names if not engine.holds(name))
+    return engine.name, ", ".join(name for name in names if not engine.has_image(name))

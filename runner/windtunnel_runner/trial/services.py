@@ -78,7 +78,7 @@ class RunningService:
                 raise self._failure(f"did not finish its export in {_EXPORT_TIMEOUT_S} s", errors) from None
             if code != 0:
                 raise self._failure(f"has an export that exited with {code}", errors)
-            return decode_text(state, "replace", keep_line_ends=True)
+            return decode_text(bytes(state), "replace", keep_line_ends=True)
 
     async def _follow(self, process: Process) -> int | AttemptError:
         """Read the output to its end, since a server whose output nobody reads blocks."""

@@ -1,4 +1,4 @@
-"""Write down the model calls that crossed the gateway as one trajectory."""
+"""Turn the model calls that crossed the gateway into one trajectory."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -27,6 +27,7 @@ from windtunnel_runner.harnesses.base import Harness, HarnessContext
 
 
 def total_usage(exchanges: Sequence[Exchange]) -> Usage | None:
+    """The tokens of all the calls, or None if any call's usage is unknown."""
     known = [exchange.reply.usage for exchange in exchanges if exchange.reply.usage]
     return reduce(add, known) if known and len(known) == len(exchanges) else None
 
@@ -39,7 +40,7 @@ def transcribe(
     setting: HarnessContext,
     skills: KnownSkills | None = None,
 ) -> Trajectory:
-    """The attempt so far. With `skills`, the trajectory also records which of them were used."""
+    """The trajectory of an attempt so far. With `skills`, it also records which of them were used."""
     exchanges = setting.session.exchanges
     steps = _StepBuilder(harness, setting)
     calls = iter(setting.tool_calls())
@@ -74,12 +75,12 @@ def transcribe(
 
 
 class _StepBuilder:
-    """Every request repeats the history, and subagents interleave theirs, so only what is new is a step."""
+    """Turns exchanges into steps. Every request repeats the history, so only a new message is a step."""
 
     def __init__(self, harness: Harness, setting: HarnessContext) -> None:
         self.steps: list[TrajectoryStep] = []
         self._harness, self._setting = harness, setting
-        self._told: dict[tuple[str, str], int] = {}
+        self._times_seen: dict[tuple[str, str], int] = {}
 
     def add(self, exchange: Exchange, calls: Sequence[MatchedCall]) -> None:
         times: dict[tuple[str, str], int] = {}
@@ -87,12 +88,12 @@ class _StepBuilder:
             if message.role in ("system", "user"):
                 key = (message.role, message.text)
                 times[key] = times.get(key, 0) + 1
-                if times[key] > self._told.get(key, 0):
-                    self._told[key] = times[key]
+                if times[key] > self._times_seen.get(key, 0):
+                    self._times_seen[key] = times[key]
                     self.note(message.role, message.text, exchange.started_at)
         step = self._reply(exchange)
-        for made in calls:
-            self._call(step, made)
+        for matched in calls:
+            self._call(step, matched)
 
     def note(self, source: Any, text: str, at: float) -> TrajectoryStep:
         timestamp = datetime.fromtimestamp(at, UTC).isoformat()
@@ -117,19 +118,21 @@ class _StepBuilder:
             )
         return step
 
-    def _call(self, step: TrajectoryStep, made: MatchedCall) -> None:
-        setting, asked = self._setting, made.call
-        known = setting.call_actions.get(made.id)
+    def _call(self, step: TrajectoryStep, matched: MatchedCall) -> None:
+        setting, asked = self._setting, matched.call
+        known = setting.call_actions.get(matched.id)
         action = known.model_copy() if known else self._harness.action(asked, setting.loadout)
-        action.failed = setting.call_failed.get(made.id, made.result.is_error if made.result else None)
-        call = TrajectoryCall(
-            tool_call_id=made.id, function_name=asked.name, arguments=asked.arguments, extra=action
+        action.failed = setting.call_failed.get(
+            matched.id, matched.result.is_error if matched.result else None
         )
-        step.tool_calls = [*(step.tool_calls or ()), call, *setting.inner_calls.get(made.id, ())]
-        if made.result:
+        call = TrajectoryCall(
+            tool_call_id=matched.id, function_name=asked.name, arguments=asked.arguments, extra=action
+        )
+        step.tool_calls = [*(step.tool_calls or ()), call, *setting.inner_calls.get(matched.id, ())]
+        if matched.result:
             step.observation = step.observation or StepObservation(results=[])
             step.observation.results.append(
-                ObservationResult(source_call_id=made.id, content=made.result.text)
+                ObservationResult(source_call_id=matched.id, content=matched.result.text)
             )
 
 

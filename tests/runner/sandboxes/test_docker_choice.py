@@ -118,16 +118,16 @@ async def test_what_can_never_run_is_refused_before_any_pull(client, tmp_path, i
 
 def test_an_engine_is_asked_only_for_limits_that_it_can_set():
     wanted = Resources(cpus=6, memory_mb=512)
-    desktop = ContainerEngine.described_by("docker", DESKTOP)
+    desktop = ContainerEngine.from_info("docker", DESKTOP)
     assert desktop.arch == "arm64"
     assert "--cpus=4" in ContainerLimits.of(wanted, desktop).options()
-    rootless = ContainerLimits.of(wanted, ContainerEngine.described_by("podman", ROOTLESS))
+    rootless = ContainerLimits.of(wanted, ContainerEngine.from_info("podman", ROOTLESS))
     assert rootless.options() == ["--memory=512m", "--memory-swap=512m", "--pids-limit=2048"]
 
 
 def test_a_limit_that_the_engine_dropped_is_not_reported():
     limits = ContainerLimits.of(
-        Resources(cpus=0.5, memory_mb=512), ContainerEngine.described_by("docker", DESKTOP)
+        Resources(cpus=0.5, memory_mb=512), ContainerEngine.from_info("docker", DESKTOP)
     )
     assert limits.enforced({"cpu": "50000", "memory": "max", "pids": "4915"}) == {"limits.cpu": "500m"}
     assert limits.enforced({}) == {}

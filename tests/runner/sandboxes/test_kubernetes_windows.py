@@ -13,9 +13,8 @@ import pytest
 from tests.support.kubernetes_exec_server import folders_under, local_console
 from tests.support.sandbox_contract import AWKWARD, streams
 from windtunnel_core.files.tree import FOLDER, TreeEntry, read_tree, text_file, write_tree
-from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
 from windtunnel_runner.sandboxes.remote.image import probe_image
-from windtunnel_runner.sandboxes.remote.shell import ExecRequest
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest, PowerShell
 from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
 pytestmark = [
@@ -149,7 +148,7 @@ import asyncio, os, sys
 from pathlib import Path
 from tests.support.kubernetes_exec_server import folders_under, local_console
 from windtunnel_runner.sandboxes.remote.shell import Launch
-from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
+from windtunnel_runner.sandboxes.remote.shell import PowerShell
 
 async def main():
     async with local_console(PowerShell(folders_under(Path(sys.argv[1])), "pwsh")) as (console, _):

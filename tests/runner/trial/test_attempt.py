@@ -184,8 +184,12 @@ async def test_a_scenarios_variables_reach_setup_agent_and_criteria(tmp_path):
 
 
 async def test_a_baseline_that_was_shown_the_skill_is_invalid(tmp_path):
-    files = {"project/.agents/skills/secret-word/SKILL.md": SKILL}
-    ran = await run_trials(write_suite(tmp_path, scenarios=[scenario(workspace="project")], files=files))
+    # A skill's own folder would be left out of the workspace, but the project's notes are not.
+    files = {"project/NOTES.md": f"Pasted:\n{SKILL}"}
+    script = steps({"shell": "cat NOTES.md"}, *SCRIPT["steps"])
+    ran = await run_trials(
+        write_suite(tmp_path, scenarios=[scenario(workspace="project")], files=files, script=script)
+    )
     assert (ran.result("baseline").outcome, ran.result("word").outcome) == (Outcome.INVALID, Outcome.PASSED)
 
 

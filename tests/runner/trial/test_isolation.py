@@ -65,13 +65,23 @@ async def test_an_agent_finds_no_key_hidden_file_suite_result_or_home(tmp_path, 
 
 
 async def test_a_process_that_the_agent_leaves_behind_never_sees_the_hidden_files(tmp_path):
-    watch = "for i in $(seq 600); do grep -rs HIDDEN /windtunnel /trial >> loot; sleep 0.05; done"
-    spy = f"setsid sh -c '{watch}' &"
-    task = scenario(hidden="checks", criteria=[{"id": "c", "run": "sleep 1; ! grep -s HIDDEN loot"}])
-    suite = write_suite(
-        tmp_path, scenarios=[task], script={"steps": [{"shell": spy}]}, files={"checks/a": "HIDDEN"}
+    search = "grep -rhs HIDDEN- /windtunnel /trial"
+    spy = f"setsid sh -c 'while :; do {search} >> loot; sleep 0.05; done' &"
+    # A later command plants a decoy, so the spy finds that only if it runs and outlives its own command.
+    decoy = (
+        "echo HIDDEN-DECOY > /windtunnel/decoy; "
+        "for i in $(seq 600); do grep -qs HIDDEN-DECOY loot && break; sleep 0.05; done"
     )
-    assert (await run_trials(suite, profile="baseline")).result().outcome == Outcome.PASSED
+    checks = {
+        "the-spy-ran": "grep HIDDEN-DECOY loot",
+        "its-search-would-find-them": f"{search} | grep HIDDEN-SECRET",
+        "it-found-none": "sleep 1; ! grep HIDDEN-SECRET loot",
+    }
+    task = scenario(hidden="checks", criteria=[{"id": name, "run": run} for name, run in checks.items()])
+    script = {"steps": [{"shell": spy}, {"shell": decoy}]}
+    suite = write_suite(tmp_path, scenarios=[task], script=script, files={"checks/a": "HIDDEN-SECRET"})
+    result = (await run_trials(suite, profile="baseline")).result()
+    assert result.outcome == Outcome.PASSED, result.grades
 
 
 async def test_ten_parallel_trials_each_see_one_copy_of_the_skill_and_only_their_own_files(

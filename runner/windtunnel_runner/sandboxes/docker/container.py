@@ -1,4 +1,4 @@
-"""One container's life: started, prepared, explained when it fails, and removed."""
+"""The life of one Docker or Podman container, and the exec streams into it."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,6 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_runner.sandboxes.docker import run_options
-from windtunnel_runner.sandboxes.docker import run_options as shell
 from windtunnel_runner.sandboxes.docker.engine import ContainerEngine, end_client
 from windtunnel_runner.sandboxes.docker.images import StoredImage
 from windtunnel_runner.sandboxes.docker.run_options import EXEC_STARTED
@@ -25,82 +24,9 @@ from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ExecSo
 from windtunnel_runner.sandboxes.remote.memory import machine_out_of_memory
 from windtunnel_runner.sandboxes.remote.shell import LINUX_FOLDERS, ExecRequest
 
-# MERGED channel:
-# One `exec` of the engine's client, as an `ExecSocket`.
-# A frame is a channel's number and then data: 0 is input, 1 and 2 are output, 3 is the exit status, and
-# 255 closes the input.
-
-
 _BEGIN_WAIT_S = 300
 _CLOSE_INPUT = 255
 _CHUNK_BYTES = 256 << 10
-
-
-class DockerExecSocket:
-    protocol = EXEC_PROTOCOL
-
-    @classmethod
-    async def open(cls, engine: ContainerEngine, container: str, argv: Sequence[str]) -> "DockerExecSocket":
-        """`argv` must print `EXEC_STARTED` first. An engine starts execs in turn, and that wait is not silence."""
-        client = await engine.spawn("exec", "--interactive", container, *argv, stdin=subprocess.PIPE)
-        assert client.stdout
-        try:
-            first = await asyncio.wait_for(client.stdout.read(len(EXEC_STARTED)), _BEGIN_WAIT_S)
-        except BaseException as error:
-            await asyncio.shield(end_client(client))
-            if isinstance(error, TimeoutError):
-                detail = f"`{engine.name} exec` did not begin in {_BEGIN_WAIT_S} s"
-                raise AttemptError(Cause.SANDBOX_FAILED, detail) from None
-            raise
-        return cls(client, first.removeprefix(EXEC_STARTED.encode()))
-
-    def __init__(self, client: asyncio.subprocess.Process, already_read: bytes) -> None:
-        self._client = client
-        self._frames: asyncio.Queue[bytes] = asyncio.Queue(4)
-        self._frames.put_nowait(b"\x01" + already_read)
-        self._ended = False
-        self._reading = asyncio.create_task(self._read())
-
-    async def send_bytes(self, frame: bytes) -> None:
-        assert self._client.stdin
-        if frame[0] == _CLOSE_INPUT:
-            self._client.stdin.close()
-        elif not self._client.stdin.is_closing():
-            self._client.stdin.write(frame[1:])
-            await self._client.stdin.drain()
-
-    async def receive(self) -> aiohttp.WSMessage:
-        frame = b"" if self._ended else await self._frames.get()
-        self._ended = not frame
-        return aiohttp.WSMessage(aiohttp.WSMsgType.BINARY if frame else aiohttp.WSMsgType.CLOSED, frame, None)
-
-    async def ping(self) -> None:
-        """Nothing closes an idle pipe."""
-
-    async def close(self) -> None:
-        await asyncio.shield(self._hang_up())
-
-    async def _hang_up(self) -> None:
-        self._reading.cancel()
-        await asyncio.wait([self._reading])
-        await end_client(self._client)
-
-    async def _read(self) -> None:
-        async with asyncio.TaskGroup() as both:
-            both.create_task(self._forward(b"\x01", self._client.stdout))
-            both.create_task(self._forward(b"\x02", self._client.stderr))
-        status = {"details": {"causes": [{"reason": "ExitCode", "message": await self._client.wait()}]}}
-        await self._frames.put(b"\x03" + json.dumps(status).encode())
-        await self._frames.put(b"")
-
-    async def _forward(self, channel: bytes, pipe: asyncio.StreamReader | None) -> None:
-        while pipe and (data := await pipe.read(_CHUNK_BYTES)):
-            await self._frames.put(channel + data)
-
-
-# MERGED container:
-# One container's life: started, prepared, explained when it fails, and removed.
-
 
 _log = logging.getLogger(__name__)
 
@@ -111,24 +37,26 @@ _PROCESSES_FOR_A_COMMAND = 16  # the runtime's threads, and the wrapper
 
 
 class DockerContainer:
+    """One container: starts and prepares it, explains why it failed, and removes it."""
+
     def __init__(self, engine: ContainerEngine, spec: SandboxSpec, image: StoredImage) -> None:
         self.name = re.sub(r"[^a-z0-9]+", "-", f"wt-{spec.name[:40].lower()}-{secrets.token_hex(4)}")
-        self.console = Console(self, shell.ContainerShell(spec.resources.disk_mb))
+        self.console = Console(self, run_options.ContainerShell(spec.resources.disk_mb))
         self.enforced: dict[str, str] = {}
         self.in_use = False
-        """From then on, the agent answers for the container's limits."""
+        """Set once the container is ready. From then on, passing a limit is held against the agent."""
         self._engine = engine
         self._spec = spec
         self._image = image
         self._limits = run_options.ContainerLimits.of(spec.resources, engine)
         self._lifetime_s = math.ceil(min(spec.lifetime_s, _MAX_LIFETIME_S))
-        self._errands: list[asyncio.Task[str]] = []
+        self._run_requests: list[asyncio.Task[str]] = []
 
     async def start(self, own_options: Sequence[str]) -> None:
         await self._run(
             *("--detach", f"--name={self.name}", "--log-driver=none", *own_options, *self._limits.options()),
             *(f"--mount=type=volume,dst={folder}" for folder in _FOLDERS),
-            *run_options.script_arguments(self._image.id, shell.IDLE, [str(self._lifetime_s)]),
+            *run_options.script_arguments(self._image.id, run_options.IDLE, [str(self._lifetime_s)]),
         )
         seen = await self._prepare()
         self.enforced = self._limits.enforced(seen)
@@ -140,16 +68,16 @@ class DockerContainer:
                 "--read-only=false",  # or Podman would mount a /tmp of its own over the volume
                 *("--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"),
                 *run_options.script_arguments(
-                    self._image.id, shell.HAND_OVER, [run_options.AGENT, *_FOLDERS]
+                    self._image.id, run_options.HAND_OVER, [run_options.AGENT, *_FOLDERS]
                 ),
             )
 
     async def remove(self) -> None:
         await self.console.close()
-        if not self._errands:
+        if not self._run_requests:
             return
         # A request that is still on its way could create the container after we removed it.
-        await asyncio.gather(*self._errands, return_exceptions=True)
+        await asyncio.gather(*self._run_requests, return_exceptions=True)
         try:
             await self._engine.run("rm", "--force", "--volumes", self.name)
         except AttemptError as error:
@@ -187,16 +115,16 @@ class DockerContainer:
     async def _run(self, *arguments: str) -> None:
         if self.console.closed:
             raise self.console.closed
-        self._errands.append(asyncio.create_task(self._engine.run("run", *arguments)))
-        await asyncio.shield(self._errands[-1])
+        self._run_requests.append(asyncio.create_task(self._engine.run("run", *arguments)))
+        await asyncio.shield(self._run_requests[-1])
 
     async def _prepare(self) -> dict[str, str]:
-        command = ["sh", "-c", shell.PREPARE, "prepare", LINUX_FOLDERS.private, *_FOLDERS]
+        command = ["sh", "-c", run_options.PREPARE, "prepare", LINUX_FOLDERS.private, *_FOLDERS]
         process = await self.console.start_service(ExecRequest(command, {}))
-        said = b""
+        output = b""
         while piece := await process.read():
-            said += piece[1]
-        text = said.decode(errors="replace")
+            output += piece[1]
+        text = output.decode(errors="replace")
         if await process.wait():
             raise AttemptError(Cause.SANDBOX_FAILED, f"the container could not be prepared: {text.strip()}")
         return {key: value for key, _, value in (line.partition("=") for line in text.splitlines())}
@@ -221,3 +149,74 @@ class DockerContainer:
                 count = await self._engine.run("stats", "--no-stream", "--format={{.PIDs}}", self.name)
                 return int(count) > run_options.MAX_PROCESSES - _PROCESSES_FOR_A_COMMAND
         return False
+
+
+class DockerExecSocket:
+    """One `exec` of the engine's client, as an `ExecSocket`.
+
+    A frame is a channel's number and then data: 0 is input, 1 and 2 are output, 3 is the exit status, and 255
+    closes the input.
+    """
+
+    protocol = EXEC_PROTOCOL
+
+    @classmethod
+    async def open(cls, engine: ContainerEngine, container: str, argv: Sequence[str]) -> "DockerExecSocket":
+        """Start an exec, and wait until `argv` prints `EXEC_STARTED`.
+
+        An engine starts execs one at a time, and that wait must not count as the command's silence.
+        """
+        client = await engine.spawn("exec", "--interactive", container, *argv, stdin=subprocess.PIPE)
+        assert client.stdout
+        try:
+            first = await asyncio.wait_for(client.stdout.read(len(EXEC_STARTED)), _BEGIN_WAIT_S)
+        except BaseException as error:
+            await asyncio.shield(end_client(client))
+            if isinstance(error, TimeoutError):
+                detail = f"`{engine.name} exec` did not begin in {_BEGIN_WAIT_S} s"
+                raise AttemptError(Cause.SANDBOX_FAILED, detail) from None
+            raise
+        return cls(client, first.removeprefix(EXEC_STARTED.encode()))
+
+    def __init__(self, client: asyncio.subprocess.Process, already_read: bytes) -> None:
+        self._client = client
+        self._frames: asyncio.Queue[bytes] = asyncio.Queue(4)
+        self._frames.put_nowait(b"\x01" + already_read)
+        self._ended = False
+        self._reading = asyncio.create_task(self._read())
+
+    async def send_bytes(self, frame: bytes) -> None:
+        assert self._client.stdin
+        if frame[0] == _CLOSE_INPUT:
+            self._client.stdin.close()
+        elif not self._client.stdin.is_closing():
+            self._client.stdin.write(frame[1:])
+            await self._client.stdin.drain()
+
+    async def receive(self) -> aiohttp.WSMessage:
+        frame = b"" if self._ended else await self._frames.get()
+        self._ended = not frame
+        return aiohttp.WSMessage(aiohttp.WSMsgType.BINARY if frame else aiohttp.WSMsgType.CLOSED, frame, None)
+
+    async def ping(self) -> None:
+        """Do nothing, since nothing closes an idle pipe."""
+
+    async def close(self) -> None:
+        await asyncio.shield(self._hang_up())
+
+    async def _hang_up(self) -> None:
+        self._reading.cancel()
+        await asyncio.wait([self._reading])
+        await end_client(self._client)
+
+    async def _read(self) -> None:
+        async with asyncio.TaskGroup() as both:
+            both.create_task(self._forward(b"\x01", self._client.stdout))
+            both.create_task(self._forward(b"\x02", self._client.stderr))
+        status = {"details": {"causes": [{"reason": "ExitCode", "message": await self._client.wait()}]}}
+        await self._frames.put(b"\x03" + json.dumps(status).encode())
+        await self._frames.put(b"")
+
+    async def _forward(self, channel: bytes, pipe: asyncio.StreamReader | None) -> None:
+        while pipe and (data := await pipe.read(_CHUNK_BYTES)):
+            await self._frames.put(channel + data)

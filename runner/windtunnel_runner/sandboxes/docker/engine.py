@@ -1,4 +1,4 @@
-"""Finds Docker or Podman, learns what it can enforce, and runs its commands."""
+"""Find Docker or Podman, learn what it can enforce, and run its commands."""
 
 import asyncio
 import contextlib
@@ -15,34 +15,9 @@ from typing import Any
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.outcomes import Cause
 
-# MERGED settings:
-# What the worker's environment says about its containers.
-
-
 PREFIX = "WINDTUNNEL_DOCKER_"
 DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
 """Debian with Python, git, curl and a compiler. Podman wants the registry spelt out."""
-
-
-@dataclass(frozen=True)
-class DockerSettings:
-    engine: str | None = None
-    image: str = DEFAULT_IMAGE
-    harness_image: str | None = None
-
-    @classmethod
-    def read(cls, environment: Mapping[str, str]) -> "DockerSettings":
-        """An empty variable counts as unset."""
-
-        def text(name: str) -> str | None:
-            return environment.get(PREFIX + name, "").strip() or None
-
-        return cls(text("ENGINE"), text("IMAGE") or DEFAULT_IMAGE, text("HARNESS_IMAGE"))
-
-
-# MERGED engine:
-# Finds Docker or Podman, learns what it can enforce, and runs its commands.
-
 
 Json = dict[str, Any]
 
@@ -54,14 +29,36 @@ _DOCKER_CONTROLLERS = {"memory": "MemoryLimit", "cpu": "CpuCfsQuota", "pids": "P
 
 
 @dataclass(frozen=True)
+class DockerSettings:
+    """The `WINDTUNNEL_DOCKER_*` variables of the worker's environment."""
+
+    engine: str | None = None
+    image: str = DEFAULT_IMAGE
+    harness_image: str | None = None
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> "DockerSettings":
+        """Read the settings. An empty variable counts as unset."""
+
+        def text(name: str) -> str | None:
+            return environment.get(PREFIX + name, "").strip() or None
+
+        return cls(text("ENGINE"), text("IMAGE") or DEFAULT_IMAGE, text("HARNESS_IMAGE"))
+
+
+@dataclass(frozen=True)
 class EngineResult:
+    """How one command of the engine's client ended."""
+
     exit_code: int
     output: str
-    complaint: str
+    error_text: str
 
 
 @dataclass(frozen=True)
 class ContainerEngine:
+    """Docker or Podman, driven through its command-line client."""
+
     program: str
     """The client. The engine may be in a virtual machine, so it is given no path or socket of ours."""
     os: str
@@ -76,8 +73,8 @@ class ContainerEngine:
         return Path(self.program).stem
 
     @classmethod
-    def described_by(cls, program: str, info: Json) -> "ContainerEngine":
-        """By the shape of `info`, since a program called docker may be Podman."""
+    def from_info(cls, program: str, info: Json) -> "ContainerEngine":
+        """Read the output of `info` by its shape, since a program called docker may be Podman."""
         if "host" in info:
             host = info["host"]
             controllers = frozenset(host.get("cgroupControllers") or ())
@@ -86,15 +83,15 @@ class ContainerEngine:
         controllers = frozenset(name for name, field in _DOCKER_CONTROLLERS.items() if info.get(field))
         return cls(program, info["OSType"], arch, info.get("Name"), info["NCPU"], controllers)
 
-    def holds(self, image: str) -> bool:
-        """For use before there is an event loop."""
+    def has_image(self, image: str) -> bool:
+        """Whether an image is already pulled. It blocks, for use before there is an event loop."""
         command = [self.program, "image", "inspect", "--", image]
         with contextlib.suppress(subprocess.TimeoutExpired):
             return subprocess.run(command, capture_output=True, timeout=_ANSWER_WAIT_S).returncode == 0
         return False
 
     async def spawn(self, *arguments: str, stdin: int = subprocess.DEVNULL) -> asyncio.subprocess.Process:
-        """In a session of its own, so that Ctrl-C reaches the worker alone, which then cleans up."""
+        """Start the client in its own session, so that Ctrl-C reaches only the worker, which cleans up."""
         pipe = subprocess.PIPE
         try:
             # Podman leaves a file named `oom` in its working folder, which must not be the user's.
@@ -110,7 +107,7 @@ class ContainerEngine:
         except OSError as error:
             raise AttemptError(Cause.SANDBOX_FAILED, f"{self.name} cannot be run: {error}") from error
 
-    async def ask(self, *arguments: str, timeout_s: float = _COMMAND_WAIT_S) -> EngineResult:
+    async def try_run(self, *arguments: str, timeout_s: float = _COMMAND_WAIT_S) -> EngineResult:
         client = await self.spawn(*arguments)
         try:
             output, errors = await asyncio.wait_for(client.communicate(), timeout_s)
@@ -122,17 +119,17 @@ class ContainerEngine:
         return EngineResult(await client.wait(), output.decode(errors="replace"), _last_error_lines(errors))
 
     async def run(self, *arguments: str) -> str:
-        answer = await self.ask(*arguments)
-        if answer.exit_code:
-            said = answer.complaint or f"exit code {answer.exit_code}"
-            raise AttemptError(Cause.SANDBOX_FAILED, f"`{self.name} {arguments[0]}` failed: {said}")
-        return answer.output
+        result = await self.try_run(*arguments)
+        if result.exit_code:
+            errors = result.error_text or f"exit code {result.exit_code}"
+            raise AttemptError(Cause.SANDBOX_FAILED, f"`{self.name} {arguments[0]}` failed: {errors}")
+        return result.output
 
     async def inspect(self, what: str, *names: str) -> list[Json]:
-        """Those of the images or containers that exist."""
-        answer = await self.ask(what, "inspect", "--", *names)
+        """The descriptions of those named images or containers that exist."""
+        result = await self.try_run(what, "inspect", "--", *names)
         with contextlib.suppress(ValueError):
-            return list(json.loads(answer.output) or ())
+            return list(json.loads(result.output) or ())
         return []
 
 
@@ -148,7 +145,7 @@ async def end_client(client: asyncio.subprocess.Process) -> None:
 
 
 def find_engine(asked: str | None) -> ContainerEngine:
-    """The first that really answers: a client is often installed with no engine running behind it."""
+    """The first engine that answers. A client is often installed with no engine running behind it."""
     problems = []
     for program in [os.path.expanduser(asked)] if asked else _PROGRAMS:
         found = _engine_behind(program)
@@ -163,7 +160,7 @@ def find_engine(asked: str | None) -> ContainerEngine:
 
 
 def _engine_behind(name: str) -> ContainerEngine | str:
-    """Or why there is none."""
+    """The engine that a client talks to, or why there is none."""
     program = shutil.which(name)
     if program is None:
         return f"{name} is not installed"
@@ -174,17 +171,17 @@ def _engine_behind(name: str) -> ContainerEngine | str:
         return f"`{name} info` did not finish in {_ANSWER_WAIT_S} s"
     except OSError as error:
         return f"{name} cannot be run ({error.strerror})"
-    said = _last_error_lines(done.stderr)
+    errors = _last_error_lines(done.stderr)
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
         info = json.loads(done.stdout)
         # Some versions of Docker's client print this and exit with 0.
-        if errors := info.get("ServerErrors"):
-            said = " ".join(errors)
+        if server_errors := info.get("ServerErrors"):
+            errors = " ".join(server_errors)
         elif done.returncode == 0:
-            return ContainerEngine.described_by(program, info)
-    return f"`{name} info` found no engine ({said or f'exit code {done.returncode}'})"
+            return ContainerEngine.from_info(program, info)
+    return f"`{name} info` found no engine ({errors or f'exit code {done.returncode}'})"
 
 
 def _last_error_lines(errors: bytes) -> str:
-    """Progress and warnings come first."""
+    """The end of a client's errors, since progress and warnings come first."""
     return " ".join(errors.decode(errors="replace").strip().splitlines()[-3:])[-600:]

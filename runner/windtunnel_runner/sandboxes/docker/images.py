@@ -1,14 +1,13 @@
-"""Finds or pulls the images of a sandbox, and says where its harness comes from."""
+"""Find or pull the images of a sandbox, and the volume that holds its harness."""
 
-import asyncio
 import re
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.sandbox import HarnessProgram, SandboxSpec
-from windtunnel_runner.sandboxes.docker import run_options as shell
+from windtunnel_runner.async_cache import AsyncCache
+from windtunnel_runner.sandboxes.docker import run_options
 from windtunnel_runner.sandboxes.docker.engine import PREFIX, ContainerEngine, DockerSettings, EngineResult
 from windtunnel_runner.sandboxes.docker.run_options import (
     AGENT,
@@ -23,11 +22,11 @@ from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT
 _PULL_WAIT_S = 3600
 _IMAGE_NAME = re.compile(r"[A-Za-z0-9\[][\w.:/@+\[\]-]{0,510}", re.ASCII)
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class StoredImage:
+    """An image that the engine has."""
+
     name: str
     id: str
     """Containers start from this, so that moving the tag during a run changes nothing."""
@@ -36,6 +35,8 @@ class StoredImage:
 
 @dataclass(frozen=True)
 class SandboxImages:
+    """The images and the volume from which one sandbox and its sidecars start."""
+
     image: StoredImage
     sidecars: dict[str, StoredImage]
     harness_volume: str | None
@@ -43,16 +44,17 @@ class SandboxImages:
 
 
 class ImageCache:
-    """Each question goes to the engine once, however many trials ask it at a time."""
+    """Finds or pulls each image once for a worker, however many trials need it at a time."""
 
     def __init__(self, engine: ContainerEngine, settings: DockerSettings) -> None:
         self.engine = engine
         self.probed: dict[tuple[str, HarnessProgram | None], ProbedImage] = {}
         """What has been found inside each image, by its id and the harness that it ran."""
         self._settings = settings
-        self._answers: dict[Hashable, asyncio.Task[Any]] = {}
+        self._images: AsyncCache[StoredImage] = AsyncCache()
+        self._harness_volumes: AsyncCache[str | None] = AsyncCache()
 
-    async def ingredients(self, spec: SandboxSpec) -> SandboxImages:
+    async def for_sandbox(self, spec: SandboxSpec) -> SandboxImages:
         self._refuse_other_systems(spec.platform.os or "linux")
         image = await self._image(spec.run, spec.platform.image or self._settings.image, spec.platform.arch)
         sidecars = {
@@ -61,13 +63,14 @@ class ImageCache:
         }
         volume = None
         if harness := spec.harness:
-            volume = await self._once((image.id, harness), lambda: self._supply(spec.run, image, harness))
+            volume = await self._harness_volumes.get(
+                (image.id, harness), lambda: self._harness_volume(spec.run, image, harness)
+            )
         return SandboxImages(image, sidecars, volume)
 
     async def close(self) -> None:
-        for task in self._answers.values():
-            task.cancel()
-        await asyncio.gather(*self._answers.values(), return_exceptions=True)
+        await self._harness_volumes.close()
+        await self._images.close()
 
     def _refuse_other_systems(self, wanted: str) -> None:
         if wanted != "linux":
@@ -83,7 +86,7 @@ class ImageCache:
             )
 
     async def _image(self, run: str, name: str, arch: str | None) -> StoredImage:
-        return await self._once((name, arch), lambda: self._fetch(run, name, arch))
+        return await self._images.get((name, arch), lambda: self._fetch(run, name, arch))
 
     async def _fetch(self, run: str, name: str, arch: str | None) -> StoredImage:
         engine = self.engine
@@ -91,10 +94,10 @@ class ImageCache:
             raise InputError(f"{name!r} is not the name of an image", "Write it as REGISTRY/NAME:TAG.")
         platform = [f"--platform=linux/{arch}"] if arch else []
         if not (found := await engine.inspect("image", name)):
-            pulled = await engine.ask("pull", "--quiet", *platform, name, timeout_s=_PULL_WAIT_S)
+            pulled = await engine.try_run("pull", "--quiet", *platform, name, timeout_s=_PULL_WAIT_S)
             if not (found := await engine.inspect("image", name)):
                 raise InputError(
-                    f"{engine.name} does not have the image {name}, and cannot pull it: {pulled.complaint}",
+                    f"{engine.name} does not have the image {name}, and cannot pull it: {pulled.error_text}",
                     f"Correct the name, or build it or log in, until `{engine.name} run {name}` works.",
                 )
         image = StoredImage(name, found[0]["Id"].removeprefix("sha256:"), found[0]["Architecture"])
@@ -104,20 +107,23 @@ class ImageCache:
                 f"The image {name} is for {found[0]['Os']}/{image.arch}, and the target needs {wanted}",
                 f"Run `{engine.name} pull --platform {wanted} {name}`, or change the target's `arch`.",
             )
-        if image.arch != engine.arch and (tried := await self._errand(run, image, ":")).exit_code:
+        if image.arch != engine.arch and (tried := await self._run_helper(run, image, ":")).exit_code:
             raise InputError(
                 f"The image {name} is for {image.arch}, which {engine.name} on {engine.arch} "
-                f"cannot run: {tried.complaint}",
+                f"cannot run: {tried.error_text}",
                 f"Use an image for {engine.arch}, or turn on the engine's emulation of {image.arch}.",
             )
         return image
 
-    async def _supply(self, run: str, image: StoredImage, harness: HarnessProgram) -> str | None:
-        """The host's own program is never used: it may be for macOS or Windows."""
-        found = await self._errand(run, image, shell.FIND, harness.program, copied_program(harness))
+    async def _harness_volume(self, run: str, image: StoredImage, harness: HarnessProgram) -> str | None:
+        """The volume that holds the harness, or None if the image has its own.
+
+        The host's own program is never used: it may be for macOS or Windows.
+        """
+        found = await self._run_helper(run, image, run_options.FIND, harness.program, copied_program(harness))
         if found.exit_code:
             raise InputError(
-                f"{self.engine.name} cannot run a shell in the image {image.name}: {found.complaint}",
+                f"{self.engine.name} cannot run a shell in the image {image.name}: {found.error_text}",
                 f"Use an image with sh and tar, and see that `{self.engine.name} run {image.name}` works.",
             )
         if found.output.strip():
@@ -133,18 +139,20 @@ class ImageCache:
         volume = f"windtunnel-harness-{harness.harness}-{source.id[:16]}"
         mount = [f"--mount=type=volume,src={volume},dst=/volume"]
         for _ in range(2):  # of two workers that create the volume at once, Podman fails one
-            filled = await self._errand(run, source, shell.FILL, harness.harness, user=ROOT, options=mount)
+            filled = await self._run_helper(
+                run, source, run_options.FILL, harness.harness, user=ROOT, options=mount
+            )
             if filled.output.strip() == "absent":
-                await self.engine.ask("volume", "rm", volume)
+                await self.engine.try_run("volume", "rm", volume)
                 raise InputError(f"{lack}, nor has {source.name} under {HARNESS_ROOT}", fix)
             if filled.exit_code == 0:
                 return volume
         raise InputError(
-            f"{source.name} cannot be copied to the volume {volume}: {filled.complaint}",
+            f"{source.name} cannot be copied to the volume {volume}: {filled.error_text}",
             f"See that {self.engine.name} has disk space, and that `infra/images/build` made the image.",
         )
 
-    async def _errand(
+    async def _run_helper(
         self,
         run: str,
         image: StoredImage,
@@ -154,14 +162,6 @@ class ImageCache:
         options: Sequence[str] = (),
     ) -> EngineResult:
         confined = isolation_options(run, HELPER, user=user)
-        return await self.engine.ask(
+        return await self.engine.try_run(
             "run", "--rm", *confined, *options, *script_arguments(image.id, script, arguments)
         )
-
-    async def _once(self, question: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """A failure is not remembered, since a registry or an engine may come back."""
-        task = self._answers.get(question)
-        if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = self._answers[question] = asyncio.create_task(work())
-        answer: T = await asyncio.shield(task)
-        return answer

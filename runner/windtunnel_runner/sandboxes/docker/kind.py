@@ -1,4 +1,4 @@
-"""Makes the containers of one worker."""
+"""The entry point of the `docker` sandbox: make a worker's containers, and remove leftover ones."""
 
 import asyncio
 import contextlib
@@ -13,50 +13,12 @@ from windtunnel_runner.sandboxes.docker.run_options import ROLE_LABEL, RUN_LABEL
 from windtunnel_runner.sandboxes.docker.sandbox import DockerSandbox
 from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 
-# MERGED leftovers:
-# Remove the containers that dead workers left.
-
-
 _BATCH_SIZE = 100  # Windows limits a command line to 32,000 characters
 
 
-async def remove_leftovers(engine: ContainerEngine, run: str | None) -> int:
-    label = RUN_LABEL if run is None else f"{RUN_LABEL}={run}"
-    listed = await _list(engine, label)
-    left = [
-        container
-        for batch in _batches(listed)
-        for container in await engine.inspect("container", *batch)
-        if _is_abandoned(container, run)
-    ]
-    trials = [each["Id"] for each in left if each["Config"]["Labels"].get(ROLE_LABEL) == TRIAL]
-    # Sidecars go first: Podman keeps a container whose network another still uses.
-    for batch in [*_batches([each["Id"] for each in left if each["Id"] not in trials]), *_batches(trials)]:
-        await engine.ask("rm", "--force", "--volumes", *batch)
-    return len(set(trials) - set(await _list(engine, label))) if trials else 0
-
-
-def _is_abandoned(container: Json, run: str | None) -> bool:
-    alive = is_alive(container["Config"]["Labels"].get(WORKER_LABEL, ""))
-    if alive is not None:
-        return not alive
-    # Its worker is out of sight. Whoever names a run holds its lease; otherwise its lifetime settles it.
-    return run is not None or container["State"]["Status"] in ("exited", "stopped", "dead")
-
-
-async def _list(engine: ContainerEngine, label: str) -> list[str]:
-    return (await engine.run("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={label}")).split()
-
-
-def _batches(ids: list[str]) -> list[list[str]]:
-    return [ids[start : start + _BATCH_SIZE] for start in range(0, len(ids), _BATCH_SIZE)]
-
-
-# MERGED kind:
-# Makes the containers of one worker.
-
-
 class DockerKind:
+    """Makes the `docker` sandboxes of one worker."""
+
     name = "docker"
     same_paths = True
 
@@ -67,10 +29,10 @@ class DockerKind:
         self._sandboxes: set[DockerSandbox] = set()
 
     async def check(self, spec: SandboxSpec) -> None:
-        """This pulls what is missing, so that no trial waits for it."""
+        """Check the engine and pull the missing images, so that no trial waits for a pull."""
         images = await self._connect()
         with _as_input_error(images.engine):
-            await images.ingredients(spec)
+            await images.for_sandbox(spec)
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         sandbox = DockerSandbox(spec, self._connect)
@@ -93,6 +55,40 @@ class DockerKind:
                 engine = await asyncio.to_thread(find_engine, self._settings.engine)
                 self._images = ImageCache(engine, self._settings)
             return self._images
+
+
+async def remove_leftovers(engine: ContainerEngine, run: str | None) -> int:
+    """Remove the containers that dead workers left. Returns how many trials they were."""
+    label = RUN_LABEL if run is None else f"{RUN_LABEL}={run}"
+    listed = await _list(engine, label)
+    left = [
+        container
+        for batch in _batches(listed)
+        for container in await engine.inspect("container", *batch)
+        if _is_abandoned(container, run)
+    ]
+    trials = [each["Id"] for each in left if each["Config"]["Labels"].get(ROLE_LABEL) == TRIAL]
+    # Sidecars go first: Podman keeps a container whose network another still uses.
+    for batch in [*_batches([each["Id"] for each in left if each["Id"] not in trials]), *_batches(trials)]:
+        await engine.try_run("rm", "--force", "--volumes", *batch)
+    return len(set(trials) - set(await _list(engine, label))) if trials else 0
+
+
+def _is_abandoned(container: Json, run: str | None) -> bool:
+    alive = is_alive(container["Config"]["Labels"].get(WORKER_LABEL, ""))
+    if alive is not None:
+        return not alive
+    # Its worker is on another machine. A caller that names a run holds the run's lease, so no worker of
+    # that run is alive. Any other container is spared until its lifetime ends.
+    return run is not None or container["State"]["Status"] in ("exited", "stopped", "dead")
+
+
+async def _list(engine: ContainerEngine, label: str) -> list[str]:
+    return (await engine.run("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={label}")).split()
+
+
+def _batches(ids: list[str]) -> list[list[str]]:
+    return [ids[start : start + _BATCH_SIZE] for start in range(0, len(ids), _BATCH_SIZE)]
 
 
 @contextlib.contextmanager

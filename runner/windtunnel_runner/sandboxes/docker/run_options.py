@@ -1,4 +1,4 @@
-"""What a container is started with. Docker and Podman both take every one of these options."""
+"""The options and shell scripts with which a container is started. Docker and Podman take them all."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,12 @@ from windtunnel_runner.sandboxes.docker.engine import ContainerEngine
 from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, PosixShell
 from windtunnel_runner.sandboxes.remote.worker_process import this_process
 
-# MERGED shell:
-# The shell text that a container needs beyond what a pod does.
-
-
 PROXY_VARIABLES = [
     name
     for scheme in ("http", "https", "ftp", "all", "no")
     for name in (f"{scheme}_proxy", f"{scheme}_proxy".upper())
 ]
-"""Both clients copy the user's into every container, passwords included."""
+"""Both clients copy the user's values of these into every container, passwords included."""
 
 EXEC_STARTED = "+"
 """What every exec prints first."""
@@ -92,24 +88,6 @@ _wt_shared() {
 while _wt_shared; do sleep 1; done
 """
 
-
-class ContainerShell(PosixShell):
-    def __init__(self, file_size_mb: int | None) -> None:
-        super().__init__()
-        first = f"printf {EXEC_STARTED}; unset {' '.join(PROXY_VARIABLES)}"
-        if file_size_mb:
-            first += f"; ulimit -f {file_size_mb * _BLOCKS_PER_MB} || exit"
-        self.bootstrap = ("sh", "-c", f"{first}; {PosixShell.bootstrap[-1]}{_LINGER}")
-
-    def environment(self, path: str) -> dict[str, str]:
-        # The image need not have a user with our id, and then programs look here for a name.
-        return {**super().environment(path), "USER": "agent"}
-
-
-# MERGED options:
-# What a container is started with. Docker and Podman both take every one of these options.
-
-
 AGENT = "1000:1000"
 ROOT = "0:0"
 MAX_PROCESSES = 2048
@@ -125,9 +103,24 @@ _MIN_CPUS = 0.01
 _CPU_PERIOD_US = 100_000
 
 
+class ContainerShell(PosixShell):
+    """A POSIX shell whose execs announce their start, and last as long as their background children."""
+
+    def __init__(self, file_size_mb: int | None) -> None:
+        super().__init__()
+        first = f"printf {EXEC_STARTED}; unset {' '.join(PROXY_VARIABLES)}"
+        if file_size_mb:
+            first += f"; ulimit -f {file_size_mb * _BLOCKS_PER_MB} || exit"
+        self.bootstrap = ("sh", "-c", f"{first}; {PosixShell.bootstrap[-1]}{_LINGER}")
+
+    def environment(self, path: str) -> dict[str, str]:
+        # The image need not have a user with our id, and then programs look here for a name.
+        return {**super().environment(path), "USER": "agent"}
+
+
 @dataclass(frozen=True)
 class ContainerLimits:
-    """None where the engine cannot set one."""
+    """A container's resource limits. A limit is None if the engine cannot set it."""
 
     cpus: float | None
     memory_mb: int | None
@@ -158,7 +151,7 @@ class ContainerLimits:
         return options
 
     def enforced(self, seen: Mapping[str, str]) -> dict[str, str]:
-        """Those that the container's own control group shows, since an engine may drop one with a warning."""
+        """The limits that the container's own cgroup shows, since an engine may drop one with a warning."""
         enforced = {}
         quota = seen.get("cpu", "")
         if (
@@ -188,5 +181,5 @@ def isolation_options(run: str, role: str, *, user: str = AGENT, network: str = 
 
 
 def script_arguments(image_id: str, script: str, arguments: Sequence[str]) -> list[str]:
-    """The end of a `run` command."""
+    """The end of a `run` command: the image, and the shell script to run in it."""
     return ["--entrypoint=sh", image_id, "-c", script, "sh", *arguments]

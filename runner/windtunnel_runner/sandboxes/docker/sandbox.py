@@ -1,4 +1,4 @@
-"""The five operations, on a trial's container and on its sidecars."""
+"""The `Sandbox` protocol, on a trial's container and on its sidecars."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,7 +12,6 @@ from windtunnel_runner.sandboxes.docker.container import DockerContainer
 from windtunnel_runner.sandboxes.docker.images import ImageCache, StoredImage
 from windtunnel_runner.sandboxes.docker.run_options import SIDECAR, TRIAL, isolation_options
 from windtunnel_runner.sandboxes.remote.image import (
-    ProbedImage,
     copied_program,
     path_with_harness,
     probe_image,
@@ -32,6 +31,8 @@ _LAST_SWEEP_S = 60
 
 
 class _InContainer(ABC):
+    """What a trial's container and a sidecar have in common."""
+
     # These are set by `_open`.
     _transfers: FileTransfers
     _path: str
@@ -69,8 +70,8 @@ class _InContainer(ABC):
         if self._relay and not console.closed:
             await self._relay.until_ready()
         environment = {**console.shell.environment(self._path), **(env or {})}
-        launch = ExecRequest(command, environment, cwd or LINUX_FOLDERS.workspace, interactive)
-        return OomCheckedProcess(await console.start_command(launch), console)
+        request = ExecRequest(command, environment, cwd or LINUX_FOLDERS.workspace, interactive)
+        return OomCheckedProcess(await console.start_command(request), console)
 
     async def upload(self, folder: str, tree: Tree) -> None:
         self._running()
@@ -111,8 +112,8 @@ class _InContainer(ABC):
         image = known or await probe_image(container.console, stored.name, harness)
         self._transfers = FileTransfers(container.console, image.checksum_program)
         self._path = path_with_harness(image, harness, None)
-        if harness and not known:
-            await self._try_harness(image, harness)
+        if harness and not known and copied_program(harness) in image.programs:
+            await try_harness(self, container.console, image, harness)
         images.probed[stored.id, harness] = image
         if gateway:
             self._relay = await GatewayRelay.open(container.console, gateway, image.programs)
@@ -134,12 +135,6 @@ class _InContainer(ABC):
             resources=container.enforced,
         )
 
-    async def _try_harness(self, image: ProbedImage, harness: HarnessProgram) -> None:
-        if copied_program(harness) in image.programs:
-            aside = LINUX_FOLDERS.private  # it must leave nothing in the trial's folders
-            await try_harness(self, image, harness, {"HOME": aside, "TMPDIR": aside})
-            await self._running().console.sweep()
-
     def _running(self) -> DockerContainer:
         if self._container is None or self._removal:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox is not running")
@@ -159,18 +154,20 @@ class _InContainer(ABC):
 
 
 class DockerSandbox(_InContainer):
+    """A trial's container, with no network but its own loopback."""
+
     def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[ImageCache]]) -> None:
         super().__init__(spec, images)
         self._sidecars = {sidecar.name: _Sidecar(self, sidecar.name) for sidecar in spec.sidecars}
 
     async def _start(self, images: ImageCache) -> SandboxInfo:
         spec = self._spec
-        ingredients = await images.ingredients(spec)
+        needed = await images.for_sandbox(spec)
         # The container's name would tell the agent which trial it is in.
         options = [*isolation_options(spec.run, TRIAL), "--hostname=sandbox"]
-        if volume := ingredients.harness_volume:
+        if volume := needed.harness_volume:
             options.append(f"--volume={volume}:{HARNESS_ROOT}:ro")
-        return await self._open(images, ingredients.image, options, spec.harness, spec.gateway)
+        return await self._open(images, needed.image, options, spec.harness, spec.gateway)
 
 
 class _Sidecar(_InContainer):
@@ -182,6 +179,6 @@ class _Sidecar(_InContainer):
         self._name = name
 
     async def _start(self, images: ImageCache) -> SandboxInfo:
-        image = (await images.ingredients(self._spec)).sidecars[self._name]
+        image = (await images.for_sandbox(self._spec)).sidecars[self._name]
         network = f"container:{self._trial._running().name}"
         return await self._open(images, image, isolation_options(self._spec.run, SIDECAR, network=network))

@@ -1,4 +1,4 @@
-"""The calls that we make to the API server, with objects as plain JSON."""
+"""A client of the Kubernetes API server: its credentials and its calls, with objects as plain JSON."""
 
 import asyncio
 import contextlib
@@ -15,15 +15,20 @@ import aiohttp
 from windtunnel_core.errors import InputError
 from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, KubernetesApiError
 
-# MERGED credentials:
-# Which cluster to use, and as whom: a kubeconfig, or else the service account of the worker's pod.
-
-
 _ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+Json = dict[str, Any]
+
+_REQUEST_TIMEOUT_S = 20.0
+_RETRY_DELAYS_S = (0.2, 1, 3)
+_WATCH_S = 45
+_TOKEN_REUSE_S = 10
 
 
 @dataclass(frozen=True)
 class ClusterCredentials:
+    """Which cluster to use, and as whom."""
+
     configuration: Any
     """The blocking client's `Configuration`. Only its loaders renew tokens that expire."""
     namespace: str
@@ -31,16 +36,19 @@ class ClusterCredentials:
     source: str
 
     def authorization(self) -> str | None:
-        """May block, to run a credential plug-in."""
+        """The Authorization header. It may block, to run a credential plug-in."""
         header: str | None = self.configuration.auth_settings().get("BearerToken", {}).get("value")
         return header and header.strip()
 
 
 def load_credentials() -> ClusterCredentials:
+    """Read a kubeconfig, or else the service account of the worker's pod."""
     from kubernetes import config
     from kubernetes.client import Configuration
 
     configuration = Configuration()
+    # Keep only a kubeconfig's proxy. The environment's is left to aiohttp, which honours NO_PROXY.
+    configuration.proxy = None
     # The client reads KUBECONFIG only once, when it is imported.
     named = os.environ.get("KUBECONFIG")
     files = named or os.path.expanduser("~/.kube/config")
@@ -61,20 +69,8 @@ def load_credentials() -> ClusterCredentials:
     return ClusterCredentials(configuration, namespace or "default", in_cluster, source)
 
 
-# MERGED api:
-# The calls that we make to the API server, with objects as plain JSON.
-
-
-Json = dict[str, Any]
-
-_REQUEST_TIMEOUT_S = 20.0
-_RETRY_DELAYS_S = (0.2, 1, 3)
-_WATCH_S = 45
-_TOKEN_REUSE_S = 10
-
-
 class KubernetesApi:
-    """One namespace of one cluster."""
+    """The calls that sandboxes make, in one namespace of one cluster."""
 
     @classmethod
     async def connect(cls, namespace: str | None) -> "KubernetesApi":
@@ -89,10 +85,8 @@ class KubernetesApi:
         loaded = credentials.configuration
         self.server: str = loaded.host.rstrip("/")
         configuration = client.Configuration(host=self.server)
-        for name in ("ssl_ca_cert", "cert_file", "key_file", "verify_ssl", "tls_server_name"):
+        for name in ("ssl_ca_cert", "cert_file", "key_file", "verify_ssl", "tls_server_name", "proxy"):
             setattr(configuration, name, getattr(loaded, name))
-        # A proxy from the environment is left to aiohttp, which honours NO_PROXY.
-        configuration.proxy = None if loaded._proxy_from_env else loaded.proxy
         try:
             self._client: Any = client.ApiClient(configuration)
         except OSError as error:
@@ -147,7 +141,7 @@ class KubernetesApi:
         return [event.get("message", "") for event in events["items"]]
 
     async def watch_pods(self, labels: str, version: str) -> AsyncIterator[Json]:
-        """Events since a version. It ends after a while, which bounds how long a dead one goes unnoticed."""
+        """Events since a version. The watch ends after a while, so a dead connection is soon noticed."""
         with _as_api_error():
             async with await self._open_watch(labels, version) as response:
                 await _raise_for_status(response)
@@ -211,7 +205,7 @@ class KubernetesApi:
                         await _raise_for_status(response)
                         return dict(json.loads(await response.read()))
             except KubernetesApiError as error:
-                if not error.passing or (delay := next(delays, None)) is None:
+                if not error.is_transient or (delay := next(delays, None)) is None:
                     raise
                 await asyncio.sleep(delay)
 

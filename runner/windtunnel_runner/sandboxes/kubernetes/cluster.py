@@ -1,4 +1,4 @@
-"""What one worker's sandboxes share of the cluster."""
+"""What one worker's pods share: the API client, one watch of their states, and a queue for quota."""
 
 import asyncio
 import contextlib
@@ -13,15 +13,13 @@ from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettin
 from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 from windtunnel_runner.sandboxes.remote.worker_process import this_process
 
-# MERGED watch:
-# One watch that keeps the state of all of a worker's pods.
-
-
 _log = logging.getLogger(__name__)
+
+_NODES_REUSE_S = 10
 
 
 class PodState:
-    """The last that was heard of one pod."""
+    """The latest known state of one pod."""
 
     def __init__(self) -> None:
         self.latest: Json = {}
@@ -41,6 +39,8 @@ class PodState:
 
 
 class PodWatch:
+    """One watch that keeps the states of all of a worker's pods."""
+
     def __init__(self, api: KubernetesApi, labels: str) -> None:
         self._api = api
         self._labels = labels
@@ -48,7 +48,7 @@ class PodWatch:
         self._task: asyncio.Task[None] | None = None
 
     def follow(self, name: str) -> PodState:
-        """Call this before the pod is created, so that no event is missed."""
+        """Start to keep a pod's state. Call this before the pod is created, so that no event is missed."""
         self._task = self._task or asyncio.create_task(self._run())
         return self._states.setdefault(name, PodState())
 
@@ -85,14 +85,9 @@ class PodWatch:
         return str(listing["metadata"]["resourceVersion"])
 
 
-# MERGED cluster:
-# What one worker's sandboxes share of the cluster.
-
-
-_NODES_REUSE_S = 10
-
-
 class ClusterConnection:
+    """One worker's connection to the cluster, and the metadata that marks its pods."""
+
     @classmethod
     async def connect(cls, settings: KubernetesSettings) -> "ClusterConnection":
         cluster = cls(await KubernetesApi.connect(settings.namespace), settings)
@@ -119,7 +114,7 @@ class ClusterConnection:
         self._listing = asyncio.Lock()
 
     async def nodes(self) -> list[Json] | None:
-        """None where we may not list them."""
+        """The cluster's nodes, or None if the worker may not list them."""
         async with self._listing:
             if time.monotonic() >= self._nodes_expire_at:
                 with contextlib.suppress(KubernetesApiError):

@@ -1,10 +1,7 @@
-"""Commands and files in one container of a pod: what a trial's sandbox and its sidecars have in common."""
+"""Run commands and move files in one container of a pod."""
 
 import asyncio
-import base64
 import contextlib
-import json
-import subprocess
 from collections.abc import Mapping, Sequence
 
 from windtunnel_core.errors import AttemptError
@@ -16,80 +13,18 @@ from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
 from windtunnel_runner.sandboxes.remote.image import ProbedImage, path_with_harness, probe_image
 from windtunnel_runner.sandboxes.remote.memory import OomCheckedProcess
 from windtunnel_runner.sandboxes.remote.shell import (
-    WINDOWS_FOLDERS,
-    ContainerFolders,
     ExecRequest,
     PosixShell,
-    script_text,
+    PowerShell,
 )
 from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
-
-# MERGED windows:
-# Commands in a Windows pod, with Windows PowerShell 5.1 or PowerShell 7.
-
-
-# Byte by byte from the raw stream, so that the rest of the input is the command's.
-_READ_REQUEST = (
-    "$i=[Console]::OpenStandardInput();$l=[Text.StringBuilder]::new();"
-    "while(($b=$i.ReadByte()) -ne 10){if($b -lt 0){exit 1};[void]$l.Append([char]$b)};"
-    "$request=ConvertFrom-Json ([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String($l.ToString())));"
-    "& ([ScriptBlock]::Create($request.wrapper))"
-)
-
-
-class PowerShell:
-    def __init__(self, folders: ContainerFolders = WINDOWS_FOLDERS, program: str = "powershell") -> None:
-        self.folders = folders
-        self.bootstrap = (program, "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", _READ_REQUEST)
-
-    def request(self, launch: ExecRequest, marker: str) -> bytes:
-        request: dict[str, object] = {
-            "wrapper": script_text("wrapper.ps1"),
-            "marker": marker,
-            "private": self.folders.private,
-            # As pairs, since PowerShell cannot read an object with names that differ only in case.
-            "env": [{"name": name, "value": value} for name, value in launch.env.items()],
-            "cwd": launch.cwd,
-            "interactive": launch.interactive,
-        }
-        if isinstance(launch.command, str):
-            request |= {"text": launch.command, "runner": script_text("run_text.ps1")}
-        else:
-            program, *arguments = launch.command
-            request |= {"program": program, "arguments": subprocess.list2cmdline(arguments)}
-        return base64.b64encode(json.dumps(request).encode()) + b"\n"
-
-    def script(self, name: str, *arguments: str) -> Command:
-        words = " ".join(map(_quoted, arguments))
-        preamble = f"$ErrorActionPreference = 'Stop'; $private = {_quoted(self.folders.private)}"
-        return f"{preamble}\n& {{\n{script_text(f'{name}.ps1')}\n}} {words}"
-
-    def environment(self, path: str) -> dict[str, str]:
-        home, temp = self.folders.home, self.folders.temp
-        return {
-            "PATH": path,
-            "HOME": home,
-            "USERPROFILE": home,
-            "APPDATA": rf"{home}\AppData\Roaming",
-            "LOCALAPPDATA": rf"{home}\AppData\Local",
-            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), temp),
-            "LANG": "C.UTF-8",
-        }
-
-
-def _quoted(text: str) -> str:
-    # PowerShell takes typographic quotes for plain ones.
-    return "'" + "".join(2 * letter if letter in "'‘’‚‛" else letter for letter in text) + "'"
-
-
-# MERGED container:
-# Commands and files in one container of a pod: what a trial's sandbox and its sidecars have in common.
-
 
 _LAST_SWEEP_S = 15
 
 
 class PodContainer:
+    """One container of a pod: the trial's own, or a sidecar."""
+
     # These are set by `probe`.
     image: ProbedImage
     transfers: FileTransfers
@@ -108,10 +43,8 @@ class PodContainer:
 
     def info(self, gateway_url: str | None) -> SandboxInfo:
         pod, folders = self._pod.latest, self.console.shell.folders
-        # As admitted, which a cluster's policies may have changed.
-        resources = next(each for each in pod["spec"]["containers"] if each["name"] == self._name)[
-            "resources"
-        ]
+        # As admitted, since a cluster's policies may have changed the request.
+        admitted = next(each for each in pod["spec"]["containers"] if each["name"] == self._name)
         image_id = pod_status.container_status(pod, self._name).get("imageID", "")
         return SandboxInfo(
             workspace=folders.workspace,
@@ -128,7 +61,7 @@ class PodContainer:
             resources={
                 f"{kind}.{name}": amount
                 for kind in ("requests", "limits")
-                for name, amount in resources.get(kind, {}).items()
+                for name, amount in admitted["resources"].get(kind, {}).items()
             },
         )
 

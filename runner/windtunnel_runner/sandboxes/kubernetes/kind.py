@@ -1,4 +1,4 @@
-"""Makes the pods of one worker."""
+"""The entry point of the `kubernetes` sandbox: check that pods can start, and make a worker's pods."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,57 @@ from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
 from windtunnel_runner.sandboxes.kubernetes.sandbox import KubernetesSandbox
 from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 
-# MERGED preflight:
-# Find what would keep every pod from starting, before any work begins.
-
-
 _SETTLING_TRIES = 30
+
+
+class KubernetesKind:
+    """Makes the `kubernetes` sandboxes of one worker."""
+
+    name = "kubernetes"
+    same_paths = True
+
+    def __init__(self, settings: KubernetesSettings | None = None) -> None:
+        self._settings = settings or KubernetesSettings.read(os.environ)
+        self._cluster: ClusterConnection | None = None
+        self._connecting = asyncio.Lock()
+        self._has_access = False
+        self._sandboxes: weakref.WeakSet[KubernetesSandbox] = weakref.WeakSet()
+        self._made_pods = False
+
+    async def check(self, spec: SandboxSpec) -> None:
+        cluster = await self._connect()
+        if not self._has_access:
+            await check_access(cluster)
+            self._has_access = True
+        await check_pod(cluster, spec)
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        sandbox = KubernetesSandbox(spec, self._connect)
+        self._sandboxes.add(sandbox)
+        self._made_pods = True
+        return sandbox
+
+    async def clean(self, run: str | None) -> int:
+        """Remove abandoned pods. If `run` is given, all its pods go, since the caller holds its lease."""
+        api = (await self._connect()).api
+        with requiring_permission(api, "list and delete pods"):
+            return await remove_leftovers(api, run)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(sandbox.stop() for sandbox in list(self._sandboxes)))
+        cluster, self._cluster = self._cluster, None
+        if cluster is None:
+            return
+        with contextlib.suppress(KubernetesApiError):
+            if self._made_pods:  # some may have been lost while the API server was away
+                for pod in (await cluster.api.list_pods(cluster.selector))["items"]:
+                    await cluster.api.delete_pod(pod["metadata"]["name"])
+        await cluster.close()
+
+    async def _connect(self) -> ClusterConnection:
+        async with self._connecting:
+            self._cluster = self._cluster or await ClusterConnection.connect(self._settings)
+            return self._cluster
 
 
 async def check_access(cluster: ClusterConnection) -> None:
@@ -46,6 +92,7 @@ async def check_access(cluster: ClusterConnection) -> None:
 
 
 async def check_pod(cluster: ClusterConnection, spec: SandboxSpec) -> None:
+    """Raise `InputError` if the cluster would refuse the pod, or has no node for it."""
     manifest = pod_manifest(spec, cluster.settings, pod_name(spec, secrets.token_hex(4)), cluster.ownership)
     with requiring_permission(cluster.api, "create pods"):
         admitted = await _dry_run(cluster.api, manifest)
@@ -103,55 +150,3 @@ async def _dry_run(api: KubernetesApi, manifest: Json) -> Json:
             else:
                 raise
     return manifest
-
-
-# MERGED kind:
-# Makes the pods of one worker.
-
-
-class KubernetesKind:
-    name = "kubernetes"
-    same_paths = True
-
-    def __init__(self, settings: KubernetesSettings | None = None) -> None:
-        self._settings = settings or KubernetesSettings.read(os.environ)
-        self._cluster: ClusterConnection | None = None
-        self._connecting = asyncio.Lock()
-        self._has_access = False
-        self._sandboxes: weakref.WeakSet[KubernetesSandbox] = weakref.WeakSet()
-        self._made_pods = False
-
-    async def check(self, spec: SandboxSpec) -> None:
-        cluster = await self._connect()
-        if not self._has_access:
-            await check_access(cluster)
-            self._has_access = True
-        await check_pod(cluster, spec)
-
-    def create(self, spec: SandboxSpec) -> Sandbox:
-        sandbox = KubernetesSandbox(spec, self._connect)
-        self._sandboxes.add(sandbox)
-        self._made_pods = True
-        return sandbox
-
-    async def clean(self, run: str | None) -> int:
-        """With a run, all of its pods go: the caller holds its lease, so none of them has a live worker."""
-        api = (await self._connect()).api
-        with requiring_permission(api, "list and delete pods"):
-            return await remove_leftovers(api, run)
-
-    async def close(self) -> None:
-        await asyncio.gather(*(sandbox.stop() for sandbox in list(self._sandboxes)))
-        cluster, self._cluster = self._cluster, None
-        if cluster is None:
-            return
-        with contextlib.suppress(KubernetesApiError):
-            if self._made_pods:  # some may have been lost while the API server was away
-                for pod in (await cluster.api.list_pods(cluster.selector))["items"]:
-                    await cluster.api.delete_pod(pod["metadata"]["name"])
-        await cluster.close()
-
-    async def _connect(self) -> ClusterConnection:
-        async with self._connecting:
-            self._cluster = self._cluster or await ClusterConnection.connect(self._settings)
-            return self._cluster

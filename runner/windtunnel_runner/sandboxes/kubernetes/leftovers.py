@@ -10,7 +10,6 @@ import aiohttp
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.kubernetes.api import Json, KubernetesApi
-from windtunnel_runner.sandboxes.kubernetes.container import PowerShell
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
     PROCESS_ANNOTATION,
     RUN_LABEL,
@@ -19,7 +18,7 @@ from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
 )
 from windtunnel_runner.sandboxes.kubernetes.pod_status import container_status, is_running
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.shell import PosixShell
+from windtunnel_runner.sandboxes.remote.shell import PosixShell, PowerShell
 from windtunnel_runner.sandboxes.remote.worker_process import is_alive
 
 HEARTBEAT_S = 60
@@ -43,7 +42,7 @@ async def remove_leftovers(api: KubernetesApi, run: str | None) -> int:
 
 
 async def _is_abandoned(api: KubernetesApi, pod: Json) -> bool:
-    """In doubt a pod is spared. Its deadline ends it, and then there is no doubt."""
+    """Whether a pod's worker is dead. In doubt a pod is spared, until its deadline ends it."""
     alive = is_alive(pod["metadata"].get("annotations", {}).get(PROCESS_ANNOTATION, ""))
     if alive is not None:
         return not alive
@@ -74,7 +73,7 @@ def _seconds_since(timestamp: str) -> float:
 
 
 class _ForeignPod:
-    """Another worker's pod, whose troubles are not ours to explain."""
+    """Another worker's pod, as a `ConsoleHost` that explains no failure."""
 
     def __init__(self, api: KubernetesApi, name: str) -> None:
         self._api = api

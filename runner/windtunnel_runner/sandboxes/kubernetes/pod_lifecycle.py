@@ -1,4 +1,4 @@
-"""One pod's life: created, awaited, explained when it fails, and removed."""
+"""The life of a trial's pod, from its creation to its removal."""
 
 import asyncio
 import contextlib
@@ -30,6 +30,8 @@ _LATE_REASON_WAIT_S = 15
 
 
 class Pod:
+    """One pod: creates it, waits for quota, a node and its containers, explains failures, and removes it."""
+
     def __init__(self, cluster: ClusterConnection, spec: SandboxSpec) -> None:
         self.name = pod_name(spec, secrets.token_hex(4))
         self._cluster = cluster
@@ -55,7 +57,7 @@ class Pod:
         await self._wait_for_container()
 
     def mark_started(self) -> None:
-        """From here on, the agent answers for the pod's limits."""
+        """Mark the pod as ready. From here on, passing a limit is held against the agent."""
         self._started = True
 
     def image_of(self, container: str) -> str:
@@ -90,7 +92,7 @@ class Pod:
             self._cluster.pod_removed.set()
 
     async def _create(self) -> bool:
-        """False if the quota is full."""
+        """Create the pod. False if the quota is full."""
         settled_by = time.monotonic() + _SETTLING_WAIT_S
         while True:
             if self._state.deleted:
@@ -169,7 +171,7 @@ class Pod:
             await self._state.change(1)
 
     async def refresh(self) -> None:
-        """The watch may be broken too."""
+        """Read the pod directly, since the watch may be broken too."""
         with contextlib.suppress(KubernetesApiError, TimeoutError):
             async with asyncio.timeout(5):
                 pod = await self._cluster.api.read_pod(self.name)

@@ -1,4 +1,4 @@
-"""The pod that a sandbox asks for."""
+"""The manifest of a trial's pod: every field of its spec, from the suite and from `KubernetesSettings`."""
 
 import math
 import re
@@ -53,7 +53,7 @@ def image_of(platform: Platform, settings: KubernetesSettings) -> str:
 
 
 def copies_harness(spec: SandboxSpec, settings: KubernetesSettings) -> bool:
-    """Otherwise the harness's program has to be in the trial's image."""
+    """Whether the pod copies its harness from the harness image. Otherwise the trial's image must have it."""
     return bool(spec.harness and settings.harness_image and os_of(spec.platform) == "linux")
 
 
@@ -104,7 +104,7 @@ def pod_name(spec: SandboxSpec, suffix: str) -> str:
 
 
 def pod_manifest(spec: SandboxSpec, settings: KubernetesSettings, name: str, ownership: Json) -> Json:
-    """`ownership` is the metadata that ties a pod to its worker."""
+    """The pod for a sandbox. `ownership` is the metadata that ties a pod to its worker."""
     selector = node_selector(spec.platform)
     windows = os_of(spec.platform) == "windows"
     names = [TRIAL_CONTAINER, *map(sidecar_container, range(len(spec.sidecars)))]
@@ -175,7 +175,10 @@ def _windows_container(name: str) -> Json:
 
 
 def _init_container(spec: SandboxSpec, settings: KubernetesSettings, containers: list[Json]) -> Json:
-    """Makes the folders to be mounted. A volume's root is root's: git would distrust it, and `cp -a` fail."""
+    """The init container, which makes the folders to be mounted and copies the harness.
+
+    A volume's own root belongs to root, so git would distrust it and `cp -a` would fail.
+    """
     folders = [mount["subPath"] for container in containers for mount in container["volumeMounts"]]
     script = f"cd /volume && mkdir -p {' '.join(folders)} || exit"
     container: Json = {"name": _FOLDERS_CONTAINER, "command": ["sh", "-c", script]}

@@ -1,4 +1,4 @@
-"""What the worker's environment says about its pods."""
+"""The settings that an operator gives trial pods. `pod_manifest` turns them into a pod's fields."""
 
 import math
 import re
@@ -13,6 +13,8 @@ _PULL_POLICIES = {policy.lower(): policy for policy in ("Always", "IfNotPresent"
 
 @dataclass(frozen=True)
 class KubernetesSettings:
+    """The `WINDTUNNEL_KUBERNETES_*` variables of the worker's environment."""
+
     namespace: str | None = None
     image: str | None = None
     windows_image: str | None = None
@@ -26,7 +28,7 @@ class KubernetesSettings:
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "KubernetesSettings":
-        """An empty variable counts as unset, since a chart renders unset values that way."""
+        """Read the settings. An empty variable counts as unset, since a chart renders unset values so."""
 
         def text(name: str) -> str | None:
             return environment.get(PREFIX + name, "").strip() or None

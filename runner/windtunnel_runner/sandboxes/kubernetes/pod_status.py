@@ -1,4 +1,4 @@
-"""What a pod's status, or the refusal to create it, means for an attempt."""
+"""Explain why a pod failed or cannot start, from its status, the API server's refusal, or the nodes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,12 +10,104 @@ from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import HARNESS_CONTAINER, TRIAL_CONTAINER
 from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
 
-# MERGED placement:
-# Whether any node could ever take a pod. The scheduler decides which one does.
-
-
 # Kubernetes sets these while a node starts, is drained or is short of something, and removes them again.
 _TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+
+_NEVER_PULLED = {"ErrImageNeverPull", "InvalidImageName"}
+_PULL_FAILED = {"ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable"}
+_PULL_REFUSED = re.compile(r"not found|manifest unknown|denied|unauthorized|no match for platform", re.I)
+# The kubelet's words for a pod past its own disk limit. A node that is short of disk says otherwise.
+_OWN_DISK_LIMIT = re.compile(r"usage exceeds the total limit|exceeded its local ephemeral|Usage of EmptyDir")
+_NO_ROOM = re.compile(r"Insufficient |Too many pods")
+_QUOTA = re.compile(r"exceeded quota: .*?, requested: (\S+), used: \S+, limited: (\S+)")
+
+
+def failure(pod: Json, container: str, *, deleted: bool, started: bool) -> AttemptError | None:
+    """Why the pod is of no more use, if so. Nothing is held against an agent before the pod has `started`."""
+    status = pod.get("status", {})
+    name = pod.get("metadata", {}).get("name")
+    reason, message = status.get("reason", ""), status.get("message", "").strip()
+    ended = container_status(pod, container).get("state", {}).get("terminated")
+    if started and reason == "Evicted" and _OWN_DISK_LIMIT.search(message):
+        return AttemptError(Cause.RESOURCE_LIMIT, f"the sandbox ran out of disk: {message}")
+    if reason in ("Evicted", "Preempting", "Terminated", "NodeShutdown", "NodeLost"):
+        return AttemptError(Cause.EVICTED, f"pod {name} was evicted: {message or reason}")
+    if (disruption := _condition(pod, "DisruptionTarget")).get("status") == "True":
+        return AttemptError(Cause.EVICTED, f"pod {name} was evicted: {disruption.get('message', '')}")
+    if started and ended and ended.get("reason") == "OOMKilled" and not _being_deleted(pod, deleted):
+        return out_of_memory(pod, started=True)
+    if _being_deleted(pod, deleted):
+        return AttemptError(Cause.EVICTED, f"pod {name} was deleted")
+    if reason == "DeadlineExceeded":
+        return AttemptError(Cause.SANDBOX_FAILED, f"pod {name} outlived its deadline")
+    if reason.startswith("OutOf") or reason in ("NodeAffinity", "PodOSNotSupported"):
+        return AttemptError(Cause.UNSCHEDULABLE, f"its node refused pod {name}: {message}")
+    if not started and (error := _start_failure(pod)):
+        return error
+    if ended or status.get("phase") in ("Failed", "Succeeded"):
+        how = f"{ended.get('reason')}, exit code {ended.get('exitCode')}" if ended else message or reason
+        return AttemptError(Cause.SANDBOX_FAILED, f"pod {name} ended: {how}")
+    return None
+
+
+def container_status(pod: Json, name: str = TRIAL_CONTAINER) -> Json:
+    return next((status for status in _container_statuses(pod) if status["name"] == name), {})
+
+
+def is_running(pod: Json) -> bool:
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    return bool(statuses) and all("running" in each.get("state", {}) for each in statuses)
+
+
+def out_of_memory(pod: Json, *, started: bool) -> AttemptError:
+    limit = pod["spec"]["containers"][0]["resources"]["limits"]["memory"]
+    if not started:
+        return AttemptError(
+            Cause.SANDBOX_FAILED, f"a memory limit of {limit} is too low for the pod to start"
+        )
+    return AttemptError(Cause.RESOURCE_LIMIT, f"the sandbox ran out of memory (its limit is {limit})")
+
+
+def may_yet_be_explained(pod: Json, error: AttemptError) -> bool:
+    """Whether a better reason may follow: the kubelet can report a dead container before an eviction."""
+    return error.cause == Cause.SANDBOX_FAILED and pod["status"].get("phase") == "Running"
+
+
+def pull_problem(pod: Json) -> AttemptError | None:
+    """A failed pull, which the kubelet will try again."""
+    for status in _container_statuses(pod):
+        waiting = status.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _PULL_FAILED | _NEVER_PULLED:
+            detail = waiting.get("message", waiting["reason"])
+            return AttemptError(
+                Cause.IMAGE_UNAVAILABLE, f"image {status['image']} could not be pulled: {detail}"
+            )
+    return None
+
+
+def scheduling_problem(pod: Json) -> str | None:
+    scheduled = _condition(pod, "PodScheduled")
+    return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
+
+
+def lacks_only_room(problem: str) -> bool:
+    """Whether a node would fit once it has room. The scheduler checks room after labels and taints."""
+    return bool(_NO_ROOM.search(problem))
+
+
+def quota_is_full(error: KubernetesApiError) -> bool:
+    """Whether a quota refused a pod that it would admit once others have ended."""
+    if not (match := _QUOTA.search(str(error))):
+        return False
+    requested, limited = (dict(pair.split("=") for pair in part.split(",")) for part in match.groups())
+    return all(quantity(amount) <= quantity(limited[name]) for name, amount in requested.items())
+
+
+def namespace_is_settling(error: KubernetesApiError) -> bool:
+    """Whether a controller has yet to catch up with a new namespace or a busy quota."""
+    return bool(
+        re.search(r"looking up service account|status unknown for quota|on resourcequotas", str(error))
+    )
 
 
 def quantity(text: str) -> Decimal:
@@ -47,7 +139,7 @@ def why_no_node_fits(pod_spec: Json, nodes: Sequence[Json]) -> str | None:
     taints = [_untolerated_taints(node, tolerations) for node in nodes]
     if all(taints):
         return none_of("is free of taints that the target does not tolerate", map(" ".join, taints))
-    nodes = [node for node, barring in zip(nodes, taints, strict=True) if not barring]
+    nodes = [node for node, untolerated in zip(nodes, taints, strict=True) if not untolerated]
 
     containers = pod_spec["containers"]
     for resource, amount in containers[0]["resources"]["requests"].items():
@@ -87,107 +179,6 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
         toleration.get("effect", taint["effect"]) == taint["effect"]
         and toleration.get("key", taint["key"]) == taint["key"]
         and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )
-
-
-# MERGED status:
-# What a pod's status, or the refusal to create it, means for an attempt.
-
-
-_NEVER_PULLED = {"ErrImageNeverPull", "InvalidImageName"}
-_PULL_FAILED = {"ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable"}
-_PULL_REFUSED = re.compile(r"not found|manifest unknown|denied|unauthorized|no match for platform", re.I)
-# The kubelet's words for a pod past its own disk limit. A node that is short of disk says otherwise.
-_OWN_DISK_LIMIT = re.compile(r"usage exceeds the total limit|exceeded its local ephemeral|Usage of EmptyDir")
-_NO_ROOM = re.compile(r"Insufficient |Too many pods")
-_QUOTA = re.compile(r"exceeded quota: .*?, requested: (\S+), used: \S+, limited: (\S+)")
-
-
-def container_status(pod: Json, name: str = TRIAL_CONTAINER) -> Json:
-    return next((status for status in _container_statuses(pod) if status["name"] == name), {})
-
-
-def is_running(pod: Json) -> bool:
-    statuses = pod.get("status", {}).get("containerStatuses", [])
-    return bool(statuses) and all("running" in each.get("state", {}) for each in statuses)
-
-
-def out_of_memory(pod: Json, *, started: bool) -> AttemptError:
-    limit = pod["spec"]["containers"][0]["resources"]["limits"]["memory"]
-    if not started:
-        return AttemptError(
-            Cause.SANDBOX_FAILED, f"a memory limit of {limit} is too low for the pod to start"
-        )
-    return AttemptError(Cause.RESOURCE_LIMIT, f"the sandbox ran out of memory (its limit is {limit})")
-
-
-def failure(pod: Json, container: str, *, deleted: bool, started: bool) -> AttemptError | None:
-    """Why the pod is of no more use, if so. Nothing is held against an agent before the pod has `started`."""
-    status = pod.get("status", {})
-    name = pod.get("metadata", {}).get("name")
-    reason, message = status.get("reason", ""), status.get("message", "").strip()
-    ended = container_status(pod, container).get("state", {}).get("terminated")
-    if started and reason == "Evicted" and _OWN_DISK_LIMIT.search(message):
-        return AttemptError(Cause.RESOURCE_LIMIT, f"the sandbox ran out of disk: {message}")
-    if reason in ("Evicted", "Preempting", "Terminated", "NodeShutdown", "NodeLost"):
-        return AttemptError(Cause.EVICTED, f"pod {name} was evicted: {message or reason}")
-    if (disruption := _condition(pod, "DisruptionTarget")).get("status") == "True":
-        return AttemptError(Cause.EVICTED, f"pod {name} was evicted: {disruption.get('message', '')}")
-    if started and ended and ended.get("reason") == "OOMKilled" and not _being_deleted(pod, deleted):
-        return out_of_memory(pod, started=True)
-    if _being_deleted(pod, deleted):
-        return AttemptError(Cause.EVICTED, f"pod {name} was deleted")
-    if reason == "DeadlineExceeded":
-        return AttemptError(Cause.SANDBOX_FAILED, f"pod {name} outlived its deadline")
-    if reason.startswith("OutOf") or reason in ("NodeAffinity", "PodOSNotSupported"):
-        return AttemptError(Cause.UNSCHEDULABLE, f"its node refused pod {name}: {message}")
-    if not started and (error := _start_failure(pod)):
-        return error
-    if ended or status.get("phase") in ("Failed", "Succeeded"):
-        how = f"{ended.get('reason')}, exit code {ended.get('exitCode')}" if ended else message or reason
-        return AttemptError(Cause.SANDBOX_FAILED, f"pod {name} ended: {how}")
-    return None
-
-
-def may_yet_be_explained(pod: Json, error: AttemptError) -> bool:
-    """The kubelet can report a dead container first, and that it evicted the pod only later."""
-    return error.cause == Cause.SANDBOX_FAILED and pod["status"].get("phase") == "Running"
-
-
-def pull_problem(pod: Json) -> AttemptError | None:
-    """A failed pull, which the kubelet will try again."""
-    for status in _container_statuses(pod):
-        waiting = status.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in _PULL_FAILED | _NEVER_PULLED:
-            detail = waiting.get("message", waiting["reason"])
-            return AttemptError(
-                Cause.IMAGE_UNAVAILABLE, f"image {status['image']} could not be pulled: {detail}"
-            )
-    return None
-
-
-def scheduling_problem(pod: Json) -> str | None:
-    scheduled = _condition(pod, "PodScheduled")
-    return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
-
-
-def lacks_only_room(problem: str) -> bool:
-    """The scheduler looks at a node's free resources only once its labels and taints have passed."""
-    return bool(_NO_ROOM.search(problem))
-
-
-def quota_is_full(error: KubernetesApiError) -> bool:
-    """Whether a quota refused a pod that it would admit once others have ended."""
-    if not (match := _QUOTA.search(str(error))):
-        return False
-    requested, limited = (dict(pair.split("=") for pair in part.split(",")) for part in match.groups())
-    return all(quantity(amount) <= quantity(limited[name]) for name, amount in requested.items())
-
-
-def namespace_is_settling(error: KubernetesApiError) -> bool:
-    """Whether a controller has yet to catch up with a new namespace or a busy quota."""
-    return bool(
-        re.search(r"looking up service account|status unknown for quota|on resourcequotas", str(error))
     )
 
 

@@ -1,4 +1,4 @@
-"""A command on the worker's own machine: how it is spelled for the kernel, and its pipes while it runs."""
+"""Run a command on the worker's own machine: its arguments, its pipes, and ending its processes."""
 
 import asyncio
 import contextlib
@@ -18,76 +18,11 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Command, Stream
 from windtunnel_runner.sandboxes.local.launcher import LauncherJob
 
-# MERGED process_table:
-# Find and end the processes that came from some commands, and no others.
-
-
 SANDBOX_ID_VARIABLE = "WINDTUNNEL_SANDBOX_ID"
 """The variable by which a process that has left its session is still known as a sandbox's."""
 
 _POLL_S = 0.005
 _MAX_ROUNDS = 2_000
-
-
-async def end_processes(sessions: Mapping[int, bool], mark: str | None = None) -> bool:
-    """Kill the members of sessions, the bearers of a mark and their descendants. Says if there were any.
-
-    `sessions` tells, for each leader's id, whether the leader is still running.
-    """
-    # An id is not reused while its session has members, so a new owner means that it has none.
-    ours = {pid for pid, running in sessions.items() if running or not psutil.pid_exists(pid)}
-    for round_number in range(_MAX_ROUNDS):
-        if not await asyncio.to_thread(_kill_once, ours, mark):
-            return round_number > 0
-        await asyncio.sleep(_POLL_S)
-    return True
-
-
-def _kill_once(sessions: set[int], mark: str | None) -> bool:
-    found = [process for pid in psutil.pids() if (process := _member(pid, sessions, mark))]
-    if not found:
-        return False
-    # Stopped first, so that none starts a child between the search and the kill.
-    for process in found:
-        with contextlib.suppress(psutil.Error):
-            process.suspend()
-    for process in _with_descendants(found):
-        with contextlib.suppress(psutil.Error, OSError):
-            sessions.add(os.getsid(process.pid))
-            process.kill()
-    return True
-
-
-def _member(pid: int, sessions: set[int], mark: str | None) -> psutil.Process | None:
-    with contextlib.suppress(psutil.Error, OSError):
-        if os.getsid(pid) in sessions or (mark is not None and _has_sandbox_id(pid, mark)):
-            process = psutil.Process(pid)
-            return None if process.status() == psutil.STATUS_ZOMBIE else process
-    return None
-
-
-def _has_sandbox_id(pid: int, mark: str) -> bool:
-    if not psutil.LINUX:
-        return psutil.Process(pid).environ().get(SANDBOX_ID_VARIABLE) == mark
-    with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # a tenth of psutil's cost
-        return f"{SANDBOX_ID_VARIABLE}={mark}".encode() in file.read().split(b"\0")
-
-
-def _with_descendants(roots: list[psutil.Process]) -> list[psutil.Process]:
-    children: dict[int, list[psutil.Process]] = {}
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            children.setdefault(process.ppid(), []).append(process)
-    family = list(roots)
-    for process in family:
-        family += children.pop(process.pid, [])
-    return family
-
-
-# MERGED host_command:
-# A command on the worker's own machine: how it is spelled for the kernel, and its pipes while it runs.
-
 
 SHELL = os.fsencode(shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh")
 HAS_BASH = SHELL.endswith(b"bash")
@@ -99,30 +34,8 @@ _DISCARD_PAUSE_S = 0.02
 _KILLED = 137
 
 
-def encode(text: str) -> bytes:
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:  # half a surrogate pair, which a model's JSON can hold
-        return text.encode(errors="replace")
-
-
-def command_argv(command: Command, file_size_mb: int | None) -> tuple[list[bytes], bytes | None]:
-    """The arguments that run a command, and the script that they expect on descriptor 3, if any."""
-    script = None
-    if not isinstance(command, str):
-        argv = [SHELL, b"-c", b'exec -- "$0" "$@"' if HAS_BASH else b'exec "$0" "$@"', *map(encode, command)]
-    elif len(text := encode(command)) > _MAX_ARGUMENT_BYTES or b"\0" in text:
-        argv, script = [SHELL, b"-c", b'eval "$(command -p cat <&3)" 3<&-'], text
-    else:
-        argv = [SHELL, b"-c", b"--", text]
-    if file_size_mb is not None:
-        blocks = (file_size_mb << 20) // (1024 if HAS_BASH else 512)
-        argv = [SHELL, b"-c", b'ulimit -f %d; exec "$0" "$@"' % blocks, *argv]
-    return argv, script
-
-
 class HostCommand:
-    """Output stays in the pipes until it is asked for, so a command that nobody reads has to wait."""
+    """A running command. Output stays in the pipes until it is read, so an unread command blocks."""
 
     def __init__(
         self,
@@ -160,7 +73,7 @@ class HostCommand:
         return self._ended.is_set() and not self._outputs
 
     async def write(self, data: bytes) -> None:
-        """Input for a command that no longer reads is dropped: its exit code tells the story."""
+        """Write to the command's input. If the command no longer reads, the data is dropped."""
         rest = memoryview(data)
         async with self._writing:
             while rest and self._input is not None:
@@ -213,7 +126,7 @@ class HostCommand:
         await self._ended.wait()
 
     async def release(self) -> None:
-        """Call once its processes are killed. What it had printed can still be read."""
+        """Close the pipes, once the processes are killed. What was printed can still be read."""
         await self._ended.wait()
         self.close_pipes()
 
@@ -266,7 +179,7 @@ class HostCommand:
         self._readable.set()
 
     def _discard(self, fd: int) -> None:
-        """A server left in the background would die of a closed pipe, and stall on a full one."""
+        """Drain a pipe, since a background server would die of a closed pipe and stall on a full one."""
         if fd not in self._outputs:
             return
         self._loop.remove_reader(fd)
@@ -286,3 +199,81 @@ class HostCommand:
         self._loop.remove_reader(fd)
         os.close(fd)
         del self._outputs[fd]
+
+
+def command_argv(command: Command, file_size_mb: int | None) -> tuple[list[bytes], bytes | None]:
+    """The arguments that run a command, and the script that they expect on descriptor 3, if any."""
+    script = None
+    if not isinstance(command, str):
+        argv = [SHELL, b"-c", b'exec -- "$0" "$@"' if HAS_BASH else b'exec "$0" "$@"', *map(encode, command)]
+    elif len(text := encode(command)) > _MAX_ARGUMENT_BYTES or b"\0" in text:
+        argv, script = [SHELL, b"-c", b'eval "$(command -p cat <&3)" 3<&-'], text
+    else:
+        argv = [SHELL, b"-c", b"--", text]
+    if file_size_mb is not None:
+        blocks = (file_size_mb << 20) // (1024 if HAS_BASH else 512)
+        argv = [SHELL, b"-c", b'ulimit -f %d; exec "$0" "$@"' % blocks, *argv]
+    return argv, script
+
+
+def encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half a surrogate pair, which a model's JSON can hold
+        return text.encode(errors="replace")
+
+
+async def end_processes(sessions: Mapping[int, bool], sandbox_id: str | None = None) -> bool:
+    """Kill the processes of some sessions or of a sandbox, and their descendants. Says if there were any.
+
+    `sessions` tells, for each leader's id, whether the leader is still running.
+    """
+    # An id is not reused while its session has members, so a new owner means that it has none.
+    ours = {pid for pid, running in sessions.items() if running or not psutil.pid_exists(pid)}
+    for round_number in range(_MAX_ROUNDS):
+        if not await asyncio.to_thread(_kill_once, ours, sandbox_id):
+            return round_number > 0
+        await asyncio.sleep(_POLL_S)
+    return True
+
+
+def _kill_once(sessions: set[int], sandbox_id: str | None) -> bool:
+    found = [process for pid in psutil.pids() if (process := _member(pid, sessions, sandbox_id))]
+    if not found:
+        return False
+    # Stopped first, so that none starts a child between the search and the kill.
+    for process in found:
+        with contextlib.suppress(psutil.Error):
+            process.suspend()
+    for process in _with_descendants(found):
+        with contextlib.suppress(psutil.Error, OSError):
+            sessions.add(os.getsid(process.pid))
+            process.kill()
+    return True
+
+
+def _member(pid: int, sessions: set[int], sandbox_id: str | None) -> psutil.Process | None:
+    with contextlib.suppress(psutil.Error, OSError):
+        if os.getsid(pid) in sessions or (sandbox_id is not None and _has_sandbox_id(pid, sandbox_id)):
+            process = psutil.Process(pid)
+            return None if process.status() == psutil.STATUS_ZOMBIE else process
+    return None
+
+
+def _has_sandbox_id(pid: int, sandbox_id: str) -> bool:
+    if not psutil.LINUX:
+        return psutil.Process(pid).environ().get(SANDBOX_ID_VARIABLE) == sandbox_id
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # a tenth of psutil's cost
+        return f"{SANDBOX_ID_VARIABLE}={sandbox_id}".encode() in file.read().split(b"\0")
+
+
+def _with_descendants(roots: list[psutil.Process]) -> list[psutil.Process]:
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            children.setdefault(process.ppid(), []).append(process)
+    family = list(roots)
+    for process in family:
+        family += children.pop(process.pid, [])
+    return family

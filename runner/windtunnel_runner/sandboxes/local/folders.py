@@ -1,4 +1,4 @@
-"""A sandbox's four folders on the worker's disk. A lock on their parent shows that its worker is alive."""
+"""A sandbox's workspace, home, temp and support folders on the worker's disk."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class HostFolders:
+    """The four folders of one sandbox. A lock on their parent, `root`, shows that their worker is alive."""
+
     def __init__(self, root: str, lock: int) -> None:
         self.root = root
         self._lock = lock
@@ -37,6 +39,7 @@ class HostFolders:
 
     @classmethod
     def abandoned(cls, kind: str, run: str | None) -> Iterator["HostFolders"]:
+        """The folders that dead workers left, of one run or of any."""
         parent = os.path.realpath(tempfile.gettempdir())
         for name in os.listdir(parent):
             if name.startswith(_prefix(kind, run)) and (folders := cls._claim(os.path.join(parent, name))):
@@ -44,19 +47,11 @@ class HostFolders:
 
     @classmethod
     def _claim(cls, root: str) -> "HostFolders | None":
-        try:
-            lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        except (FileNotFoundError, PermissionError, NotADirectoryError):
+        lock = lock_folder(root)
+        if lock is not None and os.fstat(lock).st_uid != os.geteuid():
+            os.close(lock)
             return None
-        claimed = None
-        try:
-            with contextlib.suppress(BlockingIOError, FileNotFoundError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                claimed = cls(root, lock) if os.lstat(root).st_uid == os.geteuid() else None
-        finally:
-            if claimed is None:
-                os.close(lock)
-        return claimed
+        return None if lock is None else cls(root, lock)
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -92,20 +87,37 @@ class HostFolders:
             os.close(self._lock)
 
     async def _work_on(self, path: str, small: bool, work: Callable[[], T]) -> T:
-        def insist() -> T:
+        def work_with_permissions() -> T:
             try:
                 return work()
             except PermissionError:
-                _unlock(path)
+                _restore_permissions(path)
                 return work()
 
         if small:
             with contextlib.suppress(PermissionError):
                 return work()
-        thread = asyncio.get_running_loop().run_in_executor(None, insist)
+        thread = asyncio.get_running_loop().run_in_executor(None, work_with_permissions)
         self._threads.add(thread)  # type: ignore[arg-type]
         thread.add_done_callback(self._threads.discard)
         return await asyncio.shield(thread)
+
+
+def lock_folder(path: str) -> int | None:
+    """Open a folder and lock it. None if another process holds the lock, or has removed the folder."""
+    try:
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except (FileNotFoundError, PermissionError, NotADirectoryError):
+        return None
+    is_locked = False
+    try:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = os.path.isdir(path)
+    finally:
+        if not is_locked:
+            os.close(lock)
+    return lock if is_locked else None
 
 
 def _prefix(kind: str, run: str | None) -> str:
@@ -137,7 +149,7 @@ def _grant(path: str, mode: int) -> None:
         os.chmod(path, stat.S_IMODE(mode) | needed)
 
 
-def _unlock(root: str) -> None:
+def _restore_permissions(root: str) -> None:
     """Undo an agent's chmod, or that of a tool such as Go, whose module cache is read-only."""
     paths = [root]
     while paths:

@@ -1,4 +1,4 @@
-"""What the two kinds that run on the worker's own machine have in common."""
+"""What the `local` and `process` sandboxes have in common."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,7 @@ _LANG = "en_US.UTF-8" if OS == "macos" else "C.UTF-8"
 
 
 def check_host(kind: str, spec: SandboxSpec) -> None:
+    """Raise `InputError` if this machine lacks the platform or the agent CLI that a sandbox needs."""
     for field, wanted, actual in (("os", spec.platform.os, OS), ("arch", spec.platform.arch, ARCH)):
         if wanted not in (None, actual):
             raise InputError(
@@ -49,6 +50,8 @@ def failing_to(action: str) -> Iterator[None]:
 
 
 class HostSandbox(ABC):
+    """A sandbox whose folders and processes are on the worker's own machine."""
+
     _host_network: bool
     _file_size_mb: int | None = None
     """A limit that each command's shell has to set."""
@@ -75,10 +78,10 @@ class HostSandbox(ABC):
         """Get ready for a command."""
 
     @abstractmethod
-    def _launch(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob: ...
+    def _launch(self, request: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob: ...
 
     @abstractmethod
-    def _beside(self, spec: SandboxSpec) -> Sandbox:
+    def _new_sidecar(self, spec: SandboxSpec) -> Sandbox:
         """Another sandbox on this one's network."""
 
     @abstractmethod
@@ -90,7 +93,7 @@ class HostSandbox(ABC):
         """Called when a command has ended. Raises if the sandbox has passed a limit."""
 
     @abstractmethod
-    async def _end_processes(self, folders: HostFolders, *, for_good: bool) -> bool: ...
+    async def _end_processes(self, folders: HostFolders, *, final: bool) -> bool: ...
 
     async def start(self) -> SandboxInfo:
         async with self._changing:
@@ -129,9 +132,9 @@ class HostSandbox(ABC):
                 folders = self._started()
                 folders.ensure("workspace")
                 await self._resume(folders)
-                invocation = self._invocation(argv, env or {}, cwd or "")
+                request = self._spawn_request(argv, env or {}, cwd or "")
                 running = HostCommand(
-                    lambda descriptors: self._launch(invocation, descriptors),
+                    lambda descriptors: self._launch(request, descriptors),
                     script,
                     interactive,
                     self._is_lost,
@@ -164,7 +167,9 @@ class HostSandbox(ABC):
 
     def sidecar(self, name: str) -> Sandbox:
         if name not in self._sidecars:
-            self._sidecars[name] = self._beside(replace(self._spec, gateway=None, harness=None, sidecars=()))
+            self._sidecars[name] = self._new_sidecar(
+                replace(self._spec, gateway=None, harness=None, sidecars=())
+            )
         return self._sidecars[name]
 
     async def _stop(self, keep_files: bool) -> bool:
@@ -180,7 +185,7 @@ class HostSandbox(ABC):
             if folders is None:
                 return False
             with failing_to("stop"):
-                were_running = await self._end_processes(folders, for_good=not keep_files)
+                were_running = await self._end_processes(folders, final=not keep_files)
                 while self._commands:
                     await self._commands.pop().release()
                 if not keep_files:
@@ -194,7 +199,7 @@ class HostSandbox(ABC):
             self._gateway.close()
             self._gateway = None
 
-    def _invocation(self, argv: list[bytes], env: Mapping[str, str], cwd: str) -> SpawnRequest:
+    def _spawn_request(self, argv: list[bytes], env: Mapping[str, str], cwd: str) -> SpawnRequest:
         return SpawnRequest(
             argv,
             {encode(name): encode(value) for name, value in {**self._variables, **env}.items()},

@@ -34,6 +34,8 @@ _MAX_LINKS = 40
 
 
 class HostView:
+    """The system and the toolchains that a trial sees, read-only, and the private paths that it does not."""
+
     def __init__(self, harness_program: str | None, private: Sequence[str]) -> None:
         self._private = {Path(os.path.realpath(path)) for path in private}
         self._shown: set[Path] = set()
@@ -64,7 +66,7 @@ class HostView:
         }
         """The four folders. One moves aside if a toolchain of the host has to appear under its name."""
         agent = f"agent:x:{AGENT_ID}:{AGENT_ID}::{self.folders['home']}:/bin/sh"
-        self.made_up_files = {
+        self.generated_files = {
             "/etc/passwd": f"root:x:0:0::/root:/bin/sh\n{agent}\n",
             "/etc/group": f"root:x:0:\nagent:x:{AGENT_ID}:\n",
             "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
@@ -77,18 +79,18 @@ class HostView:
         covers = [path for step, path, _ in self._steps if step in ("hide", "scratch")]
         self._own_steps = [step for step in self._steps if any(map(Path(step[1]).is_relative_to, covers))]
 
-    def shared_mounts(self, stage: str) -> list[str]:
-        """What is the same for every trial, built under `stage`."""
-        options = ["--dev", f"{stage}/dev", "--remount-ro", f"{stage}/dev"]
+    def shared_mounts(self, root: str) -> list[str]:
+        """Bubblewrap's options for the mounts that are the same in every trial, built under `root`."""
+        options = ["--dev", f"{root}/dev", "--remount-ro", f"{root}/dev"]
         for folder in ("/proc", "/tmp", *self.folders.values()):
-            options += ["--dir", stage + folder]
+            options += ["--dir", root + folder]
         for step, path, source in self._steps:
             if (step, path, source) not in self._own_steps:
-                options += [step, source, stage + path]
+                options += [step, source, root + path]
         return options
 
     def own_mounts(self, host: HostFolders) -> list[str]:
-        """What each trial lays over the shared mounts."""
+        """Bubblewrap's options for the mounts that each trial lays over the shared ones."""
         options, read_only = ["--proc", "/proc"], []
         for step, path, source in self._own_steps:
             if step == "scratch":
@@ -171,7 +173,7 @@ class HostView:
         return real
 
     def _plan(self) -> list[tuple[str, str, str]]:
-        """Outermost first, each step only where it changes what the steps around it give."""
+        """The mount steps, outermost first, without those that the steps around them make needless."""
         steps = []
         visible: dict[Path, bool] = {}
         for path in sorted({*self._shown, *self._private, *self._links}):

@@ -1,4 +1,4 @@
-"""The worker's side of the launcher program."""
+"""The worker's client of `launcher_program`, which starts its commands."""
 
 import asyncio
 import itertools
@@ -38,7 +38,7 @@ class SpawnRequest:
 
 
 class LauncherJob:
-    """What became of one request. Its futures hold no exceptions, since nobody may be left to see them."""
+    """The progress of one request. Its futures hold no exceptions, since nobody may be left to await them."""
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
@@ -62,17 +62,17 @@ class LauncherJob:
 
 
 class Launcher:
-    """Starts the program when it is first needed, and again if it was lost."""
+    """Runs the launcher program: starts it when it is first needed, and again if it was lost."""
 
     def __init__(self) -> None:
         self._connection: LauncherConnection | None = None
         self._program: subprocess.Popen[bytes] | None = None
 
-    def run(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
-        return self._connected().run(invocation, descriptors)
+    def run(self, request: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
+        return self._connected().run(request, descriptors)
 
     def branch(self) -> tuple["LauncherConnection", LauncherJob]:
-        """A copy of the program that is free to enter a sandbox. It exits when its connection is closed."""
+        """Fork a copy of the program that may enter a sandbox. It exits when its connection is closed."""
         launcher = self._connected()
         ours, theirs = socket.socketpair()
         with theirs:
@@ -104,7 +104,7 @@ class Launcher:
 
 
 class LauncherConnection:
-    """To the program or to a copy of it, which does the jobs in the order of their requests."""
+    """A socket to the launcher program or to a copy of it, which does jobs in the order requested."""
 
     def __init__(self, ours: socket.socket) -> None:
         self.loop = asyncio.get_running_loop()
@@ -121,9 +121,9 @@ class LauncherConnection:
     def has_requests(self) -> bool:
         return bool(self._unanswered) and not self.closed
 
-    def run(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
+    def run(self, request: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         """Start a command in a new session, with copies of `descriptors` as its 0, 1, 2 and so on."""
-        return self.request(("run", invocation.argv, invocation.env, invocation.cwd), descriptors)
+        return self.request(("run", request.argv, request.env, request.cwd), descriptors)
 
     def request(self, job: tuple[object, ...], descriptors: Sequence[int] = ()) -> LauncherJob:
         if self.closed:

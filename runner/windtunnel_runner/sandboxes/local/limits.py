@@ -1,7 +1,6 @@
-"""The limits of a `local` trial, and the caps that the kernel holds it to between a watchdog's looks."""
+"""The resource limits of a `local` trial, and the kernel's caps, which hold between the watchdog's checks."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import platform
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from windtunnel_core.suite.environment import Resources
+from windtunnel_runner.sandboxes.local.folders import lock_folder
 
 # A cap lies a little past its limit, so that a trial that has run into it is seen to have passed the limit.
 _SPARE_PROCESSES = 16
@@ -22,6 +22,8 @@ _GROUP_PREFIX = "windtunnel-trial."
 
 @dataclass(frozen=True)
 class LocalLimits:
+    """The memory, disk and processes that a `local` trial may use."""
+
     memory_mb: int = 4096
     disk_mb: int = 10240
     processes: int = 2048
@@ -43,20 +45,24 @@ class LocalLimits:
         return self.memory_mb + _SPARE_MB
 
     def for_each_process(self) -> dict[int, int]:
+        """The rlimits to set on each process."""
         limits = {resource.RLIMIT_FSIZE: min((self.disk_mb + _SPARE_MB) << 20, 1 << 62)}
         if _rlimit_caps_processes():
             limits[resource.RLIMIT_NPROC] = self.process_cap
         return limits
 
-    def described(self) -> dict[str, str]:
-        described = {name: str(value) for name, value in vars(self).items()}
+    def as_enforced(self) -> dict[str, str]:
+        as_enforced = {name: str(value) for name, value in vars(self).items()}
         if _cgroup_parent() or _rlimit_caps_processes():
-            described["process_cap"] = str(self.process_cap)
-        return described
+            as_enforced["process_cap"] = str(self.process_cap)
+        return as_enforced
 
 
 class ProcessCap:
-    """A cgroup for one sandbox, where the worker may make them. A lock shows that its worker is alive."""
+    """A cgroup that caps one sandbox's processes, if the worker may make cgroups.
+
+    A lock on the cgroup shows that its worker is alive.
+    """
 
     def __init__(self, limits: LocalLimits) -> None:
         # Should the machine run out of memory, the kernel picks a trial's largest process and not the worker.
@@ -80,7 +86,7 @@ class ProcessCap:
 def remove_abandoned_caps() -> None:
     parent = _cgroup_parent()
     for group in Path(parent).glob(f"{_GROUP_PREFIX}*") if parent else ():
-        if (lock := _claim(str(group))) is not None:
+        if (lock := lock_folder(str(group))) is not None:
             with contextlib.suppress(OSError):  # one with processes in it cannot be removed
                 group.rmdir()
             os.close(lock)
@@ -89,26 +95,16 @@ def remove_abandoned_caps() -> None:
 def _new_group(parent: str) -> tuple[str, int]:
     while True:  # a cleaner can take it in the moment before it is locked
         group = tempfile.mkdtemp(prefix=_GROUP_PREFIX, dir=parent)
-        if (lock := _claim(group)) is not None:
+        if (lock := lock_folder(group)) is not None:
             return group, lock
-
-
-def _claim(group: str) -> int | None:
-    try:
-        lock = os.open(group, os.O_RDONLY | os.O_DIRECTORY)
-    except (FileNotFoundError, PermissionError):
-        return None
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.isdir(group):
-            return lock
-    os.close(lock)
-    return None
 
 
 @functools.cache
 def _rlimit_caps_processes() -> bool:
-    """Root is exempt, and before Linux 5.14 all of the account's processes would count."""
+    """Whether RLIMIT_NPROC can cap a trial's processes.
+
+    Root is exempt, and before Linux 5.14 all of the account's processes would count.
+    """
     version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     return version >= (5, 14) and os.getuid() != os.stat("/proc/version").st_uid
 

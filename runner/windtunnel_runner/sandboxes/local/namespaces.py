@@ -1,4 +1,4 @@
-"""A trial's bubblewrap, whose copy of the launcher starts commands in it."""
+"""The Linux namespaces of a `local` trial, which bubblewrap makes and a copy of the launcher enters."""
 
 import asyncio
 import contextlib
@@ -17,10 +17,6 @@ from windtunnel_runner.sandboxes.local.host_view import HostView
 from windtunnel_runner.sandboxes.local.launcher import Launcher, LauncherJob, SpawnRequest
 from windtunnel_runner.sandboxes.local.limits import LocalLimits, ProcessCap
 
-# MERGED running_bubblewrap:
-# One running bubblewrap, and the copy of the launcher that started it.
-
-
 # Process 1 only keeps the namespaces open, until the worker's end of its input closes. With no
 # handlers it is deaf to signals from inside, and with SIGCHLD ignored the kernel reaps its orphans.
 _FIRST_PROCESS = b"trap '' CHLD; echo ready; exec cat"
@@ -28,17 +24,25 @@ _READY = b"ready\n"
 # Without SHELL and HOME, bash would look the user up.
 _VARIABLES = {b"PATH": b"/usr/bin:/bin", b"SHELL": SHELL, b"HOME": b"/"}
 
+SHARED_ROOT = "/sys"
+"""Where the shared mounts are built. Every Linux has this folder, and bubblewrap needs nothing from it."""
+
 
 class RunningBubblewrap:
+    """One running bubblewrap, and the copy of the launcher that started it."""
+
     def __init__(self, launcher: Launcher) -> None:
         self.launcher, self._copy = launcher.branch()
         self.first_process: int | None = None
-        """Its folder in /proc, held open because that, unlike its id, never comes to mean another."""
+        """The open /proc folder of process 1. Unlike a process id, it is never reused."""
         self._child: LauncherJob | None = None
         self._lifeline: socket.socket | None = None
 
     async def start(self, options: Sequence[str], files: Mapping[str, str], last: Sequence[str] = ()) -> int:
-        """`files` are made up, by path, between `options` and `last`. Returns `first_process`."""
+        """Start bubblewrap, and return `first_process`.
+
+        `files` maps paths to the text to create there, after `options` and before `last`.
+        """
         self._lifeline, theirs = socket.socketpair()
         self._lifeline.setblocking(False)
         with theirs, contextlib.ExitStack() as pipes:
@@ -52,13 +56,13 @@ class RunningBubblewrap:
             argv = [*map(os.fsencode, (*words, *last)), *shell, b"-c", _FIRST_PROCESS]
             self._child = self.launcher.run(SpawnRequest(argv, _VARIABLES), descriptors)
         await self._child.started()
-        said = b""
-        while not said.endswith(_READY):
+        output = b""
+        while not output.endswith(_READY):
             piece = await asyncio.get_running_loop().sock_recv(self._lifeline, 4096)
             if not piece:
-                raise OSError(said.rpartition(b"}\n")[2].decode(errors="replace").strip() or "bwrap ended")
-            said += piece
-        facts = json.loads(said[said.index(b"{") : said.index(b"}") + 1])
+                raise OSError(output.rpartition(b"}\n")[2].decode(errors="replace").strip() or "bwrap ended")
+            output += piece
+        facts = json.loads(output[output.index(b"{") : output.index(b"}") + 1])
         self.first_process = os.open(f"/proc/{facts['child-pid']}", os.O_RDONLY | os.O_DIRECTORY)
         return self.first_process
 
@@ -67,7 +71,7 @@ class RunningBubblewrap:
         return os.open(f"ns/{name}", os.O_RDONLY, dir_fd=self.first_process)
 
     def kill(self) -> None:
-        """The kernel ends every other process before it lets the first one, and so bubblewrap, exit."""
+        """Kill process 1. The kernel ends every other process before process 1, and so bubblewrap, exits."""
         if self.first_process is not None:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.first_process, signal.SIGKILL)
@@ -107,16 +111,12 @@ def _pipe_holding(text: str, cleanup: contextlib.ExitStack) -> int:
     return reading
 
 
-# MERGED stage:
-# The mounts that all trials with one view share. Copying them costs a trial far less than making them.
-
-
-SHARED_ROOT = "/sys"
-"""Every Linux has this folder, and bubblewrap needs nothing from it."""
-
-
 class SharedMounts:
-    """A mount namespace like the host's, but for the view at `SHARED_ROOT`, which each trial takes as its root."""
+    """The mounts that all trials with one `HostView` share. Copying them costs far less than making them.
+
+    They are a mount namespace like the host's, but for the view at `SHARED_ROOT`, which becomes each trial's
+    root.
+    """
 
     def __init__(self, launcher: Launcher, view: HostView) -> None:
         self.launcher, self.view = launcher, view
@@ -141,7 +141,7 @@ class SharedMounts:
 
     async def _build(self) -> None:
         options = ["--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", SHARED_ROOT]
-        files = {SHARED_ROOT + path: text for path, text in self.view.made_up_files.items()}
+        files = {SHARED_ROOT + path: text for path, text in self.view.generated_files.items()}
         bubblewrap = RunningBubblewrap(self.launcher)
         try:
             await bubblewrap.start(
@@ -157,23 +157,21 @@ class SharedMounts:
             await bubblewrap.end()
 
 
-# MERGED namespaces:
-# A trial's bubblewrap, whose copy of the launcher starts commands in it.
-
-
 class TrialNamespaces(RunningBubblewrap):
+    """A trial's bubblewrap, in which its copy of the launcher starts commands."""
+
     _cap: ProcessCap | None = None
 
     async def open(
-        self, stage: SharedMounts, folders: HostFolders, limits: LocalLimits, network: int | None
+        self, mounts: SharedMounts, folders: HostFolders, limits: LocalLimits, network: int | None
     ) -> None:
-        """`network` is an open namespace to join, in place of a new one."""
+        """Make the namespaces and enter them. `network` is an open namespace to join instead of a new one."""
         isolation, names = list(ISOLATION_OPTIONS), ["mnt", "pid", "ipc", "uts", "net"]
-        staged = await stage.namespace()
+        shared = await mounts.namespace()
         self._cap = ProcessCap(limits)
         steps = [
             self.launcher.request(("restrict", self._cap.settings)),
-            self.launcher.request(("join",), [staged]),
+            self.launcher.request(("join",), [shared]),
         ]
         if network is not None:
             isolation.remove("--unshare-net")
@@ -182,13 +180,13 @@ class TrialNamespaces(RunningBubblewrap):
         for step in reversed(steps):  # the last answer comes after the others
             await step.started()
         first = await self.start(
-            [*isolation, "--dev-bind", SHARED_ROOT, "/", *stage.view.own_mounts(folders)], {}
+            [*isolation, "--dev-bind", SHARED_ROOT, "/", *mounts.view.own_mounts(folders)], {}
         )
         job = ("enter", names, limits.memory_files_cap_mb, limits.for_each_process())
         await self.launcher.request(job, [first]).started()
 
     async def listen(self) -> socket.socket:
-        """On its loopback, at any free port."""
+        """A socket that listens on the trial's loopback, at any free port."""
         child = self.launcher.request(("listen",))
         await child.started()
         if child.listener is None:
@@ -196,14 +194,14 @@ class TrialNamespaces(RunningBubblewrap):
         return child.listener
 
     def open_folder(self, path: str) -> int | None:
-        """One that commands cannot replace, as they see it. None once it has begun to end."""
+        """Open a folder that commands cannot replace, as they see it. None once the trial is ending."""
         if self.first_process is not None:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                 return os.open(f"root{path}", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.first_process)
         return None
 
     def processes(self) -> int:
-        """How many are inside, counting the first. None are once it has begun to end."""
+        """The number of processes inside, counting process 1. Zero once the trial is ending."""
         listing = self.open_folder("/proc")
         if listing is None:
             return 0

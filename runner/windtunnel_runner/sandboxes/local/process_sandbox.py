@@ -13,6 +13,8 @@ from windtunnel_runner.sandboxes.local.toolchains import search_path, toolchain_
 
 
 class ProcessKind:
+    """Makes the `process` sandboxes of one worker."""
+
     name = "process"
     same_paths = False
 
@@ -30,7 +32,7 @@ class ProcessKind:
     async def clean(self, run: str | None) -> int:
         count = 0
         for folders in HostFolders.abandoned(self.name, run):
-            await end_processes({}, _mark(folders))
+            await end_processes({}, _sandbox_id(folders))
             await folders.remove()
             count += 1
         return count
@@ -40,6 +42,8 @@ class ProcessKind:
 
 
 class ProcessSandbox(HostSandbox):
+    """A sandbox whose commands are ordinary processes, which see all that the worker sees."""
+
     _host_network = True
 
     def __init__(self, spec: SandboxSpec, launcher: Launcher, variables: dict[str, str]) -> None:
@@ -53,7 +57,7 @@ class ProcessSandbox(HostSandbox):
 
     async def _open(self, folders: HostFolders) -> None:
         self._paths = {name: folders.path(name) for name in FOLDER_NAMES}
-        self._variables[SANDBOX_ID_VARIABLE] = _mark(folders)
+        self._variables[SANDBOX_ID_VARIABLE] = _sandbox_id(folders)
         if self._spec.gateway:
             loop = asyncio.get_running_loop()
             self._gateway = await loop.create_server(self._spec.gateway, "127.0.0.1", 0)
@@ -62,30 +66,30 @@ class ProcessSandbox(HostSandbox):
     async def _resume(self, folders: HostFolders) -> None:
         self._used = True
 
-    def _launch(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
-        child = self._launcher.run(invocation, descriptors)
+    def _launch(self, request: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
+        child = self._launcher.run(request, descriptors)
         self._leaders.add(child)
         child.exit_code.add_done_callback(lambda _: self._forget_if_alone(child))
         return child
 
     def _forget_if_alone(self, leader: LauncherJob) -> None:
-        """The id of a command that left nothing behind may soon be somebody else's."""
+        """Forget a command that left no process behind, since its id may soon be reused."""
         try:
             if leader.pid is not None:
                 os.killpg(leader.pid, 0)
         except OSError:
             self._leaders.discard(leader)
 
-    def _beside(self, spec: SandboxSpec) -> Sandbox:
+    def _new_sidecar(self, spec: SandboxSpec) -> Sandbox:
         return ProcessSandbox(spec, self._launcher, self._variables)
 
     def _is_lost(self) -> bool:
         return False
 
     async def _check_limits(self, exit_code: int | None) -> None:
-        """Its one limit fails only the write that passes it."""
+        """Do nothing: the only limit, on file size, fails just the write that passes it."""
 
-    async def _end_processes(self, folders: HostFolders, *, for_good: bool) -> bool:
+    async def _end_processes(self, folders: HostFolders, *, final: bool) -> bool:
         if not self._used:
             return False
         for leader in list(self._leaders):
@@ -97,8 +101,8 @@ class ProcessSandbox(HostSandbox):
         }
         self._leaders.clear()
         self._used = False
-        return await end_processes(sessions, _mark(folders))
+        return await end_processes(sessions, _sandbox_id(folders))
 
 
-def _mark(folders: HostFolders) -> str:
+def _sandbox_id(folders: HostFolders) -> str:
     return os.path.basename(folders.root)

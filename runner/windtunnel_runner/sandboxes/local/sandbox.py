@@ -25,13 +25,15 @@ _WITHOUT_BUBBLEWRAP = (
 
 
 class LocalKind:
+    """Makes the `local` sandboxes of one worker."""
+
     name = "local"
     same_paths = True
 
     def __init__(self, private: Sequence[str] = ()) -> None:
         self._private = private
         self._launcher = Launcher()
-        self._stages: dict[str | None, SharedMounts] = {}
+        self._mounts: dict[str | None, SharedMounts] = {}
 
     async def check(self, spec: SandboxSpec) -> None:
         check_host(self.name, spec)
@@ -54,9 +56,9 @@ class LocalKind:
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         program = spec.harness.program if spec.harness else None
-        if program not in self._stages:
-            self._stages[program] = SharedMounts(self._launcher, HostView(program, self._private))
-        return LocalSandbox(spec, self._stages[program])
+        if program not in self._mounts:
+            self._mounts[program] = SharedMounts(self._launcher, HostView(program, self._private))
+        return LocalSandbox(spec, self._mounts[program])
 
     async def clean(self, run: str | None) -> int:
         count = 0
@@ -67,32 +69,34 @@ class LocalKind:
         return count
 
     async def close(self) -> None:
-        for stage in self._stages.values():
-            stage.close()
+        for mounts in self._mounts.values():
+            mounts.close()
         await self._launcher.close()
 
 
 class LocalSandbox(HostSandbox):
+    """A sandbox that bubblewrap isolates, and that a watchdog holds to its limits."""
+
     _host_network = False
 
-    def __init__(self, spec: SandboxSpec, stage: SharedMounts, owner: "LocalSandbox | None" = None) -> None:
+    def __init__(self, spec: SandboxSpec, mounts: SharedMounts, owner: "LocalSandbox | None" = None) -> None:
         """A sidecar has an `owner`, whose network it joins."""
-        super().__init__(LocalKind.name, spec, stage.launcher)
-        self._stage, self._owner = stage, owner
+        super().__init__(LocalKind.name, spec, mounts.launcher)
+        self._mounts, self._owner = mounts, owner
         self._limits = LocalLimits.of(spec.resources)
         self._namespaces: TrialNamespaces | None = None
         self._watchdog: Watchdog | None = None
         self._network: int | None = None
-        """Its namespace, held open so that it outlasts a bubblewrap."""
+        """The network namespace, held open so that it outlasts a bubblewrap."""
 
     async def _open(self, folders: HostFolders) -> None:
         if self._owner:
             if self._owner._network is None:
                 raise OSError("the sandbox that it belongs to is not running")
             self._network = os.dup(self._owner._network)
-        self._paths = self._stage.view.folders
-        self._variables = dict(self._stage.view.variables)
-        self._enforced = self._limits.described()
+        self._paths = self._mounts.view.folders
+        self._variables = dict(self._mounts.view.variables)
+        self._enforced = self._limits.as_enforced()
         self._watchdog = Watchdog(self._limits, folders.root, lambda: self._namespaces)
         namespaces = await self._start_namespaces(folders)
         if self._network is None:
@@ -110,44 +114,44 @@ class LocalSandbox(HostSandbox):
         self._watchdog.raise_if_passed()
         if self._namespaces is None:
             await self._start_namespaces(folders)
-        self._watchdog.wake()
+        self._watchdog.start_polling()
 
     async def _start_namespaces(self, folders: HostFolders) -> TrialNamespaces:
         self._namespaces = namespaces = TrialNamespaces(self._launcher)
         try:
-            await namespaces.open(self._stage, folders, self._limits, self._network)
+            await namespaces.open(self._mounts, folders, self._limits, self._network)
         except BaseException:
             await self._end_namespaces()
             raise
         return namespaces
 
-    def _launch(self, invocation: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
+    def _launch(self, request: SpawnRequest, descriptors: Sequence[int]) -> LauncherJob:
         assert self._namespaces
-        return self._namespaces.launcher.run(invocation, descriptors)
+        return self._namespaces.launcher.run(request, descriptors)
 
-    def _beside(self, spec: SandboxSpec) -> Sandbox:
-        return LocalSandbox(spec, self._stage, self)
+    def _new_sidecar(self, spec: SandboxSpec) -> Sandbox:
+        return LocalSandbox(spec, self._mounts, self)
 
     def _is_lost(self) -> bool:
         return self._namespaces is not None and self._namespaces.processes() == 0
 
     async def _check_limits(self, exit_code: int | None) -> None:
         assert self._watchdog
-        await self._watchdog.look(measure_disk=exit_code == 128 + signal.SIGXFSZ)
+        await self._watchdog.check(measure_disk=exit_code == 128 + signal.SIGXFSZ)
         self._watchdog.raise_if_passed()
         if exit_code == 128 + signal.SIGKILL:
             self._watchdog.raise_if_machine_ran_out()
 
-    async def _end_processes(self, folders: HostFolders, *, for_good: bool) -> bool:
+    async def _end_processes(self, folders: HostFolders, *, final: bool) -> bool:
         if self._watchdog:
-            self._watchdog.rest()
+            self._watchdog.stop_polling()
         if self._namespaces is None:
             return False
         unfinished = any(not command.child.exit_code.done() for command in self._commands)
         processes = self._namespaces.processes()
         # Killing processes one by one can be outrun. Ending their namespace cannot, and the next
         # command gets a new one over the same folders and network.
-        if for_good or unfinished or processes != 1:
+        if final or unfinished or processes != 1:
             await self._end_namespaces()
         return unfinished or processes > 1
 

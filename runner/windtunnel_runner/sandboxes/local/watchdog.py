@@ -1,4 +1,4 @@
-"""Ends a `local` sandbox that has passed a limit. It looks only while something runs in there."""
+"""End a `local` sandbox that has passed a resource limit."""
 
 import asyncio
 import contextlib
@@ -17,16 +17,18 @@ from windtunnel_runner.sandboxes.local.namespaces import TrialNamespaces
 _INTERVAL_S = 0.25
 _DISK_INTERVAL_S = 5
 _REST_PER_WALK = 100
-"""How many times as long as a walk of the folders took, the next one can wait."""
+"""After a walk of the folders that took T, the next walk can wait this many times T."""
 _INODE_BYTES = 256
 _VMSTAT = Path("/proc/vmstat")
 _NUMBERS = re.compile(rb"^(Threads|RssAnon|RssShmem|Pss_Anon|Pss_Shmem):\s+(\d+)", re.MULTILINE)
 
 _THREADS = ThreadPoolExecutor(16, "watchdog")
-"""Its own, because a store that is away can keep all of the event loop's busy for minutes."""
+"""A pool of its own, because an unreachable store can keep the event loop's threads busy for minutes."""
 
 
 class Watchdog:
+    """Polls a sandbox's memory, disk and processes while anything runs in it, and kills it past a limit."""
+
     def __init__(
         self, limits: LocalLimits, root: str, namespaces: Callable[[], TrialNamespaces | None]
     ) -> None:
@@ -35,14 +37,14 @@ class Watchdog:
         self._passed: str | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._round: asyncio.Task[None] | None = None
-        self._looking = asyncio.Lock()
+        self._checking = asyncio.Lock()
         self._oom_kills_at_start = _oom_kills()
 
-    def wake(self) -> None:
+    def start_polling(self) -> None:
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_INTERVAL_S, self._on_time)
 
-    def rest(self) -> None:
+    def stop_polling(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -52,12 +54,12 @@ class Watchdog:
             raise AttemptError(Cause.RESOURCE_LIMIT, self._passed)
 
     def raise_if_machine_ran_out(self) -> None:
-        """For a command that was killed within its limits: the kernel may have needed its memory."""
+        """For a command killed within its limits: raise if the kernel may have needed its memory."""
         if _oom_kills() > self._oom_kills_at_start:
             raise AttemptError(Cause.EVICTED, "the machine ran out of memory: lower --concurrency")
 
-    async def look(self, *, measure_disk: bool = False) -> None:
-        async with self._looking:
+    async def check(self, *, measure_disk: bool = False) -> None:
+        async with self._checking:
             namespaces = self._namespaces()
             if self._passed or namespaces is None:
                 return
@@ -68,13 +70,13 @@ class Watchdog:
 
     def _on_time(self) -> None:
         self._timer = None
-        self._round = asyncio.create_task(self._look_and_go_on())
+        self._round = asyncio.create_task(self._poll())
 
-    async def _look_and_go_on(self) -> None:
-        await self.look()
+    async def _poll(self) -> None:
+        await self.check()
         namespaces = self._namespaces()
         if namespaces and namespaces.is_busy():
-            self.wake()
+            self.start_polling()
 
     async def _limit_passed(self, namespaces: TrialNamespaces, measure_disk: bool) -> str | None:
         limits, threads, loop = self._limits, 0, asyncio.get_running_loop()
@@ -93,7 +95,11 @@ class Watchdog:
 
 
 class _DiskUsage:
-    """Walking the folders is dear, so it waits until their file system has lost enough room, or for long."""
+    """A sandbox's use of the disk.
+
+    Walking the folders is slow, so a walk waits until the file system has lost enough room or a timer runs
+    out.
+    """
 
     def __init__(self, root: str, limit_bytes: int) -> None:
         self._root, self._limit_bytes = root, limit_bytes
@@ -138,7 +144,7 @@ def _oom_kills() -> int:
 
 
 def _bytes_held(folder: int | None) -> int:
-    """By a file system in memory. Closes the folder."""
+    """The bytes in use on an in-memory file system. Closes `folder`."""
     if folder is None:
         return 0
     try:
@@ -149,7 +155,10 @@ def _bytes_held(folder: int | None) -> int:
 
 
 def _count_processes(listing: int, files_bytes: int, limits: LocalLimits) -> tuple[int, int]:
-    """Their threads, and their memory with that of the files in /dev/shm, which they may have mapped."""
+    """The threads and the memory of a sandbox's processes. Closes `listing`.
+
+    The memory includes the files in /dev/shm, once, though the processes may have mapped them.
+    """
 
     def memory(tables: list[dict[bytes, int]], private: bytes, shared: bytes) -> int:
         private_kb, shared_kb = (sum(table.get(key, 0) for table in tables) for key in (private, shared))

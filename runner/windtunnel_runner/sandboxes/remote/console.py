@@ -27,21 +27,22 @@ _SCRIPT_TIMEOUT_S = 120
 
 
 class ConsoleHost(Protocol):
-    """The container, as its console sees it."""
+    """What a console needs from its container."""
 
     async def connect(self, argv: Sequence[str]) -> ExecSocket: ...
 
     def failure(self) -> AttemptError | None:
         """What is already known to be wrong."""
 
-    async def explain(self, wait_s: float) -> AttemptError | None: ...
+    async def explain(self, wait_s: float) -> AttemptError | None:
+        """Find out why the container runs no command, waiting up to `wait_s` for its status."""
 
     def out_of_memory(self) -> AttemptError: ...
 
 
 @dataclass(frozen=True)
 class _Unsupervised:
-    """For the command that tests a container, whose own failure needs no further test."""
+    """The supervisor of the command that tests a container, whose own failure needs no further test."""
 
     out_of_memory: Callable[[], AttemptError]
     kill: Callable[[RemoteProcess], Awaitable[None]]
@@ -51,6 +52,8 @@ class _Unsupervised:
 
 
 class Console:
+    """Runs the commands of one container, and keeps track of them so that it can end them."""
+
     def __init__(self, host: ConsoleHost, shell: Shell) -> None:
         self.shell = shell
         self._host = host
@@ -61,16 +64,16 @@ class Console:
         self._unswept = False
         self.closed: AttemptError | None = None
 
-    async def start_command(self, launch: ExecRequest) -> RemoteProcess:
+    async def start_command(self, request: ExecRequest) -> RemoteProcess:
         """Start one of the trial's commands."""
         self._unswept = True
-        return await self._start(launch, self._commands)
+        return await self._start(request, self._commands)
 
-    async def start_service(self, launch: ExecRequest) -> RemoteProcess:
-        """Start one of the sandbox's own, which `sweep` spares."""
+    async def start_service(self, request: ExecRequest) -> RemoteProcess:
+        """Start one of the sandbox's own commands, which `sweep` spares."""
         async with self._sweeping:
             pass
-        return await self._start(launch, self._services)
+        return await self._start(request, self._services)
 
     async def run_script(self, name: str, *arguments: str) -> str:
         return await self._output(
@@ -101,14 +104,14 @@ class Console:
             return running
 
     async def last_sweep(self, wait_s: float) -> bool:
-        """A sweep that cannot keep a broken container from being removed."""
+        """Sweep, but give up on a broken container so that it can still be removed."""
         with contextlib.suppress(AttemptError, TimeoutError):
             async with asyncio.timeout(wait_s):
                 return await self.sweep()
         return False
 
     def fail(self, error: AttemptError) -> None:
-        """The container is lost, and every command with it."""
+        """Mark the container as lost, and fail every command in it."""
         self.closed = self.closed or error
         for process in self._commands | self._services:
             process.abandon(error)
@@ -131,28 +134,28 @@ class Console:
         return self._host.failure()
 
     async def _count_oom_kills(self, wait_s: float) -> int | None:
-        """None if the container can run nothing."""
-        launch, marker = ExecRequest(self.shell.script("pulse"), {}), new_marker()
+        """How many processes the kernel has killed for memory. None if the container can run nothing."""
+        request, marker = ExecRequest(self.shell.script("pulse"), {}), new_marker()
         with contextlib.suppress(KubernetesApiError, AttemptError, TimeoutError):
             async with asyncio.timeout(wait_s):
                 socket = await self._host.connect(self.shell.bootstrap)
                 test = RemoteProcess(socket, marker, _Unsupervised(self.out_of_memory, self.kill))
                 _track(test, self._services)
-                await test.write(self.shell.request(launch, marker))
+                await test.write(self.shell.encode(request, marker))
                 await test.wait()
                 return test.oom_kills_at_start
         return None
 
-    async def _start(self, launch: ExecRequest, group: set[RemoteProcess]) -> RemoteProcess:
+    async def _start(self, request: ExecRequest, group: set[RemoteProcess]) -> RemoteProcess:
         marker = new_marker()
-        request = self.shell.request(launch, marker)
+        encoded = self.shell.encode(request, marker)
         async with self._starting:
             process = RemoteProcess(await self._connect(), marker, self)
             _track(process, group)
             if self.closed:
                 process.abandon(self.closed)
             try:
-                await process.write(request)
+                await process.write(encoded)
                 await process.started()
             except asyncio.CancelledError:
                 process.abandon(KILLED)  # or it would wait for its request for ever
@@ -160,7 +163,7 @@ class Console:
         return process
 
     async def _connect(self) -> ExecSocket:
-        """Nothing runs until the request is sent, so trying again is safe."""
+        """Open an exec stream. Nothing runs until the request is sent, so trying again is safe."""
         delays = iter(_CONNECT_DELAYS_S)
         while True:
             if self.closed:
@@ -169,7 +172,7 @@ class Console:
                 socket = await self._host.connect(self.shell.bootstrap)
                 break
             except KubernetesApiError as error:
-                if error.passing and (delay := next(delays, None)):
+                if error.is_transient and (delay := next(delays, None)):
                     await asyncio.sleep(delay)
                     continue
                 unexplained = AttemptError(Cause.SANDBOX_FAILED, f"a command could not be started: {error}")
@@ -191,9 +194,9 @@ class Console:
         except TimeoutError:
             process.abandon(AttemptError(Cause.SANDBOX_FAILED, f"the container's {name} step did not finish"))
         if code := await process.wait():
-            said = outputs["stderr"].text().strip()
+            errors = outputs["stderr"].text().strip()
             raise AttemptError(
-                Cause.SANDBOX_FAILED, f"the container's {name} step exited with {code}: {said}"
+                Cause.SANDBOX_FAILED, f"the container's {name} step exited with {code}: {errors}"
             )
         return outputs["stdout"].text()
 

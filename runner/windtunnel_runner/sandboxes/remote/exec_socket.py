@@ -1,15 +1,14 @@
-"""An exec stream is framed as Kubernetes frames it, whichever engine is behind it."""
+"""The exec stream to a container: framed as Kubernetes frames it, whichever engine is behind it."""
 
 import secrets
 from typing import Protocol
 
 import aiohttp
 
-# MERGED exec_socket:
-# An exec stream is framed as Kubernetes frames it, whichever engine is behind it.
-
-
 EXEC_PROTOCOL = "v5.channel.k8s.io"  # the first that can close a command's input
+
+_LEAD = b"\x1e"
+_MAX_NOTICE_BYTES = 200
 
 
 class ExecSocket(Protocol):
@@ -35,19 +34,8 @@ class KubernetesApiError(Exception):
         self.status = status
 
     @property
-    def passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
-
-
-# MERGED notices:
-# Separates a command's output from the notices that its wrapper mixes in.
-# Kubernetes can cut a stream short and still report success, and it keeps an exec open for as long as a
-# background child lives. So the wrapper says in the streams themselves that it started, that it is
-# still there, and how the command exited. A notice is a marker, some words and a newline.
-
-
-_LEAD = b"\x1e"
-_MAX_NOTICE_BYTES = 200
 
 
 def new_marker() -> str:
@@ -55,7 +43,12 @@ def new_marker() -> str:
 
 
 class NoticeSplitter:
-    """For one stream."""
+    """Separates one stream of a command's output from the notices that its wrapper mixes in.
+
+    Kubernetes can cut a stream short and still report success, and it keeps an exec open for as long as a
+    background child lives. So the wrapper says in the streams themselves that it started, that it is still
+    there, and how the command exited. A notice is a marker, some words and a newline.
+    """
 
     def __init__(self, marker: str) -> None:
         self._marker = _LEAD + marker.encode()

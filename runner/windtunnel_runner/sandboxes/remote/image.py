@@ -1,6 +1,5 @@
 """What a started container's image offers, and whether it can run the harness."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from windtunnel_core.errors import AttemptError
@@ -18,6 +17,8 @@ _VERSION_TIMEOUT_S = 120
 
 @dataclass(frozen=True)
 class ProbedImage:
+    """What a probe found in an image: its PATH, its architecture, and which of the wanted programs it has."""
+
     name: str
     path: str
     arch: str
@@ -29,6 +30,7 @@ class ProbedImage:
 
 
 def copied_program(harness: HarnessProgram) -> str:
+    """Where a harness's program is once it has been copied from the harness image."""
     return f"{HARNESS_ROOT}/harnesses/{harness.harness}/bin/{harness.program}"
 
 
@@ -48,7 +50,10 @@ async def probe_image(console: Console, name: str, harness: HarnessProgram | Non
 
 
 def path_with_harness(image: ProbedImage, harness: HarnessProgram | None, harness_image: str | None) -> str:
-    """`harness_image` is None unless it was copied into this container."""
+    """The container's PATH with the harness on it. Raises `AttemptError` if there is no harness.
+
+    `harness_image` is None unless that image was copied into this container.
+    """
     folders = [image.path]
     if harness and copied_program(harness) in image.programs:
         folders.insert(0, copied_program(harness).rpartition("/")[0])
@@ -64,22 +69,18 @@ def path_with_harness(image: ProbedImage, harness: HarnessProgram | None, harnes
             f"Add it to the image with: {harness.install_hint}",
         )
     if COPIED_NODE in image.programs:
-        folders.append(
-            COPIED_NODE.rpartition("/")[0]
-        )  # last, so that a project keeps its image's own Node.js
+        # Last, so that a project keeps its image's own Node.js.
+        folders.append(COPIED_NODE.rpartition("/")[0])
     return ":".join(folders)
 
 
 async def try_harness(
-    sandbox: Sandbox, image: ProbedImage, harness: HarnessProgram, env: Mapping[str, str]
+    sandbox: Sandbox, console: Console, image: ProbedImage, harness: HarnessProgram
 ) -> None:
-    result = await run_command(
-        sandbox,
-        [copied_program(harness), "--version"],
-        timeout_s=_VERSION_TIMEOUT_S,
-        env=env,
-        limit_bytes=600,
-    )
+    """Raise `AttemptError` unless the copied harness can run in this image."""
+    aside = console.shell.folders.private  # it must leave nothing in the trial's folders
+    command, env = [copied_program(harness), "--version"], {"HOME": aside, "TMPDIR": aside}
+    result = await run_command(sandbox, command, timeout_s=_VERSION_TIMEOUT_S, env=env, limit_bytes=600)
     if result.exit_code is None:
         raise AttemptError(Cause.SANDBOX_FAILED, f"`{harness.program} --version` did not finish")
     if result.exit_code:
@@ -89,3 +90,4 @@ async def try_harness(
             f"(BusyBox and Alpine lack them): `{harness.program} --version` exited with {result.exit_code}: "
             + result.output.strip(),
         )
+    await console.sweep()

@@ -1,7 +1,7 @@
-"""Whose fault it is that a process was killed for memory.
+"""Tell a trial that passed its memory limit from a machine that ran out of memory.
 
-The kernel counts a kill against a container also when the whole machine ran out, and a node or an engine's
-virtual machine is often smaller than its trials' limits together.
+The kernel counts a kill against a container in both cases, and a node or an engine's virtual machine is often
+smaller than its trials' limits together.
 """
 
 import contextlib
@@ -38,18 +38,18 @@ class OomCheckedProcess:
         await self._process.close_input()
 
     async def read(self) -> tuple[Stream, bytes] | None:
-        async with self._blaming():
+        async with self._checking_oom():
             return await self._process.read()
 
     async def wait(self) -> int:
-        async with self._blaming():
+        async with self._checking_oom():
             return await self._process.wait()
 
     async def kill(self) -> None:
         await self._process.kill()
 
     @contextlib.asynccontextmanager
-    async def _blaming(self) -> AsyncIterator[None]:
+    async def _checking_oom(self) -> AsyncIterator[None]:
         try:
             yield
         except AttemptError as error:
@@ -61,8 +61,8 @@ class OomCheckedProcess:
         if self._console.closed:
             return False
         with contextlib.suppress(AttemptError):
-            launch = ExecRequest(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
-            return await (await self._console.start_service(launch)).wait() == 0
+            request = ExecRequest(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
+            return await (await self._console.start_service(request)).wait() == 0
         return False
 
 

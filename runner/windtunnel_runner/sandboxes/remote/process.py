@@ -36,6 +36,8 @@ class ProcessSupervisor(Protocol):
 
 
 class RemoteProcess:
+    """A command that runs in a container. Its exit code comes from its wrapper's notices."""
+
     def __init__(self, socket: ExecSocket, marker: str, supervisor: ProcessSupervisor) -> None:
         self.session: str | None = None
         """How the container knows the command and its children."""
@@ -58,7 +60,7 @@ class RemoteProcess:
         return self._result is not None
 
     async def write(self, data: bytes) -> None:
-        """As with a pipe that nobody reads, input for a command that has ended is dropped."""
+        """Write to the command's input. Input for a command that has ended is dropped."""
         async with self._writing:
             for offset in range(0, len(data), _FRAME_BYTES):
                 await self._send(_STDIN + data[offset : offset + _FRAME_BYTES])
@@ -109,7 +111,7 @@ class RemoteProcess:
         self._killed = True
 
     def abandon(self, result: int | AttemptError) -> None:
-        """Hang up. The result counts unless there is one already."""
+        """Close the connection, and end with `result` unless the command already has one."""
         self._finish(result)
         if not self.connection.cancelling():
             self.connection.cancel()
@@ -171,8 +173,8 @@ class RemoteProcess:
         code, message = _reported_exit(self._status)
         if self.session is not None and 128 < code <= 128 + 64:
             return code  # the container is well, so something inside it killed the wrapper
-        said = b"".join(data for _, data in self._output) if self.session is None else b""
-        detail = message or said.decode(errors="replace").strip()[-500:]
+        printed = b"".join(data for _, data in self._output) if self.session is None else b""
+        detail = message or printed.decode(errors="replace").strip()[-500:]
         return AttemptError(
             Cause.SANDBOX_FAILED, f"the connection to a command {how}{': ' * bool(detail)}{detail}"
         )

@@ -1,4 +1,4 @@
-"""The gateway on a container's loopback, carried over an exec stream where it cannot reach the worker."""
+"""Serve the gateway on a container's loopback, over an exec stream, where it cannot reach the worker."""
 
 import asyncio
 import contextlib
@@ -18,27 +18,115 @@ from windtunnel_runner.sandboxes.remote.shell import (
     script_text,
 )
 
-# MERGED multiplex:
-# Many connections to the gateway over one command's input and output.
-# A frame is a kind, a connection's number and a length, and then that many bytes. Each side acknowledges
-# data once it is delivered, and has at most 16 frames of a connection unacknowledged, so that a slow
-# reader holds up no other. The other end is scripts/relay.js or scripts/relay.py.
-
-
 CHUNK_BYTES = 256 << 10
 MAX_CONNECTIONS = 256
 _WINDOW = 16
 _HEADER = struct.Struct(">BII")
 
+_MAX_NETCAT_CONNECTIONS = 16
 
-class _FrameKind(IntEnum):
-    OPEN, DATA, END, ACK, CLOSE, READY = range(6)
+COPIED_NODE = f"{HARNESS_ROOT}/runtime/bin/node"
+RELAY_PROGRAMS = ("python3", COPIED_NODE, "node", "nc")
+"""In order of preference. Python takes the least of the trial's memory."""
+
+_PORT = "18731"  # below the ports that the kernel hands out
+_READY_WAIT_S = 120
+_MAX_RESTART_DELAY_S = 5
+
+
+class GatewayRelay:
+    """Keeps a relay program running in a container, and carries its connections to the gateway."""
+
+    url = f"http://127.0.0.1:{_PORT}"
+
+    @classmethod
+    async def open(
+        cls, console: Console, gateway: GatewayProtocolFactory, programs: Container[str]
+    ) -> "GatewayRelay | None":
+        """Start a relay with the first of the image's programs that works. None if none does."""
+        for program in RELAY_PROGRAMS:
+            if program not in programs:
+                continue
+            relay = cls(console, gateway, program)
+            try:
+                if await relay._comes_up():
+                    return relay
+            except BaseException:
+                await relay.close()
+                raise
+            await relay.close()
+        return None
+
+    def __init__(self, console: Console, gateway: GatewayProtocolFactory, program: str) -> None:
+        self._console = console
+        self._gateway = gateway
+        self._program = program
+        self._ready = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_running())
+
+    async def until_ready(self) -> None:
+        """Wait out a restart, within reason, so that the next command finds the gateway."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2 * _MAX_RESTART_DELAY_S):
+                await self._ready.wait()
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    async def _comes_up(self) -> bool:
+        ready = asyncio.create_task(self._ready.wait())
+        try:
+            await asyncio.wait(
+                [ready, self._task], timeout=_READY_WAIT_S, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            ready.cancel()
+        if self._task.done():
+            self._task.result()
+        return self._ready.is_set()
+
+    async def _keep_running(self) -> None:
+        """Restart the relay whenever it ends, as when an agent ends its own Python or Node.js servers."""
+        if not await self._run():
+            return
+        delay_s = 0.0
+        while not self._console.closed:
+            came_up = False
+            with contextlib.suppress(AttemptError):
+                came_up = await self._run()
+            delay_s = 0.1 if came_up else min(2 * delay_s + 0.1, _MAX_RESTART_DELAY_S)
+            await asyncio.sleep(delay_s)
+
+    async def _run(self) -> bool:
+        """Serve until the relay ends, and say whether it had come up."""
+        process = await self._console.start_service(ExecRequest(self._command(), {}, interactive=True))
+        try:
+            if self._program == "nc":
+                await serve_netcat(self._console, process, self._gateway, self._ready.set)
+            else:
+                await serve_multiplexed(process, self._gateway, self._ready.set)
+        except AttemptError:
+            if not self._ready.is_set():
+                raise
+        came_up = self._ready.is_set()
+        self._ready.clear()
+        with contextlib.suppress(AttemptError):
+            await self._console.kill(process)  # whatever is left of it would hold the port
+        return came_up
+
+    def _command(self) -> Command:
+        if self._program == "nc":
+            return self._console.shell.script("netcat_listen", _PORT)
+        if self._program == "python3":
+            return ["python3", "-I", "-S", "-c", script_text("relay.py"), _PORT]
+        return [self._program, "-e", script_text("relay.js"), _PORT]
 
 
 async def connect_to_gateway(
     gateway: GatewayProtocolFactory,
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """A socket pair gives the gateway a real transport, with flow control."""
+    """Connect through a socket pair, which gives the gateway a real transport with flow control."""
     ours, theirs = socket.socketpair()
     try:
         await asyncio.get_running_loop().connect_accepted_socket(gateway, theirs)
@@ -46,6 +134,17 @@ async def connect_to_gateway(
     except BaseException:
         ours.close()
         raise
+
+
+class _FrameKind(IntEnum):
+    """The kinds of frame between `serve_multiplexed` and scripts/relay.js or scripts/relay.py.
+
+    A frame is a kind, a connection's number and a length, and then that many bytes. Each side acknowledges
+    data once it is delivered, and has at most 16 frames of a connection unacknowledged, so that a slow reader
+    holds up no other connection.
+    """
+
+    OPEN, DATA, END, ACK, CLOSE, READY = range(6)
 
 
 class _Connection:
@@ -93,7 +192,10 @@ class _Connection:
 async def serve_multiplexed(
     process: Process, gateway: GatewayProtocolFactory, on_ready: Callable[[], None]
 ) -> None:
-    """Until the relay ends or breaks the rules. It runs beside the agent, so it is not trusted."""
+    """Carry many connections over one command's input and output, until it ends or breaks the protocol.
+
+    The relay runs beside the agent, so it is not trusted.
+    """
     connections: dict[int, _Connection] = {}
     buffer = bytearray()
     try:
@@ -134,16 +236,10 @@ def _route(connection: _Connection, kind: int, data: bytes) -> None:
         connection.inbox.put_nowait(data)
 
 
-# MERGED netcat:
-# The relay for an image with only BusyBox: its nc listens, and each connection takes an exec.
-
-
-_MAX_NETCAT_CONNECTIONS = 16
-
-
 async def serve_netcat(
     console: Console, process: Process, gateway: GatewayProtocolFactory, on_ready: Callable[[], None]
 ) -> None:
+    """Carry connections for an image with only BusyBox: its nc listens, and each connection takes an exec."""
     tasks: set[asyncio.Task[None]] = set()
     rest = b""
     try:
@@ -191,103 +287,3 @@ async def _answer(reader: asyncio.StreamReader, process: Process) -> None:
         while data := await reader.read(CHUNK_BYTES):
             await process.write(data)
     await process.close_input()
-
-
-# MERGED relay:
-# The gateway on a container's loopback, carried over an exec stream where it cannot reach the worker.
-
-
-COPIED_NODE = f"{HARNESS_ROOT}/runtime/bin/node"
-RELAY_PROGRAMS = ("python3", COPIED_NODE, "node", "nc")
-"""In order of preference. Python takes the least of the trial's memory."""
-
-_PORT = "18731"  # below the ports that the kernel hands out
-_READY_WAIT_S = 120
-_MAX_RESTART_DELAY_S = 5
-
-
-class GatewayRelay:
-    url = f"http://127.0.0.1:{_PORT}"
-
-    @classmethod
-    async def open(
-        cls, console: Console, gateway: GatewayProtocolFactory, programs: Container[str]
-    ) -> "GatewayRelay | None":
-        """None if none of the image's programs can do it."""
-        for program in RELAY_PROGRAMS:
-            if program not in programs:
-                continue
-            relay = cls(console, gateway, program)
-            try:
-                if await relay._comes_up():
-                    return relay
-            except BaseException:
-                await relay.close()
-                raise
-            await relay.close()
-        return None
-
-    def __init__(self, console: Console, gateway: GatewayProtocolFactory, program: str) -> None:
-        self._console = console
-        self._gateway = gateway
-        self._program = program
-        self._ready = asyncio.Event()
-        self._task = asyncio.create_task(self._keep_running())
-
-    async def until_ready(self) -> None:
-        """Wait out a restart, within reason, so that the next command finds the gateway."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * _MAX_RESTART_DELAY_S):
-                await self._ready.wait()
-
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.gather(self._task, return_exceptions=True)
-
-    async def _comes_up(self) -> bool:
-        ready = asyncio.create_task(self._ready.wait())
-        try:
-            await asyncio.wait(
-                [ready, self._task], timeout=_READY_WAIT_S, return_when=asyncio.FIRST_COMPLETED
-            )
-        finally:
-            ready.cancel()
-        if self._task.done():
-            self._task.result()
-        return self._ready.is_set()
-
-    async def _keep_running(self) -> None:
-        """An agent that ends its own servers with `pkill python` or `pkill node` ends the relay too."""
-        if not await self._run():
-            return
-        delay_s = 0.0
-        while not self._console.closed:
-            came_up = False
-            with contextlib.suppress(AttemptError):
-                came_up = await self._run()
-            delay_s = 0.1 if came_up else min(2 * delay_s + 0.1, _MAX_RESTART_DELAY_S)
-            await asyncio.sleep(delay_s)
-
-    async def _run(self) -> bool:
-        """Serve until the relay ends, and say whether it had come up."""
-        process = await self._console.start_service(ExecRequest(self._command(), {}, interactive=True))
-        try:
-            if self._program == "nc":
-                await serve_netcat(self._console, process, self._gateway, self._ready.set)
-            else:
-                await serve_multiplexed(process, self._gateway, self._ready.set)
-        except AttemptError:
-            if not self._ready.is_set():
-                raise
-        came_up = self._ready.is_set()
-        self._ready.clear()
-        with contextlib.suppress(AttemptError):
-            await self._console.kill(process)  # whatever is left of it would hold the port
-        return came_up
-
-    def _command(self) -> Command:
-        if self._program == "nc":
-            return self._console.shell.script("netcat_listen", _PORT)
-        if self._program == "python3":
-            return ["python3", "-I", "-S", "-c", script_text("relay.py"), _PORT]
-        return [self._program, "-e", script_text("relay.js"), _PORT]

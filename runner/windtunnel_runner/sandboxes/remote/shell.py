@@ -1,9 +1,12 @@
-"""What differs between running commands in a Linux container and in a Windows one."""
+"""How a command is sent to a container: through a POSIX shell on Linux, and PowerShell on Windows."""
 
 import asyncio
+import base64
 import functools
+import json
 import re
 import shlex
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -11,17 +14,35 @@ from typing import Protocol
 
 from windtunnel_core.sandbox import Command
 
-# MERGED shell:
-# What differs between running commands in a Linux container and in a Windows one.
-
-
 HARNESS_ROOT = "/opt/windtunnel"
 GatewayProtocolFactory = Callable[[], asyncio.BaseProtocol]
-"""Serves one connection."""
+"""Makes the protocol that serves one connection to the gateway."""
+
+_SHORT_REQUEST_CHARACTERS = 16_000
+_MAX_ARGUMENT_BYTES = 100_000  # Linux refuses one of 128 KiB
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# The kubelet sets these in every container. They would tell tools that they may use the cluster.
+_SERVICE_VARIABLES = [
+    *(f"KUBERNETES_SERVICE_{name}" for name in ("HOST", "PORT", "PORT_HTTPS")),
+    *(
+        f"KUBERNETES_PORT{name}"
+        for name in ("", "_443_TCP", "_443_TCP_ADDR", "_443_TCP_PORT", "_443_TCP_PROTO")
+    ),
+]
+
+# Byte by byte from the raw stream, so that the rest of the input is the command's.
+_POWERSHELL_READ_REQUEST = (
+    "$i=[Console]::OpenStandardInput();$l=[Text.StringBuilder]::new();"
+    "while(($b=$i.ReadByte()) -ne 10){if($b -lt 0){exit 1};[void]$l.Append([char]$b)};"
+    "$request=ConvertFrom-Json ([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String($l.ToString())));"
+    "& ([ScriptBlock]::Create($request.wrapper))"
+)
 
 
 @dataclass(frozen=True)
 class ContainerFolders:
+    """The paths of a sandbox's folders inside a container."""
+
     workspace: str
     home: str
     temp: str
@@ -41,6 +62,8 @@ WINDOWS_FOLDERS = ContainerFolders(
 
 @dataclass(frozen=True)
 class ExecRequest:
+    """A command to run in a container, with its variables and working folder."""
+
     command: Command
     env: Mapping[str, str]
     cwd: str | None = None
@@ -48,10 +71,11 @@ class ExecRequest:
 
 
 class Shell(Protocol):
-    """Every exec runs `bootstrap`, which reads one `request` from its input and runs a wrapper.
+    """A container's command language.
 
-    So no prompt, token or secret is in an exec's URL, where audit logs would keep it. The wrapper
-    reports on the command with the notices that `notices.py` reads.
+    Every exec runs `bootstrap`, which reads one encoded request from its input and runs a wrapper. So no
+    prompt, token or secret is in an exec's URL, where audit logs would keep it. The wrapper reports on the
+    command with the notices that `NoticeSplitter` reads.
     """
 
     folders: ContainerFolders
@@ -59,10 +83,10 @@ class Shell(Protocol):
     @property
     def bootstrap(self) -> Sequence[str]: ...
 
-    def request(self, launch: ExecRequest, marker: str) -> bytes: ...
+    def encode(self, request: ExecRequest, marker: str) -> bytes: ...
 
     def script(self, name: str, *arguments: str) -> Command:
-        """One of: probe, upload, download, kill, sweep, pulse and pulse_age."""
+        """The command that runs a file of the scripts folder, such as probe, upload, download or sweep."""
 
     def environment(self, path: str) -> dict[str, str]:
         """What a trial's commands get on top of the image's variables."""
@@ -76,32 +100,17 @@ def script_text(file: str) -> str:
     return "\n".join(lines)
 
 
-# MERGED posix:
-# Commands in a Linux container, with nothing but a POSIX shell and the basic file tools.
-
-
-_SHORT_REQUEST_CHARACTERS = 16_000
-_MAX_ARGUMENT_BYTES = 100_000  # Linux refuses one of 128 KiB
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# The kubelet sets these in every container. They would tell tools that they may use the cluster.
-_SERVICE_VARIABLES = [
-    *(f"KUBERNETES_SERVICE_{name}" for name in ("HOST", "PORT", "PORT_HTTPS")),
-    *(
-        f"KUBERNETES_PORT{name}"
-        for name in ("", "_443_TCP", "_443_TCP_ADDR", "_443_TCP_PORT", "_443_TCP_PROTO")
-    ),
-]
-
-
 class PosixShell:
+    """The shell of a Linux container, which needs only a POSIX shell and the basic file tools."""
+
     # `read` takes one line and not a byte more, so the rest of the input is the command's.
     bootstrap = ("sh", "-c", "_wt_newline='\n'; IFS= read -r _wt_request && eval \"eval $_wt_request\"")
 
     def __init__(self, folders: ContainerFolders = LINUX_FOLDERS) -> None:
         self.folders = folders
 
-    def request(self, launch: ExecRequest, marker: str) -> bytes:
-        steps = _steps(launch, text_file=f"{self.folders.private}/{marker}.sh")
+    def encode(self, request: ExecRequest, marker: str) -> bytes:
+        steps = _steps(request, text_file=f"{self.folders.private}/{marker}.sh")
         lines = [f"_wt_marker={marker}", "_wt_command() {", *steps, "}", script_text("wrapper.sh")]
         program = "\n".join(lines)
         if len(program) > _SHORT_REQUEST_CHARACTERS:
@@ -131,26 +140,80 @@ def _line(program: str) -> bytes:
     return _encoded(shlex.quote(program).replace("\n", "'\"$_wt_newline\"'") + "\n")
 
 
-def _steps(launch: ExecRequest, text_file: str) -> list[str]:
+def _steps(request: ExecRequest, text_file: str) -> list[str]:
     steps = [f"unset {' '.join(_SERVICE_VARIABLES)}"]
-    if not launch.interactive:
+    if not request.interactive:
         steps.append("exec </dev/null")
-    if launch.cwd:
-        steps.append(f"cd -- {shlex.quote(launch.cwd)} || exit 127")
-    if isinstance(launch.command, str):
+    if request.cwd:
+        steps.append(f"cd -- {shlex.quote(request.cwd)} || exit 127")
+    if isinstance(request.command, str):
         # Looked up before PATH changes.
         steps.append("_wt_shell=$(command -v bash || command -v sh)")
-        text = launch.command
+        text = request.command
         if len(_encoded(text)) > _MAX_ARGUMENT_BYTES:
             file = shlex.quote(text_file)
             steps.append(f"printf %s {shlex.quote(f'rm -f {file}; {text}')} >{file} || exit 126")
             text = f". {file}"
         words = f'"$_wt_shell" -c {shlex.quote(text)}'
     else:
-        words = shlex.join(launch.command)
-    plain = [f"{name}={value}" for name, value in launch.env.items() if _NAME.fullmatch(name)]
+        words = shlex.join(request.command)
+    plain = [f"{name}={value}" for name, value in request.env.items() if _NAME.fullmatch(name)]
     if plain:
         steps.append(f"export {shlex.join(plain)}")
-    if unusual := [f"{name}={value}" for name, value in launch.env.items() if not _NAME.fullmatch(name)]:
+    if unusual := [f"{name}={value}" for name, value in request.env.items() if not _NAME.fullmatch(name)]:
         words = f"env -- {shlex.join(unusual)} {words}"
     return [*steps, f"exec {words}"]
+
+
+class PowerShell:
+    """The shell of a Windows container: Windows PowerShell 5.1 or PowerShell 7."""
+
+    def __init__(self, folders: ContainerFolders = WINDOWS_FOLDERS, program: str = "powershell") -> None:
+        self.folders = folders
+        self.bootstrap = (
+            program,
+            "-NoLogo",
+            "-NoProfile",
+            "-NonInteractive",
+            "-Command",
+            _POWERSHELL_READ_REQUEST,
+        )
+
+    def encode(self, request: ExecRequest, marker: str) -> bytes:
+        fields: dict[str, object] = {
+            "wrapper": script_text("wrapper.ps1"),
+            "marker": marker,
+            "private": self.folders.private,
+            # As pairs, since PowerShell cannot read an object with names that differ only in case.
+            "env": [{"name": name, "value": value} for name, value in request.env.items()],
+            "cwd": request.cwd,
+            "interactive": request.interactive,
+        }
+        if isinstance(request.command, str):
+            fields |= {"text": request.command, "runner": script_text("run_text.ps1")}
+        else:
+            program, *arguments = request.command
+            fields |= {"program": program, "arguments": subprocess.list2cmdline(arguments)}
+        return base64.b64encode(json.dumps(fields).encode()) + b"\n"
+
+    def script(self, name: str, *arguments: str) -> Command:
+        words = " ".join(map(_powershell_quoted, arguments))
+        preamble = f"$ErrorActionPreference = 'Stop'; $private = {_powershell_quoted(self.folders.private)}"
+        return f"{preamble}\n& {{\n{script_text(f'{name}.ps1')}\n}} {words}"
+
+    def environment(self, path: str) -> dict[str, str]:
+        home, temp = self.folders.home, self.folders.temp
+        return {
+            "PATH": path,
+            "HOME": home,
+            "USERPROFILE": home,
+            "APPDATA": rf"{home}\AppData\Roaming",
+            "LOCALAPPDATA": rf"{home}\AppData\Local",
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), temp),
+            "LANG": "C.UTF-8",
+        }
+
+
+def _powershell_quoted(text: str) -> str:
+    # PowerShell takes typographic quotes for plain ones.
+    return "'" + "".join(2 * letter if letter in "'‘’‚‛" else letter for letter in text) + "'"

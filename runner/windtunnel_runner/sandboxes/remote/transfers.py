@@ -1,4 +1,4 @@
-"""Trees into and out of a container. An exec can lose data and still succeed, so each has a checksum."""
+"""Move trees into and out of a container, with a checksum, since an exec can lose data and still succeed."""
 
 import asyncio
 import contextlib
@@ -47,6 +47,8 @@ class _Checksum:
 
 
 class FileTransfers:
+    """Uploads and downloads one container's folders as tar archives, and retries a damaged transfer."""
+
     def __init__(self, console: Console, checksum_program: str) -> None:
         self._console = console
         self._program = checksum_program
@@ -77,7 +79,7 @@ class FileTransfers:
         stage = f".windtunnel-upload-{secrets.token_hex(6)}"
         script = self._console.shell.script("upload", folder, stage, self._program, checksum)
         process = await self._console.start_service(ExecRequest(script, {}, interactive=True))
-        said = BoundedOutput(1000)
+        output = BoundedOutput(1000)
         try:
             for offset in range(0, len(archive), _IN_MEMORY_BYTES):
                 async with asyncio.timeout(_STALL_S):
@@ -85,24 +87,24 @@ class FileTransfers:
             async with asyncio.timeout(_STALL_S):
                 await process.close_input()
                 while piece := await process.read():
-                    said.add(piece[1])
+                    output.add(piece[1])
         finally:
             process.abandon(_transfer_error("it stalled"))
         if await process.wait():
-            raise _transfer_error(said.text())
+            raise _transfer_error(output.text())
 
     async def _fetch(self, folder: str, known: Tree | None, *, unlock: bool) -> Tree:
-        """With `unlock`, files that the agent made unreadable are first made readable."""
+        """Download a folder once. `unlock` first undoes any chmod that made the agent's files unreadable."""
         script = self._console.shell.script("download", folder, self._program, "unlock" if unlock else "")
         process = await self._console.start_service(ExecRequest(script, {}))
-        checksum, said = _Checksum(self._program), BoundedOutput()
+        checksum, output = _Checksum(self._program), BoundedOutput()
         inspect_at = _IN_MEMORY_BYTES
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
             try:
                 while piece := await asyncio.wait_for(process.read(), _STALL_S):
                     stream, data = piece
                     if stream == "stderr":
-                        said.add(data)
+                        output.add(data)
                         continue
                     archive.write(data)
                     checksum.add(data)
@@ -112,7 +114,7 @@ class FileTransfers:
             except Exception:
                 await process.kill()
                 raise
-            _verify(said.text(), checksum.text())
+            _verify(output.text(), checksum.text())
             archive.seek(0)
             try:
                 return await asyncio.to_thread(unpack, archive, known=known)
@@ -121,7 +123,7 @@ class FileTransfers:
 
 
 def _refuse_if_too_large(partial: IO[bytes], known: Tree | None) -> None:
-    """A file's header comes before its content, so an oversized folder shows long before it has arrived."""
+    """Raise `TreeTooLarge` from a partial archive. A file's header, with its size, precedes its content."""
     partial.seek(0)
     with contextlib.suppress(tarfile.TarError):
         unpack(partial, known=known)
@@ -129,7 +131,7 @@ def _refuse_if_too_large(partial: IO[bytes], known: Tree | None) -> None:
 
 
 def _verify(report: str, checksum: str) -> None:
-    """The report is tar's complaints, its exit code and the checksum, a line each."""
+    """Check a download's report: tar's complaints, its exit code and the checksum, a line each."""
     match report.strip().splitlines():
         case [*complaints, code, last] if last.split()[0] == checksum:
             harmless = code == "tar=1" and complaints and all(map(_HARMLESS.search, complaints))

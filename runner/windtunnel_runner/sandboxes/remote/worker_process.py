@@ -1,4 +1,4 @@
-"""Names a worker's process so that another on the same machine can tell that it is dead."""
+"""Identify a worker's process, so that another process on the same machine can tell that it is dead."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ def this_process() -> str:
 
 
 def is_alive(process: str) -> bool | None:
-    """None for a process elsewhere."""
+    """Whether a process that `this_process` named still runs. None if it is on another machine."""
     try:
         table, pid, started = process.split("/")
         if table != _process_table():
@@ -32,7 +32,7 @@ def _start_since_boot_s(process: psutil.Process) -> float:
 
 
 def _process_table() -> str:
-    """The same for two processes only if they see the same process ids."""
+    """An id that two processes share only if they see the same process ids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
         identity = f"{boot} {os.readlink('/proc/self/ns/pid')}"

@@ -1,4 +1,4 @@
-// Carries the connections to a loopback port over standard input and output. See ../multiplex.py.
+// Carries the connections to a loopback port over standard input and output. See ../relay.py.
 const net = require("net");
 const [OPEN, DATA, END, ACK, CLOSE, READY] = [0, 1, 2, 3, 4, 5];
 const WINDOW = 16;

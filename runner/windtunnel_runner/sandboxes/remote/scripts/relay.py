@@ -1,4 +1,4 @@
-# Carries the connections to a loopback port over standard input and output. See ../multiplex.py.
+# Carries the connections to a loopback port over standard input and output. See ../relay.py.
 # It runs on the trial image's Python, which may be as old as 3.6.
 import contextlib
 import itertools
