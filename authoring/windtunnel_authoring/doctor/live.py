@@ -1,8 +1,10 @@
 """`doctor --live`: call each target's models and the judge's for real."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from windtunnel_authoring.doctor.live_calls import ENABLE_TOOLS_FIX, TOOL, LiveCalls, explain_failure, filler
 from windtunnel_authoring.doctor.results import DoctorCheck, from_error, not_ok, ok
@@ -30,7 +32,8 @@ from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.gateway.truncation import is_ollama
 from windtunnel_runner.harnesses.cli_config import ProtocolName, spoken_protocol
 
-_ASK_FOR_TOOL = f"What is the weather in Paris? Call the {TOOL['name']} tool to find out."
+_ASK_ABOUT = f"What is the weather in {{}}? Call the {TOOL['name']} tool to find out."
+_ASK_FOR_TOOL = _ASK_ABOUT.format("Paris")
 _ASK_FOR_TEXT = "Say hello."
 _MAX_TRIES = 3
 """For what a working model may miss by chance: a tool call, or a hit in a cache that is best effort."""
@@ -147,9 +150,13 @@ class ModelChecker:
     async def _check_tool_call(self, name: str) -> DoctorCheck:
         for _ in range(_MAX_TRIES):
             reply = await self._ask(_ASK_FOR_TOOL)
-            if any(c.name == TOOL["name"] and "unparsed" not in c.arguments for c in reply.tool_calls):
+            if _calls_tool(reply):
                 break
         else:
+            if not (self._protocol or self._is_judge) and await self._follows_examples():
+                what = f"it made no tool call in {_MAX_TRIES} tries, but made one after two examples"
+                fix = "the server's tool calls work. Use a stronger model, or show this one an example call"
+                return not_ok("model", name, what, fix, needed=False)
             said = " ".join([reply.text, *(f"{call.name}({call.arguments})" for call in reply.tool_calls)])
             what = (
                 f"it made no usable tool call in {_MAX_TRIES} tries. The last reply: {said.strip()[:200]!r}"
@@ -163,6 +170,14 @@ class ModelChecker:
         results = ({"role": "tool", "tool_call_id": c.id, "content": "Sunny."} for c in reply.tool_calls)
         await self._calls.complete(_ASK_FOR_TOOL, reply.as_message(), *results)
         return ok("model", name, f"{self._route.access.model} called a tool, and took its result")
+
+    async def _follows_examples(self) -> bool:
+        """Whether the model calls the tool after two example calls. If so, the server is not at fault."""
+        history = [*_example_turn("Rome", next_city="Oslo"), *_example_turn("Oslo", next_city="Paris")]
+        for _ in range(_MAX_TRIES):
+            if _calls_tool(await self._calls.complete(_ASK_ABOUT.format("Rome"), *history)):
+                return True
+        return False
 
     async def _check_stream(self, name: str) -> DoctorCheck:
         own: ProtocolName = "responses" if self._session.client.endpoint is RESPONSES else "chat"
@@ -232,6 +247,22 @@ class ModelChecker:
             return not_ok("model", name, what, fix)
         cost = "at no known price" if spend.unpriced_calls else f"about ${spend.usd:.4f}"
         return ok("model", name, f"{len(exchanges)} calls reported {spend.tokens:,} tokens, {cost}")
+
+
+def _calls_tool(reply: Reply) -> bool:
+    return any(call.name == TOOL["name"] and "unparsed" not in call.arguments for call in reply.tool_calls)
+
+
+def _example_turn(city: str, next_city: str) -> list[dict[str, Any]]:
+    """Return a call of the tool, its result, the answer, and the user's next question."""
+    function = {"name": TOOL["name"], "arguments": json.dumps({"city": city})}
+    call = {"id": f"call0{city}", "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": "Sunny."},
+        {"role": "assistant", "content": "Sunny."},
+        {"role": "user", "content": _ASK_ABOUT.format(next_city)},
+    ]
 
 
 def _cacheable_tokens(route: Route) -> int:

@@ -76,6 +76,15 @@ def test_a_model_that_calls_no_tool_fails():
     assert "probably sunny" in lines["tool call"].detail and "--jinja" in lines["tool call"].fix
 
 
+@pytest.mark.parametrize(("harness", "status"), [("builtin", "warning"), ("opencode", "failed")])
+def test_a_model_that_needs_example_calls_is_enough_only_for_builtin(harness, status):
+    call = {"name": TOOL["name"], "arguments": {"city": "Paris"}}
+    steps = [{"when": {"sees": "Oslo"}, "call": call, "repeat": True}, {"say": "It is probably sunny."}]
+    lines, _ = proved("openai/local", json.dumps({"steps": steps}), harness=harness)
+    assert problems(lines) == {"tool call": status}
+    assert ("after two examples" in lines["tool call"].detail) == (status == "warning")
+
+
 @pytest.mark.parametrize(
     ("model", "expected"),
     [(CLAUDE, {"cache": "failed"}), ("openai/gpt-5.5", {"cache": "warning"}), ("openai/local", {})],
