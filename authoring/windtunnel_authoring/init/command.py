@@ -71,7 +71,8 @@ def init_suite(path: Path, *, out: Path | None = None, from_commit: str | None =
     written = _write(suite, draft.text() if is_new else None, bug_fix)
     if is_new:
         notes += _advice(draft, suite)
-    commands = [*(["check"] if bug_fix else []), "probe", "run"]
+    commands = ["check"] if bug_fix else []
+    commands += ["doctor --live", "probe", "run"] if draft.setup.is_reachable else ["probe", "run"]
     return InitResult(
         suite=_display_path(suite),
         written=list(map(_display_path, written)),
@@ -184,6 +185,12 @@ def _advice(draft: SuiteDraft, suite: Path) -> list[str]:
         advice.append(provider.advice)
     elif url := next(filter(os.environ.get, provider.urls), None):
         advice.append(f"Model calls go to the server in {url}. Check that it serves the suite's models.")
+    pinned = os.environ.get("ANTHROPIC_MODEL", "").strip().removesuffix("[1m]")
+    if pinned and pinned != provider.model.partition("/")[2]:
+        advice.append(
+            f"ANTHROPIC_MODEL names {pinned}, but the target uses {provider.model}. "
+            "To test another model, write its full name in the target's `model`."
+        )
     return advice + ([f"Set {' and '.join(unset)} before `run`."] if unset else [])
 
 

@@ -85,6 +85,13 @@ VENDORS = (
         ("GEMINI_API_BASE",),
     ),
 )
+_OPENROUTER = KnownProvider(
+    "builtin",
+    "openrouter/deepseek/deepseek-v4-pro",
+    "openrouter/deepseek/deepseek-v4-flash",
+    ("OPENROUTER_API_KEY",),
+    advice="Model calls go to OpenRouter. Change the suite's models to those that you work with.",
+)
 
 
 @dataclass(frozen=True)
@@ -131,6 +138,7 @@ def providers_in(environ: Mapping[str, str]) -> Iterator[tuple[KnownProvider, Pr
         yield vendor, vendor.signal(environ)
     for cloud in (_bedrock, _gemini_on_vertex, _claude_on_vertex, _azure_openai, _claude_on_azure):
         yield cloud(environ)
+    yield _OPENROUTER, _OPENROUTER.signal(environ)
 
 
 def _bedrock(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
@@ -205,7 +213,7 @@ def _azure_openai(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSi
         keys,
         urls,
         _azure_access(environ, keys, urls[0], _first_set(environ, urls[1]), "/openai"),
-        _AZURE_ADVICE,
+        _azure_advice(environ, urls),
     )
     return provider, provider.signal(environ)
 
@@ -220,9 +228,21 @@ def _claude_on_azure(environ: Mapping[str, str]) -> tuple[KnownProvider, Provide
     urls = ("AZURE_AI_API_BASE", "ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE")
     access = _azure_access(environ, keys, urls[0], url, "/v1")
     provider = KnownProvider(
-        "claude-code", f"azure_ai/{model}", f"azure_ai/{judge}", keys, urls, access, _AZURE_ADVICE
+        "claude-code",
+        f"azure_ai/{model}",
+        f"azure_ai/{judge}",
+        keys,
+        urls,
+        access,
+        _azure_advice(environ, urls),
     )
     return provider, _switch_signal(environ, "CLAUDE_CODE_USE_FOUNDRY") or provider.signal(environ)
+
+
+def _azure_advice(environ: Mapping[str, str], urls: tuple[str, ...]) -> str:
+    if _first_set(environ, *urls):
+        return _AZURE_ADVICE
+    return f"{_AZURE_ADVICE} No endpoint was found: set {urls[0]} to your resource's address before `run`."
 
 
 def _azure_access(

@@ -25,7 +25,7 @@ TRIGGERS = [
 def bare_machine(tmp_path, tmp_path_factory, monkeypatch):
     """No key and no agent CLI, but git."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "GEMINI_", "GOOGLE_")):
             monkeypatch.delenv(name)
     programs = tmp_path_factory.mktemp("programs")
     (programs / "git").symlink_to(shutil.which("git"))

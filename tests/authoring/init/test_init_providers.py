@@ -51,7 +51,7 @@ def test_the_manual_and_the_examples_name_no_retired_model():
 def init(tmp_path, monkeypatch):
     """Runs `init` with only the given provider variables, and gives the suite and what was printed."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC", "OPENAI", "GEMINI", "GOOGLE", "AWS", "AZURE", "VERTEX", "CL")):
+        if name.startswith(("ANTHROPIC", "OPEN", "GEMINI", "GOOGLE", "AWS", "AZURE", "VERTEX", "CL")):
             monkeypatch.delenv(name)
     write_files(tmp_path, {"word/SKILL.md": SKILL, "word/evals/evals.json": EVALS})
     monkeypatch.chdir(tmp_path)
@@ -62,7 +62,7 @@ def init(tmp_path, monkeypatch):
         code, out, err = windtunnel("init")
         assert code == 0, err
         assert SECRET not in out + err + (tmp_path / "windtunnel.yaml").read_text()
-        return load_suite(tmp_path).suite, err
+        return load_suite(tmp_path).suite, out + err
 
     return run
 
@@ -106,6 +106,8 @@ def init(tmp_path, monkeypatch):
                 "params": {"vertex_project": "shop", "vertex_location": "global"},
             },
         ),
+        ({"OPENROUTER_API_KEY": SECRET}, {"model": "openrouter/deepseek/deepseek-v4-pro"}),
+        ({"OPENROUTER_API_KEY": SECRET, "OPENAI_API_KEY": SECRET}, {"model": "openai/gpt-5.5"}),
         ({"AZURE_API_KEY": SECRET, "AZURE_API_BASE": "https://shop.example"}, {"model": "azure/gpt-5.5"}),
         (
             {
@@ -131,11 +133,26 @@ def test_the_target_and_the_judge_follow_the_environment(init, environ, expected
     assert suite.targets[0].model_dump(include=set(place)) == place
     assert suite.judge.model.partition("/")[0] == place.pop("model").partition("/")[0]
     assert suite.judge.model_dump(include=set(place)) == place
-    assert "No key" not in said
+    assert "No key" not in said and "No endpoint" not in said and "ANTHROPIC_MODEL" not in said
+    assert "Next:\n  windtunnel doctor --live windtunnel.yaml\n" in said
+
+
+@pytest.mark.parametrize(
+    ("environ", "words"),
+    [
+        ({"AZURE_OPENAI_API_KEY": SECRET}, "No endpoint was found: set AZURE_API_BASE"),
+        ({"ANTHROPIC_FOUNDRY_API_KEY": SECRET}, "No endpoint was found: set AZURE_AI_API_BASE"),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_MODEL": "opus"}, "ANTHROPIC_MODEL names opus, but"),
+        ({"ANTHROPIC_API_KEY": SECRET, "ANTHROPIC_MODEL": "claude-opus-5"}, "names claude-opus-5, but"),
+    ],
+)
+def test_it_says_which_settings_are_missing_or_unused(init, environ, words):
+    assert words in " ".join(init(environ)[1].split())
 
 
 def test_without_a_key_it_says_what_works_in_place_of_a_login(init):
     _, said = init({"AWS_ACCESS_KEY_ID": SECRET, "AWS_ENDPOINT_URL": "http://127.0.0.1:9000"})
+    assert "doctor --live" not in said
     with pytest.raises(InputError) as refusal:
         check_access(ModelAccess(model="openai/gpt-5.5"), {})
     for text in (said, str(refusal.value), next(check_default_keys({})).fix):
