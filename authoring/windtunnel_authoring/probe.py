@@ -2,34 +2,28 @@
 
 import asyncio
 import os
-import tempfile
 from collections.abc import Mapping
 from itertools import product, starmap
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from windtunnel_authoring.concurrency import all_of
 from windtunnel_authoring.lint.mcp_tools import tool_problems
+from windtunnel_authoring.trial_sandboxes import (
+    open_trial_sandboxes,
+    with_suite_fields,
+)
 from windtunnel_core.extensions.skill import MAX_DESCRIPTION_CHARACTERS, Skill
 from windtunnel_core.inputs.gather import GatheredSuite
-from windtunnel_core.plan import Plan
 from windtunnel_core.records import ListingLevel, PlannedTrial
-from windtunnel_core.store.run import RunStore
 from windtunnel_core.suite.decision import Budget, Limits
 from windtunnel_core.suite.target import Target
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.exposure.summary import ExtensionPart
-from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.prepare_suite import prepare
-from windtunnel_runner.probe import ProbeResult, ScriptedContext, probe
-from windtunnel_runner.sandboxes import open_kind
+from windtunnel_runner.probe import ProbeResult, probe
 from windtunnel_runner.sandboxes.select import choose_sandbox
 from windtunnel_runner.scripted.player import CHARACTERS_PER_TOKEN
-
-# MERGED probe_report:
-# What `probe` found, with the fix for each extension that did not reach the model whole.
-
 
 TOKEN_METHOD = (
     f"Tokens are estimated, at {CHARACTERS_PER_TOKEN} characters each, from the messages and visible tool "
@@ -56,6 +50,8 @@ _FIXES_FOR_DEFAULTS = {
 
 
 class ProbeRow(BaseModel):
+    """How one extension of one profile reached the model on one target, and the fix if it fell short."""
+
     name: str
     target: str
     profile: str
@@ -64,17 +60,19 @@ class ProbeRow(BaseModel):
     listing_is_default: bool = False
     delivery: str | None = None
     selected_rate: None = None
-    """As in a report, but no agent worked."""
+    """A field of a run's report, which stays empty because no agent worked."""
     diagnosis: str | None = None
     added_tokens: int | None = None
-    """By its whole profile, to each request, against the baseline."""
+    """What the whole profile adds to each request, against the baseline."""
     fix: str | None = None
     error: str | None = None
     problems: list[str] = []
-    """With its front matter or its tools' schemas."""
+    """Problems with the extension's front matter or its tools' schemas."""
 
 
 class ProbeReport(BaseModel):
+    """What `probe` found for every extension, profile and target."""
+
     format: int = 1
     extensions: list[ProbeRow]
     token_method: str = TOKEN_METHOD
@@ -85,47 +83,81 @@ class ProbeReport(BaseModel):
         return any(row.listing == "absent" or row.error for row in self.extensions)
 
 
+def probe_suite(suite: str | os.PathLike[str], *, sandbox: str | None = None) -> ProbeReport:
+    """Start each profile on each target against the scripted model, and report what the model was shown."""
+    gathered = prepare(load_suite(Path(suite)), None)
+    kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=gathered.plan.suite)
+    results, notices = asyncio.run(_probe_all(gathered, kind))
+    return _build_report(gathered, results, [notice, *notices] if notice else notices)
+
+
+async def _probe_all(
+    gathered: GatheredSuite, kind: str
+) -> tuple[dict[tuple[str, str], ProbeResult], list[str]]:
+    """Return the results by target and profile, and a notice for each secret that was not set."""
+    plan = with_suite_fields(gathered.plan, limits=Limits(), budget=Budget())
+    # A real workspace, since a project's own skills and instructions compete for the same room.
+    scenario = next(iter(plan.scenarios.values()))
+
+    async def probe_one(target: str, profile: str) -> ProbeResult:
+        names = tuple(plan.suite.installations[profile])
+        trial = PlannedTrial(
+            id="probe", scenario=scenario.id, profile=profile, target=target, repeat=1, extensions=names
+        )
+        async with sandboxes.slots:
+            return await probe(sandboxes.context, trial)
+
+    pairs = list(product(plan.targets, plan.suite.installations))
+    async with open_trial_sandboxes(kind, plan, gathered.inputs, gathered.private, scenario) as sandboxes:
+        notices = sandboxes.fill_unset_secrets()
+        return dict(zip(pairs, await sandboxes.run_all(starmap(probe_one, pairs)), strict=True)), notices
+
+
 def _build_report(
-    gathered: GatheredSuite, sightings: Mapping[tuple[str, str], ProbeResult], notices: list[str]
+    gathered: GatheredSuite, results: Mapping[tuple[str, str], ProbeResult], notices: list[str]
 ) -> ProbeReport:
     plan, rows = gathered.plan, []
     warnings = [*notices, *plan.warnings]
-    for (target, profile), seen in sightings.items():
-        base = sightings[target, plan.suite.baseline].tokens
-        added = None if base is None or seen.tokens is None else seen.tokens - base
+    for (target, profile), result in results.items():
+        baseline_tokens = results[target, plan.suite.baseline].tokens
+        added = None if baseline_tokens is None or result.tokens is None else result.tokens - baseline_tokens
         rows += [
-            _build_row(gathered, name, plan.targets[target], profile, seen, added)
+            _build_row(gathered, name, plan.targets[target], profile, result, added)
             for name in plan.suite.installations[profile]
         ]
-        if seen.contamination:
+        if result.contamination:
             warnings.append(
-                f"On {target}, {profile} was shown {seen.contamination}, so its trials would be invalid. "
+                f"On {target}, {profile} was shown {result.contamination}, so its trials would be invalid. "
                 "Remove the copy from the workspace."
             )
     return ProbeReport(extensions=rows, warnings=warnings)
 
 
 def _build_row(
-    gathered: GatheredSuite, name: str, target: Target, profile: str, seen: ProbeResult, added: int | None
+    gathered: GatheredSuite, name: str, target: Target, profile: str, result: ProbeResult, added: int | None
 ) -> ProbeRow:
     loadout = gathered.loadouts[name]
     problems = [f"skill {skill.name}: {text}" for skill in loadout.skills for text in skill.warnings]
-    problems += [text for item in seen.offers.get(name, {}).items() for text in tool_problems(*item)]
+    problems += [text for item in result.offers.get(name, {}).items() for text in tool_problems(*item)]
     row = ProbeRow(name=name, target=target.id, profile=profile, listing=None, problems=problems)
-    if seen.failure:
-        if seen.failure.startswith(
+    if result.failure:
+        if result.failure.startswith(
             (f"installing {name},", *(f"the MCP server {server.name} " for server in loadout.mcp_servers))
         ):
             row.listing, row.diagnosis = "absent", "discovery"
             row.fix = "Make it start in a fresh sandbox: see `root`, `install`, `hosts` and `secrets`."
-        row.error = seen.failure
+        row.error = result.failure
         return row
-    found = seen.exposures[name]
-    row.listing, row.listing_is_default, row.added_tokens = found.listing, found.listing_is_default, added
-    row.delivery = "supplied" if found.supplied else "chosen"
-    row.diagnosis = "ok" if found.listing == "full" or found.listing_is_default else "discovery"
+    exposure = result.exposures[name]
+    row.listing, row.listing_is_default, row.added_tokens = (
+        exposure.listing,
+        exposure.listing_is_default,
+        added,
+    )
+    row.delivery = "supplied" if exposure.supplied else "chosen"
+    row.diagnosis = "ok" if exposure.listing == "full" or exposure.listing_is_default else "discovery"
     skills = {skill.name: skill for skill in loadout.skills}
-    parts = sorted(seen.parts[name], key=lambda part: part.is_default)
+    parts = sorted(result.parts[name], key=lambda part: part.is_default)
     fixes = dict.fromkeys(filter(None, (_fix_for(part, skills.get(part.name)) for part in parts)))
     row.fix = " ".join(list(fixes)[:3]) or None
     return row
@@ -142,62 +174,3 @@ def _fix_for(part: ExtensionPart, skill: Skill | None) -> str | None:
             return f"Give {skill.name} front matter with a `name` and a `description`."
     fix = _FIXES.get((part.kind, part.listing))
     return fix and fix.format(name=part.name)
-
-
-# MERGED probing:
-# `probe`: what each harness really tells the model of each extension. It needs no key and no Ray.
-
-
-PLACEHOLDER = "not-set-for-this-probe"
-_MAX_PARALLEL = 4
-"""An agent CLI takes up to a gigabyte of memory."""
-
-
-def probe_suite(suite: str | os.PathLike[str], *, sandbox: str | None = None) -> ProbeReport:
-    gathered = prepare(load_suite(Path(suite)), None)
-    kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=gathered.plan.suite)
-    with tempfile.TemporaryDirectory(prefix="windtunnel-probe-") as folder:
-        store = RunStore.open(folder)
-        store.put_inputs(gathered.inputs)
-        sightings, unset = asyncio.run(_probe_all(gathered, store, kind))
-    notices = [notice] if notice else []
-    notices += [f"The secret {name} is not set, so a placeholder stood in for it." for name in unset]
-    return _build_report(gathered, sightings, notices)
-
-
-def _without_limits(plan: Plan) -> Plan:
-    suite = plan.suite.model_copy(update={"limits": Limits(), "budget": Budget()})
-    return Plan(**{name: getattr(plan, name) for name in Plan.model_fields} | {"suite": suite})
-
-
-async def _probe_all(
-    gathered: GatheredSuite, store: RunStore, kind: str
-) -> tuple[dict[tuple[str, str], ProbeResult], list[str]]:
-    """By target and profile, with the secrets that were missing."""
-    plan = _without_limits(gathered.plan)
-    # A real workspace, since a project's own skills and instructions compete for the same room.
-    scenario = next(iter(plan.scenarios.values()))
-    bench = ScriptedContext(
-        plan, store, open_kind(kind, [*map(str, gathered.private), store.location]), Gateway()
-    )
-    unset = sorted(
-        {name for item in plan.suite.extensions.values() for name in item.secrets} - {*bench.secrets}
-    )
-    bench.secrets |= dict.fromkeys(unset, PLACEHOLDER)
-    room = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_PARALLEL))
-
-    async def sight(target: str, profile: str) -> ProbeResult:
-        async with room:
-            names = tuple(plan.suite.installations[profile])
-            trial = PlannedTrial(
-                id="probe", scenario=scenario.id, profile=profile, target=target, repeat=1, extensions=names
-            )
-            return await probe(bench, trial)
-
-    pairs = list(product(plan.targets, plan.suite.installations))
-    try:
-        for target in plan.suite.targets:
-            await bench.kind.check(bench.spec("probe", scenario, target, None))
-        return dict(zip(pairs, await all_of(starmap(sight, pairs)), strict=True)), unset
-    finally:
-        await bench.close()

@@ -13,7 +13,6 @@ from windtunnel_authoring.calibrate.sheets import ReviewedRun, known_answer_key
 from windtunnel_authoring.check.judge_calls import DEFAULT_CONCURRENCY, BudgetedJudge, require_judge
 from windtunnel_authoring.check.report import why_untestable
 from windtunnel_authoring.check.sample_runner import open_sample_runner
-from windtunnel_authoring.concurrency import all_of
 from windtunnel_core.errors import InputError
 from windtunnel_core.grading import JudgeInput
 from windtunnel_core.inputs.calibration import (
@@ -37,94 +36,17 @@ from windtunnel_graders.judges.questions import statement
 from windtunnel_runner.prepare_suite import prepare
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
-# MERGED calibration_figures:
-# From a judge's verdicts on known answers to how far it can be trusted.
-
-
 MIN_AGREEMENT = 0.9
-"""For the accuracy on known passes, that on known fails, and the consistency."""
+"""What a judge must reach in accuracy on known passes, accuracy on known fails, and consistency."""
 MIN_CASES_PER_SIDE = 2
-
-
-def accuracy(cases: Sequence[CalibrationCase]) -> Share | None:
-    """A case's repeats are one group: asking again about the same work is no new evidence."""
-    return _share([(case.verdicts.count(case.expected), len(case.verdicts)) for case in cases])
-
-
-def consistency(cases: Sequence[CalibrationCase]) -> Share | None:
-    """Each case counts once, with the share of its pairs of repeats that gave one verdict."""
-    repeated = (case.verdicts for case in cases if len(case.verdicts) > 1)
-    return _share([(fmean(a is b is not None for a, b in combinations(each, 2)), 1) for each in repeated])
-
-
-def _assess_criterion(
-    plan: Plan, digest: str, cases: list[CalibrationCase], repeats: int
-) -> CriterionCalibration:
-    scenarios = [name for name, criteria in plan.criteria.items() if digest in criteria]
-    sides = {side: [case for case in cases if case.expected is side] for side in (True, False)}
-    on_passes, on_fails, steady = accuracy(sides[True]), accuracy(sides[False]), consistency(cases)
-    faults = [
-        f"{words.format(share.estimate)}, below {MIN_AGREEMENT:.0%}"
-        for share, words in (
-            (on_passes, "it passed good work {:.0%} of the time"),
-            (on_fails, "it failed flawed work {:.0%} of the time"),
-            (steady, "two repeats gave the same verdict {:.0%} of the time"),
-        )
-        if share and share.estimate < MIN_AGREEMENT - 1e-9
-    ]
-    gaps = list(_missing_evidence(sides, repeats))
-    judge = plan.suite.judge
-    return CriterionCalibration(
-        criterion=plan.criteria[scenarios[0]][digest].id,
-        scenarios=scenarios,
-        digest=digest,
-        judge=judge.model if judge else "",
-        simulated=bool(judge and judge.script_path),
-        status="failed" if faults else "unproven" if gaps else "calibrated",
-        reasons=[*(_failure_patterns(cases) if faults else ()), *faults, *gaps],
-        accuracy=accuracy(cases),
-        on_passes=on_passes,
-        on_fails=on_fails,
-        consistency=steady,
-        cases=cases,
-    )
-
-
-def _failure_patterns(cases: Sequence[CalibrationCase]) -> Iterator[str]:
-    verdicts = [verdict for case in cases for verdict in case.verdicts]
-    if len({case.expected for case in cases if case.verdicts}) > 1 and set(verdicts) in ({True}, {False}):
-        yield f"it always {'passes' if verdicts[0] else 'fails'}"
-    if flipped := sum({True, False} <= set(case.verdicts) for case in cases):
-        yield f"it flips between pass and fail on {flipped} of {len(cases)} cases"
-    if None in verdicts:
-        yield f"it gave no verdict in {verdicts.count(None)} of {len(verdicts)} grades"
-
-
-def _missing_evidence(sides: dict[bool, list[CalibrationCase]], repeats: int) -> Iterator[str]:
-    for side, how in ((True, "good samples"), (False, "flawed samples that name it in `fails`")):
-        if len(sides[side]) < MIN_CASES_PER_SIDE:
-            needed = f"{MIN_CASES_PER_SIDE} known {'passes' if side else 'fails'}"
-            yield f"it needs {needed} and has {len(sides[side])}: add {how}, or mark a sheet"
-    if missing := sum(repeats - len(case.verdicts) for cases in sides.values() for case in cases):
-        yield f"{missing} of its grades were never given"
-
-
-def _share(groups: Sequence[tuple[float, int]]) -> Share | None:
-    interval = share_interval(groups)
-    return (
-        Share(**{name: round(value, 4) for name, value in interval._asdict().items()}) if interval else None
-    )
-
-
-# MERGED calibrating:
-# `calibrate`: ask the judge, several times, about work whose grades are known.
-
-
 MAX_REPEATS = 100
+
 _MIN_ACCURACY_BOUND = 0.7
 
 
 class CalibrationReport(StoredDocument):
+    """How accurate and consistent the judge was on each criterion."""
+
     repeats: int
     criteria: list[CriterionCalibration]
     stopped: str | None
@@ -135,9 +57,11 @@ class CalibrationReport(StoredDocument):
 
 @dataclass(frozen=True)
 class _Question:
+    """One criterion to judge on one piece of work whose grade is known."""
+
     digest: str
     criterion: Criterion
-    material: JudgeInput
+    judge_input: JudgeInput
     case: CalibrationCase
 
 
@@ -149,7 +73,7 @@ def calibrate_suite(
     sandbox: str | None = None,
     concurrency: int | None = None,
 ) -> CalibrationReport:
-    """`runs` hold the marks of sheets. The result is saved beside the suite."""
+    """Measure the judge on samples and on the marked sheets of `runs`; save the result beside the suite."""
     if not 2 <= repeats <= MAX_REPEATS:
         raise InputError(f"--repeats is {repeats}", f"use 2 to {MAX_REPEATS}: consistency takes at least two")
     file = load_suite(Path(suite))
@@ -164,8 +88,8 @@ def calibrate_suite(
     warnings: list[str] = []
     questions = _questions_from_sheets(plan, runs, warnings)
     questions += asyncio.run(_questions_from_samples(file, gathered, sandbox, warnings))
-    calls = asyncio.run(_ask_judge(gathered, config, questions, repeats, concurrency or DEFAULT_CONCURRENCY))
-    warnings += [calls.failure] if calls.failure and calls.failure != calls.stopped else []
+    judge = asyncio.run(_ask_judge(gathered, config, questions, repeats, concurrency or DEFAULT_CONCURRENCY))
+    warnings += [judge.failure] if judge.failure and judge.failure != judge.stopped else []
     criteria = [
         _assess_criterion(plan, key, [item.case for item in questions if item.digest == key], repeats)
         for key in digests
@@ -177,7 +101,7 @@ def calibrate_suite(
         if item.status == "calibrated" and item.accuracy and item.accuracy.low < _MIN_ACCURACY_BOUND
     ]
     report = CalibrationReport(
-        repeats=repeats, criteria=criteria, stopped=calls.stopped, spend=calls.spend, warnings=warnings
+        repeats=repeats, criteria=criteria, stopped=judge.stopped, spend=judge.spend, warnings=warnings
     )
     _save(file, report)
     return report
@@ -188,7 +112,10 @@ def _judged_criteria(plan: Plan, scenario: str) -> dict[str, Criterion]:
 
 
 def _expected_verdict(scenario: Scenario, sample: Sample, criterion: Criterion) -> bool | None:
-    """A flawed sample says nothing of the criteria that it does not name, unless there is only one."""
+    """Return the verdict that a sample should get on a criterion, or None if that is unknown.
+
+    A flawed sample says nothing about criteria that it does not name, unless its scenario has only one.
+    """
     if why_untestable(criterion, sample):
         return None
     if not isinstance(sample, FlawedSample):
@@ -203,26 +130,30 @@ async def _questions_from_samples(
     wanted: list[tuple[Scenario, LoadedSample, dict[str, bool]]] = []
     for name, samples in read_samples(file, gathered.loadouts).items():
         scenario, criteria = plan.scenarios[name], _judged_criteria(plan, name)
-        for read in samples:
-            answers = {key: _expected_verdict(scenario, read.sample, item) for key, item in criteria.items()}
+        for loaded in samples:
+            answers = {
+                key: _expected_verdict(scenario, loaded.sample, item) for key, item in criteria.items()
+            }
             if known := {key: answer for key, answer in answers.items() if answer is not None}:
-                wanted.append((scenario, read, known))
+                wanted.append((scenario, loaded, known))
     if not wanted:
         return []
     kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=file.suite)
     warnings += [notice] if notice else []
-    async with open_sample_runner(gathered, kind) as bench:
-        played = await all_of(bench.play(scenario, read, {}) for scenario, read, _ in wanted)
+    async with open_sample_runner(gathered, kind) as runner:
+        outputs = await runner.sandboxes.run_all(
+            runner.run(scenario, loaded, {}) for scenario, loaded, _ in wanted
+        )
     return [
         _Question(
             key,
             plan.criteria[scenario.id][key],
-            material,
+            judge_input,
             CalibrationCase(
-                scenario=scenario.id, name=read.sample.id, source="sample", expected=expected, verdicts=[]
+                scenario=scenario.id, name=loaded.sample.id, source="sample", expected=expected, verdicts=[]
             ),
         )
-        for (scenario, read, known), (material, _) in zip(wanted, played, strict=True)
+        for (scenario, loaded, known), (judge_input, _) in zip(wanted, outputs, strict=True)
         for key, expected in known.items()
     ]
 
@@ -243,7 +174,7 @@ def _questions_from_sheets(
                 case = CalibrationCase(
                     scenario=scenario, name=name, source="sheet", expected=mark.passed, verdicts=[]
                 )
-                questions[name] = _Question(key, criterion, run.material(attempt), case)
+                questions[name] = _Question(key, criterion, run.judge_input(attempt), case)
                 found += 1
                 reworded |= {criterion.id} if mark.evidence[0] != statement(criterion) else set()
         if not found:
@@ -256,26 +187,28 @@ def _questions_from_sheets(
 
 
 async def _ask_judge(
-    gathered: GatheredSuite, config: Judge, questions: list[_Question], repeats: int, at_once: int
+    gathered: GatheredSuite, config: Judge, questions: list[_Question], repeats: int, concurrency: int
 ) -> BudgetedJudge:
-    calls = BudgetedJudge(gathered, config, at_once)
+    judge = BudgetedJudge(gathered, config, concurrency)
     # Round by round, so that a budget stops all cases alike.
     waiting = (question for _ in range(repeats) for question in questions)
 
     async def work() -> None:
         for question in waiting:
-            if grade := await calls.ask(question.criterion, question.material):
+            if grade := await judge.ask(question.criterion, question.judge_input):
                 question.case.verdicts.append(grade.passed)
 
     try:
-        await all_of(work() for _ in range(at_once))
+        async with asyncio.TaskGroup() as group:
+            for _ in range(concurrency):
+                group.create_task(work())
     finally:
-        await calls.close()
-    return calls
+        await judge.close()
+    return judge
 
 
 def _save(file: SuiteFile, report: CalibrationReport) -> None:
-    """What was measured in full is not replaced by less."""
+    """Save the result, but keep an earlier result that rests on more evidence."""
     saved, kept = read_calibration(file), []
     for item in report.criteria:
         earlier = next((old for old in saved if old.digest == item.digest), None)
@@ -303,3 +236,73 @@ def _save(file: SuiteFile, report: CalibrationReport) -> None:
 
 def _marked_cases(calibration: CriterionCalibration) -> int:
     return sum(case.source == "sheet" for case in calibration.cases)
+
+
+def _assess_criterion(
+    plan: Plan, digest: str, cases: list[CalibrationCase], repeats: int
+) -> CriterionCalibration:
+    scenarios = [name for name, criteria in plan.criteria.items() if digest in criteria]
+    sides = {side: [case for case in cases if case.expected is side] for side in (True, False)}
+    on_passes, on_fails, repeatability = accuracy(sides[True]), accuracy(sides[False]), consistency(cases)
+    faults = [
+        f"{words.format(share.estimate)}, below {MIN_AGREEMENT:.0%}"
+        for share, words in (
+            (on_passes, "it passed good work {:.0%} of the time"),
+            (on_fails, "it failed flawed work {:.0%} of the time"),
+            (repeatability, "two repeats gave the same verdict {:.0%} of the time"),
+        )
+        if share and share.estimate < MIN_AGREEMENT - 1e-9
+    ]
+    gaps = list(_missing_evidence(sides, repeats))
+    judge = plan.suite.judge
+    return CriterionCalibration(
+        criterion=plan.criteria[scenarios[0]][digest].id,
+        scenarios=scenarios,
+        digest=digest,
+        judge=judge.model if judge else "",
+        simulated=bool(judge and judge.script_path),
+        status="failed" if faults else "unproven" if gaps else "calibrated",
+        reasons=[*(_failure_patterns(cases) if faults else ()), *faults, *gaps],
+        accuracy=accuracy(cases),
+        on_passes=on_passes,
+        on_fails=on_fails,
+        consistency=repeatability,
+        cases=cases,
+    )
+
+
+def accuracy(cases: Sequence[CalibrationCase]) -> Share | None:
+    """Return the share of right verdicts. A case's repeats are one group, being no new evidence."""
+    return _share([(case.verdicts.count(case.expected), len(case.verdicts)) for case in cases])
+
+
+def consistency(cases: Sequence[CalibrationCase]) -> Share | None:
+    """Return the share of pairs of repeats that gave one verdict, with each case counted once."""
+    repeated = (case.verdicts for case in cases if len(case.verdicts) > 1)
+    return _share([(fmean(a is b is not None for a, b in combinations(each, 2)), 1) for each in repeated])
+
+
+def _failure_patterns(cases: Sequence[CalibrationCase]) -> Iterator[str]:
+    verdicts = [verdict for case in cases for verdict in case.verdicts]
+    if len({case.expected for case in cases if case.verdicts}) > 1 and set(verdicts) in ({True}, {False}):
+        yield f"it always {'passes' if verdicts[0] else 'fails'}"
+    if flipped := sum({True, False} <= set(case.verdicts) for case in cases):
+        yield f"it flips between pass and fail on {flipped} of {len(cases)} cases"
+    if None in verdicts:
+        yield f"it gave no verdict in {verdicts.count(None)} of {len(verdicts)} grades"
+
+
+def _missing_evidence(sides: dict[bool, list[CalibrationCase]], repeats: int) -> Iterator[str]:
+    for side, how in ((True, "good samples"), (False, "flawed samples that name it in `fails`")):
+        if len(sides[side]) < MIN_CASES_PER_SIDE:
+            needed = f"{MIN_CASES_PER_SIDE} known {'passes' if side else 'fails'}"
+            yield f"it needs {needed} and has {len(sides[side])}: add {how}, or mark a sheet"
+    if missing := sum(repeats - len(case.verdicts) for cases in sides.values() for case in cases):
+        yield f"{missing} of its grades were never given"
+
+
+def _share(groups: Sequence[tuple[float, int]]) -> Share | None:
+    interval = share_interval(groups)
+    return (
+        Share(**{name: round(value, 4) for name, value in interval._asdict().items()}) if interval else None
+    )

@@ -1,4 +1,7 @@
-"""`sheet`: write a run's attempts to a CSV file that tells nothing of their arms."""
+"""`sheet` and `marks`: export attempts for a person to mark, blind to their arms, and import the marks.
+
+A row's id is computed from its attempt and question, so an export stores nothing in the run.
+"""
 
 import csv
 import os
@@ -29,17 +32,52 @@ from windtunnel_graders.judges.masks import masks_for
 from windtunnel_graders.judges.questions import statement
 from windtunnel_graders.wording import shortened, storable
 
-# MERGED attempts:
-# A run's attempts as rows of a sheet. A row's id is worked out, so an export stores nothing.
+MAX_CELL = 16_000
+"""A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two."""
+DEFAULT_MARKER = "a person"
+MAX_NOTE = 2000
+
+_MAX_TEXT_BYTES = MAX_BYTES * 3 // 8
+"""Small enough that the sheet can be read back, even as UTF-16 and with notes."""
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STARTS_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+_FORMULA_AFTER_SEPARATOR = re.compile(r'(?<=[;\t])(?="*[=+\-@])')
+_SECONDS = re.compile(r"(\d{1,6}(?:[.,](?:\d{1,2}|\d{4,20}))?) ?s?")
+"""Three digits after a point or a comma are refused, since they could be thousands."""
 
 
-def known_answer_key(criterion: Criterion) -> str:
-    """Where a person's mark for a judged criterion is stored: apart from its grades, and from any judge."""
-    return digest_of("known answer", criterion.id)
+class ExportedSheet(StoredDocument):
+    """What `sheet` wrote."""
+
+    file: str
+    rows: int
+    left: int
+    """Rows that still have no mark, and are not on this sheet."""
+    giveaways: dict[str, int]
+    """How many rows have each sign that may still tell the arm."""
+
+
+class ImportedMarks(StoredDocument):
+    """How many marks `marks` stored, and how many rows it passed over."""
+
+    grades: int = 0
+    """Marks stored as grades of `human` criteria."""
+    known_answers: int = 0
+    """Marks stored as known answers of judged criteria, for `calibrate`."""
+    unchanged: int = 0
+    blank: int = 0
+
+
+class _Mark(NamedTuple):
+    passed: bool | None
+    review_s: float | None
+    note: str
 
 
 @dataclass(frozen=True)
 class MarkableAttempt:
+    """A stored attempt, with its grades and marks."""
+
     record: Record
     grades: dict[str, list[Grade]]
 
@@ -47,20 +85,27 @@ class MarkableAttempt:
         return self.grades[key][-1] if key in self.grades else None
 
     def row_id(self, *, key: str, asked: str) -> str:
-        """The start tells runs of one suite apart. The letters keep a spreadsheet from reading a number."""
+        """Return a row's id, which the attempt's start time makes unique to this run.
+
+        The prefix keeps a spreadsheet from reading the id as a number.
+        """
         record = self.record
         return "row-" + digest_of(record.trial.id, record.started_at.isoformat(), key, asked)[:12]
 
 
 @dataclass(frozen=True)
 class SheetRow:
+    """One criterion to mark on one attempt."""
+
     attempt: MarkableAttempt
     criterion: Criterion
     key: str
-    """What its mark is stored under."""
+    """The key under which the row's mark is stored."""
 
 
 class ReviewedRun:
+    """A stored run's attempts, as the rows of a sheet."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.store, current = open_run(location)
         self.plan, history = self.store.plan(current.suite), self.store.history()
@@ -77,7 +122,7 @@ class ReviewedRun:
 
     @cached_property
     def rows(self) -> dict[str, SheetRow]:
-        """By id and in that order, which owes nothing to the arm."""
+        """The rows by id and in that order, which reveals nothing of their arms."""
         rows = {}
         for attempt in self.attempts:
             for digest, criterion in self.plan.criteria[attempt.record.trial.scenario].items():
@@ -90,7 +135,7 @@ class ReviewedRun:
                     )
         return dict(sorted(rows.items()))
 
-    def material(self, attempt: MarkableAttempt) -> JudgeInput:
+    def judge_input(self, attempt: MarkableAttempt) -> JudgeInput:
         record = attempt.record
         work = self.store.work_of(record)
         if record.workspace and record.workspace not in self._workspaces:
@@ -108,26 +153,9 @@ class ReviewedRun:
         return Blinding.of(suite.arms, loadouts)
 
 
-# MERGED sheet:
-# `sheet`: write a run's attempts to a CSV file that tells nothing of their arms.
-
-
-MAX_CELL = 16_000
-"""A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two."""
-_MAX_TEXT_BYTES = MAX_BYTES * 3 // 8
-"""So that the sheet can be read back, even as UTF-16 and with notes."""
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STARTS_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
-_FORMULA_AFTER_SEPARATOR = re.compile(r'(?<=[;\t])(?="*[=+\-@])')
-
-
-class ExportedSheet(StoredDocument):
-    file: str
-    rows: int
-    left: int
-    """Rows that still have no mark, and are not on this sheet."""
-    giveaways: dict[str, int]
-    """How many rows have each sign that may still tell the arm."""
+def known_answer_key(criterion: Criterion) -> str:
+    """Return the key of a person's mark on a judged criterion. It is the same under any judge."""
+    return digest_of("known answer", criterion.id)
 
 
 def export_sheet(
@@ -138,24 +166,24 @@ def export_sheet(
     size: int | None = None,
     semicolons: bool = False,
 ) -> ExportedSheet:
-    """Of the rows that have no mark yet. By default the `human` criteria or, with none, the judged ones."""
+    """Write the unmarked rows to a CSV file: by default the `human` criteria, or else the judged ones."""
     reviewed = ReviewedRun(run)
     unmarked = _unmarked_rows(reviewed, criteria)
     table: list[list[str]] = []
     signs: Counter[str] = Counter()
     written = 0
     for name, row in list(unmarked.items())[:size]:
-        material = reviewed.material(row.attempt)
-        text = sheet_view(material, statement(row.criterion))
+        judge_input = reviewed.judge_input(row.attempt)
+        text = sheet_view(judge_input, statement(row.criterion))
         written += len(text.encode())
         if table and written > _MAX_TEXT_BYTES:
             break
-        question = masks_for(material.blinding).names_only(statement(row.criterion))
+        question = masks_for(judge_input.blinding).names_only(statement(row.criterion))
         if row.criterion.rubric:
             question += f"\nIt passes at level {row.criterion.rubric.pass_at} or higher."
         parts = [text[start : start + MAX_CELL] for start in range(0, len(text), MAX_CELL)]
         table.append([name, as_text(question), "", "", "", *map(as_text, parts)])
-        signs.update(giveaways(material))
+        signs.update(giveaways(judge_input))
     _write_sheet(Path(file), table, ";" if semicolons else ",")
     return ExportedSheet(
         file=os.fspath(file), rows=len(table), left=len(unmarked) - len(table), giveaways=signs
@@ -163,7 +191,7 @@ def export_sheet(
 
 
 def as_text(cell: str) -> str:
-    """No formula, even for a spreadsheet that splits the line at another separator."""
+    """Escape a cell so that it is no formula, even for a spreadsheet that splits at another separator."""
     cell = _FORMULA_AFTER_SEPARATOR.sub(" ", _UNPRINTABLE.sub(" ", cell))
     return f"'{cell}" if _STARTS_FORMULA.match(cell) else cell
 
@@ -210,36 +238,10 @@ def _write_sheet(path: Path, table: list[list[str]], separator: str) -> None:
         raise InputError(f"cannot write it: {error.strerror}", "name another file", path) from None
 
 
-# MERGED marks:
-# `marks`: read a marked sheet back into its run.
-
-
-DEFAULT_MARKER = "a person"
-MAX_NOTE = 2000
-
-_SECONDS = re.compile(r"(\d{1,6}(?:[.,](?:\d{1,2}|\d{4,20}))?) ?s?")
-"""Three digits after a mark could be thousands."""
-
-
-class ImportedMarks(StoredDocument):
-    grades: int = 0
-    """Of `human` criteria."""
-    known_answers: int = 0
-    """Of judged criteria, for `calibrate`."""
-    unchanged: int = 0
-    blank: int = 0
-
-
-class _Mark(NamedTuple):
-    passed: bool | None
-    review_s: float | None
-    note: str
-
-
 def import_marks(
     run: str | os.PathLike[str], file: str | os.PathLike[str], *, by: str = DEFAULT_MARKER
 ) -> ImportedMarks:
-    """Nothing is stored unless every row can be read. A changed mark is added after the earlier one."""
+    """Store a sheet's marks, if every row can be read. A changed mark is added after the earlier one."""
     reviewed = ReviewedRun(run)
     marks = _read_marks(Path(file), reviewed)
     if all(mark.passed is None for mark in marks.values()):

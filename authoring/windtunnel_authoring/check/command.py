@@ -16,7 +16,6 @@ from windtunnel_authoring.check.report import (
     why_untestable,
 )
 from windtunnel_authoring.check.sample_runner import SampleRunner, open_sample_runner
-from windtunnel_authoring.concurrency import all_of
 from windtunnel_core.errors import AttemptError, InputError
 from windtunnel_core.grading import JudgeInput
 from windtunnel_core.inputs.gather import GatheredSuite
@@ -38,7 +37,10 @@ from windtunnel_runner.sandboxes.select import choose_sandbox
 def check_suite(
     suite: str | os.PathLike[str], *, sandbox: str | None = None, scenarios: Sequence[str] = ()
 ) -> CheckReport:
-    """Held-out scenarios are checked too, since that shows nothing of any extension."""
+    """Grade each scenario's untouched workspace and samples, and report unexpected grades.
+
+    Held-out scenarios are checked too, since that reveals nothing about any extension.
+    """
     file = load_suite(Path(suite))
     if not file.suite.scenarios:
         raise InputError("it has no scenarios, and so no criteria to check", "add `scenarios:`", file.path)
@@ -54,8 +56,8 @@ async def _check(
     file: SuiteFile, gathered: GatheredSuite, samples: dict[str, list[LoadedSample]], kind: str
 ) -> CheckReport:
     chosen = [scenario for scenario in gathered.plan.chosen if scenario.id in samples]
-    cases = [(scenario, read) for scenario in chosen for read in (None, *samples[scenario.id])]
-    judge, no_judge, config = None, "", file.suite.judge
+    cases = [(scenario, loaded) for scenario in chosen for loaded in (None, *samples[scenario.id])]
+    judge, why_no_judge, config = None, "", file.suite.judge
     async with AsyncExitStack() as stack:
         if config:
             try:
@@ -63,18 +65,18 @@ async def _check(
                 judge = BudgetedJudge(gathered, config)
                 stack.push_async_callback(judge.close)
             except InputError as error:
-                no_judge = error.problems[0].what
-        bench = await stack.enter_async_context(open_sample_runner(gathered, kind))
-        grading = _SampleGrader(bench, judge, no_judge)
-        graded = await all_of(grading.grades(*case) for case in cases)
-        one_armed = await _profile_specific_criteria(bench, gathered, chosen)
+                why_no_judge = error.problems[0].what
+        runner = await stack.enter_async_context(open_sample_runner(gathered, kind))
+        grader = _SampleGrader(runner, judge, why_no_judge)
+        graded = await runner.sandboxes.run_all(grader.grades(*case) for case in cases)
+        profile_specific = await _profile_specific_criteria(runner, gathered, chosen)
     rows, findings = [], []
-    for (scenario, read), grades in zip(cases, graded, strict=True):
-        left_out = [criterion for name, criterion in one_armed if name == scenario.id]
-        row, found = assess_sample(scenario, read.sample if read else None, grades, left_out)
+    for (scenario, loaded), grades in zip(cases, graded, strict=True):
+        left_out = [criterion for name, criterion in profile_specific if name == scenario.id]
+        row, found = assess_sample(scenario, loaded.sample if loaded else None, grades, left_out)
         rows.append(row)
         findings += found
-    warnings = [*gathered.plan.warnings, *profile_specific_warnings(one_armed)]
+    warnings = [*gathered.plan.warnings, *profile_specific_warnings(profile_specific)]
     for scenario in chosen:
         warnings += coverage_warnings(scenario, [row for row in rows if row.scenario == scenario.id])
     spend = judge.spend if judge else Spend()
@@ -89,49 +91,56 @@ async def _check(
 
 
 async def _profile_specific_criteria(
-    bench: SampleRunner, gathered: GatheredSuite, chosen: list[Scenario]
+    runner: SampleRunner, gathered: GatheredSuite, chosen: list[Scenario]
 ) -> ProfileSpecificCriteria:
-    """Two versions of a server share a name, and only starting them shows which tools each has."""
+    """Find the criteria that only some profiles can meet.
+
+    Two versions of a server share a name, so only starting them shows which tools each has.
+    """
     plan = gathered.plan
     offered = offered_by_name(plan.suite, gathered.loadouts)
     needs = ((item, need) for item in chosen for criterion in item.criteria for need in criterion.requires)
     if scenario := next((item for item, (_, _, tool) in needs if tool), None):
         with suppress(AttemptError):  # whether a server starts is for `probe` to say
-            offered = {name: own | await bench.tools(scenario, name) for name, own in offered.items()}
+            offered = {
+                name: own | await runner.offered_tools(scenario, name) for name, own in offered.items()
+            }
     return expected_profile_specific_criteria(plan, offered)
 
 
 @dataclass(frozen=True)
 class _SampleGrader:
-    bench: SampleRunner
-    judge: BudgetedJudge | None
-    no_judge: str
+    """Grades a sample on every criterion that can be tested on it."""
 
-    async def grades(self, scenario: Scenario, read: LoadedSample | None) -> list[SampleGrade]:
-        sample = read.sample if read else None
+    runner: SampleRunner
+    judge: BudgetedJudge | None
+    why_no_judge: str
+
+    async def grades(self, scenario: Scenario, loaded: LoadedSample | None) -> list[SampleGrade]:
+        sample = loaded.sample if loaded else None
         unchecked = {item.id: why for item in scenario.criteria if (why := why_untestable(item, sample))}
         checks = {item.id: item for item in scenario.criteria if item.id not in unchecked}
         try:
-            material, grades = await self.bench.play(scenario, read, checks)
+            judge_input, grades = await self.runner.run(scenario, loaded, checks)
         except AttemptError as error:
-            why = self.bench.redacted(error.detail)
+            why = self.runner.sandboxes.redact(error.detail)
             return [_not_checked(item, why, error=True) for item in scenario.criteria]
         results = []
         for item in scenario.criteria:
             if item.id in unchecked:
                 results.append(_not_checked(item, unchecked[item.id]))
             elif item.graded_by == "judge":
-                results.append(await self._judged(item, material, untouched=read is None))
+                results.append(await self._judged(item, judge_input, untouched=loaded is None))
             elif item.at_most and grades[item.id].passed is None:
                 results.append(_not_checked(item, "a sample uses no tokens"))
             else:
                 results.append(_from_grade(grades[item.id]))
         return results
 
-    async def _judged(self, criterion: Criterion, material: JudgeInput, *, untouched: bool) -> SampleGrade:
+    async def _judged(self, criterion: Criterion, judge_input: JudgeInput, *, untouched: bool) -> SampleGrade:
         if self.judge is None:
-            return _not_checked(criterion, self.no_judge)
-        grade = await self.judge.ask(criterion, material)
+            return _not_checked(criterion, self.why_no_judge)
+        grade = await self.judge.ask(criterion, judge_input)
         if grade is None:
             return _not_checked(criterion, self.judge.stopped or self.judge.failure or "", error=True)
         # With no work to look at, "cannot tell" is a fair answer.

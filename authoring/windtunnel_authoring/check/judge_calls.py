@@ -27,14 +27,14 @@ from windtunnel_runner.scripted.script import parse_script
 
 DEFAULT_CONCURRENCY = 4
 _MAX_UNANSWERED = 3
-"""In a row, after which the provider is taken to be down."""
+"""After this many unanswered questions in a row, the provider is taken to be down."""
 
 _QUESTION = PlannedTrial(id="question", scenario="", profile="", target="the judge", repeat=1)
 """The budget is forecast in trials, and here each question is one."""
 
 
 def require_judge(file: SuiteFile, config: Judge) -> None:
-    """Raise `InputError` if it cannot be called, or not within the budget."""
+    """Raise `InputError` if the judge cannot be called, or its spend cannot be held to the budget."""
     try:
         check_access(config, os.environ)
     except InputError as error:
@@ -45,13 +45,17 @@ def require_judge(file: SuiteFile, config: Judge) -> None:
 
 
 class BudgetedJudge:
-    def __init__(self, gathered: GatheredSuite, config: Judge, at_once: int = DEFAULT_CONCURRENCY) -> None:
+    """Asks a suite's judge a few questions at a time, until the budget is spent or the provider is down."""
+
+    def __init__(
+        self, gathered: GatheredSuite, config: Judge, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> None:
         self.spend = Spend()
         self.stopped: str | None = None
         """Why no more questions are asked: the budget is spent, or the provider fails."""
         self.failure: str | None = None
-        """The last one."""
-        self._unheard = 0
+        """Why the latest unanswered question failed."""
+        self._unanswered = 0
         plan, path, script = gathered.plan, config.script_path, None
         if path:
             script = parse_script(
@@ -61,29 +65,29 @@ class BudgetedJudge:
         self._gateway = Gateway(meter=SpendMeter(plan.suite.budget))
         self._budget = BudgetTracker(plan.suite.budget)
         self._providers = ProviderMonitor(logging.getLogger(__name__).warning)
-        self._at_once, self._under_way, self._changed = at_once, 0, asyncio.Condition()
+        self._concurrency, self._in_flight, self._changed = concurrency, 0, asyncio.Condition()
 
-    async def ask(self, criterion: Criterion, material: JudgeInput) -> Grade | None:
-        """None when the judge was never heard, which says nothing of how well it judges."""
+    async def ask(self, criterion: Criterion, judge_input: JudgeInput) -> Grade | None:
+        """Return the judge's grade, or None if no answer came, which says nothing of how well it judges."""
         async with self._changed:
             await self._changed.wait_for(
-                lambda: not self._under_way or (self._under_way < self._at_once and not self._obstacle())
+                lambda: not self._in_flight or (self._in_flight < self._concurrency and not self._obstacle())
             )
             self.stopped = self.stopped or self._obstacle()
             if self.stopped:
                 return None
-            self._under_way += 1
+            self._in_flight += 1
         session = self._gateway.session(self._access)
         watching = asyncio.create_task(self._watch_provider())
         try:
-            grade = await judge(criterion, material, self._config, session)
+            grade = await judge(criterion, judge_input, self._config, session)
             if grade.passed is not None or _was_answered(session):
-                self._unheard = 0
+                self._unanswered = 0
                 return grade
             self.stopped = self.stopped or self._budget.emptied(self._gateway.meter.spend)
-            self._unheard += 1
+            self._unanswered += 1
             self.failure = f"The judge was not heard: {grade.explanation}"
-            if self._unheard >= _MAX_UNANSWERED or self._gateway.health.spent_quota:
+            if self._unanswered >= _MAX_UNANSWERED or self._gateway.health.spent_quota:
                 self.stopped = self.stopped or self.failure
             return None
         finally:
@@ -92,7 +96,7 @@ class BudgetedJudge:
             self.spend += session.spend
             self._budget.note(_QUESTION, session.spend)
             async with self._changed:
-                self._under_way -= 1
+                self._in_flight -= 1
                 self._changed.notify_all()
 
     async def _watch_provider(self) -> None:
@@ -101,14 +105,14 @@ class BudgetedJudge:
             await asyncio.sleep(POLL_S)
 
     def _obstacle(self) -> str | None:
-        return self._budget.obstacle(self.spend, [_QUESTION] * self._under_way, [_QUESTION])
+        return self._budget.obstacle(self.spend, [_QUESTION] * self._in_flight, [_QUESTION])
 
     async def close(self) -> None:
         await self._gateway.close()
 
 
 def _was_answered(session: Session) -> bool:
-    """A judge that looks around until its context is full has had its chance, as has one that refuses."""
+    """Whether the judge had its chance. A refusal counts, as does reading until its context is full."""
     error = session.stopped.result() if session.stopped.done() else session.failure
     if error and error.cause == Cause.CONTENT_REFUSED:
         return True

@@ -16,15 +16,19 @@ _MAX_EXPLANATION = 300
 
 
 class SampleGrade(BaseModel):
+    """One criterion's grade on one sample."""
+
     criterion: str
     passed: bool | None
-    """None when it was not checked."""
+    """None when the criterion was not checked."""
     explanation: str
     error: bool = False
-    """It had all that it needs, and still could not be graded."""
+    """Whether grading failed although the sample had all that the criterion needs."""
 
 
 class CheckFinding(BaseModel):
+    """A grade that is not what its sample was written to get."""
+
     kind: Literal["passes_flawed", "fails_good", "passes_untouched", "fails_untouched"]
     scenario: str
     sample: str
@@ -33,15 +37,19 @@ class CheckFinding(BaseModel):
 
 
 class SampleRow(BaseModel):
+    """The grades of one sample, or of a scenario's untouched workspace."""
+
     scenario: str
     sample: str
     kind: Literal["untouched", "good", "flawed"]
     status: Literal["ok", "wrong", "not_checked"]
-    """`ok` only when every grade that matters to it is known, and as expected."""
+    """`ok` only when every grade that matters to the sample is known, and as expected."""
     grades: list[SampleGrade]
 
 
 class CheckReport(StoredDocument):
+    """What `check` found for every sample."""
+
     complete: bool
     """False when a sandbox, a criterion or the judge failed, or the budget ran out."""
     simulated: bool
@@ -53,7 +61,7 @@ class CheckReport(StoredDocument):
 
 
 def why_untestable(criterion: Criterion, sample: Sample | None) -> str | None:
-    """Why a criterion cannot be tested on a sample. Of the untouched workspace all is known."""
+    """Say why a criterion cannot be tested on a sample. The untouched workspace lacks nothing."""
     if criterion.human:
         return "a person marks it"
     if sample is None:
@@ -69,56 +77,61 @@ def why_untestable(criterion: Criterion, sample: Sample | None) -> str | None:
 
 
 def assess_sample(
-    scenario: Scenario, sample: Sample | None, grades: list[SampleGrade], one_armed: Collection[str]
+    scenario: Scenario, sample: Sample | None, grades: list[SampleGrade], profile_specific: Collection[str]
 ) -> tuple[SampleRow, list[CheckFinding]]:
-    """A one-armed criterion never fails a trial, so it catches only a sample that names it."""
+    """Compare a sample's grades with what its kind should get.
+
+    A profile-specific criterion never fails a trial, so it catches only a sample that names it.
+    """
     name = sample.id if sample else "untouched"
-    counting = [item for item in grades if item.criterion not in one_armed]
-    passes = [item.passed for item in counting]
-    known = False in passes or (bool(passes) and None not in passes)
-    all_pass, everything = known and False not in passes, [item.criterion for item in counting]
+    counted = [item for item in grades if item.criterion not in profile_specific]
+    passes = [item.passed for item in counted]
+    is_known = False in passes or (bool(passes) and None not in passes)
+    all_pass, everything = is_known and False not in passes, [item.criterion for item in counted]
     findings = []
 
-    def find(kind: str, criteria: list[str], message: str) -> None:
+    def add_finding(kind: str, criteria: list[str], message: str) -> None:
         place = {"scenario": scenario.id, "sample": name}
         findings.append(
             CheckFinding.model_validate({"kind": kind, "criteria": criteria, "message": message} | place)
         )
 
     if sample is None and scenario.passes_untouched:
-        for item in (item for item in counting if item.passed is False):
+        for item in (item for item in counted if item.passed is False):
             message = f"{item.criterion} fails the untouched workspace, despite `passes_untouched`"
-            find("fails_untouched", [item.criterion], f"{message}: {_short_explanation(item)}")
+            add_finding("fails_untouched", [item.criterion], f"{message}: {_short_explanation(item)}")
     elif sample is None:
         if all_pass:
             message = "It passes untouched. Tighten its criteria, or set `passes_untouched: true`."
-            find("passes_untouched", everything, message)
+            add_finding("passes_untouched", everything, message)
     elif isinstance(sample, FlawedSample) and sample.fails:
         named = [item for item in grades if item.criterion in sample.fails]
-        known = all(item.passed is not None for item in named)
+        is_known = all(item.passed is not None for item in named)
         for item in (item for item in named if item.passed):
-            find("passes_flawed", [item.criterion], f"{item.criterion} passes the flawed sample {name}.")
+            add_finding(
+                "passes_flawed", [item.criterion], f"{item.criterion} passes the flawed sample {name}."
+            )
     elif isinstance(sample, FlawedSample):
         if all_pass:
             message = f"No criterion fails the flawed sample {name}: it passes {', '.join(everything)}."
-            find("passes_flawed", everything, message)
+            add_finding("passes_flawed", everything, message)
     else:
-        known = bool(grades) and all(item.passed is not None for item in grades)
-        for item in (item for item in (grades if sample.steps else counting) if item.passed is False):
+        is_known = bool(grades) and all(item.passed is not None for item in grades)
+        for item in (item for item in (grades if sample.steps else counted) if item.passed is False):
             message = f"{item.criterion} fails the good sample {name}: {_short_explanation(item)}"
-            find("fails_good", [item.criterion], message)
+            add_finding("fails_good", [item.criterion], message)
     row = SampleRow(
         scenario=scenario.id,
         sample=name,
         kind="flawed" if isinstance(sample, FlawedSample) else "good" if sample else "untouched",
-        status="wrong" if findings else "ok" if known else "not_checked",
+        status="wrong" if findings else "ok" if is_known else "not_checked",
         grades=grades,
     )
     return row, findings
 
 
 def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str]:
-    """What the samples leave unproven."""
+    """Yield a warning for each thing that a scenario's samples leave unproven."""
     if not scenario.criteria:
         yield f"{scenario.id} has no criteria, so its trials would be ungraded."
         return
@@ -126,8 +139,8 @@ def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str
         yield f"{scenario.id} has no {' and no '.join(absent)} sample."
     else:
         failing = {item.criterion for row in rows for item in row.grades if item.passed is False}
-        if idle := [item.id for item in scenario.criteria if not item.human and item.id not in failing]:
-            yield f"In {scenario.id}, nothing shows that {', '.join(idle)} can fail. Add a flawed sample."
+        if unproven := [item.id for item in scenario.criteria if not item.human and item.id not in failing]:
+            yield f"In {scenario.id}, nothing shows that {', '.join(unproven)} can fail. Add a flawed sample."
     commands = {item.id for item in scenario.criteria if item.needs_sandbox}
     untouched = next(row for row in rows if row.kind == "untouched")
     all_pass = commands and all(item.passed for item in untouched.grades if item.criterion in commands)
@@ -136,7 +149,7 @@ def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str
 
 
 def _short_explanation(grade: SampleGrade) -> str:
-    """A command's output ends with what matters."""
+    """Shorten an explanation in the middle, since a command's output ends with what matters."""
     text = " ".join(grade.explanation.split())
     return (
         text

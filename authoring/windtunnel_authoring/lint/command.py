@@ -1,4 +1,4 @@
-"""Lint every surface of a suite."""
+"""`lint`: find the surfaces that a suite lists, and lint each of them."""
 
 import asyncio
 import glob
@@ -30,22 +30,49 @@ from windtunnel_core.suite.suite import Suite
 from windtunnel_core.suite_file import SuiteFile, find_suite, load_suite, normalise_keys
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
-# MERGED listing:
-# Read a suite for linting, and find the files that it lists.
-
-
 MAX_FILES = 2000
-"""For one pattern."""
+"""The most files that one pattern may match."""
+
 _NOT_SEARCHED = {".git", "node_modules", RUNS_FOLDER, *CACHES}
 
 
 class _LintOnlySuite(Section):
+    """The fields of a suite that only `lint` can use, since it has no targets."""
+
     name: Word | None = None
     extensions: dict[Name, Extension] = {}
     lint: Lint | None = None
 
 
+def lint_suite(
+    suite: str | os.PathLike[str], *, sandbox: str | None = None, offline: bool = False, run: bool = True
+) -> LintReport:
+    """Lint every surface of a suite. `offline` contacts no host, and without `run` nothing is started."""
+    file, lint = load_for_lint(Path(suite))
+    if sandbox:
+        choose_sandbox(sandbox, all_scripted=True)  # a misspelt kind is refused even if none is needed
+    extensions = lint_extensions(file, offline=offline)
+    logs = [*extensions.logs, *_lint_skills(file, lint), *_lint_documents(file, lint)]
+    sequences = []
+    for page, steps in _lint_docs(file, lint):
+        logs.append(page)
+        sequences.append(steps)
+    commands = list(_command_steps(file, lint))
+    logs += [step.log for step in commands]
+    if not (logs or lint.llms_txt or lint.redirects):
+        raise file.error(
+            ("lint",), "there is nothing to lint", "list surfaces under `lint:`, or add `extensions:`"
+        )
+    logs += asyncio.run(_lint_pages(file, lint, offline)) if lint.llms_txt or lint.redirects else []
+    sandbox_checks = SandboxChecks(
+        file, lint, extensions, list(filter(None, [commands, *sequences])), offline
+    )
+    notices = asyncio.run(sandbox_checks.run(sandbox, allowed=run))
+    return build_report(logs, lint.ignore, notices)
+
+
 def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
+    """Load a suite and its `lint` section, and check the names that the section refers to."""
     file = _load_lint_only(path) or load_suite(path)
     suite, lint = file.suite, file.suite.lint or Lint()
     named: list[tuple[KeyPath, str, str, list[str]]] = [
@@ -65,7 +92,7 @@ def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
 
 
 def _load_lint_only(path: Path) -> SuiteFile | None:
-    """A suite with no field that only a run needs. It has no targets, so no other command takes it."""
+    """Load a suite that has no field for runs. Return None if it has one."""
     found = find_suite(path)
     source = read_yaml(found)
     if not isinstance(source.data, dict):
@@ -80,7 +107,7 @@ def _load_lint_only(path: Path) -> SuiteFile | None:
 
 
 def _expand_pattern(file: SuiteFile, place: KeyPath, written: str, *, folders: bool = False) -> list[Path]:
-    """What a path or a pattern names. One that names nothing is a mistake, never a pass."""
+    """Return the files that a path or pattern names. Matching nothing is an error, never a pass."""
     if os.path.exists(file.locate(written)) or not glob.has_magic(written):
         path = InputSource(file, place).existing(written)
         if path.is_dir() and not folders:
@@ -104,34 +131,6 @@ def _expand_pattern(file: SuiteFile, place: KeyPath, written: str, *, folders: b
     return sorted(found)
 
 
-# MERGED lint:
-# Lint every surface of a suite.
-
-
-def lint_suite(
-    suite: str | os.PathLike[str], *, sandbox: str | None = None, offline: bool = False, run: bool = True
-) -> LintReport:
-    file, lint = load_for_lint(Path(suite))
-    if sandbox:
-        choose_sandbox(sandbox, all_scripted=True)  # a misspelt kind is refused even if none is needed
-    extensions = lint_extensions(file, offline=offline)
-    notes = [*extensions.notes, *_lint_skills(file, lint), *_lint_documents(file, lint)]
-    sequences = []
-    for page, steps in _lint_docs(file, lint):
-        notes.append(page)
-        sequences.append(steps)
-    commands = list(_command_steps(file, lint))
-    notes += [step.notes for step in commands]
-    if not (notes or lint.llms_txt or lint.redirects):
-        raise file.error(
-            ("lint",), "there is nothing to lint", "list surfaces under `lint:`, or add `extensions:`"
-        )
-    notes += asyncio.run(_lint_pages(file, lint, offline)) if lint.llms_txt or lint.redirects else []
-    runs = SandboxChecks(file, lint, extensions, list(filter(None, [commands, *sequences])), offline)
-    notices = asyncio.run(runs.carry_out(sandbox, allowed=run))
-    return build_report(notes, lint.ignore, notices)
-
-
 def _paths(file: SuiteFile, field: str, written: Sequence[str]) -> list[Path]:
     found = (
         path for n, item in enumerate(written) for path in _expand_pattern(file, ("lint", field, n), item)
@@ -146,15 +145,15 @@ def _lint_skills(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
         # A pattern such as skills/* also matches the README beside the skills.
         for path in [path for path in found if path.is_dir()] or found:
             main = skill_file_in(path) if path.is_dir() else path
-            notes = SurfaceLog("skill", str(main or path))
+            log = SurfaceLog("skill", str(main or path))
             try:
                 if main is None:
                     raise InputError("it has no SKILL.md", "add one, or list only skills' own folders")
                 entry = text_file(read_text(main, max_bytes=MAX_TEXT_BYTES))
-                notes = lint_prompt(notes.file, entry, "skill", main.parent.name)[0]
+                log = lint_prompt(log.file, entry, "skill", main.parent.name)[0]
             except InputError as error:
-                notes.refuse(error)
-            yield notes
+                log.refuse(error)
+            yield log
 
 
 def _lint_documents(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
@@ -169,14 +168,14 @@ def _lint_documents(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
         kinds.append(("schema", _paths(file, "schemas", lint.schemas), lint_schema))
     for kind, paths, lint_document in kinds:
         for path in paths:
-            notes = SurfaceLog(kind, str(path))
+            log = SurfaceLog(kind, str(path))
             try:
-                lint_document(read_document(path, notes), notes)
+                lint_document(read_document(path, log), log)
             except InputError as error:
-                notes.refuse(error)
+                log.refuse(error)
             except RecursionError:
-                notes.skip(1, "the file", "it nests too deeply")
-            yield notes
+                log.skip(1, "the file", "it nests too deeply")
+            yield log
 
 
 def _lint_docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[SurfaceLog, list[LintStep]]]:
@@ -187,16 +186,16 @@ def _lint_docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[SurfaceLog, list[L
         for path in paths:
             to_run.setdefault(path, set()).update(docs.run)
     for path, languages in to_run.items():
-        notes, steps = SurfaceLog("docs", str(path)), []
+        log, steps = SurfaceLog("docs", str(path)), []
         try:
             found = examples.examples_in(read_text(path, max_bytes=examples.MAX_BYTES))
         except InputError as error:
-            notes.refuse(error)
+            log.refuse(error)
             found = []
         for example in found:
-            if examples.lint_syntax(example, notes) and example.may_run and example.language in languages:
-                steps.append(LintStep(example, notes, example.line))
-        yield notes, steps
+            if examples.lint_syntax(example, log) and example.may_run and example.language in languages:
+                steps.append(LintStep(example, log, example.line))
+        yield log, steps
 
 
 def _command_steps(file: SuiteFile, lint: Lint) -> Iterator[LintStep]:
@@ -234,11 +233,11 @@ async def _lint_pages(file: SuiteFile, lint: Lint, offline: bool) -> list[Surfac
         )
         for index, item in enumerate(lint.redirects)
     ]
-    named = [notes.file for notes, _ in indexes if is_url(notes.file)]
+    named = [log.file for log, _ in indexes if is_url(log.file)]
     named += [url for item in lint.redirects for url in (item.url, item.to) if url]
-    web = PageFetcher(named, lint.hosts, offline=offline)
+    fetcher = PageFetcher(named, lint.hosts, offline=offline)
     await asyncio.gather(
-        *(lint_redirect(*redirect, web) for redirect in redirects),
-        *(lint_llms_txt(*item, web) for item in indexes),
+        *(lint_redirect(*redirect, fetcher) for redirect in redirects),
+        *(lint_llms_txt(*item, fetcher) for item in indexes),
     )
-    return [*(notes for notes, _ in indexes), *(notes for _, _, notes in redirects)]
+    return [*(log for log, _ in indexes), *(log for _, _, log in redirects)]

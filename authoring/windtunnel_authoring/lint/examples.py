@@ -1,4 +1,4 @@
-"""The code blocks of a Markdown file, and whether each parses."""
+"""Find the code blocks of a Markdown file, and check that each parses."""
 
 import ast
 import doctest
@@ -40,16 +40,18 @@ _NOT_MEANT = "if it is not meant to, add `nolint` after its language"
 
 @dataclass(frozen=True)
 class CodeExample:
+    """A fenced code block in a language that `lint` knows."""
+
     language: str
     line: int
-    """That of the opening fence."""
+    """The line of the opening fence."""
     code: str
     """Without prompts and output, but with its lines where they were."""
     may_run: bool
 
 
 class _SyntaxProblem(Exception):
-    """Its arguments are the line within the block, and what is wrong."""
+    """An example does not parse. The arguments are the line within the block, and what is wrong."""
 
 
 class _NotCheckable(Exception):
@@ -70,7 +72,7 @@ def examples_in(text: str) -> list[CodeExample]:
 
 
 def _without_prompts(tag: str, code: str) -> str:
-    """Of a session, only what was typed."""
+    """Keep only what was typed, if the code is a shell or Python session."""
     if _LANGUAGES[tag] == "python" and re.search(r"(?m)^>>> ", code):
         try:
             found = doctest.DocTestParser().get_examples(code)
@@ -90,29 +92,29 @@ def _without_prompts(tag: str, code: str) -> str:
     return code
 
 
-def lint_syntax(example: CodeExample, notes: SurfaceLog) -> bool:
-    """False if it was found wrong, or is too long to tell. JavaScript is only ever run."""
+def lint_syntax(example: CodeExample, log: SurfaceLog) -> bool:
+    """Check that an example parses. Return False if it is wrong or too large. JavaScript is only run."""
     label = f"the {example.language} example"
     if len(example.code) > MAX_BLOCK_CHARACTERS:
-        notes.skip(example.line, label, f"it has more than {MAX_BLOCK_CHARACTERS:,} characters")
+        log.skip(example.line, label, f"it has more than {MAX_BLOCK_CHARACTERS:,} characters")
         return False
     try:
         if parse := _PARSERS.get(example.language):
             parse(example.code)
     except _NotCheckable as error:
-        notes.skip(example.line, f"the syntax of {label}", str(error))
+        log.skip(example.line, f"the syntax of {label}", str(error))
     except (RecursionError, MemoryError):
-        notes.skip(example.line, label, "it nests too deeply")
+        log.skip(example.line, label, "it nests too deeply")
         return False
     except _SyntaxProblem as error:
         line, what = error.args
         lines = example.code.rstrip("\n").split("\n")
         line = min(max(line, 1), len(lines))
         if _ABRIDGED.search("\n".join(lines[max(line - 2, 0) : line + 1])):
-            notes.skip(example.line + line, label, "it is abridged, or holds a placeholder")
+            log.skip(example.line + line, label, "it is abridged, or holds a placeholder")
         else:
             fix = f"correct it; {_NOT_MEANT}"
-            notes.add(example.line + line, "example-syntax", f"{label} does not parse: {what}", fix)
+            log.add(example.line + line, "example-syntax", f"{label} does not parse: {what}", fix)
         return False
     return True
 

@@ -1,4 +1,4 @@
-"""Read each extension as a run would, and lint what its files show."""
+"""Read each extension as a run would, and lint its skills and a plugin's manifest, commands and agents."""
 
 import posixpath
 import re
@@ -22,11 +22,8 @@ from windtunnel_core.inputs.sources import InputSource
 from windtunnel_core.inputs.withheld import extension_rules
 from windtunnel_core.suite_file import SuiteFile
 
-# MERGED front_matter:
-# Skills, and a plugin's manifest, commands and agents.
-
-
 PromptRole = Literal["skill", "agent", "command"]
+OFFLINE = "--offline was given"
 
 _HOOKS = "hooks/hooks.json"
 # By how each of `read_skill`'s warnings starts: its rule, its field and the fix.
@@ -38,50 +35,125 @@ _WARNINGS = {
 }
 
 
+@dataclass
+class LoadedExtensions:
+    """The extensions that could be read, by name, and the logs of all that were linted."""
+
+    stored: dict[str, Tree] = field(default_factory=dict)
+    loadouts: dict[str, Loadout] = field(default_factory=dict)
+    servers: dict[str, dict[str, tuple[SurfaceLog, int]]] = field(default_factory=dict)
+    """For each MCP server, its log and the line on which it is configured."""
+    logs: list[SurfaceLog] = field(default_factory=list)
+
+
+def lint_extensions(file: SuiteFile, *, offline: bool) -> LoadedExtensions:
+    found = LoadedExtensions()
+    for name, extension in file.suite.extensions.items():
+        log = SurfaceLog("extension", str(file.path), name)
+        found.logs.append(log)
+        line = file.source.line(("extensions", name))
+        if offline and is_remote(file, extension.git):
+            log.skip(line, f"the extension {name}", f"it is in a remote repository, and {OFFLINE}")
+            continue
+        rules = extension_rules(file, name, {file.path: LeftOutReason.ANSWERS})
+        source = InputSource(file, ("extensions", name, extension.kind), extension.rev, extension.git, rules)
+        written = extension_path(extension)
+        if not extension.rev:
+            source.existing(written)  # a wrong path is a mistake in the suite, not in a surface
+        try:
+            stored, warnings = read_extension(source, name)
+            loadout = Loadout.of(extension, stored)
+            warnings += check_variables(file, name, loadout)
+        except InputError as error:
+            log.refuse(error, "extension")
+        else:
+            found.stored[name], found.loadouts[name] = stored, loadout
+            for warning in warnings:
+                what, _, fix = warning.partition("; ")
+                log.add(line, "mcp-config", what, fix or "change the server's configuration")
+        with suppress(InputError):  # reported above
+            found.logs += _lint_files(source, name, written, found)
+    return found
+
+
+def is_remote(file: SuiteFile, repository: str | None) -> bool:
+    return repository is not None and not file.locate(repository).is_dir()
+
+
+def _lint_files(source: InputSource, name: str, written: str, found: LoadedExtensions) -> list[SurfaceLog]:
+    kind, label = source.file.suite.extensions[name].kind, source.label(written)
+    loadout = found.loadouts.get(name, Loadout())
+    logs: list[SurfaceLog] = []
+    config, text = label, ""
+    if kind == "skill":
+        folder = as_stored(source.file.locate(written).name)
+        for skill in (*loadout.skills, *loadout.supplied_skills):
+            logs.append(lint_prompt(f"{label}/{SKILL_FILE}", skill.files[SKILL_FILE], "skill", folder)[0])
+    elif kind == "files":
+        logs += lint_skills(label, loadout.files)
+    elif kind == "mcp":
+        text = source.text(source.text_file(written), written)
+    elif kind == "plugin":
+        files = source.folder(written)
+        logs += lint_plugin(label, files)
+        config = logs[0].file
+        if SERVERS in files and loadout.mcp_servers:
+            config, text = f"{label}/{SERVERS}", decode_text(files[SERVERS].data)
+    for server in loadout.mcp_servers:
+        match = re.search(rf"(?<![\w-]){re.escape(server.name)}[\"']?\s*[:\]]", text)
+        logs.append(SurfaceLog("mcp server", config, f"{server.name} of {name}"))
+        line = text.count("\n", 0, match.start()) + 1 if match else 1
+        found.servers.setdefault(name, {})[server.name] = logs[-1], line
+    return logs
+
+
 def lint_prompt(label: str, entry: TreeEntry, role: PromptRole, folder: str) -> tuple[SurfaceLog, str]:
-    """With the name that it goes by. A command needs no front matter."""
-    notes = SurfaceLog(role, label)
+    """Lint a skill's, agent's or command's file, and return its log and its name.
+
+    A command needs no front matter.
+    """
+    log = SurfaceLog(role, label)
     try:
         text, skill = decode_text(entry.data), read_skill(folder, {SKILL_FILE: entry})
     except UnicodeDecodeError:
-        notes.add(1, "unreadable", "it is not UTF-8 text", "save it as UTF-8")
-        return notes, folder
+        log.add(1, "unreadable", "it is not UTF-8 text", "save it as UTF-8")
+        return log, folder
     head = text[: len(text) - len(skill.body)]
-    fields = _front_matter_fields(head, notes, role)
+    fields = _front_matter_fields(head, log, role)
     for warning in skill.warnings if role != "command" else ():
         for start, (rule, key, fix) in _WARNINGS.items():
             if warning.startswith(start):
-                notes.add(_line_of(key, head), rule, warning.removesuffix(f"; {fix}"), fix)
+                log.add(_line_of(key, head), rule, warning.removesuffix(f"; {fix}"), fix)
     for key in ("description", "argument-hint"):
         # Claude Code's own manual writes a command's hint in bare brackets.
         if isinstance(value := fields.get(key), list | dict) and (role, key) != ("command", "argument-hint"):
             what = f"YAML reads its `{key}` as a {'list' if isinstance(value, list) else 'mapping'}, not text"
-            notes.add(_line_of(key, head), "front-matter-value", what, "put the value in quotes")
+            log.add(_line_of(key, head), "front-matter-value", what, "put the value in quotes")
     if isinstance(description := fields.get("description"), str):
         cut = re.search(rf"(?m)^description: +{re.escape(description)} +#\S", head)
         if cut:
             what = "YAML takes ` #` for a comment, so its `description` is cut short there"
-            notes.add(_line_of("description", head), "front-matter-value", what, "put the value in quotes")
+            log.add(_line_of("description", head), "front-matter-value", what, "put the value in quotes")
     if role == "skill" and skill.name != folder:
         what = f"its name is {skill.name}, and its folder's is {folder}; some harnesses need them to agree"
-        notes.add(_line_of("name", head), "skill-folder", what, "rename one of them")
+        log.add(_line_of("name", head), "skill-folder", what, "rename one of them")
     if head and not skill.body.strip():
         what = "nothing follows its front matter"
-        notes.add(head.count("\n"), "skill-body", what, "write the instructions below it")
-    return notes, skill.name
+        log.add(head.count("\n"), "skill-body", what, "write the instructions below it")
+    return log, skill.name
 
 
-def _front_matter_fields(head: str, notes: SurfaceLog, role: PromptRole) -> dict[str, object]:
+def _front_matter_fields(head: str, log: SurfaceLog, role: PromptRole) -> dict[str, object]:
     try:
         # The opening dashes are YAML's own, so lines keep their numbers.
-        data = parse_yaml(head.rstrip().removesuffix("---"), notes.file).data
+        data = parse_yaml(head.rstrip().removesuffix("---"), log.file).data
     except InputError as error:
         problem = error.problems[0]
         if role == "skill":
             what = f"its front matter is {problem.what}; some harnesses will skip the skill"
-            notes.add(problem.line or 1, "front-matter-yaml", what, problem.fix)
+            log.add(problem.line or 1, "front-matter-yaml", what, problem.fix)
         elif problem.line != _line_of("argument-hint", head):  # only Claude Code reads these, and leniently
-            notes.add(
+            log.add(
                 problem.line or 1, "front-matter-value", f"its front matter is {problem.what}", problem.fix
             )
         return {}
@@ -94,34 +166,34 @@ def _line_of(key: str, head: str) -> int:
 
 
 def lint_skills(root: str, files: Tree, folders: list[str] | None = None) -> Iterator[SurfaceLog]:
-    """Those in the folders or directly below them. With no folders, all that the tree holds."""
+    """Lint the skills in `folders` or directly below them or, with no folders, all in the tree."""
     seen: dict[str, str] = {}
     for path, entry in sorted(files.items()):
         folder, name = posixpath.split(path)
         is_listed = folders is None or not {folder, posixpath.dirname(folder) or "."}.isdisjoint(folders)
         if name == SKILL_FILE and entry.kind == "file" and folder and is_listed:
-            notes, name = lint_prompt(f"{root}/{path}", entry, "skill", posixpath.basename(folder))
+            log, name = lint_prompt(f"{root}/{path}", entry, "skill", posixpath.basename(folder))
             if folders and seen.setdefault(name, path) != path:
                 what = f"{seen[name]} is also named {name}, so only one of them is offered"
-                notes.add(1, "skill-duplicate", what, "rename one of them")
-            yield notes
+                log.add(1, "skill-duplicate", what, "rename one of them")
+            yield log
 
 
 def lint_plugin(root: str, files: Tree) -> Iterator[SurfaceLog]:
-    notes = SurfaceLog("plugin", f"{root}/{MANIFEST}" if MANIFEST in files else root)
+    log = SurfaceLog("plugin", f"{root}/{MANIFEST}" if MANIFEST in files else root)
     manifest = {}
     try:
-        manifest = manifest_of(files, notes.file)
+        manifest = manifest_of(files, log.file)
         if MANIFEST in files:
-            lines = json_lines(decode_text(files[MANIFEST].data), notes.file)
-            _lint_manifest(Document(notes.file, manifest, lines), files, notes)
+            lines = json_lines(decode_text(files[MANIFEST].data), log.file)
+            _lint_manifest(Document(log.file, manifest, lines), files, log)
         for path in sorted({_HOOKS, *listed_paths(manifest, "hooks")} & files.keys()):
             parse_json(decode_text(files[path].data), f"{root}/{path}")
     except UnicodeDecodeError:
-        notes.add(1, "unreadable", "its manifest or hooks are not UTF-8 text", "save them as UTF-8")
+        log.add(1, "unreadable", "its manifest or hooks are not UTF-8 text", "save them as UTF-8")
     except InputError as error:
-        notes.refuse(error)
-    yield notes
+        log.refuse(error)
+    yield log
     yield from lint_skills(root, files, ["skills", *listed_paths(manifest, "skills")])
     roles: dict[str, PromptRole] = {"commands": "command", "agents": "agent"}
     for key, role in roles.items():
@@ -137,92 +209,13 @@ def lint_plugin(root: str, files: Tree) -> Iterator[SurfaceLog]:
                 yield lint_prompt(f"{root}/{path}", entry, role, stem)[0]
 
 
-def _lint_manifest(manifest: Document, files: Tree, notes: SurfaceLog) -> None:
+def _lint_manifest(manifest: Document, files: Tree, log: SurfaceLog) -> None:
     name = manifest.data.get("name")
     if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
         what = "it needs a `name`, with no spaces"
-        notes.add(manifest.line(["name"]), "plugin-manifest", what, 'write "name": "my-plugin"')
+        log.add(manifest.line(["name"]), "plugin-manifest", what, 'write "name": "my-plugin"')
     for key in ("skills", "commands", "agents", "hooks", "outputStyles", "lspServers"):
         for path in listed_paths(manifest.data, key):
             if path != "." and not any(f"{other}/".startswith(f"{path}/") for other in files):
                 what = f"`{key}` names {path}, which is not in the plugin"
-                notes.add(manifest.line([key]), "plugin-manifest", what, "paths start at the plugin's folder")
-
-
-# MERGED extensions:
-# Read each extension as a run would, and lint what its files show.
-
-
-OFFLINE = "--offline was given"
-
-
-@dataclass
-class LoadedExtensions:
-    """Of those that could be read, by name."""
-
-    stored: dict[str, Tree] = field(default_factory=dict)
-    loadouts: dict[str, Loadout] = field(default_factory=dict)
-    servers: dict[str, dict[str, tuple[SurfaceLog, int]]] = field(default_factory=dict)
-    """For each MCP server, its notes and the line on which it is configured."""
-    notes: list[SurfaceLog] = field(default_factory=list)
-
-
-def lint_extensions(file: SuiteFile, *, offline: bool) -> LoadedExtensions:
-    found = LoadedExtensions()
-    for name, extension in file.suite.extensions.items():
-        notes = SurfaceLog("extension", str(file.path), name)
-        found.notes.append(notes)
-        line = file.source.line(("extensions", name))
-        if offline and is_remote(file, extension.git):
-            notes.skip(line, f"the extension {name}", f"it is in a remote repository, and {OFFLINE}")
-            continue
-        rules = extension_rules(file, name, {file.path: LeftOutReason.ANSWERS})
-        source = InputSource(file, ("extensions", name, extension.kind), extension.rev, extension.git, rules)
-        written = extension_path(extension)
-        if not extension.rev:
-            source.existing(written)  # a wrong path is a mistake in the suite, not in a surface
-        try:
-            stored, warnings = read_extension(source, name)
-            loadout = Loadout.of(extension, stored)
-            warnings += check_variables(file, name, loadout)
-        except InputError as error:
-            notes.refuse(error, "extension")
-        else:
-            found.stored[name], found.loadouts[name] = stored, loadout
-            for warning in warnings:
-                what, _, fix = warning.partition("; ")
-                notes.add(line, "mcp-config", what, fix or "change the server's configuration")
-        with suppress(InputError):  # reported above
-            found.notes += _lint_files(source, name, written, found)
-    return found
-
-
-def is_remote(file: SuiteFile, repository: str | None) -> bool:
-    return repository is not None and not file.locate(repository).is_dir()
-
-
-def _lint_files(source: InputSource, name: str, written: str, found: LoadedExtensions) -> list[SurfaceLog]:
-    kind, label = source.file.suite.extensions[name].kind, source.label(written)
-    loadout = found.loadouts.get(name, Loadout())
-    notes: list[SurfaceLog] = []
-    config, text = label, ""
-    if kind == "skill":
-        folder = as_stored(source.file.locate(written).name)
-        for skill in (*loadout.skills, *loadout.supplied_skills):
-            notes.append(lint_prompt(f"{label}/{SKILL_FILE}", skill.files[SKILL_FILE], "skill", folder)[0])
-    elif kind == "files":
-        notes += lint_skills(label, loadout.files)
-    elif kind == "mcp":
-        text = source.text(source.text_file(written), written)
-    elif kind == "plugin":
-        files = source.folder(written)
-        notes += lint_plugin(label, files)
-        config = notes[0].file
-        if SERVERS in files and loadout.mcp_servers:
-            config, text = f"{label}/{SERVERS}", decode_text(files[SERVERS].data)
-    for server in loadout.mcp_servers:
-        match = re.search(rf"(?<![\w-]){re.escape(server.name)}[\"']?\s*[:\]]", text)
-        notes.append(SurfaceLog("mcp server", config, f"{server.name} of {name}"))
-        line = text.count("\n", 0, match.start()) + 1 if match else 1
-        found.servers.setdefault(name, {})[server.name] = notes[-1], line
-    return notes
+                log.add(manifest.line([key]), "plugin-manifest", what, "paths start at the plugin's folder")

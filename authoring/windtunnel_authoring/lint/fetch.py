@@ -1,4 +1,4 @@
-"""Ask for the pages that a suite names or its files link to, and for no others."""
+"""Fetch the pages that a suite names or its files link to, and no others."""
 
 import asyncio
 import ipaddress
@@ -36,10 +36,10 @@ _PRIVATE = "it is a private address; list its host under `lint.hosts`"
 
 @dataclass(frozen=True)
 class FetchResult:
-    """At most one of `broken` and `unknown` says why. With neither, the page is there."""
+    """Where a URL led. The page exists unless `broken` or `unknown` gives a reason."""
 
     url: str
-    """The last on the way."""
+    """The last URL in the chain of redirects."""
     statuses: tuple[int, ...] = ()
     broken: str | None = None
     unknown: str | None = None
@@ -59,27 +59,29 @@ class _PublicOnlyResolver(aiohttp.ThreadedResolver):
 
 
 class PageFetcher:
+    """Fetches each URL once, a few at a time, and from a private address only if its host is trusted."""
+
     def __init__(self, named: Collection[str], hosts: Collection[str], *, offline: bool) -> None:
         """The hosts of the `named` URLs are trusted, as `hosts` are."""
-        self._exact = AllowedHosts(allow=[*hosts, *(str(destination_of(url)) for url in named)])
+        self._trusted = AllowedHosts(allow=[*hosts, *(str(destination_of(url)) for url in named)])
         self._labels = {destination_of(url).label for url in named}
         self._offline = offline
-        self._visits: dict[tuple[str, bool], asyncio.Task[FetchResult]] = {}
-        self._room = asyncio.Semaphore(_MAX_REQUESTS)
-        self._rooms: dict[str, asyncio.Semaphore] = defaultdict(
+        self._results: dict[tuple[str, bool], asyncio.Task[FetchResult]] = {}
+        self._slots = asyncio.Semaphore(_MAX_REQUESTS)
+        self._slots_by_host: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_MAX_REQUESTS_PER_HOST)
         )
-        self._silent: set[Destination] = set()
+        self._timed_out: set[Destination] = set()
 
-    async def visit(self, url: str, *, read: bool = False) -> FetchResult:
+    async def fetch(self, url: str, *, read: bool = False) -> FetchResult:
         if self._offline:
             return FetchResult(url, unknown=OFFLINE)
         key = url.partition("#")[0], read
-        if key not in self._visits:
-            if len(self._visits) >= MAX_URLS:
+        if key not in self._results:
+            if len(self._results) >= MAX_URLS:
                 return FetchResult(url, unknown=f"only {MAX_URLS:,} URLs are tried")
-            self._visits[key] = asyncio.create_task(self._follow(*key))
-        return await self._visits[key]
+            self._results[key] = asyncio.create_task(self._follow(*key))
+        return await self._results[key]
 
     async def _follow(self, url: str, read: bool) -> FetchResult:
         statuses: tuple[int, ...] = ()
@@ -87,11 +89,11 @@ class PageFetcher:
             first = destination_of(url)
             for _ in range(MAX_REDIRECTS + 1):
                 to = destination_of(url)
-                if to.label not in (first.label, *self._labels) and not allows_name(self._exact, to):
+                if to.label not in (first.label, *self._labels) and not allows_name(self._trusted, to):
                     raise _NotCheckable(
                         f"it redirects to {url}; to follow it, list {to.label} under `lint.hosts`"
                     )
-                status, location, body = await self._ask(url, to, read)
+                status, location, body = await self._request(url, to, read)
                 statuses += (status,)
                 if status not in _REDIRECTS:
                     break
@@ -114,13 +116,13 @@ class PageFetcher:
             else FetchResult(url, statuses, unknown=said)
         )
 
-    async def _ask(self, url: str, to: Destination, read: bool) -> tuple[int, str | None, bytes]:
-        is_trusted = allows_address(self._exact, to, ipaddress.ip_address("127.0.0.1"))
+    async def _request(self, url: str, to: Destination, read: bool) -> tuple[int, str | None, bytes]:
+        is_trusted = allows_address(self._trusted, to, ipaddress.ip_address("127.0.0.1"))
         if not is_trusted and _is_private_literal(to.host):
             raise _NotCheckable(_PRIVATE)
         proxy = outbound_proxy(url, os.environ)
-        async with self._rooms[to.host], self._room:
-            if to in self._silent:
+        async with self._slots_by_host[to.host], self._slots:
+            if to in self._timed_out:
                 raise _NotCheckable(f"{to.label} did not answer an earlier request")
             connector = aiohttp.TCPConnector(resolver=None if is_trusted or proxy else _PublicOnlyResolver())
             try:
@@ -137,7 +139,7 @@ class PageFetcher:
                         body += piece
                     return response.status, response.headers.get("Location"), bytes(body)
             except TimeoutError:
-                self._silent.add(to)
+                self._timed_out.add(to)
                 raise _NotCheckable(f"there was no answer in {TIMEOUT_S} s") from None
             except aiohttp.ClientHttpProxyError as error:  # its text holds the proxy's password
                 raise _NotCheckable(f"the proxy answers {error.status}") from None
@@ -155,7 +157,7 @@ def destination_of(url: str) -> Destination:
 
 
 def _is_private_literal(host: str) -> bool:
-    """An address is never looked up, so the resolver would not see it."""
+    """Whether a host is a private IP address, which the resolver would never be asked about."""
     with suppress(UnicodeError):
         host = host.encode("idna").decode()  # as the client will spell it
     with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The rules, and the report of what broke them and what could not be checked."""
+"""The rules of `lint`, and its report of what broke them and what could not be checked."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -31,6 +31,8 @@ _PAST_A_LIMIT = ("it is larger than", "it holds more than", "it nests")
 
 
 class LintFinding(BaseModel):
+    """One place that breaks a rule, and the fix."""
+
     file: str
     """Relative to the working folder if it is inside it, or a URL."""
     line: int
@@ -41,6 +43,8 @@ class LintFinding(BaseModel):
 
 
 class NotChecked(BaseModel):
+    """Something that `lint` could not check, and why."""
+
     file: str
     line: int
     what: str
@@ -48,14 +52,18 @@ class NotChecked(BaseModel):
 
 
 class LintSurface(BaseModel):
+    """The status of one thing that agents read, such as a skill, a schema or a command."""
+
     kind: str
     name: str
     file: str
     status: Literal["ok", "warning", "not_checked", "failed"]
-    """The worst of its parts. It is `ok` only if all of it was checked."""
+    """The worst result in the surface. It is `ok` only if the whole surface was checked."""
 
 
 class LintReport(BaseModel):
+    """What `lint` found on every surface of a suite."""
+
     format: int = 1
     complete: bool
     """Whether everything could be checked."""
@@ -72,7 +80,7 @@ class LintReport(BaseModel):
 
 @dataclass
 class SurfaceLog:
-    """What is learned of one surface."""
+    """Collects the findings of one surface, and the parts of it that were not checked."""
 
     kind: str
     file: str
@@ -99,7 +107,7 @@ class SurfaceLog:
         )
 
     def refuse(self, error: InputError, rule: str = "unreadable") -> None:
-        """A file that is past one of our limits may well be right."""
+        """Record a file that could not be read. One that is only past our limits is skipped, not failed."""
         for problem in error.problems:
             if problem.what.startswith(_PAST_A_LIMIT):
                 self.skip(problem.line or 1, "the file", problem.what)
@@ -107,21 +115,21 @@ class SurfaceLog:
                 self.add(problem.line or 1, rule, problem.what, problem.fix, file=problem.file)
 
 
-def build_report(all_notes: Iterable[SurfaceLog], ignore: Collection[str], warnings: list[str]) -> LintReport:
+def build_report(logs: Iterable[SurfaceLog], ignore: Collection[str], warnings: list[str]) -> LintReport:
     surfaces, findings, not_checked = [], [], []
-    for notes in all_notes:
-        kept = [item for item in notes.findings if item.rule not in ignore]
+    for log in logs:
+        kept = [item for item in log.findings if item.rule not in ignore]
         status: Literal["ok", "warning", "not_checked", "failed"] = "warning" if kept else "ok"
         if any(item.severity == "error" for item in kept):
             status = "failed"
-        elif notes.not_checked or any(map(_stops_checking, notes.findings)):
+        elif log.not_checked or any(map(_stops_checking, log.findings)):
             status = "not_checked"
-        file = _display_path(notes.file)
+        file = _display_path(log.file)
         surfaces.append(
-            LintSurface(kind=notes.kind, name=_one_line(notes.name) or file, file=file, status=status)
+            LintSurface(kind=log.kind, name=_one_line(log.name) or file, file=file, status=status)
         )
         findings += sorted(kept, key=lambda item: (item.file, item.line))
-        not_checked += sorted(notes.not_checked, key=lambda item: item.line)
+        not_checked += sorted(log.not_checked, key=lambda item: item.line)
     return LintReport(
         complete=not any(item.status == "not_checked" for item in surfaces) and not not_checked,
         surfaces=surfaces,
@@ -132,7 +140,7 @@ def build_report(all_notes: Iterable[SurfaceLog], ignore: Collection[str], warni
 
 
 def _stops_checking(finding: LintFinding) -> bool:
-    """Whether the rest of its surface goes unchecked, so that ignoring it must not make a pass."""
+    """Whether a finding leaves the rest of its surface unchecked, so that ignoring it is no pass."""
     return finding.rule in ("unreadable", "extension", "mcp-start", "cli-run")
 
 
@@ -143,6 +151,6 @@ def _display_path(file: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """On one line, so that nothing in a file or a command's output can pass for a finding."""
+    """Shorten text to one line, so that nothing in a file or an output can pass for a finding."""
     text = " ".join(text.encode(errors="replace").decode().split())
     return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT // 2]} … {text[-_MAX_TEXT // 2 :]}"

@@ -1,4 +1,4 @@
-"""MCP tools, from a running server or a saved list."""
+"""Lint MCP tools, from a running server or a saved list."""
 
 import re
 from collections import Counter
@@ -12,11 +12,22 @@ from windtunnel_core.formats.yaml_file import Document, KeyPath
 from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import MAX_TOOL_NAME
 
-# MERGED tool_schemas:
-# What a provider or a model would stumble over in an MCP server's tools.
+# By a phrase of each of `tool_problems`' sentences: its rule and the fix.
+_PROBLEMS = {
+    "its inputSchema is invalid": ("tool-schema", "correct that keyword"),
+    "offers no tools": ("tool-portability", "list its tools, or ignore this if it serves only resources"),
+    "; rename all but one": ("tool-duplicate", "rename all but one"),
+    "providers allow only": ("tool-name", "rename the tool"),
+    "its name passes": ("tool-name", "shorten either"),
+    "it has no description": ("tool-description", "say what it does and when to use it"),
+    "some providers refuse": ("tool-portability", "move the alternatives inside a property"),
+    "not among its properties": ("tool-schema", "describe it under `properties`, or drop it from `required`"),
+}
+_OTHERWISE = ("tool-schema", "describe its arguments as the properties of one object")
 
 
 def tool_problems(server: str, offer: McpOffer) -> Iterator[str]:
+    """Yield whatever a provider or a model would stumble over in a server's tools."""
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
 
@@ -51,32 +62,12 @@ def tool_problems(server: str, offer: McpOffer) -> Iterator[str]:
             yield f"{label}: it requires {unknown[0]}, which is not among its properties"
 
 
-# MERGED tools:
-# MCP tools, from a running server or a saved list.
-
-
-# By a phrase of each of `tool_problems`' sentences: its rule and the fix.
-_PROBLEMS = {
-    "its inputSchema is invalid": ("tool-schema", "correct that keyword"),
-    "offers no tools": ("tool-portability", "list its tools, or ignore this if it serves only resources"),
-    "; rename all but one": ("tool-duplicate", "rename all but one"),
-    "providers allow only": ("tool-name", "rename the tool"),
-    "its name passes": ("tool-name", "shorten either"),
-    "it has no description": ("tool-description", "say what it does and when to use it"),
-    "some providers refuse": ("tool-portability", "move the alternatives inside a property"),
-    "not among its properties": ("tool-schema", "describe it under `properties`, or drop it from `required`"),
-}
-_OTHERWISE = ("tool-schema", "describe its arguments as the properties of one object")
-
-
-def lint_tools(
-    server: str, tools: Sequence[tuple[ToolDefinition, int]], notes: SurfaceLog, line: int
-) -> None:
-    """Each tool comes with its line, and `line` is the list's."""
+def lint_tools(server: str, tools: Sequence[tuple[ToolDefinition, int]], log: SurfaceLog, line: int) -> None:
+    """Lint a server's tools. Each tool comes with its line, and `line` is that of the whole list."""
 
     def add(at: int, problem: str) -> None:
         rule, fix = next((value for phrase, value in _PROBLEMS.items() if phrase in problem), _OTHERWISE)
-        notes.add(at, rule, problem.removesuffix(f"; {fix}"), fix)
+        log.add(at, rule, problem.removesuffix(f"; {fix}"), fix)
 
     for problem in tool_problems(server, McpOffer(tuple(ToolDefinition(tool.name) for tool, _ in tools))):
         if problem.startswith("server "):
@@ -86,25 +77,25 @@ def lint_tools(
             for problem in tool_problems(server, McpOffer((tool,))):
                 add(at, problem)
         except RecursionError:
-            notes.skip(at, f"the tool {tool.name}", "its inputSchema nests too deeply")
+            log.skip(at, f"the tool {tool.name}", "its inputSchema nests too deeply")
 
 
-def lint_tool_list(document: Document, notes: SurfaceLog) -> None:
-    """A bare list, the result of `tools/list`, or the whole reply."""
+def lint_tool_list(document: Document, log: SurfaceLog) -> None:
+    """Lint a saved list of tools: a bare list, the result of `tools/list`, or the whole reply."""
     place: KeyPath = ()
     items = document.data
     for key in ("result", "tools"):
         if key in mapping(items):
             place, items = (*place, key), items[key]
     if not isinstance(items, list):
-        notes.add(1, "tool-list", "it holds no list of tools", "save the result of `tools/list` in it")
+        log.add(1, "tool-list", "it holds no list of tools", "save the result of `tools/list` in it")
         return
     tools = []
     for index, item in enumerate(map(mapping, items)):
         line, name = document.line((*place, index)), item.get("name")
         if not (isinstance(name, str) and name):
-            notes.add(line, "tool-list", "a tool has no `name`", "give it one")
+            log.add(line, "tool-list", "a tool has no `name`", "give it one")
             continue
         schema = item.get("inputSchema", item.get("input_schema"))
         tools.append((ToolDefinition(name, str(item.get("description") or ""), mapping(schema)), line))
-    lint_tools(Path(document.name).stem, tools, notes, document.line(place))
+    lint_tools(Path(document.name).stem, tools, log, document.line(place))

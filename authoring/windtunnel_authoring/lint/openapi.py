@@ -1,4 +1,4 @@
-"""What an agent, or a generator of tools, needs of an OpenAPI description."""
+"""Lint an OpenAPI description for what an agent, or a generator of tools, needs from it."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import Any
 
 from jsonschema import Draft4Validator, Draft202012Validator
 
-from windtunnel_authoring.lint.documents import mapping, sequence
+from windtunnel_authoring.lint.documents import mapping, sequence, value_at
 from windtunnel_authoring.lint.findings import SurfaceLog
-from windtunnel_authoring.lint.schemas import lint_references, lint_subschema, resolve_fragment, value_at
+from windtunnel_authoring.lint.schemas import lint_references, lint_subschema, resolve_fragment
 from windtunnel_core.formats.yaml_file import Document, KeyPath
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
@@ -16,21 +16,21 @@ _LOCATIONS = ("path", "query", "querystring", "header", "cookie", "body", "formD
 _MAX_HOPS = 16
 
 
-def lint_openapi(document: Document, notes: SurfaceLog) -> None:
+def lint_openapi(document: Document, log: SurfaceLog) -> None:
     root = mapping(document.data)
     version = str(root.get("openapi", root.get("swagger")))
     if not re.match(r"3\.\d|2\.0", version):
         what = "it names no version of OpenAPI, 2.0 or 3"
-        notes.add(document.line(["openapi"]), "openapi-structure", what, "start it with `openapi: 3.1.0`")
+        log.add(document.line(["openapi"]), "openapi-structure", what, "start it with `openapi: 3.1.0`")
         return
-    _OpenApiLinter(document, notes, is_old=version.startswith(("2.0", "3.0"))).lint()
-    lint_references(document, notes)
+    _OpenApiLinter(document, log, is_before_3_1=version.startswith(("2.0", "3.0"))).lint()
+    lint_references(document, log)
 
 
 class _OpenApiLinter:
-    def __init__(self, document: Document, notes: SurfaceLog, *, is_old: bool) -> None:
-        self._document, self._notes, self._root = document, notes, document.data
-        self._is_old = is_old
+    def __init__(self, document: Document, log: SurfaceLog, *, is_before_3_1: bool) -> None:
+        self._document, self._notes, self._root = document, log, document.data
+        self._is_before_3_1 = is_before_3_1
         """Before 3.1, paths and responses were required, and schemas followed draft 4."""
         self._ids: dict[str, str] = {}
 
@@ -39,14 +39,16 @@ class _OpenApiLinter:
         for key in ("title", "version"):
             if mapping(root.get("info")).get(key) in (None, ""):
                 self._add(("info",), "openapi-structure", f"it has no `info.{key}`", "add it")
-        may_lack_paths = not self._is_old and "paths" not in root and {"components", "webhooks"} & root.keys()
+        may_lack_paths = (
+            not self._is_before_3_1 and "paths" not in root and {"components", "webhooks"} & root.keys()
+        )
         if not (isinstance(root.get("paths"), dict) or may_lack_paths):
             self._add(("paths",), "openapi-structure", "it has no mapping of `paths`", "add it")
         self._security((), root)
         for path, item in mapping(root.get("paths")).items():
             if not path.startswith("x-"):
                 self._path(path, item)
-        draft = Draft4Validator if self._is_old else Draft202012Validator
+        draft = Draft4Validator if self._is_before_3_1 else Draft202012Validator
         for place, schema in _schemas(root, ()):
             if mapping(schema).get("type") != "file" or "swagger" not in root:
                 lint_subschema(self._document, place, schema, self._notes, draft)
@@ -83,7 +85,7 @@ class _OpenApiLinter:
         if not any(owner.get(key) for owner in (operation, item) for key in ("summary", "description")):
             what = f"{label} has no `summary` or `description`, which is what an agent chooses it by"
             self._add(place, "openapi-description", what, "say what it does")
-        if (self._is_old or "responses" in operation) and not mapping(operation.get("responses")):
+        if (self._is_before_3_1 or "responses" in operation) and not mapping(operation.get("responses")):
             self._add(place, "openapi-structure", f"{label} has no `responses`", "describe at least one")
         self._security(place, operation)
 
@@ -121,7 +123,7 @@ class _OpenApiLinter:
                     self._add((*place, "security", index), "openapi-security", what, fix)
 
     def _resolved(self, value: Any) -> dict[str, Any] | None:
-        """None if it is in another file, or nowhere."""
+        """Follow a value's `$ref`s. Return None if they lead to another file, or nowhere."""
         for _ in range(_MAX_HOPS):
             if not isinstance(reference := mapping(value).get("$ref"), str):
                 return mapping(value)

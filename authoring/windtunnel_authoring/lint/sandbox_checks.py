@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from windtunnel_authoring.concurrency import all_of
 from windtunnel_authoring.lint.cli_output import MAX_OUTPUT_BYTES, lint_command
 from windtunnel_authoring.lint.examples import CodeExample
 from windtunnel_authoring.lint.extensions import OFFLINE, LoadedExtensions, is_remote
@@ -28,7 +27,7 @@ class LintStep:
     """A command or an example to run, and where its findings go."""
 
     subject: CommandCheck | CodeExample
-    notes: SurfaceLog
+    log: SurfaceLog
     line: int
     schema: Path | None = None
 
@@ -36,28 +35,30 @@ class LintStep:
     def label(self) -> str:
         if isinstance(self.subject, CodeExample):
             return f"running the {self.subject.language} example"
-        return f"`{self.notes.name}`"
+        return f"`{self.log.name}`"
 
 
 @dataclass(frozen=True)
 class SandboxChecks:
+    """The MCP servers, commands and examples that `lint` has to run in a sandbox."""
+
     file: SuiteFile
     lint: Lint
     extensions: LoadedExtensions
     sequences: list[list[LintStep]]
-    """Each has a sandbox of its own."""
+    """Each sequence runs in a sandbox of its own."""
     offline: bool
 
-    async def carry_out(self, sandbox: str | None, *, allowed: bool) -> list[str]:
-        """Returns notices for the user."""
-        installed = self._installed() if self.sequences else []
+    async def run(self, sandbox: str | None, *, allowed: bool) -> list[str]:
+        """Run the checks that are allowed, mark the rest as not checked, and return notices."""
+        installed = self._extensions_to_install() if self.sequences else []
         servers, sequences = [], self.sequences
         for name in self.extensions.servers:
-            if why := self._obstacle([name], allowed):
+            if why := self._why_not_run([name], allowed):
                 self._skip_servers(name, why)
             else:
                 servers.append(name)
-        if why := self._obstacle(installed, allowed):
+        if why := self._why_not_run(installed, allowed):
             _skip([step for steps in sequences for step in steps], why)
             sequences = []
         if not (servers or sequences):
@@ -76,19 +77,17 @@ class SandboxChecks:
             return []
         async with open_lint_sandboxes(
             self.file, self.lint, suite, self.extensions, kind, offline=self.offline
-        ) as bench:
-            await all_of(
+        ) as sandboxes:
+            notices = sandboxes.trials.fill_unset_secrets()
+            await sandboxes.trials.run_all(
                 [
-                    *(self._lint_servers(bench, name) for name in servers),
-                    *(self._take(bench, installed, steps) for steps in sequences),
+                    *(self._lint_servers(sandboxes, name) for name in servers),
+                    *(self._run_steps(sandboxes, installed, steps) for steps in sequences),
                 ]
             )
-        unset = [
-            f"The secret {name} is not set, so a placeholder stood in for it." for name in sorted(bench.unset)
-        ]
-        return [*filter(None, [notice]), *unset]
+        return [notice, *notices] if notice else notices
 
-    def _installed(self) -> list[str]:
+    def _extensions_to_install(self) -> list[str]:
         if self.lint.extensions is not None:
             return list(dict.fromkeys(self.lint.extensions))
         names = [name for name, item in self.file.suite.extensions.items() if item.bin]
@@ -100,7 +99,7 @@ class SandboxChecks:
                     raise self.file.error(("lint",), what, f"choose one with `extensions: [{name}]`")
         return names
 
-    def _obstacle(self, names: Sequence[str], allowed: bool) -> str | None:
+    def _why_not_run(self, names: Sequence[str], allowed: bool) -> str | None:
         if not allowed:
             return "--no-run was given"
         if unread := [name for name in names if name not in self.extensions.stored]:
@@ -120,86 +119,92 @@ class SandboxChecks:
         return None
 
     def _skip_servers(self, name: str, why: str) -> None:
-        for server, (notes, line) in self.extensions.servers[name].items():
-            notes.skip(line, f"the tools of {server}", why)
+        for server, (log, line) in self.extensions.servers[name].items():
+            log.skip(line, f"the tools of {server}", why)
 
-    async def _lint_servers(self, bench: "LintSandboxes", name: str) -> None:
+    async def _lint_servers(self, sandboxes: "LintSandboxes", name: str) -> None:
         servers = self.extensions.servers[name]
         try:
-            offers = (await bench.offers(name))[name]
+            offers = (await sandboxes.mcp_offers(name))[name]
         except AttemptError as error:
-            detail, extension = bench.redacted(error.detail), self.file.suite.extensions[name]
+            detail, extension = sandboxes.trials.redact(error.detail), self.file.suite.extensions[name]
             at_fault = [server for server in servers if f"server {server} " in detail] or list(servers)
-            notes, line = servers[at_fault[0]]
+            log, line = servers[at_fault[0]]
             # A remote server may only be out of reach, and one that lacks its secret is right to refuse.
             is_remote_server = any(item.url for item in self.extensions.loadouts[name].mcp_servers)
-            is_excused = is_remote_server or not bench.unset.isdisjoint(extension.secrets)
+            is_excused = is_remote_server or not sandboxes.trials.unset_secrets.isdisjoint(extension.secrets)
             if error.cause == Cause.EXTENSION_FAILED and not is_excused:
-                fix = "mend it; if it needs a workspace or a service, name a scenario in `lint.scenario`"
-                notes.add(line, "mcp-start", detail, fix)
+                fix = (
+                    "fix the server; if it needs a workspace or a service, name a scenario in `lint.scenario`"
+                )
+                log.add(line, "mcp-start", detail, fix)
                 detail = f"{at_fault[0]} did not start"
-            self._blame_setup(error, detail, notes)
+            self._report_setup_failure(error, detail, log)
             self._skip_servers(name, detail)
             return
-        for server, (notes, line) in servers.items():
-            lint_tools(server, [(tool, line) for tool in offers[server].tools], notes, line)
+        for server, (log, line) in servers.items():
+            lint_tools(server, [(tool, line) for tool in offers[server].tools], log, line)
 
-    async def _take(self, bench: "LintSandboxes", installed: list[str], steps: list[LintStep]) -> None:
-        left = list(steps)
+    async def _run_steps(
+        self, sandboxes: "LintSandboxes", installed: list[str], steps: list[LintStep]
+    ) -> None:
+        remaining = list(steps)
         try:
-            async with bench.stage(installed) as stage:
-                while left:
-                    goes_on = await self._take_one(bench, stage, left[0])
-                    done = left.pop(0)
-                    if not goes_on:
-                        _skip(left, f"it may need the example on line {done.line}")
+            async with sandboxes.prepare(installed) as prepared:
+                while remaining:
+                    can_continue = await self._run_step(sandboxes, prepared, remaining[0])
+                    done = remaining.pop(0)
+                    if not can_continue:
+                        _skip(remaining, f"it may need the example on line {done.line}")
                         return
         except AttemptError as error:
-            detail = bench.redacted(error.detail)
-            is_blamed = self._blame_setup(error, detail, steps[0].notes, Cause.EXTENSION_FAILED)
-            _skip(left, "the setup failed" if is_blamed else detail)
+            detail = sandboxes.trials.redact(error.detail)
+            is_setup_failure = self._report_setup_failure(error, detail, steps[0].log, Cause.EXTENSION_FAILED)
+            _skip(remaining, "the setup failed" if is_setup_failure else detail)
 
-    def _blame_setup(self, error: AttemptError, detail: str, notes: SurfaceLog, *others: Cause) -> bool:
-        """Or a setup that broke would turn every check off, and lint would pass."""
-        if is_blamed := error.cause in (Cause.SETUP_FAILED, *others):
+    def _report_setup_failure(
+        self, error: AttemptError, detail: str, log: SurfaceLog, *others: Cause
+    ) -> bool:
+        """Report a failed setup as an error, or else it would skip every check and `lint` would pass."""
+        if is_setup_failure := error.cause in (Cause.SETUP_FAILED, *others):
             line = self.file.source.line(("lint", "scenario" if self.lint.scenario else "setup"))
-            notes.add(line, "setup", detail, "mend that command", file=str(self.file.path))
-        return is_blamed
+            log.add(line, "setup", detail, "fix that command", file=str(self.file.path))
+        return is_setup_failure
 
-    async def _take_one(self, bench: "LintSandboxes", stage: "PreparedTrial", step: LintStep) -> bool:
-        """Whether the steps after it can still be taken."""
-        subject, notes, system = step.subject, step.notes, stage.running.info.os
+    async def _run_step(self, sandboxes: "LintSandboxes", prepared: "PreparedTrial", step: LintStep) -> bool:
+        """Run one step, and return whether the steps after it can still run."""
+        subject, log, system = step.subject, step.log, prepared.running.info.os
         if isinstance(subject, CodeExample):
-            return await self._run_example(bench, stage, subject, step)
+            return await self._run_example(sandboxes, prepared, subject, step)
         if command := command_for(subject.help or subject.output or subject.error or "", system):
-            lint_command(subject, await bench.run(stage, command), step.schema, step.line, notes)
+            lint_command(subject, await sandboxes.run(prepared, command), step.schema, step.line, log)
         else:
             _skip([step], f"it has no command for {system}")
         return True
 
     async def _run_example(
-        self, bench: "LintSandboxes", stage: "PreparedTrial", example: CodeExample, step: LintStep
+        self, sandboxes: "LintSandboxes", prepared: "PreparedTrial", example: CodeExample, step: LintStep
     ) -> bool:
-        on_windows = stage.running.info.os == "windows"
+        on_windows = prepared.running.info.os == "windows"
         commands: dict[str, str | list[str]] = {
             "sh": ["bash", "-ec", example.code] if on_windows else f"set -e\n{example.code}",
             "python": ["python" if on_windows else "python3", "-c", example.code],
             "js": ["node", "-e", example.code],
         }
         command = commands[example.language]
-        ran = await bench.run(stage, command)
-        if ran.is_cut:
+        output = await sandboxes.run(prepared, command)
+        if output.is_cut:
             _skip([step], f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
-        elif ran.exit_code == 127 and isinstance(command, list):
+        elif output.exit_code == 127 and isinstance(command, list):
             _skip([step], f"the sandbox has no {command[0]}")
-        elif ran.exit_code != 0:
-            ending = "did not finish" if ran.exit_code is None else f"exits with {ran.exit_code}"
-            what = f"the {example.language} example {ending}: {ran.last_words}"
+        elif output.exit_code != 0:
+            ending = "did not finish" if output.exit_code is None else f"exits with {output.exit_code}"
+            what = f"the {example.language} example {ending}: {output.tail}"
             fix = "correct it; if it is not meant to be run, add `norun` after its language"
-            step.notes.add(step.line, "example-run", what, fix)
-        return ran.exit_code == 0
+            step.log.add(step.line, "example-run", what, fix)
+        return output.exit_code == 0
 
 
 def _skip(steps: Sequence[LintStep], why: str) -> None:
     for step in steps:
-        step.notes.skip(step.line, step.label, why)
+        step.log.skip(step.line, step.label, why)

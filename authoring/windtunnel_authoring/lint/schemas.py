@@ -1,4 +1,4 @@
-"""JSON Schemas: whether they are valid, and whether a value fits one."""
+"""Lint JSON Schemas and their `$ref`s, and check a value against a schema. No reference is ever fetched."""
 
 import os
 from collections.abc import Iterator
@@ -14,16 +14,10 @@ from referencing import Registry, Resource
 from referencing.exceptions import NoSuchResource
 from referencing.jsonschema import DRAFT202012
 
-from windtunnel_authoring.lint.documents import mapping, read_document
+from windtunnel_authoring.lint.documents import MISSING, mapping, read_document, value_at
 from windtunnel_authoring.lint.findings import SurfaceLog
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import Document, KeyPath
-
-# MERGED references:
-# Follow the `$ref`s of a schema or an API description. None is ever fetched.
-
-
-MISSING = object()
 
 _DATA_KEYS = {"example", "const", "enum", "default", "value"}
 _NAME_MAP_KEYS = {
@@ -35,11 +29,26 @@ _NAME_MAP_KEYS = {
     "responses",
     "headers",
 }
+_DRAFTS = (Draft202012Validator, Draft7Validator, Draft4Validator)
 
 
-def lint_references(document: Document, notes: SurfaceLog) -> None:
+def lint_schema(document: Document, log: SurfaceLog) -> None:
+    lint_subschema(document, (), document.data, log)
+    lint_references(document, log)
+
+
+def lint_subschema(
+    document: Document, place: KeyPath, schema: Any, log: SurfaceLog, default_draft: Any = None
+) -> None:
+    for at, message in _schema_errors(draft_of(schema, default_draft), schema).items():
+        name = ".".join(map(str, (*place, *at)[-4:])) or "the schema"
+        fix = "correct it, or name the draft that it is written for in `$schema`"
+        log.add(document.line((*place, *at)), "schema-invalid", f"{name}: {message}", fix)
+
+
+def lint_references(document: Document, log: SurfaceLog) -> None:
     nodes = list(_nodes(document.data, (), document.data))
-    named = {node["$id"].rstrip("#"): node for _, node, _ in nodes if isinstance(node.get("$id"), str)}
+    by_id = {node["$id"].rstrip("#"): node for _, node, _ in nodes if isinstance(node.get("$id"), str)}
     is_published = "://" in str(mapping(document.data).get("$id"))
     files: dict[str, Any] = {}
     for place, node, resource in nodes:
@@ -48,26 +57,26 @@ def lint_references(document: Document, notes: SurfaceLog) -> None:
         line = document.line((*place, "$ref"))
         address, _, fragment = reference.partition("#")
         path = os.path.join(os.path.dirname(document.name), unquote(address))
-        if address in named or not address:
-            root = named[address] if address else resource
+        if address in by_id or not address:
+            root = by_id[address] if address else resource
         elif os.path.isfile(path):
             try:
                 root = files[path] = files[path] if path in files else read_document(Path(path)).data
             except InputError as error:
-                notes.refuse(error)
+                log.refuse(error)
                 continue
         elif ":" in address or address.startswith("/") or is_published:
-            notes.skip(line, f"the reference {reference}", "references are never fetched")
+            log.skip(line, f"the reference {reference}", "references are never fetched")
             continue
         else:
             root = MISSING
         if root is MISSING or resolve_fragment(root, fragment) is MISSING:
             fix = "correct it, or define what it names"
-            notes.add(line, "schema-ref", f"the reference {reference} leads nowhere", fix)
+            log.add(line, "schema-ref", f"the reference {reference} leads nowhere", fix)
 
 
 def resolve_fragment(root: Any, fragment: str) -> Any:
-    """What a JSON Pointer or an anchor names, or MISSING."""
+    """Return the value that a JSON Pointer or an anchor names, or `MISSING`."""
     if fragment and not fragment.startswith("/"):
         marks = {"$anchor": fragment, "$dynamicAnchor": fragment, "$id": f"#{fragment}", "id": f"#{fragment}"}
         nodes = (node for _, node, _ in _nodes(root, (), root))
@@ -76,18 +85,10 @@ def resolve_fragment(root: Any, fragment: str) -> Any:
     return value_at(root, list(steps))
 
 
-def value_at(value: Any, steps: list[str]) -> Any:
-    for step in steps:
-        if isinstance(value, list):
-            value = {str(index): item for index, item in enumerate(value)}
-        value = mapping(value).get(step, MISSING)
-    return value
-
-
 def _nodes(
     value: Any, place: KeyPath, resource: Any, *, by_name: bool = False
 ) -> Iterator[tuple[KeyPath, dict[str, Any], Any]]:
-    """Each mapping that is not example data, with the one that its `#` stands for."""
+    """Yield each mapping that is not example data, with its path and the resource that its `#` means."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _nodes(item, (*place, index), resource)
@@ -106,35 +107,16 @@ def _nodes(
                 )
 
 
-# MERGED schemas:
-# JSON Schemas: whether they are valid, and whether a value fits one.
-
-
-_DRAFTS = (Draft202012Validator, Draft7Validator, Draft4Validator)
-
-
-def lint_schema(document: Document, notes: SurfaceLog) -> None:
-    lint_subschema(document, (), document.data, notes)
-    lint_references(document, notes)
-
-
-def lint_subschema(
-    document: Document, place: KeyPath, schema: Any, notes: SurfaceLog, usual: Any = None
-) -> None:
-    for at, message in _schema_errors(draft_of(schema, usual), schema).items():
-        name = ".".join(map(str, (*place, *at)[-4:])) or "the schema"
-        fix = "correct it, or name the draft that it is written for in `$schema`"
-        notes.add(document.line((*place, *at)), "schema-invalid", f"{name}: {message}", fix)
-
-
-def draft_of(schema: Any, usual: Any = None) -> Any:
-    """One that names no draft is held to the newest that it fits."""
+def draft_of(schema: Any, default_draft: Any = None) -> Any:
+    """Return a schema's validator class. A schema that names no draft gets the newest that it fits."""
     if isinstance(mapping(schema).get("$schema"), str):
         try:
-            return validator_for(schema, usual or _DRAFTS[0])
+            return validator_for(schema, default_draft or _DRAFTS[0])
         except ValueError:  # it is not even a URL
             return _DRAFTS[0]
-    return usual or next((draft for draft in _DRAFTS if not _schema_errors(draft, schema)), _DRAFTS[0])
+    return default_draft or next(
+        (draft for draft in _DRAFTS if not _schema_errors(draft, schema)), _DRAFTS[0]
+    )
 
 
 def _schema_errors(draft: Any, schema: Any) -> dict[KeyPath, str]:
@@ -145,7 +127,7 @@ def _schema_errors(draft: Any, schema: Any) -> dict[KeyPath, str]:
 
 
 def schema_violation(value: Any, path: Path) -> str | None:
-    """How a value breaks the schema in a file. A schema that cannot be applied raises what it may."""
+    """Say how a value breaks the schema in a file. A broken schema may raise any exception."""
     schema = read_document(path).data
     registry: Registry[Any] = Registry(retrieve=_read_local_schema)  # type: ignore[call-arg]
     validator = draft_of(schema)({"$ref": path.as_uri()}, registry=registry)
