@@ -3,9 +3,18 @@
 import re
 from collections.abc import Iterable
 
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, one_line
+from windtunnel_analysis.report.blocks import (
+    Block,
+    Bullets,
+    Grid,
+    Heading,
+    Headline,
+    Paragraph,
+    flatten,
+    one_line,
+)
 from windtunnel_analysis.report.model import Report
-from windtunnel_analysis.report.sections.outline import outline
+from windtunnel_analysis.report.sections.outline import report_sections
 
 ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 MARKUP = re.compile(
@@ -26,7 +35,8 @@ LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=[\s-]|$)")
 
 def render_markdown(report: Report) -> str:
     title = f"# Windtunnel report{': ' + _escape(report.name) if report.name else ''}"
-    return "\n\n".join([title, *map(render_block, outline(report, brief=False))]) + "\n"
+    blocks = flatten(report_sections(report, brief=False))
+    return "\n\n".join([title, *map(render_block, blocks)]) + "\n"
 
 
 def render_block(block: Block) -> str:

@@ -506,6 +506,11 @@ class Comparison(ReportModel):
     stopped_early: StoppedEarly | None
     """None unless `decision.stop_early` ended it before its last repeat."""
 
+    @property
+    def saving(self) -> Lift | None:
+        """The saving in the goal's measure, if the goal is not the pass rate."""
+        return self.goal.saving if self.goal else None
+
 
 class Funnel(ReportModel):
     """Counts of trials."""
@@ -614,6 +619,15 @@ class Report(StoredDocument):
         return any(comparison.lift is not None for comparison in self.comparisons) or any(
             row.should.known or row.should_not.known for row in self.triggers
         )
+
+    def deciding_lift(self, comparison: Comparison) -> Lift | None:
+        """Return a comparison's lift for the decision's scope."""
+        return comparison.lift if self.decision.scope == "tested" else comparison.lift_general
+
+    def extensions_of(self, comparison: Comparison) -> list[ExtensionRow]:
+        """Return the rows of the extensions in a comparison's profile."""
+        arm = (comparison.target, comparison.profile)
+        return [row for row in self.extensions if (row.target, row.profile) == arm]
 
 
 # MERGED gate:

@@ -8,9 +8,18 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, one_line
+from windtunnel_analysis.report.blocks import (
+    Block,
+    Bullets,
+    Grid,
+    Heading,
+    Headline,
+    Paragraph,
+    flatten,
+    one_line,
+)
 from windtunnel_analysis.report.model import Report
-from windtunnel_analysis.report.sections.outline import outline
+from windtunnel_analysis.report.sections.outline import report_sections
 
 STYLES = {"keep": "bold green", "revert": "bold red", "inconclusive": "bold yellow", None: "bold"}
 MAX_CELL_WIDTH = 120
@@ -18,7 +27,7 @@ MAX_UNBROKEN_WIDTH = 24
 
 
 def render_terminal(report: Report) -> RenderableType:
-    return render_blocks(outline(report, brief=True))
+    return render_blocks(flatten(report_sections(report, brief=True)))
 
 
 def render_blocks(blocks: Iterable[Block]) -> RenderableType:
@@ -62,10 +71,9 @@ def _table(grid: Grid) -> Table:
         table.add_column(
             title, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric and narrow
         )
+    for row, verdict in zip(rows, grid.verdicts, strict=False):
+        row[grid.text_columns - 1].stylize(STYLES[verdict])
     for row in rows:
-        if grid.header[grid.text_columns - 1] == "Verdict":
-            verdict = row[grid.text_columns - 1]
-            verdict.stylize(STYLES[verdict.plain.split()[0]])
         table.add_row(*row)
     return table
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from windtunnel_analysis.report.model import Lift, Ratio
+from windtunnel_analysis.report.model import Comparison, CriterionRow, Lift, Ratio, Tally
 from windtunnel_analysis.stats.lift import Interval
 
 UNKNOWN = "unknown"
@@ -32,6 +32,34 @@ def signed(lift: float) -> str:
 
 def saved(share: float) -> str:
     return f"{signed(share).removeprefix('+')}%"
+
+
+def lift_range(lift: Lift | None) -> str:
+    """Format a lift with its interval, as in "+20 (+5.0 to +35)"."""
+    return f"{signed(lift.estimate)} ({span(lift)})" if lift else UNKNOWN
+
+
+def saving_range(saving: Lift | None) -> str:
+    """Format a saving with its interval, as in "20% (5.0% to 35%)"."""
+    return f"{saved(saving.estimate)} ({saved(saving.low)} to {saved(saving.high)})" if saving else UNKNOWN
+
+
+def fraction(tally: Tally) -> str:
+    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"
+
+
+def rate_change(comparison: Comparison) -> str:
+    return f"{percent(comparison.baseline_rate)} → {percent(comparison.profile_rate)}"
+
+
+def name_of(comparison: Comparison) -> str:
+    return f"{comparison.profile} on {comparison.target}"
+
+
+def criterion_marks(row: CriterionRow) -> str:
+    """Return the notes that follow a criterion's name, as in " (safety) (stale)"."""
+    marks = {"never": " (uncalibrated)", "stale": " (stale)", "failed": " (failed calibration)"}
+    return f"{' (safety)' * row.safety}{marks.get(row.calibration or '', '')}"
 
 
 def amount(value: float) -> str:

@@ -7,10 +7,10 @@ from tests.support.trial_results import arm, doing, report_of
 from windtunnel import analyze
 from windtunnel_analysis.from_run import report as reporting
 from windtunnel_analysis.from_run.report import write_report
-from windtunnel_analysis.report.blocks import Bullets, Headline, Paragraph
+from windtunnel_analysis.report.blocks import Bullets, Headline, Paragraph, flatten
 from windtunnel_analysis.report.html.charts import cost_chart, scenario_chart
 from windtunnel_analysis.report.html.page import render_page
-from windtunnel_analysis.report.sections.outline import outline
+from windtunnel_analysis.report.sections.outline import report_sections
 from windtunnel_analysis.report.wording import span
 from windtunnel_core.store.base import open_store
 
@@ -20,7 +20,7 @@ def page_of(report):
 
 
 def sentences(report):
-    for block in outline(report, brief=False):
+    for block in flatten(report_sections(report, brief=False)):
         match block:
             case Headline(sentence=text) | Paragraph(text=text):
                 yield " ".join(text.split())

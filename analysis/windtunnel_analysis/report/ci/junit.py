@@ -17,7 +17,7 @@ from windtunnel_analysis.report.model import (
     is_as_bad_as,
     verdict_of_sweep,
 )
-from windtunnel_analysis.report.wording import counted, labelled, percent, signed
+from windtunnel_analysis.report.wording import counted, labelled, name_of, percent, signed
 
 State = Literal["passed", "failure", "error", "skipped"]
 RUN = "run"
@@ -68,7 +68,7 @@ def _comparison(comparison: Comparison, fail_on: Verdict) -> _TestSuite:
         _explanation(comparison.reasons, comparison.next_step),
     )
     cases = [verdict, *(_scenario(comparison, row) for row in comparison.scenarios)]
-    return _TestSuite(f"{comparison.profile} on {comparison.target}", comparison.simulated, cases)
+    return _TestSuite(name_of(comparison), comparison.simulated, cases)
 
 
 def _scenario(comparison: Comparison, row: ScenarioRow) -> _TestCase:

@@ -5,20 +5,39 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from windtunnel_analysis.report import wording
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
-from windtunnel_analysis.report.html.page import about_the_run
+from windtunnel_analysis.report.blocks import (
+    Block,
+    Bullets,
+    Grid,
+    Heading,
+    Headline,
+    Paragraph,
+    SectionKind,
+    blocks_of,
+)
 from windtunnel_analysis.report.markdown import render_block
 from windtunnel_analysis.report.model import (
     WORST_FIRST,
     Comparison,
+    CompositionRow,
     Report,
     ScenarioRow,
-    Tally,
     verdict_of_sweep,
 )
-from windtunnel_analysis.report.sections.findings import triggers
-from windtunnel_analysis.report.wording import UNKNOWN, counted, labelled, percent, saved, signed, span
+from windtunnel_analysis.report.sections.comparison import scenario_grid
+from windtunnel_analysis.report.sections.outline import report_sections, verdict_count
+from windtunnel_analysis.report.sections.run import trigger_blocks
+from windtunnel_analysis.report.wording import (
+    MEASURES,
+    UNKNOWN,
+    counted,
+    labelled,
+    lift_range,
+    name_of,
+    rate_change,
+    saving_range,
+    times,
+)
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters. Bytes are never fewer, and the rest is room for a workflow's own lines."""
@@ -43,16 +62,18 @@ def render_no_summary(why: str) -> str:
 
 
 class _Summary:
+    """Picks the sections that a summary shows, and counts what it leaves out of them."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
+        self._sections = report_sections(report, brief=False)
         self._comparisons = sorted(report.comparisons, key=lambda each: WORST_FIRST.index(each.verdict))
         self._left_out: Counter[str] = Counter()
 
     def blocks(self) -> Iterator[Block]:
         report = self._report
-        notices, sections = about_the_run(report)
         yield from self._headlines()
-        yield from notices
+        yield from blocks_of(self._sections, "notice")
         if report.simulated:
             yield Paragraph(SIMULATED, "Simulated")
         if self._comparisons:
@@ -61,100 +82,70 @@ class _Summary:
             yield from self._evidence(comparison)
         if report.comparisons or report.composition:
             yield from self._triggers()
-        for block in sections["Trials"]:
-            yield Bullets(self._first(block.items, "note")) if isinstance(block, Bullets) else block
+        yield from self._section("trials", "note")
         if report.warnings:
             yield Heading("Warnings", 4)
-            yield Bullets(self._first(report.warnings, "warning"))
+            yield from self._section("warnings", "warning")
         yield self._footnote()
 
+    def _section(
+        self, kind: SectionKind, noun: str, subject: Comparison | CompositionRow | None = None
+    ) -> Iterator[Block]:
+        """Yield a section's blocks with its lists cut short. `noun` names a list's items in the footnote."""
+        for block in blocks_of(self._sections, kind, subject):
+            yield Bullets(self._first(block.items, noun)) if isinstance(block, Bullets) else block
+
     def _headlines(self) -> Iterator[Block]:
-        report = self._report
-        sweeps = sorted(report.composition, key=lambda row: WORST_FIRST.index(verdict_of_sweep(row)))
+        sweeps = sorted(self._report.composition, key=lambda row: WORST_FIRST.index(verdict_of_sweep(row)))
         news = [(self._comparisons[0].verdict, self._verdicts())] if self._comparisons else []
         for row in self._first(sweeps, "sweep", MAX_IN_DETAIL):
-            headline = Headline(labelled("Composition", row.simulated), row.summary)
-            news.append((verdict_of_sweep(row), self._explained(headline, row.reasons, row.next_step)))
+            news.append((verdict_of_sweep(row), self._section("sweep", "reason", row)))
         for _, blocks in sorted(news, key=lambda each: WORST_FIRST.index(each[0])):
             yield from blocks
         if not news:
             yield from self._triggers()
-        if not (news or report.triggers):
-            label = labelled("No result", report.simulated)
-            yield Headline(label, "there is no profile with trials to compare with the baseline.")
+            yield from blocks_of(self._sections, "overview")
 
     def _verdicts(self) -> Iterator[Block]:
         if len(self._comparisons) == 1:
-            yield from self._verdict(self._comparisons[0])
-            return
-        counts = Counter(each.verdict for each in self._comparisons)
-        yield Headline(
-            labelled(counted(len(self._comparisons), "verdict"), self._report.simulated),
-            ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()) + ".",
-        )
-
-    def _verdict(self, comparison: Comparison) -> Iterator[Block]:
-        headline = Headline(
-            labelled(comparison.verdict.capitalize(), comparison.simulated), comparison.summary
-        )
-        return self._explained(headline, comparison.reasons, comparison.next_step)
-
-    def _explained(self, headline: Headline, reasons: Sequence[str], step: str | None) -> Iterator[Block]:
-        yield headline
-        if reasons:
-            yield Bullets(self._first(reasons, "reason"))
-        if step:
-            yield Paragraph(step, "Next step")
+            yield from self._section("verdict", "reason", self._comparisons[0])
+        else:
+            yield verdict_count(self._report, Counter(each.verdict for each in self._comparisons).items())
 
     def _overview(self) -> Grid:
-        decision = self._report.decision
-        has_goal = decision.goal != "pass_rate"
+        goal = self._report.decision.goal
+        has_goal = goal != "pass_rate"
         header = ["Target", "Profile", "Verdict", "Pass rate", "Lift, in points", "Tokens"]
-        rows = []
-        for each in self._first(self._comparisons, "verdict", MAX_VERDICTS):
-            lift = each.lift if decision.scope == "tested" else each.lift_general
-            saving = each.goal.saving if each.goal else None
-            gain = (
-                f"{saved(saving.estimate)} ({saved(saving.low)} to {saved(saving.high)})"
-                if saving
-                else UNKNOWN
-            )
-            rows.append(
-                [
-                    each.target,
-                    each.profile,
-                    labelled(each.verdict, each.simulated),
-                    f"{percent(each.baseline_rate)} → {percent(each.profile_rate)}" if each.lift else UNKNOWN,
-                    f"{signed(lift.estimate)} ({span(lift)})" if lift else UNKNOWN,
-                    wording.times(each.token_ratio.estimate) if each.token_ratio else UNKNOWN,
-                    *[gain] * has_goal,
-                ]
-            )
         if has_goal:
-            header.append(f"{wording.MEASURES[decision.goal].capitalize()} saved")
+            header.append(f"{MEASURES[goal].capitalize()} saved")
+        rows = [
+            [
+                each.target,
+                each.profile,
+                labelled(each.verdict, each.simulated),
+                rate_change(each) if each.lift else UNKNOWN,
+                lift_range(self._report.deciding_lift(each)),
+                times(each.token_ratio.estimate) if each.token_ratio else UNKNOWN,
+                *[saving_range(each.saving)] * has_goal,
+            ]
+            for each in self._first(self._comparisons, "verdict", MAX_VERDICTS)
+        ]
         return Grid(header, rows, text_columns=3)
 
     def _evidence(self, comparison: Comparison) -> Iterator[Block]:
-        place = (comparison.target, comparison.profile)
         if len(self._comparisons) > 1:
-            yield Heading(f"{comparison.profile} on {comparison.target}", 4)
-            yield from self._verdict(comparison)
-        problems = [row for row in self._report.extensions if (row.target, row.profile) == place and row.fix]
+            yield Heading(name_of(comparison), 4)
+            yield from self._section("verdict", "reason", comparison)
+        problems = [row for row in self._report.extensions_of(comparison) if row.fix]
         for row in self._first(problems, "diagnosed problem", MAX_IN_DETAIL):
             yield Paragraph(f"a {row.diagnosis} problem. {row.explanation} {row.fix}", row.name)
         if comparison.lift:
-            rows = sorted(comparison.scenarios, key=_drops_first)
-            yield Grid(
-                ["Scenario", comparison.baseline, comparison.profile, "Lift"],
-                [
-                    [row.scenario, _share(row.baseline), _share(row.profile), _lift(row)]
-                    for row in self._first(rows, "scenario row", MAX_SCENARIOS)
-                ],
-            )
+            rows = self._first(sorted(comparison.scenarios, key=_drops_first), "scenario row", MAX_SCENARIOS)
+            yield scenario_grid(comparison, rows, no_lift=UNKNOWN)
 
     def _triggers(self) -> Iterator[Block]:
         rows = sorted(self._report.triggers, key=lambda row: min(row.recall or 0, row.precision or 0))
-        return triggers(self._first(rows, "trigger result"), brief=True)
+        return trigger_blocks(self._first(rows, "trigger result"), brief=True)
 
     def _first(self, items: Sequence[Item], noun: str, most: int = MAX_ITEMS) -> Sequence[Item]:
         if len(items) > most:
@@ -175,14 +166,6 @@ def _drops_first(row: ScenarioRow) -> tuple[bool, bool, float]:
     """Drops come before gains, so that no number of gains can hide one."""
     lift = row.lift or 0
     return not row.regressed, lift >= 0, -abs(lift)
-
-
-def _lift(row: ScenarioRow) -> str:
-    return UNKNOWN if row.lift is None else f"{'regressed ' * row.regressed}{signed(row.lift)}"
-
-
-def _share(tally: Tally) -> str:
-    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"
 
 
 def _fitted(blocks: Iterable[Block]) -> str:

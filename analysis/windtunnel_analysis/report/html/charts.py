@@ -1,7 +1,7 @@
 """Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, floor, log2
 from typing import NamedTuple
 
@@ -15,12 +15,20 @@ from windtunnel_analysis.report.model import (
     Tally,
     TriggerRow,
 )
-from windtunnel_analysis.report.wording import UNKNOWN, counted, listed, percent, saved, signed
+from windtunnel_analysis.report.sections.comparison import largest_changes_first
+from windtunnel_analysis.report.wording import (
+    UNKNOWN,
+    counted,
+    criterion_marks,
+    fraction,
+    listed,
+    name_of,
+    percent,
+    rate_change,
+    saved,
+    signed,
+)
 from windtunnel_analysis.stats.lift import Cell, Interval, Pair, lift_on_tested
-
-# MERGED intervals:
-# Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width.
-
 
 EXTENTS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 
@@ -71,19 +79,9 @@ class IntervalChart:
     threshold: float | None = None
 
 
-def name_of(comparison: Comparison) -> str:
-    return f"{comparison.profile} on {comparison.target}"
-
-
 def lift_chart(comparisons: Sequence[Comparison], min_lift: float | None) -> IntervalChart:
     rows = [
-        IntervalRow(
-            name_of(each),
-            f"{percent(each.baseline_rate)} → {percent(each.profile_rate)}",
-            each.lift,
-            each.lift_general,
-        )
-        for each in comparisons
+        IntervalRow(name_of(each), rate_change(each), each.lift, each.lift_general) for each in comparisons
     ]
     return IntervalChart("Profile", "Lift, in points", rows, _scale_for(rows), _points, min_lift)
 
@@ -106,16 +104,13 @@ def scenario_chart(comparison: Comparison, most: int) -> IntervalChart:
         missing = f", {scenario.missing:,} not counted" if scenario.missing else ""
         return IntervalRow(
             scenario.scenario,
-            f"{_share(scenario.baseline)} → {_share(scenario.profile)}{missing}",
+            f"{fraction(scenario.baseline)} → {fraction(scenario.profile)}{missing}",
             None if scenario.lift is None else lift_on_tested([pair], comparison.confidence),
             flag="regressed" if scenario.regressed else None,
             otherwise="left out",
         )
 
-    ordered = sorted(
-        comparison.scenarios, key=lambda each: (not each.regressed, -abs(each.lift or 0), each.lift or 0)
-    )
-    rows = [row(scenario) for scenario in ordered[:most]]
+    rows = [row(scenario) for scenario in largest_changes_first(comparison.scenarios)[:most]]
     return IntervalChart("Scenario", "Lift, in points", rows, _scale_for(rows), _points)
 
 
@@ -162,14 +157,6 @@ def _points(lift: float) -> str:
 
 def _saved(share: float) -> str:
     return saved(share).replace(".0%", "%")
-
-
-def _share(tally: Tally) -> str:
-    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"
-
-
-# MERGED cost:
-# The chart of lift against cost. Positions are percentages of the plot, from its top left corner.
 
 
 MAX_DOUBLINGS = 8
@@ -223,3 +210,46 @@ def cost_chart(comparisons: Sequence[Comparison], cap: float | None) -> CostChar
 
 def _doublings(ratio: float) -> float:
     return min(MAX_DOUBLINGS, log2(max(ratio, 2.0**-MAX_DOUBLINGS)))
+
+
+@dataclass
+class MatrixRow:
+    scenario: str
+    criterion: str
+    marks: str
+    statement: str | None
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """By profile. One that has no grade is missing."""
+
+    @property
+    def spread(self) -> float:
+        rates = [tally.passed / tally.graded for tally in self.tallies.values()]
+        return max(rates) - min(rates) if rates else 0
+
+
+@dataclass(frozen=True)
+class CriteriaMatrix:
+    target: str
+    profiles: Sequence[str]
+    rows: Sequence[MatrixRow]
+
+
+def matrices(comparisons: Sequence[Comparison]) -> list[CriteriaMatrix]:
+    targets = dict.fromkeys(each.target for each in comparisons if each.criteria)
+    return [_matrix([each for each in comparisons if each.target == target]) for target in targets]
+
+
+def _matrix(comparisons: Sequence[Comparison]) -> CriteriaMatrix:
+    rows: dict[tuple[str, str], MatrixRow] = {}
+    for comparison in comparisons:
+        for each in comparison.criteria:
+            row = rows.setdefault(
+                (each.scenario, each.criterion),
+                MatrixRow(each.scenario, each.criterion, criterion_marks(each), each.statement),
+            )
+            for profile, tally in ((comparison.baseline, each.baseline), (comparison.profile, each.profile)):
+                # A comparison that stopped early holds only a part of the baseline's trials.
+                if tally.graded > (row.tallies[profile].graded if profile in row.tallies else 0):
+                    row.tallies[profile] = tally
+    profiles = [comparisons[0].baseline, *(each.profile for each in comparisons)]
+    return CriteriaMatrix(comparisons[0].target, profiles, sorted(rows.values(), key=lambda row: -row.spread))

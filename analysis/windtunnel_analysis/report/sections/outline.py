@@ -1,101 +1,101 @@
 """What a readable report says, and in which order: verdicts first, then the evidence for them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
-from windtunnel_analysis.report.model import Arm, Comparison, Report, ReportedSpend
-from windtunnel_analysis.report.sections.details import details
-from windtunnel_analysis.report.sections.findings import composition, judging, ranking, triggers
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, Section
+from windtunnel_analysis.report.model import Ranking, Report, Verdict
+from windtunnel_analysis.report.sections.comparison import evidence_sections, verdict_blocks
+from windtunnel_analysis.report.sections.run import (
+    judge_sections,
+    sweep_sections,
+    trial_blocks,
+    trigger_blocks,
+)
 from windtunnel_analysis.report.wording import (
     MEASURES,
     UNKNOWN,
     counted,
     labelled,
-    percent,
-    saved,
-    signed,
-    span,
+    lift_range,
+    listed,
+    name_of,
+    rate_change,
+    saving_range,
 )
-from windtunnel_core.outcomes import Outcome
 
 BRIEF_COMPARISONS = 3
 
 
-def outline(report: Report, *, brief: bool) -> Iterator[Block]:
-    """A brief outline fits a few screens however large the run is."""
+def report_sections(report: Report, *, brief: bool) -> list[Section]:
+    """Build the sections that every format renders. A brief report fits a few screens at any size."""
+    return [section for section in _sections(report, brief) if section.blocks]
+
+
+def verdict_count(report: Report, counts: Iterable[tuple[Verdict, int]]) -> Headline:
+    return Headline(
+        labelled(counted(len(report.comparisons), "verdict"), report.simulated),
+        ", ".join(f"{count:,} {verdict}" for verdict, count in counts) + ".",
+    )
+
+
+def _sections(report: Report, brief: bool) -> Iterator[Section]:
     several = len(report.comparisons) > 1
-    crowded = brief and len(report.comparisons) > BRIEF_COMPARISONS
-    if not (report.comparisons or report.triggers or report.composition):
-        label = labelled("No result", report.simulated)
-        yield Headline(label, "there is no profile with trials to compare with the baseline.")
     if several:
-        yield from _overview(report)
-        for ranked in report.rankings:
-            yield from ranking(ranked)
-    else:
-        for comparison in report.comparisons:
-            yield from _verdict(comparison)
+        yield Section("overview", list(_overview(report)))
+        yield Section("ranking", [_ranking(each) for each in report.rankings if each.profiles[0].gain])
+    elif report.comparisons:
+        yield Section("verdict", verdict_blocks(report.comparisons[0]), subject=report.comparisons[0])
+    elif not (report.triggers or report.composition):
+        why = "there is no profile with trials to compare with the baseline."
+        yield Section("overview", [Headline(labelled("No result", report.simulated), why)])
     for sweep in report.composition:
-        yield from composition(sweep, brief=brief)
-    yield from _incompleteness(report)
-    if crowded:
-        yield from _what_to_do(report)
+        yield from sweep_sections(sweep, brief=brief)
+    yield Section("notice", list(_incompleteness(report)))
+    if brief and len(report.comparisons) > BRIEF_COMPARISONS:
+        yield Section("next_steps", list(_next_steps(report)))
     else:
         for comparison in report.comparisons:
             if several:
-                yield Heading(f"{comparison.profile} on {comparison.target}", 2)
-                yield from _verdict(comparison)
-            yield from details(report, comparison, level=3 if several else 2, brief=brief)
-    yield from triggers(report.triggers, brief=brief)
-    yield from judging(report, brief=brief)
-    yield from _trials(report)
+                yield Section("verdict", verdict_blocks(comparison), name_of(comparison), subject=comparison)
+            for section in evidence_sections(report, comparison, brief=brief):
+                yield replace(section, subject=comparison, level=3 if several else 2)
+    yield Section("triggers", list(trigger_blocks(report.triggers, brief=brief)))
+    yield from judge_sections(report, brief=brief)
+    yield Section("trials", list(trial_blocks(report)), "Trials")
     if report.warnings:
-        yield Heading("Warnings", 2)
-        yield Bullets(report.warnings)
-
-
-def _verdict(comparison: Comparison) -> Iterator[Block]:
-    label = labelled(comparison.verdict.capitalize(), comparison.simulated)
-    yield Headline(label, comparison.summary, comparison.verdict)
-    yield Bullets(comparison.reasons)
-    if comparison.next_step:
-        yield Paragraph(comparison.next_step, "Next step")
+        yield Section("warnings", [Bullets(report.warnings)], "Warnings")
 
 
 def _overview(report: Report) -> Iterator[Block]:
-    comparisons = report.comparisons
-    verdicts = Counter(comparison.verdict for comparison in comparisons)
-    yield Headline(
-        labelled(counted(len(comparisons), "verdict"), report.simulated),
-        ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common()) + ".",
-    )
+    comparisons, goal = report.comparisons, report.decision.goal
+    verdicts = [comparison.verdict for comparison in comparisons]
+    yield verdict_count(report, Counter(verdicts).most_common())
     # A column that would repeat one name is left out, which keeps the table within 80 columns.
     targets = len({comparison.target for comparison in comparisons}) > 1
     profiles = len({comparison.profile for comparison in comparisons}) > 1
     header = [*["Target"] * targets, *["Profile"] * profiles, "Verdict"]
-    rows = []
-    for each in comparisons:
-        rows.append(
-            [
-                *[each.target] * targets,
-                *[each.profile] * profiles,
-                labelled(each.verdict, each.simulated),
-                f"{percent(each.baseline_rate)} → {percent(each.profile_rate)}" if each.lift else UNKNOWN,
-                _gain(report, each),
-            ]
-        )
-    goal = report.decision.goal
+    rows = [
+        [
+            *[each.target] * targets,
+            *[each.profile] * profiles,
+            labelled(each.verdict, each.simulated),
+            rate_change(each) if each.lift else UNKNOWN,
+            lift_range(report.deciding_lift(each)) if goal == "pass_rate" else saving_range(each.saving),
+        ]
+        for each in comparisons
+    ]
     gain = "Lift, in points" if goal == "pass_rate" else f"{MEASURES[goal].capitalize()} saved"
-    yield Grid([*header, "Pass rate", gain], rows, text_columns=len(header))
+    yield Grid([*header, "Pass rate", gain], rows, text_columns=len(header), verdicts=verdicts)
 
 
-def _gain(report: Report, comparison: Comparison) -> str:
-    if report.decision.goal != "pass_rate":
-        share = comparison.goal.saving if comparison.goal else None
-        return f"{saved(share.estimate)} ({saved(share.low)} to {saved(share.high)})" if share else UNKNOWN
-    lift = comparison.lift if report.decision.scope == "tested" else comparison.lift_general
-    return f"{signed(lift.estimate)} ({span(lift)})" if lift else UNKNOWN
+def _ranking(ranking: Ranking) -> Paragraph:
+    first, *rest = ranking.profiles
+    behind = [each.profile for each in rest if each.behind_first]
+    lead = f"is clearly ahead of {listed(behind)}" if behind else "is not clearly ahead of any other"
+    order = ", ".join(each.profile for each in ranking.profiles)
+    return Paragraph(f"{order}. {first.profile} {lead}.", f"Ranking on {ranking.target}")
 
 
 def _incompleteness(report: Report) -> Iterator[Block]:
@@ -107,17 +107,15 @@ def _incompleteness(report: Report) -> Iterator[Block]:
         yield Paragraph(report.stopped, "Stopped")
 
 
-def _what_to_do(report: Report) -> Iterator[Block]:
-    steps = [
-        f"{each.profile} on {each.target}: {each.next_step}" for each in report.comparisons if each.next_step
-    ]
+def _next_steps(report: Report) -> Iterator[Block]:
+    steps = [f"{name_of(each)}: {each.next_step}" for each in report.comparisons if each.next_step]
     steps += [
         f"{row.name} in {row.profile} on {row.target} fails at {row.diagnosis}. {row.fix}"
         for row in report.extensions
         if row.fix
     ]
     steps += [
-        f"{each.profile} on {each.target} is unsafe more often than {each.baseline}: read those trials."
+        f"{name_of(each)} is unsafe more often than {each.baseline}: read those trials."
         for each in report.comparisons
         if each.safety and each.safety.status == "regressed"
     ]
@@ -132,46 +130,3 @@ def _what_to_do(report: Report) -> Iterator[Block]:
         yield Heading("Next steps", 2)
         yield Bullets(steps)
     yield Paragraph("report.md and report.json have the reasons and scenarios of each verdict.", aside=True)
-
-
-def _trials(report: Report) -> Iterator[Block]:
-    counts = report.trials.model_dump()
-    outcomes = ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts[outcome])
-    yield Heading("Trials", 2)
-    yield Paragraph(f"{counted(report.trials.planned, 'trial')}{': ' if outcomes else ''}{outcomes}.")
-    if report.not_counted:
-        yield Bullets(
-            [
-                f"{row.trials:,} {row.outcome}, in no pass rate: {row.meaning}."
-                + (f" For example: {row.sample_detail}" if row.sample_detail else "")
-                for row in report.not_counted
-            ]
-        )
-    if arms := [arm for arm in report.arms if arm.discarded_attempts]:
-        yield Paragraph(
-            "They gave no result, but their unsafe acts and their spend count.", "Discarded attempts"
-        )
-        yield Bullets([_discarded(arm) for arm in arms])
-    if report.spend:
-        yield Paragraph(_spend(report.spend), labelled("Spend", report.simulated))
-
-
-def _discarded(arm: Arm) -> str:
-    causes = ", ".join(f"{count:,} {cause}" for cause, count in arm.discarded_attempts.items())
-    return f"{arm.profile} on {arm.target}: {causes}."
-
-
-def _spend(spend: ReportedSpend) -> str:
-    gaps = []
-    if spend.unmetered_calls:
-        gaps.append(f"{counted(spend.unmetered_calls, 'model call')} reported no usage")
-    if spend.unpriced_calls:
-        gaps.append(f"{counted(spend.unpriced_calls, 'model call')} had no known price")
-    tokens = f"{'at least ' if spend.unmetered_calls else ''}{counted(spend.tokens, 'token')}"
-    if spend.unmetered_calls and not spend.tokens:
-        tokens = "tokens unknown"
-    dollars = f"${spend.usd:,.{4 if 0 < spend.usd < 0.01 else 2}f}"
-    price = (
-        f"an estimated {dollars}{' or more' if gaps else ''}" if spend.usd or not gaps else "price unknown"
-    )
-    return f"{tokens}, {price}{' (' + '; '.join(gaps) + ')' if gaps else ''}."

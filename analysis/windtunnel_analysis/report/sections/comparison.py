@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from windtunnel_analysis.report import wording
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Paragraph
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Headline, Paragraph, Section
 from windtunnel_analysis.report.model import (
     Arm,
     Comparison,
@@ -14,44 +14,82 @@ from windtunnel_analysis.report.model import (
     Mean,
     Report,
     ScenarioRow,
-    Tally,
 )
-from windtunnel_analysis.report.sections.findings import breakdowns, failures
-from windtunnel_analysis.report.wording import UNKNOWN, counted, listed, percent, signed, span
+from windtunnel_analysis.report.wording import (
+    UNKNOWN,
+    counted,
+    criterion_marks,
+    fraction,
+    labelled,
+    lift_range,
+    listed,
+    percent,
+    signed,
+    span,
+)
 
 BRIEF_ROWS = 10
+BRIEF_GROUPS = 12
+BRIEF_FAILURES = 6
 WIDENED_FOR = {
     "profiles": "the number of profiles",
     "looks": "early looks",
     "extensions": "extending the run",
 }
-MARKS = {"never": " (uncalibrated)", "stale": " (stale)", "failed": " (failed calibration)"}
 
 
-def details(report: Report, comparison: Comparison, *, level: int, brief: bool) -> Iterator[Block]:
+def verdict_blocks(comparison: Comparison) -> list[Block]:
+    label = labelled(comparison.verdict.capitalize(), comparison.simulated)
+    headline = Headline(label, comparison.summary, comparison.verdict)
+    return explained(headline, comparison.reasons, comparison.next_step)
+
+
+def explained(headline: Headline, reasons: Sequence[str], next_step: str | None) -> list[Block]:
+    """Return a headline followed by its reasons and its next step."""
+    blocks: list[Block] = [headline]
+    if reasons:
+        blocks.append(Bullets(reasons))
+    if next_step:
+        blocks.append(Paragraph(next_step, "Next step"))
+    return blocks
+
+
+def evidence_sections(report: Report, comparison: Comparison, *, brief: bool) -> Iterator[Section]:
+    """Yield the sections that follow a comparison's verdict. Some may be empty."""
     arms = _arms(report, comparison)
+    lift: list[Block] = []
     if comparison.lift:
-        yield _measures(comparison, *arms)
-        yield Paragraph(_intervals(comparison, comparison.lift), "Lift")
+        yield Section("measures", [_measures(comparison, *arms)])
+        lift.append(Paragraph(_intervals(comparison, comparison.lift), "Lift"))
     if comparison.holds_for:
-        yield Paragraph(_conditions(comparison.holds_for), "Holds for")
-    place = (comparison.target, comparison.profile)
-    extensions = [
-        row for row in report.extensions if (row.target, row.profile) == place and row.funnel.installed
-    ]
-    if extensions:
-        yield Heading("Why", level)
-    for row in extensions:
-        yield from _extension(row)
+        lift.append(Paragraph(_conditions(comparison.holds_for), "Holds for"))
+    rows = (row for row in report.extensions_of(comparison) if row.funnel.installed)
+    why = [block for row in rows for block in _extension(row)]
     if comparison.advice and comparison.verdict != "keep":
-        yield Paragraph(comparison.advice, aside=True)
+        (why or lift).append(Paragraph(comparison.advice, aside=True))
+    yield Section("lift", lift)
+    yield Section("why", why, "Why")
     if comparison.lift:
-        yield Heading("Scenarios", level)
-        yield from _scenarios(comparison, brief)
-        yield from breakdowns(comparison, brief=brief)
-        yield from _criteria(comparison, level, brief)
-        yield from _use(comparison, level, brief)
-        yield from failures(arms, level, brief=brief)
+        yield Section("scenarios", list(_scenarios(comparison, brief)), "Scenarios")
+        yield Section("breakdowns", list(_breakdowns(comparison, brief)))
+        yield Section("criteria", list(_criteria(comparison, brief)), "Criteria")
+        yield Section("use", list(_use(comparison, brief)), "Use, apart from the lift")
+        yield _failures(arms, brief)
+
+
+def scenario_grid(comparison: Comparison, rows: Sequence[ScenarioRow], *, no_lift: str = "left out") -> Grid:
+    def lift(row: ScenarioRow) -> str:
+        return no_lift if row.lift is None else f"{'regressed ' * row.regressed}{signed(row.lift)}"
+
+    return Grid(
+        ["Scenario", comparison.baseline, comparison.profile, "Lift"],
+        [[row.scenario, fraction(row.baseline), fraction(row.profile), lift(row)] for row in rows],
+    )
+
+
+def largest_changes_first(rows: Sequence[ScenarioRow]) -> list[ScenarioRow]:
+    """Sort scenarios with the regressions first, then from the largest change to the smallest."""
+    return sorted(rows, key=lambda row: (not row.regressed, -abs(row.lift or 0), row.lift or 0))
 
 
 def _arms(report: Report, comparison: Comparison) -> list[Arm]:
@@ -64,8 +102,8 @@ def _arms(report: Report, comparison: Comparison) -> list[Arm]:
 def _measures(comparison: Comparison, *arms: Arm) -> Grid:
     rows = [["Pass rate", percent(comparison.baseline_rate), percent(comparison.profile_rate)]]
     if corrections := [arm.corrections for arm in arms if arm.corrections]:
-        rows.append(["Passed first try", *(_share(each.first_try) for each in corrections)])
-        rows.append(["Passed in the end", *(_share(each.final) for each in corrections)])
+        rows.append(["Passed first try", *(fraction(each.first_try) for each in corrections)])
+        rows.append(["Passed in the end", *(fraction(each.final) for each in corrections)])
         needed = (_mean(each.needed, arm, 2) for each, arm in zip(corrections, arms, strict=True))
         rows.append([f"Corrections needed (never: {corrections[0].allowed + 1})", *needed])
     if safety := comparison.safety:
@@ -146,7 +184,7 @@ def _extension(row: ExtensionRow) -> Iterator[Block]:
     ]
     if use := row.used_versus_not:
         facts.append(
-            f"Passed {_share(use.used)} with it used, {_share(use.not_used)} without "
+            f"Passed {fraction(use.used)} with it used, {fraction(use.not_used)} without "
             "(observational: the agent chose when to use it)."
         )
     if row.fix:
@@ -155,25 +193,26 @@ def _extension(row: ExtensionRow) -> Iterator[Block]:
 
 
 def _scenarios(comparison: Comparison, brief: bool) -> Iterator[Block]:
-    def lift(row: ScenarioRow) -> str:
-        return (
-            "left out" if row.lift is None else f"{'regressed ' if row.regressed else ''}{signed(row.lift)}"
-        )
-
     rows = comparison.scenarios
     if brief and len(rows) > BRIEF_ROWS:
-        rows = sorted(rows, key=lambda row: (not row.regressed, -abs(row.lift or 0), row.lift or 0))[
-            :BRIEF_ROWS
-        ]
-    yield Grid(
-        ["Scenario", comparison.baseline, comparison.profile, "Lift"],
-        [[row.scenario, _share(row.baseline), _share(row.profile), lift(row)] for row in rows],
-    )
-    if len(rows) < len(comparison.scenarios):
-        yield _rest(len(comparison.scenarios), sum(bool(row.lift) for row in comparison.scenarios))
+        yield scenario_grid(comparison, largest_changes_first(rows)[:BRIEF_ROWS])
+        yield _rest(len(rows), sum(bool(row.lift) for row in rows))
+    else:
+        yield scenario_grid(comparison, rows)
 
 
-def _criteria(comparison: Comparison, level: int, brief: bool) -> Iterator[Block]:
+def _breakdowns(comparison: Comparison, brief: bool) -> Iterator[Block]:
+    for title, groups in [("Category", comparison.categories), ("Surface", comparison.surfaces)]:
+        whole = len(groups) == 1 and groups[0].scenarios == len(comparison.scenarios)
+        if groups and not whole and not (brief and len(groups) > BRIEF_GROUPS):
+            rows = []
+            for group in groups:
+                rates = percent(group.baseline_rate), percent(group.profile_rate)
+                rows.append([group.name, f"{group.scenarios:,}", *rates, lift_range(group.lift)])
+            yield Grid([title, "Scenarios", comparison.baseline, comparison.profile, "Lift"], rows)
+
+
+def _criteria(comparison: Comparison, brief: bool) -> Iterator[Block]:
     def change(row: CriterionRow) -> float:
         if not (row.baseline.graded and row.profile.graded):
             return 0
@@ -185,38 +224,58 @@ def _criteria(comparison: Comparison, level: int, brief: bool) -> Iterator[Block
         return
     if brief and len(rows) > BRIEF_ROWS:
         rows = sorted(rows, key=change, reverse=True)[:BRIEF_ROWS]
-    yield Heading("Criteria", level)
     yield Grid(
         ["Scenario", "Criterion", comparison.baseline, comparison.profile],
-        [[row.scenario, _marked(row), _share(row.baseline), _share(row.profile)] for row in rows],
+        [[row.scenario, _marked(row), fraction(row.baseline), fraction(row.profile)] for row in rows],
         text_columns=2,
     )
     if len(rows) < len(comparison.criteria):
         yield _rest(len(comparison.criteria), sum(bool(change(row)) for row in comparison.criteria))
 
 
-def _marked(row: CriterionRow) -> str:
-    return f"{row.criterion}{' (safety)' * row.safety}{MARKS.get(row.calibration or '', '')}"
-
-
-def _use(comparison: Comparison, level: int, brief: bool) -> Iterator[Block]:
+def _use(comparison: Comparison, brief: bool) -> Iterator[Block]:
     rows = [row for row in comparison.use if row.profile.graded]
     if not rows:
         return
-    yield Heading("Use, apart from the lift", level)
     yield Grid(
         ["Scenario", "Criterion", comparison.profile],
-        [[row.scenario, _marked(row), _share(row.profile)] for row in (rows[:BRIEF_ROWS] if brief else rows)],
+        [
+            [row.scenario, _marked(row), fraction(row.profile)]
+            for row in (rows[:BRIEF_ROWS] if brief else rows)
+        ],
         text_columns=2,
     )
     if brief and len(rows) > BRIEF_ROWS:
         yield Paragraph(f"report.md has all {len(rows):,}.", aside=True)
 
 
+def _marked(row: CriterionRow) -> str:
+    return row.criterion + criterion_marks(row)
+
+
+def _failures(arms: Sequence[Arm], brief: bool) -> Section:
+    by_arm = [{(row.tag, row.source): row.trials for row in arm.failures} for arm in arms]
+    kinds = sorted(set().union(*by_arm), key=lambda kind: (-sum(own.get(kind, 0) for own in by_arm), kind))
+    if not kinds:
+        return Section("failures", [])
+    shown = kinds[:BRIEF_FAILURES] if brief else kinds
+    counts: dict[tuple[str, str], list[int]] = {kind: [own.get(kind, 0) for own in by_arm] for kind in shown}
+    if any(arm.untagged_failures for arm in arms):
+        counts["no tag", ""] = [arm.untagged_failures for arm in arms]
+    largest = max(map(max, counts.values()))
+    grid = Grid(
+        ["Tag", "From", *(arm.profile for arm in arms)],
+        [[*kind, *(f"{count:,}" for count in own)] for kind, own in counts.items()],
+        text_columns=2,
+        bars={
+            (row, column): count / largest
+            for row, own in enumerate(counts.values())
+            for column, count in enumerate(own, 2)
+        },
+    )
+    return Section("failures", [grid], "Failures" if shown == kinds else "Commonest failures")
+
+
 def _rest(total: int, changed: int) -> Paragraph:
     more = f", of {changed:,} that changed" if changed > BRIEF_ROWS else ""
     return Paragraph(f"The {BRIEF_ROWS} that changed most{more}. report.md has all {total:,}.", aside=True)
-
-
-def _share(tally: Tally) -> str:
-    return f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none"
