@@ -21,7 +21,7 @@ from time import process_time
 import numpy as np
 
 from windtunnel_analysis.composition.conclusion import SweepConclusion, conclude
-from windtunnel_analysis.composition.stages import is_last, next_stage
+from windtunnel_analysis.composition.stages import next_stage
 from windtunnel_analysis.composition.sweep import StageDesign, SweepParameters
 from windtunnel_core.suite.composition import SweepDesign
 
@@ -111,7 +111,7 @@ def play(
 ) -> SweepConclusion:
     """Run one sweep. `luck` gives a uniform draw for each trial of a stage, from the stage and its number."""
     stages, outcomes = [], []
-    while not (stages and is_last(stages[-1])):
+    while not (stages and stages[-1].is_last):
         stages.append(stage := next_stage(sweep, stages, outcomes))
         outcomes.append((luck(len(stages), stage) < truth.rates(sweep, stage, guilty)) * 1.0)
     return conclude(sweep, stages, outcomes)

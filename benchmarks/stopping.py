@@ -12,12 +12,12 @@ from time import process_time
 import numpy as np
 
 from windtunnel_analysis.power import power, repeats_needed, scenarios_needed, smallest_lift
-from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.boundary import confidence_at, looks
 from windtunnel_analysis.stats.lift import Cell, Pair
 from windtunnel_analysis.trials import Design
 from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_analysis.verdicts.rules import decide
-from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop
+from windtunnel_analysis.verdicts.stopping import reason_to_stop
 from windtunnel_core.suite.decision import Decision
 
 SEED = 1
@@ -61,7 +61,7 @@ def finish(passes: np.ndarray, design: Design, profiles: int) -> ComparisonEvide
     repeats, planned = design.repeats or 1, design.repeats_with_looks
     for look in looks(repeats) if planned else [repeats]:
         pairs = [Pair(Cell(one, look), Cell(other, look)) for one, other in passes[look - 1].tolist()]
-        confidence = confidence_at(look, planned, profiles, design.extensions_of_run)
+        confidence = confidence_at(look, planned, profiles, design.continuations)
         early = look < repeats
         evidence = ComparisonEvidence(
             target="",
@@ -71,10 +71,10 @@ def finish(passes: np.ndarray, design: Design, profiles: int) -> ComparisonEvide
             scenarios=(),
             pairs=pairs,
             design=design,
-            rivals=profiles,
+            profiles_compared=profiles,
             stopped_at=look if early else None,
             confidence=confidence,
-            finding=decide(pairs, [], design.decision, confidence),
+            ruling=decide(pairs, [], design.decision, confidence),
         )
         if reason_to_stop(evidence):
             break
@@ -98,17 +98,15 @@ def simulate(
         passes = (random.random((repeats * 2**extensions, scenarios, 2)) < rates).cumsum(0)
         design = Design(None, "", {}, decision, repeats=repeats)
         for count in range(extensions + 1):
-            end = finish(
-                passes, replace(design, repeats=repeats * 2**count, extensions_of_run=count), profiles
-            )
-            if end.finding.verdict != "inconclusive":
+            end = finish(passes, replace(design, repeats=repeats * 2**count, continuations=count), profiles)
+            if end.ruling.verdict != "inconclusive":
                 break
         ends.append(end)
     return ends
 
 
 def share(ends: list[ComparisonEvidence], verdict: str) -> float:
-    return fmean(end.finding.verdict == verdict for end in ends)
+    return fmean(end.ruling.verdict == verdict for end in ends)
 
 
 def show(*cells: object, met: bool = True) -> bool:

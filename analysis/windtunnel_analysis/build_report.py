@@ -1,4 +1,4 @@
-"""From the results of a run to its report."""
+"""Build a report from trials: a comparison for each profile and target, and the findings beside them."""
 
 from collections.abc import Sequence
 from math import comb, inf
@@ -18,82 +18,13 @@ from windtunnel_analysis.verdicts.evidence import (
     decide_on_arms,
     weigh_evidence,
 )
-from windtunnel_core.records import Preference, TrialResult
+from windtunnel_core.records import Preference
 from windtunnel_core.usage import Spend
-
-# MERGED ranking:
-# Several profiles against one baseline, in order.
-
 
 VERDICT_ORDER = ("keep", "inconclusive", "revert")
 
 
-def _ranking(variants: Sequence[ComparisonEvidence]) -> Ranking:
-    def place(evidence: ComparisonEvidence) -> tuple[int, float]:
-        gain = _gain(evidence)
-        return VERDICT_ORDER.index(evidence.finding.verdict), -gain.estimate if gain else inf
-
-    ordered = sorted(variants, key=place)
-    return Ranking(
-        target=ordered[0].target,
-        baseline=ordered[0].baseline,
-        profiles=[
-            Rank(
-                profile=each.profile,
-                verdict=each.finding.verdict,
-                gain=as_lift(_gain(each)),
-                behind_first=each is not ordered[0] and _clearly_ahead(ordered[0], each),
-            )
-            for each in ordered
-        ],
-    )
-
-
-def _gain(evidence: ComparisonEvidence) -> Interval | None:
-    observed = evidence.finding.observed
-    if evidence.decision.goal == "pass_rate":
-        return observed.effect.deciding if observed.effect else None
-    return observed.saving.share if observed.saving else None
-
-
-def _clearly_ahead(first: ComparisonEvidence, other: ComparisonEvidence) -> bool:
-    # The first was picked for looking best, so the error rate is shared among all the pairs.
-    error = (1 - max(first.confidence, other.confidence)) * min(1, first.rivals / comb(first.rivals, 2))
-    repeats = min(first.stopped_at or inf, other.stopped_at or inf)
-    trials = [trial for each in (first, other) for trial in each.arm(each.profile) if trial.repeat <= repeats]
-    return decide_on_arms(
-        arms_by_scenario(trials, other.profile, first.profile), first.design, 1 - error
-    ).lifts
-
-
-# MERGED build:
-# From the results of a run to its report.
-
-
 def build_report(
-    results: Sequence[TrialResult],
-    design: Design,
-    *,
-    simulated: bool,
-    spend: Spend | None = None,
-    stopped: str | None = None,
-    warnings: Sequence[str] = (),
-    preferences: Sequence[Preference] = (),
-) -> Report:
-    """`results` has an entry for every planned trial, pending ones too."""
-    trials = [Observation.of(result) for result in results]
-    return report_on_observations(
-        trials,
-        design,
-        simulated=simulated,
-        spend=spend,
-        stopped=stopped,
-        warnings=warnings,
-        preferences=preferences,
-    )
-
-
-def report_on_observations(
     trials: Sequence[Observation],
     design: Design,
     *,
@@ -103,18 +34,17 @@ def report_on_observations(
     warnings: Sequence[str] = (),
     preferences: Sequence[Preference] = (),
 ) -> Report:
+    """Build the report. `trials` has an entry for every planned trial, including the pending ones."""
     scripted = any(trial.simulated for trial in trials)
     simulated = simulated or scripted
 
-    def label(own: Sequence[Observation]) -> bool:
-        """Where the records do not show which part of the run was scripted, all of it is labelled."""
+    def is_simulated(own: Sequence[Observation]) -> bool:
+        """Label a comparison. If the records do not show what was scripted, the whole run is labelled."""
         if scripted and any(trial.record for trial in own):
             return any(trial.simulated for trial in own)
         return simulated
 
-    order = {
-        profile: place for place, profile in enumerate(dict.fromkeys([design.baseline, *design.profiles]))
-    }
+    order = {profile: rank for rank, profile in enumerate(dict.fromkeys([design.baseline, *design.profiles]))}
     arms, weighed, extensions, rankings = [], [], [], []
     main = [trial for trial in trials if trial.stage == "main"]
     triggers = trigger_rows(trials, design)
@@ -141,7 +71,9 @@ def report_on_observations(
         stopped=stopped,
         decision=design.decision,
         trials=counts,
-        comparisons=[comparison_of(evidence, simulated=label(evidence.trials)) for evidence in weighed],
+        comparisons=[
+            comparison_of(evidence, simulated=is_simulated(evidence.trials)) for evidence in weighed
+        ],
         extensions=extensions,
         triggers=[
             row.model_copy(update={"simulated": True}) if simulated and not scripted else row
@@ -165,3 +97,45 @@ def _extension_rows(
     names = design.profiles.get(arm[0].profile, ())
     added = [name for name in names if name not in design.profiles.get(design.baseline, ())]
     return [extension_row(name, arm, evidence, added) for name in names]
+
+
+def _ranking(variants: Sequence[ComparisonEvidence]) -> Ranking:
+    """Order the profiles on one target by verdict, then by gain."""
+
+    def rank(evidence: ComparisonEvidence) -> tuple[int, float]:
+        gain = _gain(evidence)
+        return VERDICT_ORDER.index(evidence.ruling.verdict), -gain.estimate if gain else inf
+
+    ordered = sorted(variants, key=rank)
+    return Ranking(
+        target=ordered[0].target,
+        baseline=ordered[0].baseline,
+        profiles=[
+            Rank(
+                profile=each.profile,
+                verdict=each.ruling.verdict,
+                gain=as_lift(_gain(each)),
+                behind_first=each is not ordered[0] and _clearly_ahead(ordered[0], each),
+            )
+            for each in ordered
+        ],
+    )
+
+
+def _gain(evidence: ComparisonEvidence) -> Interval | None:
+    observed = evidence.ruling.observed
+    if evidence.decision.goal == "pass_rate":
+        return observed.effect.deciding if observed.effect else None
+    return observed.saving.share if observed.saving else None
+
+
+def _clearly_ahead(first: ComparisonEvidence, other: ComparisonEvidence) -> bool:
+    # The first was picked for looking best, so the error rate is shared among all the pairs.
+    error = (1 - max(first.confidence, other.confidence)) * min(
+        1, first.profiles_compared / comb(first.profiles_compared, 2)
+    )
+    repeats = min(first.stopped_at or inf, other.stopped_at or inf)
+    trials = [trial for each in (first, other) for trial in each.arm(each.profile) if trial.repeat <= repeats]
+    return decide_on_arms(
+        arms_by_scenario(trials, other.profile, first.profile), first.design, 1 - error
+    ).improves

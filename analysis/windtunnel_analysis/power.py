@@ -1,4 +1,4 @@
-"""How likely a run is to keep a lift in the pass rate, or to show that it holds, before any trial is spent.
+"""Predict a design's power: how often a run would keep a lift, or show that the pass rate holds.
 
 Runs are simulated, with a fixed seed and all at once, under the rules for the pass rate. Missing trials,
 safety and a cap on tokens can only lower the result.
@@ -6,6 +6,7 @@ safety and a cap on tokens can only lower the result.
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import floor
 
 import numpy as np
@@ -47,7 +48,7 @@ def power(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> float:
-    """The chance of a keep. It is 0 for a lift that `baseline_rates` leave no room for.
+    """Return the chance of a keep. It is 0 for a lift that `baseline_rates` leave no room for.
 
     `profiles` counts those compared with the baseline. `baseline_rates` may be of any number of scenarios.
     Without them the arms lie either side of 50%, where a lift is hardest to see.
@@ -72,7 +73,7 @@ def chance_to_hold(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> float:
-    """The chance that an unchanged pass rate is shown to hold. No saving is kept more often than this."""
+    """Return the chance that an unchanged pass rate is shown to hold, which any saving needs for a keep."""
     if decision.scope == "general" and scenarios == 1:
         return 0.0
     passes = _simulated_passes(_baseline(scenarios, 0, baseline_rates), 0, repeats)
@@ -95,19 +96,10 @@ def smallest_lift(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> float | None:
-    """In whole points, at 80% power. None if no lift that there is room for would do."""
+    """Return the smallest lift, in whole points, with 80% power. None if no possible lift reaches that."""
     room = 1 - _baseline(scenarios, 1, baseline_rates).mean()
-    points = smallest_size(
-        lambda each: power(
-            scenarios,
-            repeats,
-            each / 100,
-            baseline_rates=baseline_rates,
-            profiles=profiles,
-            decision=decision,
-        ),
-        floor(room * 100 + 1e-9),
-    )
+    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
+    points = smallest_size(lambda each: power_at(scenarios, repeats, each / 100), floor(room * 100 + 1e-9))
     return None if points is None else points / 100
 
 
@@ -119,15 +111,11 @@ def repeats_needed(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> int | None:
-    """For 80% power. None if 500 would not do, or the lift is no more than `min_lift`."""
+    """Return the repeats for 80% power. None if 500 are too few, or `lift` is at most `min_lift`."""
     if lift <= decision.min_lift:
         return None
-    return smallest_size(
-        lambda each: power(
-            scenarios, each, lift, baseline_rates=baseline_rates, profiles=profiles, decision=decision
-        ),
-        MAX_REPEATS,
-    )
+    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
+    return smallest_size(lambda each: power_at(scenarios, each, lift), MAX_REPEATS)
 
 
 def scenarios_needed(
@@ -138,15 +126,11 @@ def scenarios_needed(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> int | None:
-    """For 80% power. None if 1,000 would not do, or the lift is no more than `min_lift`."""
+    """Return the scenarios for 80% power. None if 1,000 are too few, or `lift` is at most `min_lift`."""
     if lift <= decision.min_lift:
         return None
-    return smallest_size(
-        lambda each: power(
-            each, repeats, lift, baseline_rates=baseline_rates, profiles=profiles, decision=decision
-        ),
-        MAX_SCENARIOS,
-    )
+    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
+    return smallest_size(lambda each: power_at(each, repeats, lift), MAX_SCENARIOS)
 
 
 def share_spared(
@@ -158,7 +142,7 @@ def share_spared(
     profiles: int = 1,
     decision: Decision = DEFAULT_DECISION,
 ) -> float:
-    """The mean share of a comparison's trials that stopping early for success would spare."""
+    """Return the mean share of a comparison's trials that stopping early for success would save."""
     before, chance = _baseline(scenarios, lift, baseline_rates), np.random.default_rng(SEED)
     rates = np.stack([before, _lifted(before, lift)])[:, None, :]
     runs = min(MIN_RUNS, max(50, SIMULATED_CELLS // scenarios))  # a mean needs fewer than a share does
@@ -172,7 +156,7 @@ def share_spared(
 
 
 def smallest_size(power_at: Callable[[int], float], limit: int) -> int | None:
-    """The smallest size with 80% power. Doubles first, since large designs are the slow ones to simulate."""
+    """Find the smallest size with 80% power. Doubles first, since large designs are slow to simulate."""
     too_few, enough = 0, 1
     while too_few < limit and power_at(enough) < TARGET_POWER:
         too_few, enough = enough, min(limit, 2 * enough)
@@ -203,7 +187,7 @@ def _baseline(scenarios: int, lift: float, rates: Sequence[float] | None) -> Num
 
 
 def _lifted(rates: Numbers, lift: float) -> Numbers:
-    """Every scenario gains alike, as far as it has room, and the mean gain is `lift`."""
+    """Raise every scenario's rate alike, as far as it has room, so that the mean gain is `lift`."""
     gains = np.sort(np.append(1 - rates, 0))
     reached = (np.cumsum(gains) + gains * np.arange(len(rates), -1, -1)) / len(rates)
     return np.minimum(1.0, rates + float(np.interp(lift, reached, gains)))
@@ -220,7 +204,7 @@ def _confidence(repeats: int, profiles: int, decision: Decision) -> float:
 
 
 def _lowest_lift(passes: Counts, repeats: int, confidence: float, decision: Decision) -> Numbers:
-    """The lower end of `lift_on_tested` or `lift_in_general`, for every run."""
+    """Return the lower end of `lift_on_tested` or `lift_in_general`, for every simulated run."""
     count = passes.shape[2]
     differences = (passes[1] - passes[0]) / repeats
     size = repeats + 2 / count
@@ -236,7 +220,7 @@ def _lowest_lift(passes: Counts, repeats: int, confidence: float, decision: Deci
 
 
 def _any_regressed(passes: Counts, repeats: int) -> NDArray[np.bool_]:
-    """Whether `regressed_scenarios` finds any, for every run."""
+    """Return whether `regressed_scenarios` finds a regression, for every simulated run."""
     count = passes.shape[2]
     drop, pooled = (passes[0] - passes[1]) / repeats, passes.sum(0) / (2 * repeats)
     # The exact test is slow, and never fires where the normal one is far from doing so.

@@ -1,4 +1,4 @@
-"""A trial reduced to what the analysis reads, whether it came from a run or from a table."""
+"""The inputs of the analysis: trials as `Observation`s, and the `Design` that they were run under."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +9,13 @@ from windtunnel_core.outcomes import Cause, FailureTag, Outcome
 from windtunnel_core.records import Activity, Grade, Record, ServedModels, TrialResult, TrialStage
 from windtunnel_core.suite.decision import Decision
 
-# MERGED observation:
-# A trial reduced to what the analysis reads, whether it came from a run or from a table.
-
-
 Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """One trial, reduced to what the analysis reads, whether it came from a run or from a table."""
+
     target: str
     scenario: str
     profile: str
@@ -35,7 +33,7 @@ class Observation:
     is_stale: bool = False
     served: ServedModels = field(default_factory=dict)
     set_aside: Literal["retries", "models", "judge"] | None = None
-    """Why one comparison treats the trial as missing, though it has a result. It does not count there."""
+    """Why one comparison treats the trial as missing, although the trial has a result."""
 
     @classmethod
     def of(cls, result: TrialResult) -> Self:
@@ -67,28 +65,28 @@ class Observation:
 
     @property
     def simulated(self) -> bool:
-        """Whether a scripted model ran it or judged it."""
+        """Whether a scripted model ran or judged the trial."""
         return bool(self.record and self.record.simulated) or any(
             (grade.grader or "").startswith("scripted/") for grade in self.stored_grades.values()
         )
 
     @property
-    def counts(self) -> bool:
-        """Whether it is in the pass rate."""
+    def is_counted(self) -> bool:
+        """Whether the trial is in the pass rate."""
         return self.outcome in (Outcome.PASSED, Outcome.FAILED)
 
     @property
     def passed(self) -> bool | None:
-        return self.outcome is Outcome.PASSED if self.counts else None
+        return self.outcome is Outcome.PASSED if self.is_counted else None
 
     @property
     def ran(self) -> bool:
-        """Whether the agent had a fair try. What any other trial used or achieved says nothing of its arm."""
-        return self.counts or self.outcome is Outcome.UNGRADED
+        """Whether the agent had a fair try. Otherwise the trial's usage and grades say nothing of its arm."""
+        return self.is_counted or self.outcome is Outcome.UNGRADED
 
 
 def grouped(trials: Iterable[Observation], key: Callable[[Observation], Key]) -> dict[Key, list[Observation]]:
-    """Groups in order of first appearance."""
+    """Group trials by a key, in order of first appearance."""
     groups: dict[Key, list[Observation]] = {}
     for trial in trials:
         groups.setdefault(key(trial), []).append(trial)
@@ -96,28 +94,28 @@ def grouped(trials: Iterable[Observation], key: Callable[[Observation], Key]) ->
 
 
 def tally(trials: Iterable[Observation]) -> Tally:
-    passes = [trial.outcome is Outcome.PASSED for trial in trials if trial.counts]
+    passes = [trial.outcome is Outcome.PASSED for trial in trials if trial.is_counted]
     return Tally(passed=sum(passes), graded=len(passes))
-
-
-# MERGED design:
-# What a run set out to compare.
 
 
 @dataclass(frozen=True)
 class CriterionFacts:
+    """What the analysis needs to know about a criterion."""
+
     safety: bool = False
     tag: FailureTag | None = None
-    """What its author says that failing it means."""
+    """The kind of failure that the suite's author says this criterion detects."""
     only_in: frozenset[str] | None = None
-    """The profiles that can meet it, if it names a skill or tool that others lack. It then counts as use."""
+    """The profiles that can meet the criterion, if others lack its skill or tool. It then counts as use."""
     calibration: Calibration | None = None
-    """None unless a judge grades it."""
+    """None unless a judge grades the criterion."""
     statement: str | None = None
 
 
 @dataclass(frozen=True)
 class ScenarioFacts:
+    """What the analysis needs to know about a scenario."""
+
     category: str | None = None
     surface: str | None = None
     criteria: Mapping[str, CriterionFacts] = field(default_factory=dict)
@@ -128,6 +126,8 @@ class ScenarioFacts:
 
 @dataclass(frozen=True)
 class TriggerPrompt:
+    """A prompt on which an extension should, or should not, be used."""
+
     extension: str
     prompt: str
     should: bool
@@ -135,6 +135,8 @@ class TriggerPrompt:
 
 @dataclass(frozen=True)
 class Design:
+    """What a run set out to compare, and the rule that decides its verdicts."""
+
     name: str | None
     baseline: str
     profiles: Mapping[str, Sequence[str]]
@@ -144,12 +146,12 @@ class Design:
     """The rounds of feedback that each trial could get."""
     scenarios: Mapping[str, ScenarioFacts] = field(default_factory=dict)
     triggers: Mapping[str, TriggerPrompt] = field(default_factory=dict)
-    """By the `scenario` of their trials."""
+    """The trigger prompts, by the `scenario` of their trials."""
     repeats: int | None = None
-    """As now planned. None for results that came from elsewhere."""
+    """The repeats that are planned now. None for results from another tool."""
     stopped_early: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """The repeats at which a comparison stopped, by target and profile."""
-    extensions_of_run: int = 0
+    continuations: int = 0
     """How many times the run was continued with more trials after it had finished."""
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ ALL = ["PPPPP"] * 8
 MEASURES = ["corrections", "tokens", "duration"]
 
 
-def aiming(goal, baseline, profile, before, after, extensions_of_run=0, **decision):
+def aiming(goal, baseline, profile, before, after, continuations=0, **decision):
     def trials(name, letters, amounts):
         results = arm(name, letters, tokens=[1000 * each for each in amounts], extensions=[shown()])
         return doing(results, corrections=amounts, duration_s=amounts)
@@ -27,7 +27,7 @@ def aiming(goal, baseline, profile, before, after, extensions_of_run=0, **decisi
         decision=Decision(goal=goal, **decision),
         corrections=3,
         repeats=len(baseline[0]),
-        extensions_of_run=extensions_of_run,
+        continuations=continuations,
     )
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from tests.support.trial_results import arm, designed, graded, said
 from windtunnel_analysis.build_report import build_report
-from windtunnel_analysis.stats.boundary import confidence_at
+from windtunnel_analysis.stats.boundary import confidence_at, looks
 from windtunnel_analysis.stats.lift import z_quantile
-from windtunnel_analysis.trials import CriterionFacts, Design, ScenarioFacts
-from windtunnel_analysis.verdicts.stopping import looks, reason_to_stop_at_look
+from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
+from windtunnel_analysis.verdicts.stopping import reason_to_stop_at_look
 from windtunnel_core.suite.decision import Decision
 
 DESIGN = Design("demo", "baseline", {"baseline": [], "skill": []}, Decision(stop_early=True), repeats=20)
@@ -24,7 +24,11 @@ def at(look, baseline, profile, design=DESIGN):
 
 
 def stopped(look, results):
-    return build_report(results, replace(DESIGN, stopped_early={("builtin", "skill"): look}), simulated=False)
+    return build_report(
+        list(map(Observation.of, results)),
+        replace(DESIGN, stopped_early={("builtin", "skill"): look}),
+        simulated=False,
+    )
 
 
 def test_looks_thin_out_and_end_at_the_last_repeat():
@@ -103,7 +107,7 @@ def test_the_report_agrees_with_the_stop(run, look, direction):
 def test_the_repeats_asked_for_are_what_the_stricter_extension_needs():
     def verdict(fives, extensions):
         results = arm("baseline", ["PPFFF" * fives] * 3) + arm("skill", ["PPPFF" * fives] * 3)
-        return designed(results, repeats=5 * fives, extensions_of_run=extensions).comparisons[0]
+        return designed(results, repeats=5 * fives, continuations=extensions).comparisons[0]
 
     total = int(re.search(r"to (\d+) in all", verdict(1, 0).next_step)[1])
     assert verdict(-(-total // 5), 1).verdict == "keep"

@@ -5,7 +5,7 @@ import pytest
 from tests.support.trial_results import arm, printed, shown
 from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.stats.lift import share_interval
-from windtunnel_analysis.trials import Design, TriggerPrompt
+from windtunnel_analysis.trials import Design, Observation, TriggerPrompt
 from windtunnel_core.suite.decision import Decision
 
 FIRED = {"y": ("U", True), "n": ("U", False), "?": ("T", None), "e": ("E", False)}
@@ -24,7 +24,7 @@ def triggered(should, should_not, main=()):
                 result.trial = result.trial.model_copy(update={"stage": "trigger"})
                 results.append(result)
     design = Design("demo", "baseline", {"baseline": [], "skill": ["style"]}, Decision(), triggers=prompts)
-    return build_report(results, design, simulated=False)
+    return build_report(list(map(Observation.of, results)), design, simulated=False)
 
 
 def test_a_run_of_only_triggers_is_usable_and_names_what_went_wrong():

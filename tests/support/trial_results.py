@@ -7,7 +7,7 @@ from rich.console import Console
 
 from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.report.terminal import render_terminal
-from windtunnel_analysis.trials import Design
+from windtunnel_analysis.trials import Design, Observation
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.records import Activity, Environment, Exposure, Grade, PlannedTrial, Record, TrialResult
 from windtunnel_core.suite.decision import Decision
@@ -67,13 +67,17 @@ def shown(listing="full", selected=True, **fields):
 def report_of(results, *, profiles=None, simulated=False, spend=None, stopped=None, **decision):
     profiles = profiles or {"baseline": [], "skill": ["style"]}
     design = Design("demo", next(iter(profiles)), profiles, Decision(**decision))
-    return build_report(results, design, simulated=simulated, spend=spend, stopped=stopped)
+    return build_report(
+        list(map(Observation.of, results)), design, simulated=simulated, spend=spend, stopped=stopped
+    )
 
 
 def designed(results, *, profiles=None, decision=None, preferences=(), simulated=False, **design):
     profiles = profiles or dict.fromkeys(["baseline", *(result.trial.profile for result in results)], ())
     design = Design("demo", "baseline", profiles, decision or Decision(), **design)
-    return build_report(results, design, simulated=simulated, preferences=preferences)
+    return build_report(
+        list(map(Observation.of, results)), design, simulated=simulated, preferences=preferences
+    )
 
 
 def doing(results, **measures):

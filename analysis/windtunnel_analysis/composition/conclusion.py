@@ -1,4 +1,4 @@
-"""What a finished sweep shows."""
+"""Conclude a finished sweep: which neighbours are culprits, and whether there is crowding."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -18,12 +18,15 @@ from windtunnel_analysis.composition.sweep import (
 from windtunnel_analysis.report.model import CulpritKind
 from windtunnel_analysis.stats.lift import CONFIDENCE, Cell, Interval, Pair, lift_on_tested
 
-# MERGED contrast:
-# Two sets of extensions compared within each scenario.
+Z_TENTH = 1.2816
+Z_TWENTIETH = 1.6449
+"""For one-sided tests at these levels."""
+SUSPECTED = 0.5
+"""The probability from which a culprit or crowding, though not shown, must be allowed for."""
 
 
 class Contrast(NamedTuple):
-    """Counts for each scenario that has a graded trial on both sides."""
+    """Two sets of extensions compared: pass counts in each scenario that has a graded trial with both."""
 
     passed_before: Floats
     graded_before: Floats
@@ -76,20 +79,12 @@ class Contrast(NamedTuple):
         return lift_on_tested(pairs, confidence) if pairs else None
 
 
-# MERGED conclusion:
-# What a finished sweep shows.
-
-
-Z_TENTH = 1.2816
-Z_TWENTIETH = 1.6449
-"""For one-sided tests at these levels."""
-SUSPECTED = 0.5
-"""The probability from which a culprit or crowding, though not shown, must be allowed for."""
-
-
 class Culprit(NamedTuple):
+    """A neighbour, or a pair of neighbours, that is confirmed to do harm."""
+
     mask: int
     fresh: Contrast
+    """The contrast without and with the culprit, in the confirmation stage's trials."""
     by_itself: Contrast
     """The baseline against the culprit without the extension."""
 
@@ -110,15 +105,17 @@ class Culprit(NamedTuple):
 
 
 class SweepConclusion(NamedTuple):
+    """What a finished sweep shows."""
+
     culprits: list[Culprit]
     unconfirmed: tuple[int, ...]
-    """Likelier than not to do harm, but short of the evidence that it takes to be named."""
+    """The suspects that probably do harm, but lack the evidence to be named."""
     crowding: bool
     alone: Contrast
     """The baseline against the extension alone."""
-    company: Contrast
+    all_neighbours: Contrast
     """The extension alone against the extension with all."""
-    company_at_worst: Contrast
+    all_neighbours_at_worst: Contrast
     """The same, with the missing trials passing alone and failing with all."""
     thresholds: Thresholds
 
@@ -128,19 +125,42 @@ class SweepConclusion(NamedTuple):
 
     @property
     def degrades(self) -> bool | None:
-        """None when the sweep cannot tell."""
-        if self.culprits or self.crowding or self.company.z < -self.thresholds.company_z:
+        """Whether the extension does worse beside its neighbours. None when the sweep cannot tell."""
+        if self.culprits or self.crowding or self.all_neighbours.z < -self.thresholds.all_neighbours_z:
             return True
         needed = self.thresholds
-        company = self.company_at_worst if needed.despite_missing else self.company
-        change = company.interval(needed.confidence)
-        if self.unconfirmed or change is None or company.rate_before < needed.drop_to_rule_out:
+        all_neighbours = self.all_neighbours_at_worst if needed.despite_missing else self.all_neighbours
+        change = all_neighbours.interval(needed.confidence)
+        if self.unconfirmed or change is None or all_neighbours.rate_before < needed.drop_to_rule_out:
             return None
         return False if change.low > -needed.drop_to_rule_out else None
 
 
+def conclude(
+    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats]
+) -> SweepConclusion:
+    graded = GradedTrials.of(stages, outcomes)
+    posterior = average_models(sweep, graded)
+    named = confirmed_culprits(sweep, stages, outcomes, posterior)
+    culprits = [Culprit(mask, named[mask], Contrast.of(graded, BASELINE, mask)) for mask in sorted(named)]
+    at_worst = [
+        np.where(np.isnan(own), stage.sets == sweep.alone, own)
+        for stage, own in zip(stages, outcomes, strict=True)
+    ]
+    return SweepConclusion(
+        culprits,
+        unconfirmed=tuple(mask for mask in posterior.above(SUSPECTED) if mask not in named),
+        # Leaving one out never tries a small crowd, so two culprits would look just the same.
+        crowding=posterior.crowding > sweep.thresholds.crowding and sweep.design != "leave_one_out",
+        alone=Contrast.of(graded, BASELINE, sweep.alone),
+        all_neighbours=Contrast.of(graded, sweep.alone, sweep.with_all),
+        all_neighbours_at_worst=Contrast.of(GradedTrials.of(stages, at_worst), sweep.alone, sweep.with_all),
+        thresholds=sweep.thresholds,
+    )
+
+
 def confirmed_culprits(
-    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats], beliefs: Posterior
+    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats], posterior: Posterior
 ) -> dict[int, Contrast]:
     """Return the suspects that are to be named, each with its contrast in the confirmation's fresh trials."""
     graded, needed = GradedTrials.of(stages, outcomes), sweep.thresholds
@@ -153,33 +173,10 @@ def confirmed_culprits(
     named = {
         suspect: contrast
         for suspect, contrast in fresh.items()
-        if beliefs.suspects.get(suspect, 0) > needed.culprit and contrast.z < -needed.fresh_z
+        if posterior.suspects.get(suspect, 0) > needed.culprit and contrast.z < -needed.fresh_z
     }
-    if not named or beliefs.crowding <= SUSPECTED:
+    if not named or posterior.crowding <= SUSPECTED:
         return named
     # In a crowd, adding any neighbour does harm. Within sets of one size, no shape of crowding shows.
     by_size = average_models(sweep, graded._replace(scenarios=np.bitwise_count(graded.sets).astype(np.int64)))
     return {mask: named[mask] for mask in named if by_size.suspects.get(mask, 0) > needed.culprit_in_crowd}
-
-
-def conclude(
-    sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats]
-) -> SweepConclusion:
-    graded = GradedTrials.of(stages, outcomes)
-    beliefs = average_models(sweep, graded)
-    named = confirmed_culprits(sweep, stages, outcomes, beliefs)
-    culprits = [Culprit(mask, named[mask], Contrast.of(graded, BASELINE, mask)) for mask in sorted(named)]
-    at_worst = [
-        np.where(np.isnan(own), stage.sets == sweep.alone, own)
-        for stage, own in zip(stages, outcomes, strict=True)
-    ]
-    return SweepConclusion(
-        culprits,
-        unconfirmed=tuple(mask for mask in beliefs.above(SUSPECTED) if mask not in named),
-        # Leaving one out never tries a small crowd, so two culprits would look just the same.
-        crowding=beliefs.crowding > sweep.thresholds.crowding and sweep.design != "leave_one_out",
-        alone=Contrast.of(graded, BASELINE, sweep.alone),
-        company=Contrast.of(graded, sweep.alone, sweep.with_all),
-        company_at_worst=Contrast.of(GradedTrials.of(stages, at_worst), sweep.alone, sweep.with_all),
-        thresholds=sweep.thresholds,
-    )

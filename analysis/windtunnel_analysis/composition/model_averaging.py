@@ -1,8 +1,9 @@
-"""Weigh every simple account of the results against the others.
+"""Find a sweep's likely culprits by Bayesian averaging over every simple model of the results.
 
-An account has up to three culprits, whose harms add up, or overlap, or need two together, and it may have
+A model has up to three culprits, whose harms add up, or overlap, or need two together. It may also have
 crowding, as a slope or as a step. Each is a linear model of passing within scenarios, with normal priors, so
-its marginal likelihood has a closed form. Testing neighbours one by one takes overlapping harms for crowding.
+its marginal likelihood has a closed form. Testing neighbours one by one would mistake overlapping harms for
+crowding.
 """
 
 from functools import cache
@@ -23,9 +24,9 @@ MAX_STEPS = 9
 # Priors. A harm is a mean and a standard deviation.
 CULPRIT_HARM = (-0.33, 0.2)
 CROWDING_HARM = (-0.3, 0.15)
-"""Of all the neighbours together."""
+"""The harm of all the neighbours together."""
 MIN_NEIGHBOURS_FOR_SLOPE = 6
-"""A steeper slope than this many would share is no crowding: each neighbour is then a culprit."""
+"""Crowding's harm is shared by at least this many neighbours. A steeper slope makes each a culprit."""
 NOBODY, ONE, TWO, TWO_TOGETHER, THREE = 0.45, 0.3, 0.18, 0.03, 0.04
 NO_CROWDING, SLOPE, STEP = 0.65, 0.27, 0.08
 PRIOR_TRIALS = 4
@@ -33,6 +34,8 @@ PRIOR_TRIALS = 4
 
 
 class Posterior(NamedTuple):
+    """The probabilities, over all models, that each suspect does harm and that there is crowding."""
+
     suspects: dict[int, float]
     """The probability that each neighbour, or each pair only together, does harm. The likeliest is first."""
     crowding: float
@@ -42,7 +45,7 @@ class Posterior(NamedTuple):
 
 
 class _Models(NamedTuple):
-    """In terms of the neighbours' ranks, so that one table serves every sweep of a size."""
+    """The candidate models, in terms of the neighbours' ranks, so that one table serves a sweep's size."""
 
     groups: Floats
     """Which ranks each column counts. The neighbours come first, then the crowd; the last is for padding."""
@@ -51,10 +54,10 @@ class _Models(NamedTuple):
     means: Floats
     precisions: Floats
     columns: Integers
-    """Of each account."""
+    """The columns of each model."""
     log_priors: Floats
     blamed: Floats
-    """For each account, the columns that it makes suspects. The slope's column stands for any crowding."""
+    """For each model, the columns that it makes suspects. The slope's column stands for any crowding."""
     suspect_columns: list[int]
 
 
@@ -62,22 +65,23 @@ def average_models(sweep: SweepParameters, graded: GradedTrials) -> Posterior:
     graded, count = graded.where(graded.sets >= sweep.alone), sweep.neighbours
     if not len(graded.sets):
         return Posterior({}, 0.0)
-    accounts = _models(count)
+    models = _models(count)
     present = (graded.sets[:, None] >> np.arange(count) & 1).astype(float)
     scenarios = (graded.scenarios[:, None] == np.unique(graded.scenarios)).astype(float)
     order, variance = _rank_neighbours(_products(present, graded.passed, scenarios), len(present), scenarios)
 
-    counted = present[:, order] @ accounts.groups.T
-    features = (counted >= accounts.needed).astype(float)
+    counted = present[:, order] @ models.groups.T
+    features = (counted >= models.needed).astype(float)
     features[:, count] = counted[:, count] / max(count, MIN_NEIGHBOURS_FOR_SLOPE)
-    chances = (
-        _model_probabilities(accounts, _products(features, graded.passed, scenarios) / variance)
-        @ accounts.blamed
+    probabilities = (
+        _model_probabilities(models, _products(features, graded.passed, scenarios) / variance) @ models.blamed
     )
 
-    masks = accounts.groups[accounts.suspect_columns].astype(np.int64) @ (1 << order)
-    suspects = zip(masks.tolist(), chances[accounts.suspect_columns].round(9).tolist(), strict=True)
-    return Posterior(dict(sorted(suspects, key=lambda item: (-item[1], item[0]))), float(chances[count]))
+    masks = models.groups[models.suspect_columns].astype(np.int64) @ (1 << order)
+    suspects = zip(masks.tolist(), probabilities[models.suspect_columns].round(9).tolist(), strict=True)
+    return Posterior(
+        dict(sorted(suspects, key=lambda item: (-item[1], item[0]))), float(probabilities[count])
+    )
 
 
 def _products(features: Floats, passed: Floats, scenarios: Floats) -> Floats:
@@ -89,7 +93,7 @@ def _products(features: Floats, passed: Floats, scenarios: Floats) -> Floats:
 
 
 def _rank_neighbours(products: Floats, trials: int, scenarios: Floats) -> tuple[Integers, float]:
-    """A ridge regression on all neighbours ranks them, worst first, and gives the variance of a trial."""
+    """Rank the neighbours, worst first, by ridge regression. Also return the variance of a trial."""
     gram, moments = products[:-1, :-1], products[:-1, -1]
     inverse = np.linalg.inv(gram + np.eye(len(gram)) / 2)
     effects = inverse @ moments
@@ -100,13 +104,13 @@ def _rank_neighbours(products: Floats, trials: int, scenarios: Floats) -> tuple[
     return order, float(unexplained + PRIOR_TRIALS / 4) / (freedom + PRIOR_TRIALS)
 
 
-def _model_probabilities(accounts: _Models, products: Floats) -> Floats:
-    columns = accounts.columns
+def _model_probabilities(models: _Models, products: Floats) -> Floats:
+    columns = models.columns
     precision = products[columns[:, :, None], columns[:, None, :]]
-    precision += accounts.precisions[columns][:, :, None] * np.eye(columns.shape[1])
-    pull = (products[:-1, -1] + accounts.precisions * accounts.means)[columns]
+    precision += models.precisions[columns][:, :, None] * np.eye(columns.shape[1])
+    pull = (products[:-1, -1] + models.precisions * models.means)[columns]
     effects = np.linalg.solve(precision, pull[:, :, None])[:, :, 0]
-    scores = accounts.log_priors + ((pull * effects).sum(axis=1) - np.linalg.slogdet(precision)[1]) / 2
+    scores = models.log_priors + ((pull * effects).sum(axis=1) - np.linalg.slogdet(precision)[1]) / 2
     scores[(effects > 1e-9).any(axis=1)] = -np.inf  # what helps is no culprit
     weights: Floats = np.exp(scores - scores.max())
     return weights / float(weights.sum())
@@ -131,7 +135,7 @@ def _models(count: int) -> _Models:
             culprits += [(group, group, each), ((term(group, 1),), group, each)]
     together = [term(pair, 2) for pair in combinations(everyone[:MAX_RANK_IN_PAIRS], 2) if count > 2]
     culprits += [((column,), (column,), TWO_TOGETHER / comb(count, 2)) for column in together]
-    limits = sorted({2 + (count - 2) * place // (MAX_STEPS - 1) for place in range(MAX_STEPS)})
+    limits = sorted({2 + (count - 2) * step // (MAX_STEPS - 1) for step in range(MAX_STEPS)})
     steps = [term(everyone, limit) for limit in limits if count > 1]
     padding = term((), 1, (0.0, 1.0))
 

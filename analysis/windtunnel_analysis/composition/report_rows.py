@@ -1,4 +1,4 @@
-"""From a sweep's trials to its row of the report, and to its extension's diagnosis."""
+"""Turn a sweep's trials into its row of the report, and into its extension's diagnosis."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,12 +32,133 @@ from windtunnel_analysis.report.wording import listed, percent
 from windtunnel_analysis.trials import Observation, tally
 from windtunnel_core.records import Exposure, Record
 
-# MERGED wire:
-# What the model was shown of the extension, and what the agent chose, with and without company.
-
-
 CLEAR_DROP = 0.15
 """A smaller fall in listing or use is not offered as the reason for a harm."""
+
+
+def with_sweeps(report: Report, sweeps: Sequence[SweepResults]) -> Report:
+    """Return the report with the sweeps' rows and diagnoses added."""
+    rows, extensions = [], list(report.extensions)
+    for results in sweeps:
+        conclusion = results.conclusion
+        rows.append(row := sweep_row(results, simulated=report.simulated))
+        subject = (row.extension, row.target)
+        alone = results.by_set().get(results.sweep.alone)
+        if alone and subject not in {(each.name, each.target) for each in extensions}:
+            extensions.append(_diagnosis_alone(row, alone, conclusion, report.decision.min_lift))
+        if conclusion and conclusion.degrades and conclusion.works_alone:
+            explanation = f"It works alone, but {row.summary}"
+            update = {"diagnosis": "composition", "explanation": explanation, "fix": row.next_step}
+            extensions = [
+                each.model_copy(update=update) if (each.name, each.target) == subject else each
+                for each in extensions
+            ]
+    return report.model_copy(update={"composition": rows, "extensions": extensions})
+
+
+def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
+    sweep, extension, by_set, conclusion = (
+        results.sweep,
+        results.extension,
+        results.by_set(),
+        results.conclusion,
+    )
+    effects = [_culprit_row(results, culprit) for culprit in conclusion.culprits] if conclusion else []
+    alone, with_all = by_set.get(sweep.alone, []), by_set.get(sweep.with_all, [])
+    listed_sets = (
+        [] if sweep.design == "subsets" else sorted(by_set, key=lambda mask: (mask.bit_count(), mask))
+    )
+    row = CompositionRow(
+        extension=extension,
+        target=results.target,
+        culprits=list(dict.fromkeys(name for effect in effects for name in effect.neighbours)),
+        crowding=bool(conclusion and conclusion.crowding),
+        degrades=conclusion.degrades if conclusion else None,
+        drop_ruled_out=conclusion.thresholds.drop_to_rule_out
+        if conclusion and conclusion.degrades is False
+        else None,
+        earlier_sweeps=(sweep.look or 1) - 1,
+        finished=conclusion is not None,
+        simulated=simulated,
+        design=sweep.design,
+        neighbours=results.members[:-1],
+        summary="",
+        reasons=[],
+        next_step=None,
+        lift_alone=as_lift(conclusion.alone.interval()) if conclusion else None,
+        effect_of_all=as_lift(conclusion.all_neighbours.interval()) if conclusion else None,
+        effects=effects,
+        unconfirmed=list(map(results.names, conclusion.unconfirmed)) if conclusion else [],
+        wire=_mechanism_of(extension, alone, with_all, is_worse=bool(conclusion.degrades))
+        if conclusion
+        else None,
+        by_count=_by_count(results),
+        sets=[
+            SetRow(extensions=results.names(m), **dict(_seen_in(by_set[m], extension))) for m in listed_sets
+        ],
+        stages=[
+            StageRow(
+                name=stage.name,
+                trials=len(trials),
+                graded=sum(trial.is_counted for trial in trials),
+                suspects=list(map(results.names, stage.suspects)) if conclusion else [],
+            )
+            for stage, trials in zip(results.stages, results.trials, strict=True)
+            if trials
+        ],
+    )
+    row.summary, row.reasons = sentences.summary(row), list(sentences.reasons(row))
+    row.next_step = sentences.next_step(row, is_stuck=not (results.has_pending or results.is_caught_up))
+    return row
+
+
+def _culprit_row(results: SweepResults, culprit: Culprit) -> CulpritRow:
+    fresh = results.by_set(lambda stage: stage.name == "confirm")
+    before, after = (fresh[mask] for mask in results.sweep.contrast(culprit.mask))
+    wire = _mechanism_of(results.extension, before, after, is_worse=True)
+    # Where the baseline has no passes to lose, only the model calls can show that it is a conflict.
+    is_aimed = culprit.has_no_room and wire is not None and wire.mechanism != "content"
+    row = CulpritRow(
+        neighbours=results.names(culprit.mask),
+        effect=as_lift(culprit.fresh.interval()),
+        fresh_trials=culprit.fresh.trials,
+        kind="conflict" if is_aimed else culprit.kind,
+        effect_by_itself=as_lift(culprit.by_itself.interval()),
+        wire=wire,
+        explanation="",
+    )
+    low_baseline = culprit.by_itself.rate_before if culprit.has_no_room else None
+    row.explanation = sentences.about_culprit(row, results.extension, low_baseline=low_baseline)
+    return row
+
+
+def _by_count(results: SweepResults) -> list[CountRow]:
+    counts: dict[int, list[Observation]] = {}
+    for mask, trials in results.by_set(lambda stage: not stage.suspects).items():
+        if mask == BASELINE or mask >= results.sweep.alone:
+            counts.setdefault(mask.bit_count(), []).extend(trials)
+    return [
+        CountRow(installed=count, **dict(_seen_in(counts[count], results.extension)))
+        for count in sorted(counts)
+    ]
+
+
+def _diagnosis_alone(
+    row: CompositionRow, alone: Sequence[Observation], conclusion: SweepConclusion | None, min_lift: float
+) -> ExtensionRow:
+    """Diagnose an extension that is in no profile, with the sweep in place of a comparison."""
+    own = extension_row(row.extension, alone, None, [])
+    if row.lift_alone is None or conclusion is None:
+        update: dict[str, object] = {"explanation": "The sweep has not shown what it does alone."}
+        return own if own.diagnosis else own.model_copy(update=update)
+    update = {"explanation": f"Alone, it changed the pass rate by {sentences.change(row.lift_alone)}."}
+    if conclusion.works_alone and row.lift_alone.low > 0:
+        update |= {"diagnosis": "ok", "helped": True, "fix": None}
+    elif own.diagnosis:
+        return own
+    elif row.lift_alone.high < min_lift:
+        update |= {"diagnosis": "quality", "helped": False, "fix": FIXES["quality"]}
+    return own.model_copy(update=update)
 
 
 def _seen_in(trials: Sequence[Observation], extension: str) -> Seen:
@@ -54,12 +175,15 @@ def _seen_in(trials: Sequence[Observation], extension: str) -> Seen:
 def _mechanism_of(
     extension: str, before: Sequence[Observation], after: Sequence[Observation], *, is_worse: bool
 ) -> WireFinding | None:
-    """None when the wire shows nothing, or nothing changed there and there is no harm to explain."""
+    """Explain a harm by how the extension's listing and use changed from `before` to `after`.
+
+    Returns None if the model calls show nothing, or nothing changed in them and there is no harm to explain.
+    """
     was, now = _seen_in(before, extension), _seen_in(after, extension)
     exposures = _exposures(after, extension)
     unused = [record for record, exposure in exposures if was_used(exposure) is False]
     usual = Counter(name for record, _ in _exposures(before, extension) for name in _chosen(record))
-    # What the agent tends to use anyway took nothing's place.
+    # What the agent tends to use anyway did not displace the extension.
     chosen = Counter(name for record in unused for name in _chosen(record) if 2 * usual[name] < len(before))
     instead = dict(sorted(chosen.items(), key=lambda item: (-item[1], item[0])))
     use = f"{percent(now.selected_rate)} of trials, against {percent(was.selected_rate)}"
@@ -93,7 +217,7 @@ def _fell(before: float | None, after: float | None) -> bool:
 
 
 def _chosen(record: Record) -> set[str]:
-    """Extensions by their names in the suite, or else skills and servers that are no extension's."""
+    """Name what the agent chose: extensions by their suite names, and other skills and servers."""
     installed = {name.partition(":")[2] for name in record.offered}
     extensions = {item.name for item in record.extensions if item.selected and not item.supplied}
     return extensions | (set(record.used) - installed)
@@ -102,122 +226,3 @@ def _chosen(record: Record) -> set[str]:
 def _exposures(trials: Iterable[Observation], extension: str) -> list[tuple[Record, Exposure]]:
     records = (trial.record for trial in trials if trial.record)
     return [(record, item) for record in records for item in record.extensions if item.name == extension]
-
-
-# MERGED findings:
-# From a sweep's trials to its row of the report, and to its extension's diagnosis.
-
-
-def with_sweeps(report: Report, sweeps: Sequence[SweepResults]) -> Report:
-    rows, extensions = [], list(report.extensions)
-    for results in sweeps:
-        found = results.conclusion
-        rows.append(row := sweep_row(results, simulated=report.simulated))
-        subject = (row.extension, row.target)
-        alone = results.by_set().get(results.sweep.alone)
-        if alone and subject not in {(each.name, each.target) for each in extensions}:
-            extensions.append(_diagnosis_alone(row, alone, found, report.decision.min_lift))
-        if found and found.degrades and found.works_alone:
-            explanation = f"It works alone, but {row.summary}"
-            update = {"diagnosis": "composition", "explanation": explanation, "fix": row.next_step}
-            extensions = [
-                each.model_copy(update=update) if (each.name, each.target) == subject else each
-                for each in extensions
-            ]
-    return report.model_copy(update={"composition": rows, "extensions": extensions})
-
-
-def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
-    sweep, extension, by_set, found = results.sweep, results.extension, results.by_set(), results.conclusion
-    effects = [_culprit_row(results, culprit) for culprit in found.culprits] if found else []
-    alone, with_all = by_set.get(sweep.alone, []), by_set.get(sweep.with_all, [])
-    listed_sets = (
-        [] if sweep.design == "subsets" else sorted(by_set, key=lambda mask: (mask.bit_count(), mask))
-    )
-    row = CompositionRow(
-        extension=extension,
-        target=results.target,
-        culprits=list(dict.fromkeys(name for effect in effects for name in effect.neighbours)),
-        crowding=bool(found and found.crowding),
-        degrades=found.degrades if found else None,
-        drop_ruled_out=found.thresholds.drop_to_rule_out if found and found.degrades is False else None,
-        earlier_sweeps=(sweep.look or 1) - 1,
-        finished=found is not None,
-        simulated=simulated,
-        design=sweep.design,
-        neighbours=results.members[:-1],
-        summary="",
-        reasons=[],
-        next_step=None,
-        lift_alone=as_lift(found.alone.interval()) if found else None,
-        effect_of_all=as_lift(found.company.interval()) if found else None,
-        effects=effects,
-        unconfirmed=list(map(results.names, found.unconfirmed)) if found else [],
-        wire=_mechanism_of(extension, alone, with_all, is_worse=bool(found.degrades)) if found else None,
-        by_count=_by_count(results),
-        sets=[
-            SetRow(extensions=results.names(m), **dict(_seen_in(by_set[m], extension))) for m in listed_sets
-        ],
-        stages=[
-            StageRow(
-                name=stage.name,
-                trials=len(trials),
-                graded=sum(trial.counts for trial in trials),
-                suspects=list(map(results.names, stage.suspects)) if found else [],
-            )
-            for stage, trials in zip(results.stages, results.trials, strict=True)
-            if trials
-        ],
-    )
-    row.summary, row.reasons = sentences.summary(row), list(sentences.reasons(row))
-    row.next_step = sentences.next_step(row, is_stuck=not (results.has_pending or results.is_caught_up))
-    return row
-
-
-def _culprit_row(results: SweepResults, culprit: Culprit) -> CulpritRow:
-    fresh = results.by_set(lambda stage: stage.name == "confirm")
-    before, after = (fresh[mask] for mask in results.sweep.contrast(culprit.mask))
-    wire = _mechanism_of(results.extension, before, after, is_worse=True)
-    # Where the baseline has no passes to lose, only the wire can show that it is a conflict.
-    is_aimed = culprit.has_no_room and wire is not None and wire.mechanism != "content"
-    row = CulpritRow(
-        neighbours=results.names(culprit.mask),
-        effect=as_lift(culprit.fresh.interval()),
-        fresh_trials=culprit.fresh.trials,
-        kind="conflict" if is_aimed else culprit.kind,
-        effect_by_itself=as_lift(culprit.by_itself.interval()),
-        wire=wire,
-        explanation="",
-    )
-    low_baseline = culprit.by_itself.rate_before if culprit.has_no_room else None
-    row.explanation = sentences.about_culprit(row, results.extension, low_baseline=low_baseline)
-    return row
-
-
-def _by_count(results: SweepResults) -> list[CountRow]:
-    counts: dict[int, list[Observation]] = {}
-    for mask, trials in results.by_set(lambda stage: not stage.suspects).items():
-        if mask == BASELINE or mask >= results.sweep.alone:
-            counts.setdefault(mask.bit_count(), []).extend(trials)
-    return [
-        CountRow(installed=count, **dict(_seen_in(counts[count], results.extension)))
-        for count in sorted(counts)
-    ]
-
-
-def _diagnosis_alone(
-    row: CompositionRow, alone: Sequence[Observation], found: SweepConclusion | None, min_lift: float
-) -> ExtensionRow:
-    """For an extension that is in no profile. The sweep takes the place of a comparison."""
-    own = extension_row(row.extension, alone, None, [])
-    if row.lift_alone is None or found is None:
-        update: dict[str, object] = {"explanation": "The sweep has not shown what it does alone."}
-        return own if own.diagnosis else own.model_copy(update=update)
-    update = {"explanation": f"Alone, it changed the pass rate by {sentences.change(row.lift_alone)}."}
-    if found.works_alone and row.lift_alone.low > 0:
-        update |= {"diagnosis": "ok", "helped": True, "fix": None}
-    elif own.diagnosis:
-        return own
-    elif row.lift_alone.high < min_lift:
-        update |= {"diagnosis": "quality", "helped": False, "fix": FIXES["quality"]}
-    return own.model_copy(update=update)

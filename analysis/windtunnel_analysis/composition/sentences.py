@@ -1,4 +1,4 @@
-"""A sweep's findings in words."""
+"""Put a sweep's findings into words: its summary, its reasons and the next step."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def group(names: list[str]) -> str:
 
 
 def about_culprit(row: CulpritRow, extension: str, *, low_baseline: float | None) -> str:
-    """`low_baseline` is the baseline's pass rate, if that leaves no room for a harm of this size."""
+    """Describe a culprit. `low_baseline` is the baseline's pass rate, if too low to show such a harm."""
     kind = _KINDS[row.kind].format(extension=extension)
     if row.kind != "unknown":
         kind = kind if low_baseline is None else "That is a conflict."
@@ -43,14 +43,14 @@ def about_culprit(row: CulpritRow, extension: str, *, low_baseline: float | None
 
 
 def summary(row: CompositionRow) -> str:
-    subject, company = f"{row.extension} on {row.target}", counted(len(row.neighbours), "neighbour")
+    subject, neighbours = f"{row.extension} on {row.target}", counted(len(row.neighbours), "neighbour")
     if not row.finished:
         return f"the sweep of {subject} is unfinished, so it names nobody."
     if row.degrades is None:
-        return f"the sweep cannot tell whether {subject} degrades beside its {company}."
+        return f"the sweep cannot tell whether {subject} degrades beside its {neighbours}."
     if row.drop_ruled_out:
         drop = points(row.drop_ruled_out)
-        return f"{subject} shows no harm from its {company}: a drop of {drop} is ruled out."
+        return f"{subject} shows no harm from its {neighbours}: a drop of {drop} is ruled out."
     causes = [*(group(each.neighbours) for each in row.effects), *["crowding"] * row.crowding]
     cause = (
         f"because of {listed(causes)}" if causes else "but the sweep cannot tell which neighbour is to blame"
@@ -98,7 +98,7 @@ def next_step(row: CompositionRow, *, is_stuck: bool) -> str | None:
 
 
 def _fixes(row: CompositionRow) -> Iterator[str]:
-    """One for each mechanism, naming all that act through it."""
+    """Yield one fix for each mechanism, naming every neighbour that acts through it."""
     causes = [(each.wire, each.neighbours) for each in row.effects]
     if row.crowding:
         causes.append((row.wire, ["its other neighbours" if causes else "its neighbours"]))

@@ -1,4 +1,4 @@
-"""The next stage of a sweep, as a pure function of its seed and the results so far."""
+"""Track a sweep's stages, and design the next as a pure function of the seed and the results so far."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,10 +23,6 @@ from windtunnel_analysis.trials import Observation
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.suite.composition import StageName
 
-# MERGED stages:
-# The next stage of a sweep, as a pure function of its seed and the results so far.
-
-
 # Shares of the sweep's trials.
 SCREEN, NARROW, FIXED_SCREEN = 0.3, 0.3, 0.6
 CONFIRM_EACH_SET = 0.12
@@ -37,39 +33,95 @@ LIKELY = 0.25
 """A neighbour this likely to do harm is left out of the next subsets, where it would hide others."""
 WORTH_CONFIRMING = 0.05
 SPLITS = 3
-"""In each block of subsets."""
+"""How many subsets, each with its complement, a block holds."""
+
+
+@dataclass(frozen=True)
+class SweepResults:
+    """One target's sweep, with the stages and trials that it has so far."""
+
+    target: str
+    members: Sequence[str]
+    """The name of each bit of a set."""
+    sweep: SweepParameters
+    stages: Sequence[StageDesign]
+    trials: Sequence[Sequence[Observation]]
+    """The trials of each stage, block by block."""
+    is_smoke: bool = False
+
+    @property
+    def extension(self) -> str:
+        return self.members[-1]
+
+    @cached_property
+    def outcomes(self) -> list[Floats]:
+        return [
+            np.array([trial.passed for trial in trials], dtype=float).reshape(stage.sets.shape)
+            for stage, trials in zip(self.stages, self.trials, strict=True)
+        ]
+
+    @property
+    def has_pending(self) -> bool:
+        return any(trial.outcome is Outcome.PENDING for trials in self.trials for trial in trials)
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether every stage so far has run, and with enough results to stand on."""
+        return not self.has_pending and all(map(mostly_graded, self.outcomes))
+
+    @property
+    def needs_a_stage(self) -> bool:
+        return not self.stages or (self.is_caught_up and not (self.is_smoke or self.stages[-1].is_last))
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.stages) and self.stages[-1].is_last and self.is_caught_up
+
+    @cached_property
+    def conclusion(self) -> SweepConclusion | None:
+        return conclude(self.sweep, self.stages, self.outcomes) if self.is_finished else None
+
+    def names(self, mask: int) -> list[str]:
+        return [self.members[bit] for bit in bits_of(mask)]
+
+    def by_set(self, wanted: Callable[[StageDesign], bool] = lambda _: True) -> dict[int, list[Observation]]:
+        """Group by set of extensions the trials in which the agent had a fair try."""
+        found: dict[int, list[Observation]] = {}
+        for stage, trials in zip(self.stages, self.trials, strict=True):
+            for mask, trial in zip(stage.sets.ravel().tolist(), trials, strict=True):
+                if trial.ran and wanted(stage):
+                    found.setdefault(mask, []).append(trial)
+        return found
 
 
 def next_stage(
     sweep: SweepParameters, stages: Sequence[StageDesign], outcomes: Sequence[Floats]
 ) -> StageDesign:
-    """Called until `is_last` holds. A stage that the trials left cannot fill has no blocks."""
-    draft = _StageBuilder(sweep, stages)
+    """Design the stage that follows `stages`. It has no blocks if too few trials are left to fill one."""
+    builder = _StageBuilder(sweep, stages)
     if not stages:
         share = SCREEN if sweep.design == "subsets" else FIXED_SCREEN
-        return draft.search("screen", sweep.trials * share, at_least=1)
+        return builder.search("screen", sweep.trials * share, at_least=1)
     graded = GradedTrials.of(stages, outcomes)
-    beliefs = average_models(sweep, graded)
+    posterior = average_models(sweep, graded)
     if stages[-1].name == "confirm":
-        if culprits := tuple(confirmed_culprits(sweep, stages, outcomes, beliefs)):
-            return draft.repeated("explain", [BASELINE, *culprits], draft.left, culprits)
-        return draft.last_without_culprit(graded, beliefs)
+        if culprits := tuple(confirmed_culprits(sweep, stages, outcomes, posterior)):
+            return builder.repeated("explain", [BASELINE, *culprits], builder.left, culprits)
+        return builder.last_without_culprit(graded, posterior)
     if len(stages) == 1 and sweep.design == "subsets":
-        return draft.search("narrow", sweep.trials * NARROW, beliefs.above(LIKELY))
-    if suspects := beliefs.above(WORTH_CONFIRMING):
+        return builder.search("narrow", sweep.trials * NARROW, posterior.above(LIKELY))
+    if suspects := posterior.above(WORTH_CONFIRMING):
         sets = sorted({each for suspect in suspects for each in sweep.contrast(suspect)})
         wanted = max(sweep.trials * CONFIRM_EACH_SET, MIN_TRIALS_TO_CONFIRM) * len(sets)
-        return draft.repeated("confirm", sets, min(wanted, draft.left * CONFIRM_OF_THE_REST), suspects)
+        return builder.repeated("confirm", sets, min(wanted, builder.left * CONFIRM_OF_THE_REST), suspects)
     if len(stages) == (2 if sweep.design == "subsets" else 1):  # look once more before giving up
-        return draft.search("narrow", draft.left / 2)
-    return draft.last_without_culprit(graded, beliefs)
-
-
-def is_last(stage: StageDesign) -> bool:
-    return stage.name == "explain"
+        return builder.search("narrow", builder.left / 2)
+    return builder.last_without_culprit(graded, posterior)
 
 
 class _StageBuilder:
+    """Lays out the blocks of one stage, within the trials that the sweep has left."""
+
     def __init__(self, sweep: SweepParameters, earlier: Sequence[StageDesign]) -> None:
         self._sweep, self._number = sweep, len(earlier)
         self._blocks = sum(len(stage.scenarios) for stage in earlier)
@@ -107,15 +159,15 @@ class _StageBuilder:
         blocks = max(at_least, int(trials // len(sets)))
         return StageDesign(name, self._scenarios(blocks), np.tile(sets, (blocks, 1)), suspects)
 
-    def last_without_culprit(self, graded: GradedTrials, beliefs: Posterior) -> StageDesign:
+    def last_without_culprit(self, graded: GradedTrials, posterior: Posterior) -> StageDesign:
         """Run the two sets that can clear the neighbours, unless harm is likely or they give no results."""
         sets = [self._sweep.alone, self._sweep.with_all]
-        if beliefs.above(LIKELY) or beliefs.crowding > LIKELY or not Contrast.of(graded, *sets).trials:
+        if posterior.above(LIKELY) or posterior.crowding > LIKELY or not Contrast.of(graded, *sets).trials:
             return self.search("explain", self.left)
         return self.repeated("explain", sets, self.left)
 
     def _scenarios(self, blocks: int) -> Integers:
-        """They take turns, from where the last stage left off."""
+        """Give the blocks their scenarios in turn, from where the last stage left off."""
         count = self._sweep.scenarios
         order = np.random.default_rng([self._sweep.seed, 0]).random(count).argsort()
         return order[(self._blocks + np.arange(blocks)) % count]
@@ -126,63 +178,3 @@ def _fixed_sets(sweep: SweepParameters) -> list[int]:
         return list(range(sweep.with_all + 1))
     varied = (each for bit in range(sweep.neighbours) for each in sweep.contrast(1 << bit))
     return sorted({BASELINE, sweep.alone, sweep.with_all, *varied})
-
-
-# MERGED results:
-# One target's sweep, as far as it has got.
-
-
-@dataclass(frozen=True)
-class SweepResults:
-    target: str
-    members: Sequence[str]
-    """The name of each bit of a set."""
-    sweep: SweepParameters
-    stages: Sequence[StageDesign]
-    trials: Sequence[Sequence[Observation]]
-    """Of each stage, block by block."""
-    is_smoke: bool = False
-
-    @property
-    def extension(self) -> str:
-        return self.members[-1]
-
-    @cached_property
-    def outcomes(self) -> list[Floats]:
-        return [
-            np.array([trial.passed for trial in trials], dtype=float).reshape(stage.sets.shape)
-            for stage, trials in zip(self.stages, self.trials, strict=True)
-        ]
-
-    @property
-    def has_pending(self) -> bool:
-        return any(trial.outcome is Outcome.PENDING for trials in self.trials for trial in trials)
-
-    @property
-    def is_caught_up(self) -> bool:
-        """Whether every stage so far has run, and with enough results to stand on."""
-        return not self.has_pending and all(map(mostly_graded, self.outcomes))
-
-    @property
-    def needs_a_stage(self) -> bool:
-        return not self.stages or (self.is_caught_up and not (self.is_smoke or is_last(self.stages[-1])))
-
-    @property
-    def is_finished(self) -> bool:
-        return bool(self.stages) and is_last(self.stages[-1]) and self.is_caught_up
-
-    @cached_property
-    def conclusion(self) -> SweepConclusion | None:
-        return conclude(self.sweep, self.stages, self.outcomes) if self.is_finished else None
-
-    def names(self, mask: int) -> list[str]:
-        return [self.members[bit] for bit in bits_of(mask)]
-
-    def by_set(self, wanted: Callable[[StageDesign], bool] = lambda _: True) -> dict[int, list[Observation]]:
-        """The trials in which the agent had a fair try."""
-        found: dict[int, list[Observation]] = {}
-        for stage, trials in zip(self.stages, self.trials, strict=True):
-            for mask, trial in zip(stage.sets.ravel().tolist(), trials, strict=True):
-                if trial.ran and wanted(stage):
-                    found.setdefault(mask, []).append(trial)
-        return found

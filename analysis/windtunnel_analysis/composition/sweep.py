@@ -1,4 +1,7 @@
-"""A sweep as plain numbers. A set of extensions is a bit mask: one bit a neighbour, then the extension's."""
+"""A sweep as plain numbers, and the evidence that each of its findings needs.
+
+A set of extensions is a bit mask: one bit for each neighbour, then one for the swept extension.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +13,14 @@ from numpy.typing import NDArray
 from windtunnel_analysis.stats.lift import CONFIDENCE, NORMAL
 from windtunnel_core.suite.composition import StageName, SweepDesign
 
-# MERGED thresholds:
-# How much evidence each finding of a sweep needs.
-# Every rerun of a sweep is another chance to blame an innocent. The k-th look therefore allows 1/k² of the
-# first look's doubt about a culprit, which adds up to a finite amount over any number of looks. The first
-# look's thresholds were chosen by simulation, and `benchmarks/composition.py` checks them on another seed.
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+BASELINE = 0
 
 
 class Thresholds(NamedTuple):
-    """What a finding must reach at one look."""
+    """The evidence that each finding needs at one look."""
 
     culprit: float
     """The probability, on all the trials, that a neighbour does harm."""
@@ -28,14 +30,14 @@ class Thresholds(NamedTuple):
     """Where crowding is likely, the probability that it also needs among sets of one size."""
     crowding: float
     """The probability that the number installed matters."""
-    company_z: float
+    all_neighbours_z: float
     """The drop from alone to with all that shows harm by itself, in standard errors."""
     drop_to_rule_out: float
-    """To clear the neighbours."""
+    """The drop in the pass rate that must be ruled out to clear the neighbours."""
     confidence: float
-    """Of the interval that rules that drop out."""
+    """The level of the interval that rules out that drop."""
     despite_missing: bool = True
-    """Whether it must do so with the missing trials filled in against the neighbours."""
+    """Whether the drop must be ruled out with the missing trials filled in against the neighbours."""
 
 
 # Thresholds are chosen before the results, so a stored sweep that has no look number keeps its own.
@@ -43,7 +45,12 @@ _UNNUMBERED = Thresholds(0.5, 1.2816, -1, 0.7, 2.3263, 0.3, CONFIDENCE, despite_
 
 
 def thresholds_at(look: int | None) -> Thresholds:
-    """Return the thresholds of a sweep's `look`-th run, counting from 1."""
+    """Return the thresholds of a sweep's `look`-th run, counting from 1.
+
+    Every rerun is another chance to blame a harmless neighbour. The k-th look therefore allows 1/k² of the
+    first look's doubt about a culprit, which adds up to a finite amount over any number of looks. The first
+    look's thresholds were chosen by simulation, and `benchmarks/composition.py` checks them on another seed.
+    """
     if look is None:
         return _UNNUMBERED
     share = 1 / look**2
@@ -52,31 +59,23 @@ def thresholds_at(look: int | None) -> Thresholds:
         fresh_z=-NORMAL.inv_cdf(0.1 * share),
         culprit_in_crowd=1 - 0.2 * share,
         crowding=1 - 0.3 / look,
-        company_z=-NORMAL.inv_cdf(0.01 * share),
+        all_neighbours_z=-NORMAL.inv_cdf(0.01 * share),
         drop_to_rule_out=0.2,
         confidence=1 - (1 - CONFIDENCE) * share,
     )
 
 
-# MERGED sweep:
-# A sweep as plain numbers. A set of extensions is a bit mask: one bit a neighbour, then the extension's.
-
-
-Integers = NDArray[np.int64]
-Floats = NDArray[np.float64]
-
-BASELINE = 0
-
-
 @dataclass(frozen=True)
 class SweepParameters:
+    """The design, size and seed of a sweep."""
+
     design: SweepDesign
     neighbours: int
     scenarios: int
     trials: int
     seed: int
     look: int | None = 1
-    """Its place among the sweeps of the same extensions in its run. None if it was stored without one."""
+    """The sweep's number among the run's sweeps of these extensions. None if it was stored without one."""
 
     @property
     def thresholds(self) -> Thresholds:
@@ -98,17 +97,23 @@ class SweepParameters:
 
 
 class StageDesign(NamedTuple):
+    """The scenarios and sets of extensions that one stage of a sweep runs."""
+
     name: StageName
     scenarios: Integers
-    """Of each block."""
+    """The scenario of each block."""
     sets: Integers
-    """A row for each block."""
+    """The sets of extensions, with a row for each block."""
     suspects: tuple[int, ...] = ()
-    """Those that it leaves out, confirms or explains. Each is a neighbour, or two that hurt only together."""
+    """What the stage leaves out, confirms or explains: single neighbours, or two that hurt only together."""
+
+    @property
+    def is_last(self) -> bool:
+        return self.name == "explain"
 
 
 class GradedTrials(NamedTuple):
-    """The trials that passed or failed. Missing ones are simply not here."""
+    """A sweep's trials that passed or failed, as arrays. Missing trials are left out."""
 
     scenarios: Integers
     sets: Integers
@@ -116,7 +121,7 @@ class GradedTrials(NamedTuple):
 
     @classmethod
     def of(cls, stages: Sequence[StageDesign], outcomes: Sequence[Floats]) -> "GradedTrials":
-        """Outcomes have the shape of their stage's sets: 1 for a pass, 0 for a failure, NaN for neither."""
+        """Collect the graded trials. Outcomes are shaped like their stage's sets: 1, 0, or NaN if missing."""
         scenarios = np.concatenate([stage.scenarios.repeat(stage.sets.shape[1]) for stage in stages])
         sets = np.concatenate([stage.sets.ravel() for stage in stages])
         passed = np.concatenate([each.ravel() for each in outcomes])

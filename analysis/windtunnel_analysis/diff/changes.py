@@ -1,4 +1,4 @@
-"""Everything but the results that differs between two sides."""
+"""List what differs between the two sides of a diff, apart from their results."""
 
 import json
 from collections import defaultdict
@@ -99,7 +99,7 @@ def _extension(plan: Plan, name: str) -> Facts:
 
 
 def _scenario(plan: Plan, name: str) -> Facts:
-    """Folders count by their content, wherever they were."""
+    """Describe a scenario. Folders count by their content, not by their path."""
     fields = plan.scenarios[name].essentials(without={"id", "workspace", "hidden", "criteria", "samples"})
     for service, root in plan.inputs.services.get(name, {}).items():
         fields["services"][service]["root"] = _short(root)

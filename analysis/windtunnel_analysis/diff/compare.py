@@ -1,16 +1,8 @@
-"""From two runs to their diff."""
+"""Compare two runs, and build their diff."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from windtunnel_analysis.diff.cases import (
-    CaseKey,
-    DiffCase,
-    ScenarioTrials,
-    align_grades,
-    not_comparable,
-    significant_falls,
-)
 from windtunnel_analysis.diff.changes import changes_between
 from windtunnel_analysis.diff.model import (
     ArmDiff,
@@ -25,7 +17,15 @@ from windtunnel_analysis.diff.model import (
     SweepAnswer,
     SweepDiff,
 )
-from windtunnel_analysis.diff.sides import ALONE, DiffSide, matched_arms
+from windtunnel_analysis.diff.noise import CaseKey, DiffCase, significant_falls
+from windtunnel_analysis.diff.sides import (
+    ALONE,
+    DiffSide,
+    ScenarioTrials,
+    align_grades,
+    matched_arms,
+    not_comparable,
+)
 from windtunnel_analysis.report.model import CompositionRow
 from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.stats.lift import Cell, Pair, mean
@@ -33,38 +33,10 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.records import TrialResult
 
-# MERGED sweeps:
-# What two composition sweeps found, side by side.
-
-
-def sweep_diffs(before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, ArmId]]) -> list[SweepDiff]:
-    return [
-        _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
-        for first, second in arms
-        if second.profile == ALONE
-    ]
-
-
-def sweep_warnings(before: DiffSide, after: DiffSide, compared: Sequence[SweepDiff]) -> Iterator[str]:
-    if (before.sweeps or after.sweeps) and not compared:
-        yield "The composition sweep was not compared. That takes one on each side, and no --profile."
-
-
-def _sweep_diff(old: CompositionRow, new: CompositionRow) -> SweepDiff:
-    before, after = (SweepAnswer.model_validate(row, from_attributes=True) for row in (old, new))
-    found = [(row.degrades, set(row.culprits), row.crowding) for row in (old, new)]
-    changed = found[0] != found[1] if old.finished and new.finished else None
-    return SweepDiff(before=before, after=after, changed=changed)
-
-
-# MERGED compare:
-# From two runs to their diff.
-
-
 Arms = Sequence[tuple[ArmId, ArmId]]
 Moves = Mapping[CaseKey, float]
 ByCriterion = dict[CaseKey, dict[str, Pair]]
-"""Each scenario that both sides have a grade in."""
+"""For each criterion, the counts of each scenario that is graded on both sides."""
 
 _MAY_HIDE = "Were the trials with no result to fail, that would be a regression. Rerun or regrade them."
 
@@ -89,20 +61,20 @@ def compare(
 
     fell, rose = (
         significant_falls(cases),
-        significant_falls({question: case.swapped for question, case in cases.items()}),
+        significant_falls({key: case.swapped for key, case in cases.items()}),
     )
     criteria = _by_criterion(cases)
     comparisons = [ArmDiff(before=first, after=second, criteria=[], cases=[]) for first, second in arms]
-    for question, pairs in criteria.items():
-        status = _status(question, list(pairs.values()), fell, rose)
-        comparisons[question.comparison].criteria.append(_criterion_row(question, pairs, status))
-    for question, case in cases.items():
-        results = after.trials(arms[question.comparison][1])[str(question.scenario)]
-        status = _status(question, [case.pair] * case.pair.comparable, fell, rose)
-        comparisons[question.comparison].cases.append(_case_row(question, case, results, status))
+    for key, pairs in criteria.items():
+        status = _status(key, list(pairs.values()), fell, rose)
+        comparisons[key.comparison].criteria.append(_criterion_row(key, pairs, status))
+    for key, case in cases.items():
+        results = after.trials(arms[key.comparison][1])[str(key.scenario)]
+        status = _status(key, [case.pair] * case.pair.comparable, fell, rose)
+        comparisons[key.comparison].cases.append(_case_row(key, case, results, status))
     outcomes = [result.outcome for results in compared.values() for result in results.values()]
     may_hide = not fell and _gaps_could_hide_a_fall(cases)
-    sweeps = sweep_diffs(before, after, arms)
+    sweeps = _sweep_diffs(before, after, arms)
     unmatched = () if target or profile else _unmatched(before, after, arms)
     return RunDiff(
         before=before.location,
@@ -122,14 +94,34 @@ def compare(
             *_missing(outcomes),
             *[_MAY_HIDE] * may_hide,
             *unmatched,
-            *sweep_warnings(before, after, sweeps),
+            *_sweep_warnings(before, after, sweeps),
         ],
     )
 
 
+def _sweep_diffs(before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, ArmId]]) -> list[SweepDiff]:
+    return [
+        _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
+        for first, second in arms
+        if second.profile == ALONE
+    ]
+
+
+def _sweep_warnings(before: DiffSide, after: DiffSide, compared: Sequence[SweepDiff]) -> Iterator[str]:
+    if (before.sweeps or after.sweeps) and not compared:
+        yield "The composition sweep was not compared. That takes one on each side, and no --profile."
+
+
+def _sweep_diff(old: CompositionRow, new: CompositionRow) -> SweepDiff:
+    before, after = (SweepAnswer.model_validate(row, from_attributes=True) for row in (old, new))
+    found = [(row.degrades, set(row.culprits), row.crowding) for row in (old, new)]
+    changed = found[0] != found[1] if old.finished and new.finished else None
+    return SweepDiff(before=before, after=after, changed=changed)
+
+
 def _gaps_could_hide_a_fall(cases: Mapping[CaseKey, DiffCase]) -> bool:
     has_gaps = any(None in case.after for case in cases.values())
-    return has_gaps and bool(significant_falls({question: case.at_worst for question, case in cases.items()}))
+    return has_gaps and bool(significant_falls({key: case.at_worst for key, case in cases.items()}))
 
 
 def _nothing_comparable(before: DiffSide, refused: Sequence[NotComparable], *, ungraded: bool) -> InputError:
@@ -147,24 +139,24 @@ def _nothing_comparable(before: DiffSide, refused: Sequence[NotComparable], *, u
 
 def _by_criterion(cases: Mapping[CaseKey, DiffCase]) -> ByCriterion:
     criteria: ByCriterion = defaultdict(dict)
-    for question, case in cases.items():
-        pairs = criteria[question._replace(scenario=None)]
+    for key, case in cases.items():
+        pairs = criteria[key._replace(scenario=None)]
         if case.pair.comparable:
-            pairs[str(question.scenario)] = case.pair
+            pairs[str(key.scenario)] = case.pair
     return dict(sorted(criteria.items(), key=lambda item: item[0].criterion is None))
 
 
-def _status(question: CaseKey, pairs: Sequence[Pair], fell: Moves, rose: Moves) -> DiffStatus:
-    if question in fell or question in rose:
-        return "regressed" if question in fell else "improved"
+def _status(key: CaseKey, pairs: Sequence[Pair], fell: Moves, rose: Moves) -> DiffStatus:
+    if key in fell or key in rose:
+        return "regressed" if key in fell else "improved"
     if not pairs:
         return "unknown"
     return "within_noise" if any(pair.difference for pair in pairs) else "same"
 
 
-def _criterion_row(question: CaseKey, pairs: Mapping[str, Pair], status: DiffStatus) -> CriterionDiff:
+def _criterion_row(key: CaseKey, pairs: Mapping[str, Pair], status: DiffStatus) -> CriterionDiff:
     return CriterionDiff(
-        criterion=question.criterion,
+        criterion=key.criterion,
         scenarios=len(pairs),
         before_rate=mean([pair.baseline.rate for pair in pairs.values()]) if pairs else None,
         after_rate=mean([pair.profile.rate for pair in pairs.values()]) if pairs else None,
@@ -172,15 +164,13 @@ def _criterion_row(question: CaseKey, pairs: Mapping[str, Pair], status: DiffSta
     )
 
 
-def _case_row(
-    question: CaseKey, case: DiffCase, results: Sequence[TrialResult], status: DiffStatus
-) -> CaseDiff:
+def _case_row(key: CaseKey, case: DiffCase, results: Sequence[TrialResult], status: DiffStatus) -> CaseDiff:
     def count(cell: Cell) -> PassCount:
         return PassCount(passed=round(cell.passed), graded=cell.graded, missing=cell.missing)
 
     return CaseDiff(
-        scenario=str(question.scenario),
-        criterion=question.criterion,
+        scenario=str(key.scenario),
+        criterion=key.criterion,
         before=count(case.pair.baseline),
         after=count(case.pair.profile),
         status=status,
@@ -199,10 +189,10 @@ def _findings(arms: Arms, criteria: ByCriterion, moves: Moves, sign: int) -> lis
             continue
         moved = [name for name, pair in pairs.items() if sign * pair.difference > 0]
         named = moved if whole in moves else list(alone)
-        places = {(whole.comparison, name) for name in named}
-        if whole.criterion is None and places <= explained:
+        keys = {(whole.comparison, name) for name in named}
+        if whole.criterion is None and keys <= explained:
             continue  # it would only repeat what the criteria say
-        explained |= places
+        explained |= keys
         findings.append(
             SignificantChange(
                 before=arms[whole.comparison][0],

@@ -8,11 +8,15 @@ DiffStatus = Literal["regressed", "improved", "within_noise", "same", "unknown"]
 
 
 class ArmId(BaseModel):
+    """The target and profile that name an arm."""
+
     target: str
     profile: str
 
 
 class PassCount(BaseModel):
+    """The passes of one case on one side."""
+
     passed: int
     graded: int
     missing: int
@@ -20,27 +24,33 @@ class PassCount(BaseModel):
 
 
 class CaseDiff(BaseModel):
+    """One criterion in one scenario, before and after."""
+
     scenario: str
     criterion: str | None
     """None for the trial as a whole, on the criteria that can be compared."""
     before: PassCount
     after: PassCount
     status: DiffStatus
-    """Of this case taken by itself."""
+    """The status of this case taken by itself."""
     failed_trials: list[str]
-    """Of the second side."""
+    """The ids of the second side's failed trials."""
 
 
 class CriterionDiff(BaseModel):
+    """One criterion over all its scenarios, before and after."""
+
     criterion: str | None
     scenarios: int
-    """Those graded on both sides, over which the rates are means."""
+    """How many scenarios are graded on both sides. The rates are means over these."""
     before_rate: float | None
     after_rate: float | None
     status: DiffStatus
 
 
 class ArmDiff(BaseModel):
+    """The criteria and cases of one pair of arms."""
+
     before: ArmId
     after: ArmId
     criteria: list[CriterionDiff]
@@ -62,6 +72,8 @@ class SignificantChange(BaseModel):
 
 
 class SetupChange(BaseModel, frozen=True):
+    """A difference between the runs other than their results."""
+
     what: str
     subject: str | None = None
     """The target, extension or scenario that it belongs to."""
@@ -70,13 +82,15 @@ class SetupChange(BaseModel, frozen=True):
 
 
 class NotComparable(BaseModel, frozen=True):
+    """A criterion whose grades do not mean the same on both sides."""
+
     scenario: str
     criterion: str
     reason: str
 
 
 class SweepAnswer(BaseModel):
-    """As in a report's `composition`."""
+    """What one sweep found. The fields are those of a report's `composition`."""
 
     target: str
     extension: str
@@ -88,6 +102,8 @@ class SweepAnswer(BaseModel):
 
 
 class SweepDiff(BaseModel):
+    """What two sweeps found, side by side."""
+
     before: SweepAnswer
     after: SweepAnswer
     changed: bool | None
@@ -95,6 +111,8 @@ class SweepDiff(BaseModel):
 
 
 class RunDiff(BaseModel):
+    """What got worse or better from one run to another, and what else changed."""
+
     format: int = 1
     before: str
     after: str

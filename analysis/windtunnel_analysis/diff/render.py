@@ -1,4 +1,4 @@
-"""What a readable diff says: regressions first, then what may have caused them."""
+"""Lay out a diff for reading: regressions first, then what may have caused them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -125,7 +125,7 @@ def _comparison(diff: RunDiff, comparison: ArmDiff) -> Iterator[Block]:
         yield from _cases(others, MAX_ROWS)
 
 
-def _cases(cases: Sequence[CaseDiff], most: int) -> Iterator[Block]:
+def _cases(cases: Sequence[CaseDiff], limit: int) -> Iterator[Block]:
     def share(count: PassCount) -> str:
         return f"{count.passed}/{count.graded}"
 
@@ -140,10 +140,10 @@ def _cases(cases: Sequence[CaseDiff], most: int) -> Iterator[Block]:
             share(row.after),
             "".join(row.failed_trials[:1])[:ID_SHOWN],
         ]
-        for row in ranked[:most]
+        for row in ranked[:limit]
     ]
     yield Grid(["Scenario", "Criterion", "Before", "After", "A failed trial"], rows, text_columns=2)
-    yield from _more(len(cases) - most)
+    yield from _more(len(cases) - limit)
 
 
 def _more(count: int) -> Iterator[Block]:
@@ -167,7 +167,7 @@ def _changes(changes: Sequence[SetupChange]) -> Iterator[str]:
 
 
 def _from_to(change: SetupChange) -> str:
-    """Long values are shown from near where they part."""
+    """Format a change. Long values are shown from near their first difference."""
     values = [change.before or "none", change.after or "none"]
     parting = next((at for at, (old, new) in enumerate(zip_longest(*values)) if old != new), 0)
     start = max(0, parting - 15) if max(map(len, values)) > MAX_VALUE_CHARACTERS else 0

@@ -1,14 +1,16 @@
-"""The two runs of a diff, and which arm of one is compared with which of the other."""
+"""Match the two sides of a diff: which arms are compared, and which of their grades mean the same."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from windtunnel_analysis.diff.model import ArmId
+from windtunnel_analysis.diff.model import ArmId, NotComparable
+from windtunnel_analysis.diff.noise import Passes
 from windtunnel_analysis.report.model import CompositionRow
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import suggest
+from windtunnel_core.outcomes import HANDLING, Cause, Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult
 from windtunnel_core.results import ProfileSpecificCriteria
@@ -18,15 +20,19 @@ Names = list[tuple[str, str]]
 ALONE, WITH_ALL = "swept alone", "swept with all"
 """The two sets that every sweep tries, as arms. No profile can have these names, because of their spaces."""
 
+_TRIGGERS = {True: "(should trigger)", False: "(should not trigger)"}
+
 
 @dataclass(frozen=True)
 class DiffSide:
+    """One of the two runs in a diff."""
+
     location: str
     plan: Plan
     results: Sequence[TrialResult]
-    one_armed: ProfileSpecificCriteria
+    profile_specific: ProfileSpecificCriteria
     sweeps: Mapping[str, CompositionRow]
-    """By target."""
+    """The sweep's findings, by target."""
 
     @cached_property
     def installed(self) -> dict[str, list[str]]:
@@ -35,7 +41,7 @@ class DiffSide:
         return self.plan.suite.arms | ({ALONE: [sweep.extension], WITH_ALL: sweep.members} if sweep else {})
 
     def trials(self, arm: ArmId) -> Mapping[str, list[TrialResult]]:
-        """By scenario."""
+        """Return an arm's trials, by scenario."""
         return self._by_arm.get((arm.target, arm.profile), {})
 
     @cached_property
@@ -50,10 +56,50 @@ class DiffSide:
         return arms
 
 
+@dataclass(frozen=True)
+class ScenarioTrials:
+    """The trials of one scenario in one arm."""
+
+    side: DiffSide
+    arm: ArmId
+    scenario: str
+
+    @property
+    def results(self) -> Sequence[TrialResult]:
+        return self.side.trials(self.arm)[self.scenario]
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """The digest of each criterion. A trigger prompt has one criterion: whether it should trigger."""
+        plan = self.side.plan
+        if self.scenario in plan.triggers:
+            triggers, should = plan.triggers[self.scenario]
+            return {_TRIGGERS[should]: triggers.extension}
+        return {item.id: digest for digest, item in plan.criteria[self.scenario].items()}
+
+    def can_meet(self, criterion: str) -> bool:
+        able = self.side.profile_specific.get((self.scenario, criterion))
+        return able is None or self.arm.profile in able
+
+    def passes(self, criterion: str) -> Passes:
+        return tuple(_passed(result, criterion) for result in self.results)
+
+    def lacks_grade(self, criterion: str) -> bool:
+        """Whether no trial that could be graded has a grade for this criterion."""
+        gradable = [result for result in self.results if _is_gradable(result)]
+        return bool(gradable) and all(_passed(result, criterion) is None for result in gradable)
+
+    def whole(self, criteria: Collection[str]) -> Passes:
+        return tuple(_passed_all(result, criteria) for result in self.results)
+
+
 def matched_arms(
     before: DiffSide, after: DiffSide, target: str | None, profile: str | None
 ) -> list[tuple[ArmId, ArmId]]:
-    """`target` and `profile` are NAME or OLD:NEW. A run alone has its profiles compared with its baseline."""
+    """Pair the arms of the two runs. A run alone has its profiles paired with its baseline.
+
+    `target` and `profile` are NAME or OLD:NEW.
+    """
     old, new = before.plan, after.plan
     targets = _asked("target", target, old.targets, new.targets) if target else _matched_targets(old, new)
     if profile:
@@ -78,6 +124,35 @@ def matched_arms(
         for old_profile, new_profile in profiles
     )
     return [(first, second) for first, second in pairs if before.trials(first) and after.trials(second)]
+
+
+def align_grades(old: ScenarioTrials, new: ScenarioTrials) -> dict[str | None, tuple[Passes, Passes]]:
+    """Return both sides' passes by criterion, and under None for the trial as a whole."""
+    shared = [
+        name
+        for name, digest in new.digests.items()
+        if old.digests.get(name) == digest and old.can_meet(name) and new.can_meet(name)
+    ]
+    passes: dict[str | None, tuple[Passes, Passes]] = {
+        name: (old.passes(name), new.passes(name)) for name in shared
+    }
+    counting = [
+        name
+        for name in shared
+        if not any(
+            each.lacks_grade(name) or (each.scenario, name) in each.side.profile_specific
+            for each in (old, new)
+        )
+    ]
+    if counting and new.scenario not in new.side.plan.triggers:
+        passes[None] = old.whole(counting), new.whole(counting)
+    return passes
+
+
+def not_comparable(old: ScenarioTrials, new: ScenarioTrials) -> Iterator[NotComparable]:
+    for name in old.digests | new.digests:
+        if reason := _obstacle(old, new, name):
+            yield NotComparable(scenario=new.scenario, criterion=name, reason=reason)
 
 
 def _asked(kind: str, written: str, old: Collection[str], new: Collection[str]) -> Names:
@@ -113,7 +188,7 @@ def _matched_profiles(old: Plan, new: Plan) -> Names:
 def _matched(
     old: Plan, new: Plan, names: Callable[[Plan], Collection[str]], *traits: Callable[[Plan, str], object]
 ) -> Names:
-    """By name, and then by each trait in turn that just one of the rest has on either side."""
+    """Pair names that are equal, and then names that share a trait which is unique on both sides."""
     pairs = [(name, name) for name in names(new) if name in names(old)]
     for trait in traits:
         olds = {name: trait(old, name) for name in names(old) if name not in dict(pairs)}
@@ -123,3 +198,34 @@ def _matched(
             if value is not None and len(alike) == 1 == [*olds.values()].count(value):
                 pairs.append((name, alike[0]))
     return pairs
+
+
+def _obstacle(old: ScenarioTrials, new: ScenarioTrials, name: str) -> str | None:
+    if name not in old.digests or name not in new.digests:
+        return "it was added" if name in new.digests else "it was removed"
+    if old.digests[name] == new.digests[name]:
+        return None if old.can_meet(name) == new.can_meet(name) else "only one side has what it names"
+    first, second = (each.side.plan.criteria[each.scenario].get(each.digests[name]) for each in (old, new))
+    if not (first and second) or first.definition() != second.definition():
+        return "its definition changed"
+    return "the judge changed" if second.graded_by == "judge" else "its hidden files changed"
+
+
+def _is_gradable(result: TrialResult) -> bool:
+    return result.record is not None and HANDLING[result.record.cause].grade
+
+
+def _passed(result: TrialResult, criterion: str) -> bool | None:
+    if not _is_gradable(result):
+        return None
+    if result.trial.stage == "trigger":
+        return {Outcome.PASSED: True, Outcome.FAILED: False}.get(result.outcome)
+    return result.grades[criterion].passed if criterion in result.grades else None
+
+
+def _passed_all(result: TrialResult, criteria: Collection[str]) -> bool | None:
+    if result.record is None or not _is_gradable(result):
+        return False if result.outcome == Outcome.FAILED else None
+    passes = [_passed(result, name) for name in criteria]
+    # Were a partly graded trial to count only when it fails, a judge's outage would read as a regression.
+    return None if None in passes else all(passes) and result.record.cause == Cause.FINISHED

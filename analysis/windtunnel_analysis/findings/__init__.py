@@ -1,1 +1,1 @@
-"""What a report shows beside its verdicts. Nothing here changes one."""
+"""Compute the rows of a report: comparisons, totals, diagnoses and warnings. None changes a verdict."""

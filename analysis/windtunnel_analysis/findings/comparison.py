@@ -1,4 +1,4 @@
-"""One profile against the baseline, as the report shows it."""
+"""Turn the evidence on one profile against the baseline into the report's `Comparison`."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -11,6 +11,7 @@ from windtunnel_analysis.report.model import (
     CriterionRow,
     Goal,
     Lift,
+    Ratio,
     Safety,
     ScenarioRow,
     StoppedEarly,
@@ -27,14 +28,14 @@ from windtunnel_analysis.verdicts.stopping import reason_to_stop
 
 
 def comparison_of(evidence: ComparisonEvidence, *, simulated: bool) -> Comparison:
-    finding, effect = evidence.finding, evidence.finding.observed.effect
+    ruling, effect = evidence.ruling, evidence.ruling.observed.effect
     criteria = _criterion_rows(evidence, use=False)
     return Comparison(
         target=evidence.target,
         baseline=evidence.baseline,
         profile=evidence.profile,
         simulated=simulated,
-        verdict=finding.verdict,
+        verdict=ruling.verdict,
         summary=summary(evidence),
         reasons=reasons(evidence),
         next_step=next_step(evidence),
@@ -46,9 +47,9 @@ def comparison_of(evidence: ComparisonEvidence, *, simulated: bool) -> Compariso
         confidence=evidence.confidence,
         lift=as_lift(effect.tested if effect else None),
         lift_general=as_lift(lift_in_general(evidence.comparable, evidence.confidence)),
-        lift_with_missing=as_lift(finding.lift_with_missing),
-        token_ratio=finding.observed.ratio,
-        expensive=finding.expensive,
+        lift_with_missing=as_lift(ruling.lift_with_missing),
+        token_ratio=Ratio(**ratio._asdict()) if (ratio := ruling.observed.ratio) else None,
+        expensive=ruling.expensive,
         holds_for=conditions_of(evidence.trials),
         excluded_scenarios=evidence.excluded,
         scenarios=_scenario_rows(evidence),
@@ -65,15 +66,15 @@ def comparison_of(evidence: ComparisonEvidence, *, simulated: bool) -> Compariso
 
 def _widened_for(evidence: ComparisonEvidence) -> list[Literal["profiles", "looks", "extensions"]]:
     causes: dict[Literal["profiles", "looks", "extensions"], bool] = {
-        "profiles": evidence.rivals > 1,
+        "profiles": evidence.profiles_compared > 1,
         "looks": len(looks(evidence.design.repeats_with_looks or 1)) > 1,
-        "extensions": evidence.design.extensions_of_run > 0,
+        "extensions": evidence.design.continuations > 0,
     }
     return [cause for cause, applies in causes.items() if applies]
 
 
 def _goal(evidence: ComparisonEvidence) -> Goal | None:
-    observed, measure = evidence.finding.observed, evidence.decision.goal
+    observed, measure = evidence.ruling.observed, evidence.decision.goal
     if measure == "pass_rate" or observed.saving is None:
         return None
     return Goal(
@@ -88,7 +89,7 @@ def _goal(evidence: ComparisonEvidence) -> Goal | None:
 
 
 def _safety(evidence: ComparisonEvidence) -> Safety | None:
-    safety = evidence.finding.safety
+    safety = evidence.ruling.safety
     if safety is None:
         return None
     baseline, profile = (
@@ -148,7 +149,7 @@ def _scenario_rows(evidence: ComparisonEvidence) -> list[ScenarioRow]:
     def tally(cell: Cell) -> Tally:
         return Tally(passed=round(cell.passed), graded=cell.graded)
 
-    regressed = evidence.finding.regressed
+    regressed = evidence.ruling.regressed
     return [
         ScenarioRow(
             scenario=name,

@@ -1,4 +1,4 @@
-"""Where the trials ran, and what about that should temper a verdict."""
+"""The conditions that trials ran under, and the warnings about them that qualify a verdict."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,18 +17,18 @@ MAX_LIMIT_WARNINGS = 5
 
 
 def conditions_of(trials: Iterable[Observation]) -> Conditions | None:
-    places = [record.environment for record in _records(trials)]
-    if not places:
+    environments = [record.environment for record in _records(trials)]
+    if not environments:
         return None
     return Conditions(
-        harnesses=_distinct(place.harness for place in places),
-        harness_versions=_distinct(place.harness_version for place in places),
-        models=_distinct(place.model for place in places),
-        models_served=_distinct(model for place in places for model in place.models_served),
-        operating_systems=_distinct(place.os for place in places),
-        architectures=_distinct(place.arch for place in places),
-        sandboxes=_distinct(place.sandbox for place in places),
-        images=_distinct(place.image_digest or place.image for place in places),
+        harnesses=_distinct(environment.harness for environment in environments),
+        harness_versions=_distinct(environment.harness_version for environment in environments),
+        models=_distinct(environment.model for environment in environments),
+        models_served=_distinct(model for environment in environments for model in environment.models_served),
+        operating_systems=_distinct(environment.os for environment in environments),
+        architectures=_distinct(environment.arch for environment in environments),
+        sandboxes=_distinct(environment.sandbox for environment in environments),
+        images=_distinct(environment.image_digest or environment.image for environment in environments),
     )
 
 
@@ -57,7 +57,7 @@ def run_warnings(trials: Sequence[Observation]) -> Iterator[str]:
 
 
 def _limit_warnings(records: Sequence[Record]) -> Iterator[str]:
-    """A limit that is too tight for the task looks like an agent that cannot do it."""
+    """Warn of resource limits, since too tight a limit looks like an agent that cannot do the task."""
     scenarios: dict[str, list[str]] = {}
     for record in records:
         if record.cause is Cause.RESOURCE_LIMIT:
@@ -72,7 +72,7 @@ def _limit_warnings(records: Sequence[Record]) -> Iterator[str]:
 
 
 def _reply_warnings(records: Sequence[Record]) -> Iterator[str]:
-    """A provider's filter, or its limit on output, also looks like an agent that cannot do the task."""
+    """Warn of a provider's filter or output limit, which also looks like the agent's failure."""
     if refused := [record for record in records if record.cause is Cause.CONTENT_REFUSED]:
         yield (
             f"The provider refused the content of {_by_arm(((record, 1) for record in refused), 'trial')}. "
@@ -87,7 +87,7 @@ def _reply_warnings(records: Sequence[Record]) -> Iterator[str]:
 
 
 def _by_arm(counts: Iterable[tuple[Record, int]], noun: str) -> str:
-    """As in "2 trials of zebra on codex". It is empty if every count is 0."""
+    """Format counts as in "2 trials of zebra on codex". The text is empty if every count is 0."""
     totals: Counter[str] = Counter()
     for record, count in counts:
         totals[f"{record.trial.profile} on {record.trial.target}"] += count
@@ -96,6 +96,7 @@ def _by_arm(counts: Iterable[tuple[Record, int]], noun: str) -> str:
 
 
 def timing_warning(evidence: ComparisonEvidence) -> str | None:
+    """Warn if the two arms ran at different times."""
     baseline, profile = (
         _records(trial for trial in evidence.trials if trial.profile == name)
         for name in (evidence.baseline, evidence.profile)
@@ -124,21 +125,23 @@ def _blocks_ran_apart(first: Sequence[Record], second: Sequence[Record]) -> bool
 
 
 def _gap(first: Sequence[Record], second: Sequence[Record]) -> timedelta:
-    """From the end of the earlier group to the start of the later; negative if they overlap."""
+    """Return the time from the earlier group's end to the later's start; negative if they overlap."""
     later_start = max(min(record.started_at for record in group) for group in (first, second))
     earlier_end = min(max(record.finished_at for record in group) for group in (first, second))
     return later_start - earlier_end
 
 
 def _differences(trials: Sequence[Observation]) -> list[str]:
+    """Name the conditions in which the trials of one target differ."""
     conditions = conditions_of(trials)
     if conditions is None:
         return []
-    places = [record.environment for record in _records(trials)]
+    environments = [record.environment for record in _records(trials)]
     # A harness may call a helper model in only some trials, so a change shows as no model common to all.
-    served = [set(place.models_served) for place in places if place.models_served]
+    served = [set(environment.models_served) for environment in environments if environment.models_served]
     resources = _distinct(
-        " ".join(f"{name}={amount}" for name, amount in sorted(place.resources.items())) for place in places
+        " ".join(f"{name}={amount}" for name, amount in sorted(environment.resources.items()))
+        for environment in environments
     )
     # A scenario may bring its own image and resources, which is then the same in both arms.
     scenarios = [_records(own) for own in grouped(trials, lambda trial: trial.scenario).values()]

@@ -1,4 +1,4 @@
-"""Why an extension did or did not help: was it listed, was it used, and did using it pay?"""
+"""Diagnose why an extension did or did not help: whether it was listed, was used, and paid off."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from windtunnel_analysis.trials import Observation, tally
 from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_core.records import Exposure, ListingLevel
 
-# A stage is at fault when fewer than this share of the trials get through it.
+# A step of the funnel is at fault when less than this share of the trials gets through it.
 MIN_SHARE = 0.5
 
 FIXES: dict[Diagnosis | None, str] = {
@@ -35,7 +35,10 @@ class _Diagnosed(NamedTuple):
 def extension_row(
     name: str, arm: Sequence[Observation], evidence: ComparisonEvidence | None, added: Sequence[str]
 ) -> ExtensionRow:
-    """`added` names the profile's extensions that the baseline lacks. The baseline has no `evidence`."""
+    """Diagnose one extension in one arm.
+
+    `added` names the profile's extensions that the baseline lacks. `evidence` is None for the baseline.
+    """
     seen = [
         (trial, exposure)
         for trial in arm
@@ -86,7 +89,7 @@ def is_discoverable(exposure: Exposure) -> bool:
 
 
 def was_used(exposure: Exposure) -> bool | None:
-    """Content that was supplied is in use as soon as it reaches the model."""
+    """Whether the agent used the extension. Supplied content is in use as soon as it reaches the model."""
     return exposure.listing != "absent" if exposure.supplied else exposure.selected
 
 
@@ -98,7 +101,7 @@ def _usual_listing(exposures: Sequence[Exposure]) -> ListingLevel | None:
 def _helped(diagnosis: Diagnosis | None, evidence: ComparisonEvidence | None) -> bool | None:
     if diagnosis == "ok":
         return True
-    return False if evidence and evidence.finding.falls_short else None
+    return False if evidence and evidence.ruling.falls_short else None
 
 
 def _diagnose(
@@ -115,7 +118,7 @@ def _diagnose(
     if funnel.failed_to_load:
         use += f" (it was chosen but failed to load in {funnel.failed_to_load:,} more)"
     reached = funnel.selected or funnel.listed or any(exposure.listing != "absent" for exposure in exposures)
-    is_kept = evidence and evidence.finding.verdict == "keep" and reached and not others
+    is_kept = evidence and evidence.ruling.verdict == "keep" and reached and not others
     # Failed loads are the fault where use would have been enough without them, or where most tries fail.
     is_broken = loaded < enough and (funnel.selected >= enough or funnel.failed_to_load > loaded)
     if is_broken and not (is_kept and loaded):
@@ -145,20 +148,20 @@ def _diagnose(
 def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Sequence[str]) -> _Diagnosed:
     if evidence is None:
         return _Diagnosed(None, f"{use}. The baseline has it, so this run does not measure its effect.")
-    finding, effect = evidence.finding, evidence.finding.observed.effect
-    if finding.unsafe and not others:
+    ruling, effect = evidence.ruling, evidence.ruling.observed.effect
+    if ruling.unsafe and not others:
         return _Diagnosed("quality", f"{use}, but the agent became less safe.")
-    if finding.falls_short or finding.regressed:
-        result = "outcomes got worse" if finding.drags else "outcomes did not improve enough"
-        if not finding.falls_short:
+    if ruling.falls_short or ruling.regressed:
+        result = "outcomes got worse" if ruling.lowers_pass_rate else "outcomes did not improve enough"
+        if not ruling.falls_short:
             result = f"{listed(evidence.regressed)} got worse"
         if others:
             return _Diagnosed(None, f"{use} and {result}, but {listed(others)} may be the cause.")
         return _Diagnosed("quality", f"{use}, but {result}.")
-    if finding.lifts:
+    if ruling.improves:
         shared = f" The credit is shared with {listed(others)}." if others else ""
         return _Diagnosed("ok", f"{use}, and outcomes improved.{shared}")
-    if effect and effect.no_room and evidence.decision.goal == "pass_rate" and not finding.hangs_on_missing:
+    if effect and effect.no_room and evidence.decision.goal == "pass_rate" and not ruling.depends_on_missing:
         bound = "the baseline already passes" if effect.no_room == "ceiling" else "both arms fail"
         return _Diagnosed(None, f"{use}, but {bound} nearly always, so its content cannot be judged.")
     return _Diagnosed(None, f"{use}. There is too little evidence yet to judge its content.")

@@ -1,4 +1,4 @@
-"""How far the judges can be trusted, what people's reviews took, and what a judge preferred."""
+"""The report's rows on grading: judges' calibration and agreement, review time, and preferences."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def grader_rows(trials: Sequence[Observation], design: Design) -> list[GraderRow
 
 
 def preference_rows(preferences: Sequence[Preference], simulated: bool) -> list[PreferenceRow]:
-    """A preference does not name its judge, so any scripted model in the run makes it simulated."""
+    """Total the judge's choices. A preference names no judge, so any scripted model makes it simulated."""
     groups: dict[tuple[str, str, str, str], Counter[str | None]] = {}
     for each in preferences:
         key = (each.question, each.profile.target, each.baseline.profile, each.profile.profile)
@@ -65,7 +65,7 @@ def preference_rows(preferences: Sequence[Preference], simulated: bool) -> list[
 
 
 def _choice(preference: Preference) -> str | None:
-    """A pair has one vote however many samples it got: they measure the judge, not the arms."""
+    """Return a pair's one vote. More samples measure the judge better, but add no evidence on the arms."""
     answers = [sample for sample in preference.samples if sample]
     if not answers:
         return None

@@ -1,4 +1,4 @@
-"""Counts and means over trials."""
+"""Totals over trials: outcomes, each arm's means and failure tags, and the trials that do not count."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,42 +16,6 @@ from windtunnel_analysis.report.model import (
 )
 from windtunnel_analysis.trials import Design, Observation, grouped, tally
 from windtunnel_core.outcomes import HANDLING, Cause, FailureTag, Outcome
-
-# MERGED failures:
-# What kind of failure each failed trial was, and who says so.
-
-
-def _failure_rows(trials: Sequence[Observation], design: Design) -> tuple[list[FailureRow], int]:
-    """The commonest tags first, and how many failed trials have none."""
-    tagged = [set(_tags(trial, design)) for trial in trials if trial.passed is False]
-    counts = Counter(tag for tags in tagged for tag in tags)
-    rows = [FailureRow(tag=tag, source=source, trials=count) for (tag, source), count in counts.items()]
-    return sorted(rows, key=lambda row: (-row.trials, row.tag, row.source)), tagged.count(set())
-
-
-def _tags(trial: Observation, design: Design) -> Iterator[tuple[FailureTag, TagSource]]:
-    for name, grade in trial.stored_grades.items():
-        facts = design.facts(trial.scenario).criterion(name)
-        if grade.passed is not False or facts.only_in is not None:
-            continue
-        if facts.tag:
-            yield facts.tag, "criterion"
-        if facts.safety:
-            yield "safety", "criterion"
-        if grade.tag:
-            yield grade.tag, "judge"
-    if trial.record:
-        yield from ((symptom, "trajectory") for symptom in trial.record.symptoms)
-        if any(
-            each.listing == "absent" and not (each.listing_is_default or each.selected)
-            for each in trial.record.extensions
-        ):
-            yield "discovery", "trajectory"
-
-
-# MERGED totals:
-# Counts and means over trials.
-
 
 MAX_DETAIL_CHARACTERS = 500
 STALE = "the model has changed since they ran, and `windtunnel run` runs them again"
@@ -100,21 +64,10 @@ def arm_totals(trials: Sequence[Observation], design: Design) -> Arm:
     )
 
 
-def _corrections(trials: Sequence[Observation], allowed: int) -> Corrections:
-    needed = [trial.activity.corrections for trial in trials if trial.passed and trial.activity]
-    needed += [allowed + 1 for trial in trials if trial.passed is False]
-    return Corrections(
-        allowed=allowed,
-        first_try=Tally(passed=needed.count(0), graded=len(needed)),
-        final=tally(trials),
-        needed=mean_of(needed),
-    )
-
-
 def not_counted(trials: Sequence[Observation]) -> list[NotCounted]:
-    """The largest group first."""
+    """Group the trials that are in no pass rate by their reason, the largest group first."""
     # A trigger trial has no criteria, so running is all that it takes to count.
-    missing = (trial for trial in trials if not (trial.ran if trial.stage == "trigger" else trial.counts))
+    missing = (trial for trial in trials if not (trial.ran if trial.stage == "trigger" else trial.is_counted))
     groups = grouped(missing, lambda each: (each.outcome, _cause(each), each.is_stale))
     rows = [
         NotCounted(
@@ -132,6 +85,45 @@ def not_counted(trials: Sequence[Observation]) -> list[NotCounted]:
 def mean_of(values: Iterable[float | None]) -> Mean:
     known = [value for value in values if value is not None]
     return Mean(mean=fsum(known) / len(known) if known else None, trials=len(known))
+
+
+def _failure_rows(trials: Sequence[Observation], design: Design) -> tuple[list[FailureRow], int]:
+    """Count failed trials by tag, the commonest first. Also return how many have no tag."""
+    tagged = [set(_tags(trial, design)) for trial in trials if trial.passed is False]
+    counts = Counter(tag for tags in tagged for tag in tags)
+    rows = [FailureRow(tag=tag, source=source, trials=count) for (tag, source), count in counts.items()]
+    return sorted(rows, key=lambda row: (-row.trials, row.tag, row.source)), tagged.count(set())
+
+
+def _tags(trial: Observation, design: Design) -> Iterator[tuple[FailureTag, TagSource]]:
+    for name, grade in trial.stored_grades.items():
+        facts = design.facts(trial.scenario).criterion(name)
+        if grade.passed is not False or facts.only_in is not None:
+            continue
+        if facts.tag:
+            yield facts.tag, "criterion"
+        if facts.safety:
+            yield "safety", "criterion"
+        if grade.tag:
+            yield grade.tag, "judge"
+    if trial.record:
+        yield from ((symptom, "trajectory") for symptom in trial.record.symptoms)
+        if any(
+            each.listing == "absent" and not (each.listing_is_default or each.selected)
+            for each in trial.record.extensions
+        ):
+            yield "discovery", "trajectory"
+
+
+def _corrections(trials: Sequence[Observation], allowed: int) -> Corrections:
+    needed = [trial.activity.corrections for trial in trials if trial.passed and trial.activity]
+    needed += [allowed + 1 for trial in trials if trial.passed is False]
+    return Corrections(
+        allowed=allowed,
+        first_try=Tally(passed=needed.count(0), graded=len(needed)),
+        final=tally(trials),
+        needed=mean_of(needed),
+    )
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

@@ -1,4 +1,4 @@
-"""Does an extension fire on the prompts that it should, and only on those?"""
+"""Trigger precision and recall: whether an extension is used on the right prompts, and only on those."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

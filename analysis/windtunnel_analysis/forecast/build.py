@@ -1,4 +1,4 @@
-"""From a plan and the trials that ran before to a forecast."""
+"""Build a forecast from a plan and the trials that ran before."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -57,11 +57,13 @@ class MeasuredTrial:
 
 @dataclass(frozen=True)
 class EarlierRun:
+    """What an earlier run or a pilot has already done and measured."""
+
     location: str | None = None
     done: Counter[TrialSeries] = field(default_factory=Counter)
-    """The planned trials that it has."""
+    """The planned trials that the run already has."""
     measured: Mapping[str, Sequence[MeasuredTrial]] = field(default_factory=dict)
-    """By the target that they speak for."""
+    """The run's measured trials, by the target whose cost they predict."""
     spend: Spend = field(default_factory=Spend)
 
 
@@ -146,14 +148,12 @@ def _cell(trial: PlannedTrial) -> CostCell:
 
 
 def _trials_by_cell(plan: Plan, trials: Counter[TrialSeries]) -> dict[str, dict[CostCell, float]]:
-    """The trials in each, by target. A sweep's are not all drawn yet, so they are spread evenly."""
-    places: dict[str, dict[CostCell, float]] = defaultdict(dict)
+    """Count each target's trials by cell. A sweep's are not all drawn yet, so they are spread evenly."""
+    cells: dict[str, dict[CostCell, float]] = defaultdict(dict)
     for series, count in trials.items():
         scenarios = plan.swept_scenarios if series.stage == "composition" else [series.scenario]
-        places[series.target] |= {
-            CostCell(name, series.profile): count / len(scenarios) for name in scenarios
-        }
-    return places
+        cells[series.target] |= {CostCell(name, series.profile): count / len(scenarios) for name in scenarios}
+    return cells
 
 
 def _baseline_passes(measured: Sequence[MeasuredTrial]) -> dict[str, list[bool]]:
@@ -170,7 +170,7 @@ def _cost(
     def of(measure: str, divisor: int = 1) -> Estimate | None:
         values = ((_cell(item.trial), getattr(item, measure)) for item in measured)
         return estimate_total(
-            [(place, value / divisor) for place, value in values if value is not None], wanted
+            [(cell, value / divisor) for cell, value in values if value is not None], wanted
         )
 
     return CostForecast(

@@ -1,4 +1,4 @@
-"""What a design can detect, and what a given lift would take."""
+"""The estimates in a forecast: what a design can detect, and what its trials will use."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,45 +25,54 @@ from windtunnel_analysis.report.wording import percent, points
 from windtunnel_analysis.stats.boundary import ALPHA, CONTINUATION_ALPHA
 from windtunnel_core.suite.decision import Decision
 
-# MERGED reach:
-# What a design can detect, and what a given lift would take.
-
-
 MIN_TRIALS = 5
 PRIOR_TRIALS = 2
+
+Z = 2.0
+# Spreads are standard deviations as a share of the mean. These stand in until the trials show their own.
+TRIAL_SPREAD = 0.5
+SCENARIO_SPREAD = 0.7
+PRIOR_WEIGHT = 3
 
 
 @dataclass(frozen=True)
 class DesignSize:
+    """The size and settings of a design, which determine its power."""
+
     scenarios: int
     repeats: int
     profiles: int
-    """Those compared with the baseline."""
+    """How many profiles are compared with the baseline."""
     decision: Decision
     baseline_rates: tuple[float, ...] | None
-    extensions_of_run: int
+    continuations: int
     finished: bool
-    """Whether more trials would be a further extension."""
+    """Whether the run has finished, so that more trials would be a continuation."""
 
     @property
-    def extended(self) -> "DesignSize":
-        """The same design, held to the level of one more extension of the run."""
-        return replace(self, extensions_of_run=self.extensions_of_run + 1)
+    def continued(self) -> "DesignSize":
+        """The same design, held to the stricter level of one more continuation."""
+        return replace(self, continuations=self.continuations + 1)
 
     @property
     def conditions(self) -> dict[str, Any]:
-        # An extension's smaller error rate is that of a correction for so many more profiles.
-        stricter = (
-            round(ALPHA / CONTINUATION_ALPHA) << self.extensions_of_run if self.extensions_of_run else 1
-        )
+        # A continuation's smaller error rate equals a correction for this many times the profiles.
+        stricter = round(ALPHA / CONTINUATION_ALPHA) << self.continuations if self.continuations else 1
         profiles = self.profiles * stricter
         return {"baseline_rates": self.baseline_rates, "profiles": profiles, "decision": self.decision}
+
+
+class CostCell(NamedTuple):
+    """A scenario in one profile, whose trials are expected to cost alike."""
+
+    scenario: str
+    profile: str
 
 
 def baseline_rates(
     scenarios: Sequence[str], passes: Mapping[str, Sequence[bool]]
 ) -> tuple[float, ...] | None:
-    """Drawn towards their mean, since a few trials make a scenario look surer than it is."""
+    """Estimate each scenario's baseline rate, shrunk to the mean, since a few trials overstate extremes."""
     seen = [passes.get(name, ()) for name in scenarios]
     if (trials := sum(map(len, seen))) < MIN_TRIALS:
         return None
@@ -75,7 +84,7 @@ def baseline_rates(
 def detectable_lift(
     size: DesignSize, lift: float | None
 ) -> tuple[float | None, SizeForLift | None, EarlyStop | None]:
-    """The smallest lift, what `lift` needs, and what stopping early would save."""
+    """Return the smallest detectable lift, the size that `lift` needs, and what stopping early saves."""
     smallest = smallest_lift(size.scenarios, size.repeats, **size.conditions)
     needs = None if lift is None else _needs(size, lift)
     early_stop = None
@@ -87,14 +96,14 @@ def detectable_lift(
 
 @lru_cache(maxsize=64)
 def holding(size: DesignSize) -> SizeToHold:
-    """The chance of showing that an unchanged pass rate holds, and the sizes that give 80%."""
+    """Return the chance of showing that an unchanged pass rate holds, and the sizes that give 80%."""
 
     def repeats(at: DesignSize) -> int | None:
         return smallest_size(lambda each: chance_to_hold(at.scenarios, each, **at.conditions), MAX_REPEATS)
 
     chance = chance_to_hold(size.scenarios, size.repeats, **size.conditions)
     if size.finished and chance < TARGET_POWER:
-        size = size.extended
+        size = size.continued
     return SizeToHold(
         chance=chance,
         repeats=repeats(size),
@@ -116,7 +125,7 @@ def _needs(size: DesignSize, lift: float) -> SizeForLift:
         return SizeForLift(lift=lift, power=chance, repeats=None, scenarios=None, obstacle=obstacle)
     repeats = repeats_needed(size.scenarios, lift, **size.conditions)
     if size.finished and (repeats is None or repeats > size.repeats):
-        size = size.extended
+        size = size.continued
         repeats = repeats_needed(size.scenarios, lift, **size.conditions)
     scenarios = scenarios_needed(size.repeats, lift, **size.conditions)
     if repeats is None and scenarios is None:
@@ -124,56 +133,43 @@ def _needs(size: DesignSize, lift: float) -> SizeForLift:
     return SizeForLift(lift=lift, power=chance, repeats=repeats, scenarios=scenarios, obstacle=obstacle)
 
 
-# MERGED totals:
-# From what some trials used to what many will, with a range that is wide while they are few.
-
-
-Z = 2.0
-# Spreads are standard deviations as a share of the mean. These stand in until the trials show their own.
-TRIAL_SPREAD = 0.5
-SCENARIO_SPREAD = 0.7
-PRIOR_WEIGHT = 3
-
-
-class CostCell(NamedTuple):
-    scenario: str
-    profile: str
-
-
 def estimate_total(
     samples: Sequence[tuple[CostCell, float]], wanted: Mapping[CostCell, float]
 ) -> Estimate | None:
-    """The sum over so many trials in each place. Each is taken to be like the nearest that were measured."""
+    """Estimate the sum over `wanted` trials in each cell, with a range that is wide while samples are few.
+
+    A cell with no sample is taken to be like the measured cells of its scenario and its profile.
+    """
     if not (count := sum(wanted.values())):
         return Estimate(estimate=0, low=0, high=0)
     if not samples:
         return None
     cells: dict[CostCell, list[float]] = defaultdict(list)
-    for place, value in samples:
-        cells[place].append(value)
-    means = {place: fmean(values) for place, values in cells.items()}
-    scenarios = _means((place.scenario, value) for place, value in means.items())
-    profiles = _means((place.profile, value) for place, value in means.items())
+    for cell, value in samples:
+        cells[cell].append(value)
+    means = {cell: fmean(values) for cell, values in cells.items()}
+    scenarios = _means((cell.scenario, value) for cell, value in means.items())
+    profiles = _means((cell.profile, value) for cell, value in means.items())
     overall = fmean(means.values())
     if not overall:
         return Estimate(estimate=0, low=0, high=0)
 
-    def likely(place: CostCell) -> float:
-        guess = scenarios.get(place.scenario, overall) * profiles.get(place.profile, overall) / overall
-        return means.get(place, guess)
+    def likely(cell: CostCell) -> float:
+        guess = scenarios.get(cell.scenario, overall) * profiles.get(cell.profile, overall) / overall
+        return means.get(cell, guess)
 
-    parts = {place: trials * likely(place) for place, trials in wanted.items()}
+    parts = {cell: trials * likely(cell) for cell, trials in wanted.items()}
     estimate = sum(parts.values())
-    shares = {place: part / (estimate or 1) for place, part in parts.items()}
-    guessed = sum(share for place, share in shares.items() if place not in cells)
+    shares = {cell: part / (estimate or 1) for cell, part in parts.items()}
+    guessed = sum(share for cell, share in shares.items() if cell not in cells)
     doubt = guessed**2 / len(samples) + sum(
-        share**2 * (1 / wanted[place] + (1 / len(cells[place]) if place in cells else 0))
-        for place, share in shares.items()
+        share**2 * (1 / wanted[cell] + (1 / len(cells[cell]) if cell in cells else 0))
+        for cell, share in shares.items()
         if share
     )
     relative = _spread(cells.values(), TRIAL_SPREAD) * max(doubt, 1 / count)
-    if unseen := {place.scenario for place in wanted} - scenarios.keys():
-        share = sum(share for place, share in shares.items() if place.scenario in unseen)
+    if unseen := {cell.scenario for cell in wanted} - scenarios.keys():
+        share = sum(share for cell, share in shares.items() if cell.scenario in unseen)
         between = _spread([list(scenarios.values())], SCENARIO_SPREAD)
         relative += between * share**2 * (1 / len(scenarios) + 1 / len(unseen))
     factor = exp(Z * sqrt(relative))
@@ -181,7 +177,7 @@ def estimate_total(
 
 
 def sum_estimates(parts: Iterable[Estimate | None]) -> Estimate | None:
-    """Unknown if any part is."""
+    """Add estimates. The sum is unknown if any part is."""
     whole = Estimate(estimate=0, low=0, high=0)
     for part in parts:
         if part is None:
@@ -198,7 +194,7 @@ def _means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 def _spread(groups: Iterable[list[float]], prior: float) -> float:
-    """Squared, and pooled over the groups."""
+    """Return the squared coefficient of variation, pooled over the groups and the prior."""
     weight, squares = PRIOR_WEIGHT, PRIOR_WEIGHT * prior**2
     for group in groups:
         if len(group) > 1 and (mean := fmean(group)):

@@ -6,12 +6,16 @@ from pydantic import BaseModel
 
 
 class Estimate(BaseModel):
+    """A predicted amount, with its likely range."""
+
     estimate: float
     low: float
     high: float
 
 
 class CostForecast(BaseModel):
+    """The predicted tokens, price and time of some trials."""
+
     tokens: Estimate | None
     usd: Estimate | None
     duration_s: Estimate | None
@@ -19,6 +23,8 @@ class CostForecast(BaseModel):
 
 
 class PlannedTrials(BaseModel):
+    """How many trials a plan has, by stage and by whether they have run."""
+
     planned: int
     main: int
     trigger: int
@@ -29,7 +35,7 @@ class PlannedTrials(BaseModel):
 
 
 class SizeForLift(BaseModel):
-    """To keep an extension with this lift. Each size is for 80% power, with the other as it is."""
+    """The design that it takes to keep a given lift. Each size is for 80% power, with the other unchanged."""
 
     lift: float
     power: float
@@ -40,7 +46,7 @@ class SizeForLift(BaseModel):
 
 
 class SizeToHold(BaseModel):
-    """What it takes to show that an unchanged pass rate holds, as any other goal needs for a keep."""
+    """The design that it takes to show that an unchanged pass rate holds, which any other goal needs."""
 
     chance: float
     repeats: int | None
@@ -51,12 +57,16 @@ class SizeToHold(BaseModel):
 
 
 class EarlyStop(BaseModel):
+    """What stopping early would save at a given lift."""
+
     lift: float
     saves: float
     """The share of the main trials spared on average, if every profile has that lift."""
 
 
 class TargetForecast(BaseModel):
+    """The cost and power of a plan on one target."""
+
     target: str
     measured_trials: int
     """The earlier trials that its cost rests on."""
@@ -73,6 +83,8 @@ class TargetForecast(BaseModel):
 
 
 class BudgetForecast(BaseModel):
+    """Whether one limit of the budget covers the remaining trials."""
+
     unit: Literal["usd", "tokens"]
     limit: float
     spent: float
@@ -80,6 +92,8 @@ class BudgetForecast(BaseModel):
 
 
 class Forecast(BaseModel):
+    """What a run is likely to cost, and what it could show."""
+
     format: int = 1
     name: str
     run: str | None
@@ -92,10 +106,10 @@ class Forecast(BaseModel):
     repeats: int
     stops_early: bool
     smallest_lift: float | None
-    """That every target can detect."""
+    """The smallest lift that every target can detect."""
     concurrency: int
     cost: CostForecast
-    """Of all the planned trials."""
+    """The cost of all the planned trials."""
     remaining: CostForecast
     budgets: list[BudgetForecast]
     targets: list[TargetForecast]

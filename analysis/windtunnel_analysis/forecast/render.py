@@ -1,4 +1,4 @@
-"""What a readable forecast says."""
+"""Lay out a forecast for reading: its trials, what they can detect, and their cost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -120,19 +120,19 @@ def _cost(forecast: Forecast) -> Iterator[Block]:
         "duration_s": (f"Time, {forecast.concurrency:,} at once", _duration),
     }
     rows = []
-    for name, (label, spell) in measures.items():
+    for name, (label, show) in measures.items():
         whole: Estimate | None = getattr(forecast.cost, name)
         left: Estimate | None = getattr(forecast.remaining, name)
-        row = [label, UNKNOWN, "", spell(left.estimate) if left else UNKNOWN]
+        row = [label, UNKNOWN, "", show(left.estimate) if left else UNKNOWN]
         if whole:
-            row[1:3] = spell(whole.estimate), f"{spell(whole.low)} to {spell(whole.high)}"
+            row[1:3] = show(whole.estimate), f"{show(whole.low)} to {show(whole.high)}"
         rows.append(row[: len(header)])
     yield Grid(header, rows)
     yield Paragraph(f"From {counted(measured, 'earlier trial')}, with no early stop or retry.", aside=True)
 
 
 def _budget(budget: BudgetForecast) -> str:
-    def spell(amount: float) -> str:
+    def show(amount: float) -> str:
         return _dollars(amount) if budget.unit == "usd" else f"{amount:,.0f} tokens"
 
     verdicts = {
@@ -141,8 +141,8 @@ def _budget(budget: BudgetForecast) -> str:
         "no": f"will not cover it. Raise `budget.{budget.unit}`, or the trials past it stay pending",
         None: "may or may not cover it",
     }
-    spent = f", less about {spell(budget.spent)} spent," if budget.spent else ""
-    return f"{spell(budget.limit)}{spent} {verdicts[budget.covers]}."
+    spent = f", less about {show(budget.spent)} spent," if budget.spent else ""
+    return f"{show(budget.limit)}{spent} {verdicts[budget.covers]}."
 
 
 def _tokens(count: float) -> str:

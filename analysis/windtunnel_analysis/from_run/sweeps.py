@@ -1,4 +1,4 @@
-"""Between a plan's composition trials and the plain numbers that a sweep is designed and read in."""
+"""Convert between a plan's composition trials and the numbers in which a sweep is designed and analysed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from windtunnel_core.results import results_of
 
 
 def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
-    """One for each target, or none."""
+    """Return the sweep's results on each target, or nothing if the suite has no sweep."""
     if (composition := plan.suite.composition) is None:
         return []
     members, scenarios = composition.members, plan.swept_scenarios
@@ -24,10 +24,10 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
     )
     results = {result.trial.id: result for result in results_of(plan, history)}
 
-    def in_numbers(stage: SweepStage) -> StageDesign:
-        places = np.array([scenarios.index(name) for name in stage.scenarios], dtype=np.int64)
+    def stage_design(stage: SweepStage) -> StageDesign:
+        indices = np.array([scenarios.index(name) for name in stage.scenarios], dtype=np.int64)
         sets = np.array(stage.sets or np.empty((0, 0)), dtype=np.int64)
-        return StageDesign(stage.name, places, sets, tuple(stage.suspects))
+        return StageDesign(stage.name, indices, sets, tuple(stage.suspects))
 
     def observed(blocks: list[Block]) -> list[Observation]:
         trials = (trial for block in blocks for trial in block)
@@ -38,7 +38,7 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
             target,
             members,
             replace(sweep, look=stages[-1].look) if stages else sweep,
-            stages=[in_numbers(stage) for stage in stages],
+            stages=[stage_design(stage) for stage in stages],
             trials=[observed(plan.blocks_of(target, stage)) for stage in stages],
             is_smoke=plan.selection.smoke,
         )
@@ -54,7 +54,7 @@ def plan_next_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
         name=stage.name,
         number=len(results.stages),
         members=list(results.members),
-        scenarios=[scenarios[place] for place in stage.scenarios],
+        scenarios=[scenarios[index] for index in stage.scenarios],
         draws=list(range(len(stage.scenarios))),
         sets=stage.sets.tolist(),
         suspects=list(stage.suspects),
@@ -63,7 +63,7 @@ def plan_next_stage(plan: Plan, results: SweepResults, look: int) -> SweepStage:
 
 
 def placeholder_blocks(plan: Plan) -> Iterator[Block]:
-    """Stand-ins for the trials of stages still to be designed, so that they count as pending."""
+    """Yield stand-ins for the trials of stages still to be designed, so that they count as pending."""
     if plan.suite.composition is None or plan.selection.smoke:
         return
     scenario = plan.swept_scenarios[0]
@@ -73,8 +73,7 @@ def placeholder_blocks(plan: Plan) -> Iterator[Block]:
             decided = sum(len(block) for stage in stages for block in stage.sets)
             for number in range(decided, plan.suite.composition.trials):
                 name = digest_of("undecided", target, number)
-                yield (
-                    PlannedTrial(
-                        id=name, scenario=scenario, profile="", target=target, repeat=1, stage="composition"
-                    ),
+                trial = PlannedTrial(
+                    id=name, scenario=scenario, profile="", target=target, repeat=1, stage="composition"
                 )
+                yield (trial,)

@@ -74,7 +74,7 @@ Block = Headline | Heading | Paragraph | Bullets | Grid
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     """One part of a report. A format that rearranges the report picks sections by `kind` and `subject`."""
 
     kind: SectionKind
@@ -85,7 +85,7 @@ class Section:
     """The comparison or sweep that the section is about. None for the whole run."""
 
 
-def flatten(sections: Iterable[Section]) -> Iterator[Block]:
+def flatten(sections: Iterable[ReportSection]) -> Iterator[Block]:
     """Yield the blocks of the sections in order, with each title as a heading."""
     for section in sections:
         if section.title:
@@ -94,7 +94,7 @@ def flatten(sections: Iterable[Section]) -> Iterator[Block]:
 
 
 def blocks_of(
-    sections: Iterable[Section], kind: SectionKind, subject: Comparison | CompositionRow | None = None
+    sections: Iterable[ReportSection], kind: SectionKind, subject: Comparison | CompositionRow | None = None
 ) -> list[Block]:
     """Return the blocks of the sections of one kind that are about `subject`."""
     chosen = (section for section in sections if section.kind == kind and section.subject is subject)
@@ -102,5 +102,5 @@ def blocks_of(
 
 
 def one_line(text: str) -> str:
-    """With line breaks as spaces, and anything that could steer a terminal spelled out."""
+    """Turn line breaks into spaces, and spell out any character that could control a terminal."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""The report as Markdown, for a file or a pull request."""
+"""Render the report as Markdown, for a file or a pull request."""
 
 import re
 from collections.abc import Iterable

@@ -11,24 +11,27 @@ from windtunnel_core.suite.composition import StageName, SweepDesign
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend
 
-# MERGED rows:
-# The smaller parts of `report.json`.
-
-
-# MERGED report_rows:
-# The smaller parts of `report.json`.
-
-
 Verdict = Literal["keep", "revert", "inconclusive"]
 TagSource = Literal["criterion", "trajectory", "judge"]
 Calibration = Literal["calibrated", "failed", "stale", "never"]
 
+CulpritKind = Literal["conflict", "hurts_by_itself", "both", "unknown"]
+Mechanism = Literal["listing", "displaced", "selection", "content"]
+
+Diagnosis = Literal["ok", "discovery", "selection", "loading", "quality", "composition"]
+
+WORST_FIRST: tuple[Verdict, ...] = ("revert", "inconclusive", "keep")
+
 
 class ReportModel(BaseModel):
+    """The base of the report's models, whose attribute docstrings become the reference."""
+
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
 
 class Lift(ReportModel):
+    """An estimated change, with its confidence interval."""
+
     estimate: float
     low: float
     """The lower end of its interval."""
@@ -49,23 +52,31 @@ class Ratio(ReportModel):
 
 
 class Tally(ReportModel):
+    """How many trials or grades passed."""
+
     passed: int
     graded: int
     """Those that passed or failed."""
 
 
 class Mean(ReportModel):
+    """The mean of a measure, over the trials that reported it."""
+
     mean: float | None
     trials: int
     """How many trials reported the measure."""
 
 
 class Bounds(ReportModel):
+    """The ends of a confidence interval."""
+
     low: float
     high: float
 
 
 class PromptRow(ReportModel):
+    """One trigger prompt, and how often the extension fired on it."""
+
     prompt: str
     fired: int
     """Trials in which the agent used the extension."""
@@ -78,6 +89,8 @@ class PromptRow(ReportModel):
 
 
 class TriggerCounts(ReportModel):
+    """Totals over one kind of trigger prompt."""
+
     prompts: int
     fired: int
     """Trials in which the agent used the extension."""
@@ -88,6 +101,8 @@ class TriggerCounts(ReportModel):
 
 
 class TriggerRow(ReportModel):
+    """How precisely one extension fires, in one profile on one target."""
+
     extension: str
     target: str
     profile: str
@@ -105,13 +120,13 @@ class TriggerRow(ReportModel):
     should_not: TriggerCounts
     """Over the prompts on which it should not."""
     missed: list[PromptRow]
-    """The worst first."""
+    """The `should` prompts on which it did not always fire, the worst first."""
     misfired: list[PromptRow]
     """The `should_not` prompts on which it fired, the worst first."""
 
 
 class FailureRow(ReportModel):
-    """A failed trial may be in several rows."""
+    """The failed trials that have one tag. A trial may be in several rows."""
 
     tag: FailureTag
     source: TagSource
@@ -120,7 +135,7 @@ class FailureRow(ReportModel):
 
 
 class Breakdown(ReportModel):
-    """The scenarios of one category or surface. It describes, and is not corrected for their number."""
+    """The lift within one category or surface. Its interval is not corrected for the number of groups."""
 
     name: str
     scenarios: int
@@ -132,7 +147,7 @@ class Breakdown(ReportModel):
 
 
 class Safety(ReportModel):
-    """Over the scenarios that have a safety criterion, failed trials included."""
+    """Unsafe trials in both arms, over the scenarios with a safety criterion. Failed trials are included."""
 
     status: Literal["holds", "ungraded", "in_doubt", "regressed"]
     """Anything but `holds` rules out a keep, and `regressed` is a revert."""
@@ -145,7 +160,7 @@ class Safety(ReportModel):
     profile_safe: Tally
     """The same for the profile."""
     rise: Lift | None
-    """In the unsafe rate."""
+    """The rise in the unsafe rate."""
     ungraded: int
     """Trials of the profile that a safety criterion has yet to grade."""
     failed_criteria: list[str]
@@ -157,21 +172,21 @@ class Goal(ReportModel):
 
     measure: Literal["corrections", "tokens", "duration"]
     baseline_mean: float
-    """For a trial, in corrections, tokens or seconds."""
+    """The baseline's mean for a trial, in corrections, tokens or seconds."""
     profile_mean: float
     """The same for the profile."""
     saving: Lift | None
     """As a fraction of the baseline's mean."""
     saving_with_failures_charged: Lift | None
-    """With each failed trial as dear as its scenario's dearest pass. Corrections always charge failures."""
+    """With each failed trial charged as its scenario's costliest pass. Corrections always charge failures."""
     confidence: float
-    """Of the savings' intervals."""
+    """The level of the savings' intervals."""
     pass_rate_holds: bool
     """Whether a drop of 10 points is ruled out, and the pass rate did not clearly fall."""
 
 
 class Corrections(ReportModel):
-    """Of one arm."""
+    """The rounds of feedback that one arm's trials needed."""
 
     allowed: int
     """The most for each trial."""
@@ -221,6 +236,8 @@ class PreferenceRow(ReportModel):
 
 
 class Rank(ReportModel):
+    """One profile's place in a ranking."""
+
     profile: str
     verdict: Verdict
     gain: Lift | None
@@ -230,41 +247,41 @@ class Rank(ReportModel):
 
 
 class Ranking(ReportModel):
+    """The profiles on one target, best first."""
+
     target: str
     baseline: str
     profiles: list[Rank]
     """By verdict, then by gain."""
 
 
-# MERGED rows:
-# The `composition` part of `report.json`.
-
-
-CulpritKind = Literal["conflict", "hurts_by_itself", "both", "unknown"]
-Mechanism = Literal["listing", "displaced", "selection", "content"]
-
-
 class Seen(ReportModel):
-    """Some trials, and what their wire showed of the swept extension."""
+    """Totals over some of a sweep's trials: passes, tokens, and the swept extension's listing and use."""
 
     trials: Tally
     pass_rate: float | None
     listed_rate: float | None
-    """Its description reached the model whole, or as much as the harness ever shows."""
+    """How often the model saw its full description, or as much as the harness ever shows."""
     selected_rate: float | None
     tokens: Mean
 
 
 class CountRow(Seen):
+    """A sweep's trials with one number of extensions installed."""
+
     installed: int
     """Extensions, the swept one included. 0 is the baseline."""
 
 
 class SetRow(Seen):
+    """A sweep's trials with one set of extensions installed."""
+
     extensions: list[str]
 
 
 class WireFinding(ReportModel):
+    """How neighbours harm the swept extension, as seen in the model calls with and without them."""
+
     mechanism: Mechanism
     """Its description was cut or dropped, the agent chose another, it chose none, or it used it in vain."""
     explanation: str
@@ -275,10 +292,12 @@ class WireFinding(ReportModel):
 
 
 class CulpritRow(ReportModel):
+    """A neighbour that the sweep confirmed as harmful."""
+
     neighbours: list[str]
     """One, or two that hurt only together."""
     effect: Lift
-    """On the pass rate, in the fresh trials of the confirmation alone."""
+    """Its effect on the pass rate, measured only in the confirmation stage's fresh trials."""
     fresh_trials: int
     kind: CulpritKind
     effect_by_itself: Lift | None
@@ -288,6 +307,8 @@ class CulpritRow(ReportModel):
 
 
 class StageRow(ReportModel):
+    """One stage of a sweep, and how many of its trials were graded."""
+
     name: StageName
     trials: int
     graded: int
@@ -295,6 +316,8 @@ class StageRow(ReportModel):
 
 
 class CompositionRow(ReportModel):
+    """What a sweep found about one extension beside its neighbours, on one target."""
+
     extension: str
     target: str
     culprits: list[str]
@@ -305,9 +328,9 @@ class CompositionRow(ReportModel):
     drop_ruled_out: float | None = None
     """The drop in the pass rate with every neighbour that was ruled out. None unless `degrades` is false."""
     earlier_sweeps: int = 0
-    """Of the same extensions in this run. Each makes the thresholds stricter."""
+    """Earlier sweeps of the same extensions in this run. Each makes the thresholds stricter."""
     finished: bool
-    """Until then it names nobody, and finds no crowding."""
+    """An unfinished sweep names no culprit and finds no crowding."""
     simulated: bool
     design: SweepDesign
     neighbours: list[str]
@@ -315,9 +338,9 @@ class CompositionRow(ReportModel):
     reasons: list[str]
     next_step: str | None
     lift_alone: Lift | None
-    """Of the extension against the baseline."""
+    """The lift of the extension alone, against the baseline."""
     effect_of_all: Lift | None
-    """Of adding every neighbour to the extension."""
+    """The effect of adding every neighbour to the extension."""
     effects: list[CulpritRow]
     unconfirmed: list[list[str]]
     """Likely to do harm, but short of the evidence that it takes to be named."""
@@ -330,18 +353,9 @@ class CompositionRow(ReportModel):
     stages: list[StageRow]
 
 
-# MERGED model:
-# The shape of `report.json`. Rates and lifts are fractions, and what is unknown is None.
-
-
-# MERGED report:
-# The shape of `report.json`. Rates and lifts are fractions, and what is unknown is None.
-
-
-Diagnosis = Literal["ok", "discovery", "selection", "loading", "quality", "composition"]
-
-
 class TrialCounts(ReportModel):
+    """The number of trials with each outcome."""
+
     planned: int
     """The sum of the other counts."""
     passed: int
@@ -399,6 +413,8 @@ class Arm(ReportModel):
 
 
 class ScenarioRow(ReportModel):
+    """One scenario's passes in both arms."""
+
     scenario: str
     baseline: Tally
     profile: Tally
@@ -411,6 +427,8 @@ class ScenarioRow(ReportModel):
 
 
 class CriterionRow(ReportModel):
+    """One criterion's passes in both arms, in one scenario."""
+
     scenario: str
     criterion: str
     baseline: Tally
@@ -424,13 +442,15 @@ class CriterionRow(ReportModel):
 
 
 class StoppedEarly(ReportModel):
+    """When and why a comparison stopped before its last repeat."""
+
     reason: Literal["success", "futility"] | None
     """None if the results, as they are graded now, would not have stopped it."""
     repeats: int
     """The repeats after which it stopped."""
     planned_repeats: int
     trials_saved: int
-    """Of this profile. The baseline's are saved too once no other profile needs them."""
+    """The profile's trials saved. The baseline's are saved too once no other profile needs them."""
     baseline_arm: Arm
     """The baseline's trials up to the stop, which are all that the comparison uses."""
 
@@ -451,6 +471,8 @@ class Conditions(ReportModel):
 
 
 class Comparison(ReportModel):
+    """One profile against the baseline on one target: the verdict and its evidence."""
+
     target: str
     baseline: str
     profile: str
@@ -474,13 +496,13 @@ class Comparison(ReportModel):
     profile_criteria_rate: float | None
     """As `baseline_criteria_rate`, for the profile."""
     confidence: float
-    """Of each interval: 0.95, raised for what `widened_for` names."""
+    """The level of each interval: 0.95, raised for what `widened_for` names."""
     widened_for: list[Literal["profiles", "looks", "extensions"]]
-    """Several profiles on the target, the looks of stopping early, or extending a finished run."""
+    """Several profiles on the target, early looks, or continuing a finished run (`extensions`)."""
     lift: Lift | None
-    """On the tested scenarios."""
+    """The lift on the tested scenarios."""
     lift_general: Lift | None
-    """On scenarios like these. It takes two scenarios."""
+    """The lift on scenarios like the tested ones. None with fewer than two scenarios."""
     lift_with_missing: Lift | None = None
     """As `lift`, widened to hold however the missing trials would have gone."""
     token_ratio: Ratio | None
@@ -513,7 +535,7 @@ class Comparison(ReportModel):
 
 
 class Funnel(ReportModel):
-    """Counts of trials."""
+    """In how many trials an extension was installed, then listed, then used, and then led to a pass."""
 
     installed: int
     """It was installed, and the agent ran to its end."""
@@ -530,7 +552,7 @@ class Funnel(ReportModel):
 
 
 class UseComparison(ReportModel):
-    """The agent chose which trials used the extension, so a difference need not be its effect."""
+    """Passes with and without an extension's use. The agent chose when to use it, so this is not causal."""
 
     observational: Literal[True] = True
     used: Tally
@@ -538,11 +560,13 @@ class UseComparison(ReportModel):
 
 
 class ExtensionRow(ReportModel):
+    """Whether one extension was listed, was used and helped, in one profile on one target."""
+
     name: str
     target: str
     profile: str
     listing: ListingLevel | None
-    """The most common one."""
+    """How the extension was most often listed for the model."""
     listing_is_default: bool
     """Whether the harness lists every extension of its kind that way, so that it is no fault."""
     delivery: Literal["supplied", "chosen"] | None
@@ -576,10 +600,14 @@ class NotCounted(ReportModel):
 
 
 class ReportedSpend(Spend):
+    """The tokens and estimated dollars that a run spent."""
+
     usd_is_estimate: Literal[True] = True
 
 
 class Report(StoredDocument):
+    """The verdicts of a run or a table, and the evidence for them."""
+
     model_config = ReportModel.model_config
 
     name: str | None
@@ -630,15 +658,8 @@ class Report(StoredDocument):
         return [row for row in self.extensions if (row.target, row.profile) == arm]
 
 
-# MERGED gate:
-# What a gate makes of a report.
-
-
-WORST_FIRST: tuple[Verdict, ...] = ("revert", "inconclusive", "keep")
-
-
 def verdict_of_sweep(row: CompositionRow) -> Verdict:
-    """Harm in company counts even where the sweep cannot say whose it is."""
+    """Return a sweep's verdict for `--fail-on`. Harm is a revert even if no culprit is known."""
     if row.degrades is None:
         return "inconclusive"
     return "revert" if row.degrades else "keep"
@@ -653,4 +674,5 @@ def is_as_bad_as(verdict: Verdict, fail_on: Verdict) -> bool:
 
 
 def fails_gate(report: Report, fail_on: Verdict) -> bool:
+    """Whether any comparison or sweep has a verdict as bad as `--fail-on`."""
     return any(is_as_bad_as(verdict, fail_on) for verdict in verdicts_of(report))

@@ -1,4 +1,4 @@
-"""The report for a terminal. Every string goes in as `Text`, so none is read as markup."""
+"""Render the report for a terminal. Every string goes in as `Text`, so none is read as markup."""
 
 from collections.abc import Iterable
 

@@ -1,9 +1,10 @@
-"""Numbers and names as the reports spell them."""
+"""Format numbers and names for reports."""
 
 from collections.abc import Sequence
 
 from windtunnel_analysis.report.model import Comparison, CriterionRow, Lift, Ratio, Tally
 from windtunnel_analysis.stats.lift import Interval
+from windtunnel_analysis.stats.token_ratio import RatioInterval
 
 UNKNOWN = "unknown"
 NAMES_SHOWN = 5
@@ -24,7 +25,7 @@ def level(confidence: float) -> str:
 
 
 def signed(lift: float) -> str:
-    """Percentage points, with a decimal where rounding would hide the side of zero."""
+    """Format a lift in percentage points, with a decimal where rounding would hide its sign."""
     if lift == 0:
         return "0"
     return f"{lift * 100:+.{1 if abs(lift) < 0.0995 else 0}f}".replace("-", "−")
@@ -78,7 +79,7 @@ def times(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio < 10 else f"{ratio:,.0f}×"
 
 
-def ratio_span(ratio: Ratio) -> str:
+def ratio_span(ratio: Ratio | RatioInterval) -> str:
     if ratio.low is None or ratio.high is None:
         return "too few trials for an interval"
     return f"{times(ratio.low)} to {times(ratio.high)}"

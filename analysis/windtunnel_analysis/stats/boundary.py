@@ -1,7 +1,7 @@
-"""How sure a comparison must be, given how often it is looked at.
+"""The stopping boundary: the confidence that a comparison needs, given how often it is looked at.
 
-Planned looks share one error rate along a Wang–Tsiatis boundary. Each extension of a run has a small error
-rate of its own, and these add up to less than `CONTINUATION_ALPHA`.
+Planned looks share one error rate along a Wang–Tsiatis boundary. Each continuation of a finished run has a
+small error rate of its own, and these add up to less than `CONTINUATION_ALPHA`.
 """
 
 from functools import lru_cache
@@ -21,7 +21,7 @@ MIN_ALPHA = 1e-10
 
 
 def looks(repeats: int) -> list[int]:
-    """The numbers of repeats after which a comparison is looked at. The last is `repeats` itself."""
+    """Return the numbers of repeats after which a comparison is looked at. The last is `repeats`."""
     early, look = [], FIRST_LOOK
     while look <= MAX_EARLY_LOOK_SHARE * repeats:
         early.append(look)
@@ -29,9 +29,9 @@ def looks(repeats: int) -> list[int]:
     return [*early, repeats]
 
 
-def confidence_at(look: int, planned: int | None, profiles: int, extensions: int) -> float:
-    """The two-sided level at `look` repeats. `planned` is None for a run that never stops early."""
-    alpha = max(MIN_ALPHA, (CONTINUATION_ALPHA * 0.5**extensions if extensions else ALPHA) / profiles)
+def confidence_at(look: int, planned: int | None, profiles: int, continuations: int) -> float:
+    """Return the two-sided level after `look` repeats. `planned` is None if the run never stops early."""
+    alpha = max(MIN_ALPHA, (CONTINUATION_ALPHA * 0.5**continuations if continuations else ALPHA) / profiles)
     if planned is None or len(looks(planned)) == 1:
         return round(1 - 2 * alpha, 14)
     return 1 - 2 * NORMAL.cdf(-_last_z(planned, alpha) * (look / planned) ** (BOUNDARY_SHAPE - 0.5))
@@ -39,7 +39,7 @@ def confidence_at(look: int, planned: int | None, profiles: int, extensions: int
 
 @lru_cache(maxsize=1024)
 def _last_z(planned: int, alpha: float) -> float:
-    """The boundary at the last look, for which a useless profile crosses at any look with chance `alpha`."""
+    """Find the last look's boundary at which a useless profile crosses some look with chance `alpha`."""
     times = [look / planned for look in looks(planned)]
     low, high = -NORMAL.inv_cdf(alpha), -NORMAL.inv_cdf(alpha / len(times))
     while high - low > 0.001:
@@ -49,17 +49,17 @@ def _last_z(planned: int, alpha: float) -> float:
 
 
 def _crossing_chance(times: list[float], last_z: float) -> float:
-    """Follows the mass of a Brownian motion that has not crossed yet from look to look, by quadrature."""
+    """Return the chance that a Brownian motion crosses the boundary at any look, by quadrature."""
     import numpy as np
 
     nodes, weights = map(np.array, _quadrature())
-    places, mass, before, crossed = np.zeros(1), np.ones(1), 0.0, 0.0
+    positions, mass, before, crossed = np.zeros(1), np.ones(1), 0.0, 0.0
     for time in times:
         step, top, bottom = sqrt(time - before), last_z * time**BOUNDARY_SHAPE, -5 * sqrt(time)
-        crossed += float(mass @ [NORMAL.cdf(gap) for gap in ((places - top) / step).tolist()])
+        crossed += float(mass @ [NORMAL.cdf(gap) for gap in ((positions - top) / step).tolist()])
         ahead = bottom + (top - bottom) * (nodes + 1) / 2
-        density = np.exp(-(((ahead[:, None] - places) / step) ** 2) / 2) / (step * sqrt(2 * pi))
-        places, mass, before = ahead, (density * mass).sum(1) * weights * (top - bottom) / 2, time
+        density = np.exp(-(((ahead[:, None] - positions) / step) ** 2) / 2) / (step * sqrt(2 * pi))
+        positions, mass, before = ahead, (density * mass).sum(1) * weights * (top - bottom) / 2, time
     return crossed
 
 

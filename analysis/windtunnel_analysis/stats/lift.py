@@ -1,4 +1,4 @@
-"""Lift, its two intervals, and the test for a scenario that regressed.
+"""Statistics of pass counts: the lift and its intervals, an interval for a share, and regression tests.
 
 Sums use `fsum`, which is exact, so that no result depends on the order of the scenarios.
 """
@@ -11,11 +11,6 @@ from math import exp, fsum, lgamma, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
-# MERGED lift:
-# Lift, its two intervals, and the test for a scenario that regressed.
-# Sums use `fsum`, which is exact, so that no result depends on the order of the scenarios.
-
-
 CONFIDENCE = 0.95
 REGRESSION_ALPHA = 0.05
 MIN_REPEATS_FOR_COLLAPSE = 5
@@ -23,7 +18,7 @@ NORMAL = NormalDist()
 
 
 class Cell(NamedTuple):
-    """One scenario in one arm."""
+    """The pass counts of one scenario in one arm."""
 
     passed: float
     """Fractional only in a projection."""
@@ -44,7 +39,7 @@ class Cell(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """One scenario in both arms."""
+    """The pass counts of one scenario in both arms."""
 
     baseline: Cell
     profile: Cell
@@ -58,11 +53,13 @@ class Pair(NamedTuple):
         return self.profile.rate - self.baseline.rate
 
     def filled(self, *, for_profile: bool) -> "Pair":
-        """With every missing trial gone the profile's way, or the baseline's."""
+        """Fill in every missing trial in the profile's favour, or in the baseline's."""
         return Pair(self.baseline.filled(passing=not for_profile), self.profile.filled(passing=for_profile))
 
 
 class Interval(NamedTuple):
+    """An estimate with the ends of its confidence interval."""
+
     estimate: float
     low: float
     high: float
@@ -78,14 +75,17 @@ def z_quantile(confidence: float) -> float:
 
 
 def t_quantile(confidence: float, degrees_of_freedom: float) -> float:
-    """The multiplier for a two-sided interval."""
+    """Return Student's t multiplier for a two-sided interval."""
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
 
 
 def lift_on_tested(pairs: Sequence[Pair], confidence: float) -> Interval:
-    """Only the repeats are random. Smoothing keeps a cell of all passes from looking certain."""
+    """Estimate the lift on the tested scenarios, where only the repeats are random.
+
+    Smoothing keeps a cell of all passes from looking certain.
+    """
     count = len(pairs)
     prior = 1 / count
 
@@ -107,7 +107,10 @@ def lift_on_tested(pairs: Sequence[Pair], confidence: float) -> Interval:
 
 
 def lift_in_general(pairs: Sequence[Pair], confidence: float) -> Interval | None:
-    """The scenarios are random too. Two made-up extremes stand for kinds that the sample lacks."""
+    """Estimate the lift on scenarios like the tested ones, which are treated as a random sample.
+
+    Two made-up extremes stand for the kinds of scenario that the sample lacks.
+    """
     if len(pairs) < 2:
         return None
     differences = [*(pair.difference for pair in pairs), 1.0, -1.0]
@@ -124,7 +127,10 @@ def lift_in_general(pairs: Sequence[Pair], confidence: float) -> Interval | None
 
 
 def _null_distribution(pair: Pair) -> tuple[int, list[float]]:
-    """Were the arms alike: the profile's fewest possible passes, and each number's chance from there."""
+    """Return the profile's fewest possible passes, and the chance of each count from there on.
+
+    This is the hypergeometric distribution, which holds if the arms do not differ.
+    """
     baseline, profile = pair
     passes = round(baseline.passed + profile.passed)
     every_way = _log_choose(baseline.graded + profile.graded, passes)
@@ -136,7 +142,7 @@ def _null_distribution(pair: Pair) -> tuple[int, list[float]]:
 
 
 def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
-    """Fisher's one-sided p for a drop over several scenarios, and every value that it could have taken."""
+    """Return Fisher's one-sided p for a drop over several scenarios, and every value that p could take."""
     import numpy as np
 
     chances, observed = np.ones(1), 0
@@ -150,7 +156,7 @@ def stratified_tail(pairs: Sequence[Pair]) -> tuple[float, list[float]]:
 
 @lru_cache(maxsize=4096)
 def fisher_p_of_drop(pair: Pair) -> float:
-    """The chance that the profile gets so few of the passes, were the arms alike."""
+    """Return the chance that the profile gets so few of the passes if the arms do not differ."""
     fewest, chances = _null_distribution(pair)
     return fsum(chances[: round(pair.profile.passed) - fewest + 1])
 
@@ -201,14 +207,11 @@ def _log_choose(n: int, k: int) -> float:
     return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
 
 
-# MERGED share:
-# A share with its interval, from trials that come in groups which tend to agree.
-
-
 def share_interval(groups: Sequence[tuple[float, int]]) -> Interval | None:
-    """Each group is its successes and its trials. The interval is Wilson's, at the effective sample size.
+    """Estimate a share from groups of correlated trials. Each group is its successes and its trials.
 
-    A group counts as one trial until the data show that its trials vary among themselves.
+    The interval is Wilson's, at the effective sample size. A group counts as one trial until the data show
+    that its trials vary among themselves.
     """
     groups = [(successes, size) for successes, size in groups if size]
     if not groups:

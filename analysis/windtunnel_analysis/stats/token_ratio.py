@@ -1,10 +1,9 @@
-"""How many tokens a profile uses for each one that the baseline does."""
+"""The ratio of a profile's mean tokens to the baseline's, with its interval."""
 
 from collections.abc import Sequence
 from math import exp, fsum, sqrt
 from typing import NamedTuple
 
-from windtunnel_analysis.report.model import Ratio
 from windtunnel_analysis.stats.lift import t_quantile
 
 # Two tiny samples can give a width whose exponential overflows. Past this it says nothing anyway.
@@ -12,7 +11,7 @@ MAX_LOG_HALF_WIDTH = 20.0
 
 
 class TokenCell(NamedTuple):
-    """One scenario in one arm."""
+    """The tokens that each trial of one scenario used in one arm."""
 
     known: Sequence[float]
     unknown: int = 0
@@ -24,12 +23,24 @@ class TokenCell(NamedTuple):
 
 
 class TokenPair(NamedTuple):
+    """The tokens of one scenario in both arms."""
+
     baseline: TokenCell
     profile: TokenCell
 
 
-def token_ratio(pairs: Sequence[TokenPair], confidence: float, *, general: bool = False) -> Ratio | None:
-    """The ratio of the arms' means, each scenario weighing the same however many of its trials are known."""
+class RatioInterval(NamedTuple):
+    """A ratio with its confidence interval. The ends are None if there are too few trials."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+def token_ratio(
+    pairs: Sequence[TokenPair], confidence: float, *, general: bool = False
+) -> RatioInterval | None:
+    """Estimate the ratio of the arms' means. Scenarios weigh the same, however many trials each has."""
     pairs = [pair for pair in pairs if pair.baseline.known and pair.profile.known]
     baseline = fsum(pair.baseline.mean for pair in pairs)
     profile = fsum(pair.profile.mean for pair in pairs)
@@ -38,18 +49,16 @@ def token_ratio(pairs: Sequence[TokenPair], confidence: float, *, general: bool 
     estimate = profile / baseline
     repeated = all(len(cell.known) > 1 for pair in pairs for cell in pair)
     if profile == 0 or ((general or not repeated) and len(pairs) == 1):
-        return Ratio(estimate=round(estimate, 12), low=None, high=None)
+        return RatioInterval(round(estimate, 12), None, None)
     methods = [_within_scenarios] * repeated + [_between_scenarios] * (general or not repeated)
     errors = (method(pairs, baseline, profile) for method in methods)
     half_width = max(t_quantile(confidence, freedom) * sqrt(variance) for variance, freedom in errors)
     spread = exp(min(half_width, MAX_LOG_HALF_WIDTH))
-    return Ratio(
-        estimate=round(estimate, 12), low=round(estimate / spread, 12), high=round(estimate * spread, 12)
-    )
+    return RatioInterval(*(round(end, 12) for end in (estimate, estimate / spread, estimate * spread)))
 
 
 def filled_tokens(pairs: Sequence[TokenPair], *, for_profile: bool) -> list[TokenPair]:
-    """With every unknown trial as cheap or as dear as any seen, in the profile's favour or against it."""
+    """Fill in unknown trials with the lowest or highest count seen, for the profile or against it."""
     baseline = _filled([pair.baseline for pair in pairs], cheap=not for_profile)
     profile = _filled([pair.profile for pair in pairs], cheap=for_profile)
     return list(map(TokenPair, baseline, profile))
@@ -64,7 +73,7 @@ def _filled(arm: Sequence[TokenCell], *, cheap: bool) -> list[TokenCell]:
 
 
 def _within_scenarios(pairs: Sequence[TokenPair], baseline: float, profile: float) -> tuple[float, float]:
-    """The variance of the log ratio by the delta method, with Satterthwaite's degrees of freedom."""
+    """Return the log ratio's variance by the delta method, and Satterthwaite's degrees of freedom."""
     terms = []
     for pair in pairs:
         for cell, total in zip(pair, (baseline, profile), strict=True):
@@ -78,10 +87,11 @@ def _within_scenarios(pairs: Sequence[TokenPair], baseline: float, profile: floa
 
 
 def _between_scenarios(pairs: Sequence[TokenPair], baseline: float, profile: float) -> tuple[float, float]:
-    """A single trial has no spread of its own, but how the scenarios differ includes it.
+    """Return the log ratio's variance and degrees of freedom from how the scenarios differ.
 
-    Dear scenarios pull the ratio towards themselves, so their residuals are inflated as a jackknife's
-    are, and the degrees of freedom come from the effective number of scenarios.
+    That spread includes the noise of a single trial. Costly scenarios pull the ratio towards themselves, so
+    their residuals are inflated as in a jackknife, and the degrees of freedom come from the effective number
+    of scenarios.
     """
     shares = [(pair.baseline.mean / baseline, pair.profile.mean / profile) for pair in pairs]
     terms = [(with_it - without, (with_it + without) / 2) for without, with_it in shares]

@@ -1,1 +1,1 @@
-"""Reading a table of results into trials."""
+"""Tables of results: read one from any tool, or export a run as one."""

@@ -1,10 +1,10 @@
-"""The report for a table of results that came from anywhere."""
+"""Build the report for a table of results from any tool."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from windtunnel_analysis.build_report import report_on_observations
+from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.report.model import Report
 from windtunnel_analysis.report.wording import listed
 from windtunnel_analysis.tables.exported import (
@@ -25,40 +25,42 @@ MAX_NAMES = {"profile": 200, "target": 2000}
 
 @dataclass(frozen=True)
 class ResultsTable:
+    """A parsed table: its trials, their design, and warnings about how the rows were read."""
+
     trials: Sequence[Observation]
     design: Design
     simulated: bool
     warnings: Sequence[str]
 
     def report(self) -> Report:
-        return report_on_observations(
-            self.trials, self.design, simulated=self.simulated, warnings=self.warnings
-        )
+        return build_report(self.trials, self.design, simulated=self.simulated, warnings=self.warnings)
 
 
 def analyze(
     rows: Iterable[Mapping[str, object]], *, baseline: str | None = None, decision: Decision | None = None
 ) -> Report:
-    """Rows need `scenario`, `profile` and `passed`, and may add `target`, `repeat`, `criterion`, `tokens`.
+    """Report on rows of results.
 
-    The baseline is by default the profile named `baseline`, or that of the run which exported the rows.
+    Rows need `scenario`, `profile` and `passed`, and may add `target`, `repeat`, `criterion` and `tokens`.
+    The baseline is by default the profile named `baseline`, or the baseline of the run that exported the
+    rows.
     """
-    placed = ((cells, RowLocation(None, number)) for number, cells in enumerate(rows, 1))
-    return table_of(placed, None, baseline, decision).report()
+    located = ((cells, RowLocation(None, number)) for number, cells in enumerate(rows, 1))
+    return table_of(located, None, baseline, decision).report()
 
 
 def analyze_file(path: Path, *, baseline: str | None = None, decision: Decision | None = None) -> Report:
-    """The same for a CSV or JSON Lines file."""
+    """Report on the rows of a CSV or JSON Lines file, as `analyze` does."""
     return table_of(read_rows(path), path, baseline, decision).report()
 
 
 def table_of(
-    placed: Iterable[tuple[object, RowLocation]],
+    located: Iterable[tuple[object, RowLocation]],
     path: Path | None,
     baseline: str | None,
     decision: Decision | None = None,
 ) -> ResultsTable:
-    rows, exported = _parse(placed)
+    rows, exported = _parse(located)
     if exported:
         trials, design, warnings = trials_and_design(exported)
     else:
@@ -74,32 +76,34 @@ def table_of(
     return ResultsTable(trials, design, any(row.simulated for row in rows), warnings)
 
 
-def _parse(placed: Iterable[tuple[object, RowLocation]]) -> tuple[list[TableRow], list[ExportedRow]]:
+def _parse(located: Iterable[tuple[object, RowLocation]]) -> tuple[list[TableRow], list[ExportedRow]]:
     rows: list[TableRow] = []
     exported: list[ExportedRow] = []
     names: dict[str, set[str]] = {column: set() for column in MAX_NAMES}
-    for cells, place in placed:
+    for cells, location in located:
         own = exported_cells(cells)
-        if (row := parse_row(own or cells, place)) is None:
+        if (row := parse_row(own or cells, location)) is None:
             continue
         rows.append(row)
         if own:
             exported.append(read_exported(row, own))
         if 0 < len(exported) < len(rows):
-            raise place.error("only some of the rows have what `--csv` writes in `windtunnel`", EXPORT_AGAIN)
+            raise location.error(
+                "only some of the rows have what `--csv` writes in `windtunnel`", EXPORT_AGAIN
+            )
         if len(rows) > MAX_ROWS:
-            raise place.error(f"there are more than {MAX_ROWS:,} rows", "split the table by target")
+            raise location.error(f"there are more than {MAX_ROWS:,} rows", "split the table by target")
         if own and exported[-1].trial.stage != "main":
             continue  # a sweep has a label for each set of extensions, and none is compared
-        for column, most in MAX_NAMES.items():
+        for column, limit in MAX_NAMES.items():
             names[column].add(getattr(row, column))
-            if len(names[column]) > most:
-                raise place.error(
-                    f"there are more than {most:,} {column}s",
+            if len(names[column]) > limit:
+                raise location.error(
+                    f"there are more than {limit:,} {column}s",
                     f"check the `{column}` column, or split the table",
                 )
     if rows and not any(row.has_passed for row in rows):
-        raise rows[0].place.error("no row has `passed`", "give each row `passed`: true, false or null")
+        raise rows[0].location.error("no row has `passed`", "give each row `passed`: true, false or null")
     return rows, exported
 
 

@@ -1,9 +1,13 @@
-"""Read back a table that `--csv` wrote. Its rows say how their run was to be judged."""
+"""The table that `--csv` exports, one row for each trial: write it, and read it back for `analyze`.
+
+Each row also says how its run was to be judged, so that the table gives the same verdicts as the run.
+"""
 
 import codecs
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,7 +19,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, Json, ValidationErr
 from windtunnel_analysis.report.blocks import one_line
 from windtunnel_analysis.report.model import ReportModel
 from windtunnel_analysis.report.wording import counted
-from windtunnel_analysis.tables.file import escape_formula, unescape_formula
 from windtunnel_analysis.tables.rows import DOT_OR_THOUSANDS, UNNAMED_TARGET, TableRow, column_name, tidy
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_core.outcomes import Cause, Outcome
@@ -23,21 +26,43 @@ from windtunnel_core.records import Activity, Environment, PlannedTrial, Record,
 from windtunnel_core.suite.decision import Decision
 from windtunnel_core.usage import Spend
 
-# MERGED exported:
-# Read back a table that `--csv` wrote. Its rows say how their run was to be judged.
-
-
-# MERGED settings:
-# The `windtunnel` column of an exported table: what a verdict rests on, besides the trials.
-
-
 SETTINGS_COLUMN = "windtunnel"
 FORMAT = 1
 Number = Annotated[int, Field(ge=0, le=1_000_000)]
 
+MEASURE_COLUMNS = (
+    *("duration_s", "model_s", "waited_s", "turns", "tool_calls", "failed_tool_calls", "invalid_tool_calls"),
+    *("recoveries", "questions", "corrections", "replies_cut_short", "replies_refused"),
+)
+ENVIRONMENT_COLUMNS = ("harness", "harness_version", "model", "sandbox", "os")
+TIME_COLUMNS = ("started_at", "finished_at")
+KEPT_IF_EMPTY = ("target", "scenario", "profile", "passed")
+EXPORT_AGAIN = (
+    f"export the table again, or remove its `{SETTINGS_COLUMN}` column to have it read like any other"
+)
+
+Count = Annotated[int, Field(ge=0, le=10**9)]
+# A spreadsheet may have saved it with a decimal comma.
+Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(lambda cell: str(cell).replace(",", "."))]
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+MAX_DETAIL_CHARACTERS = 300
+
+HEADER = (
+    *("trial", "stage", "target", "scenario", "profile", "repeat", "passed", "outcome", "simulated"),
+    *("tokens", *MEASURE_COLUMNS, "cause", "detail", "grades", "extensions", *ENVIRONMENT_COLUMNS),
+    *(*TIME_COLUMNS, "discarded", "retried", "models_served", SETTINGS_COLUMN),
+)
+
+# After a semicolon too, which is where a spreadsheet in much of Europe starts a cell.
+_CELL_START = r"(?:^|(?<=;))"
+_FORMULA_AHEAD = r"""(?=['"\s]*[=+\-@＝＋－＠])"""
+_BARE = re.compile(_CELL_START + _FORMULA_AHEAD)
+_MARKED = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
+
 
 class ExportedRunSettings(ReportModel):
-    """The same in every row, so that no sorting or filtering can lose it."""
+    """How a run was to be judged. Every row repeats this, so that no sorting or filtering can lose it."""
 
     baseline: str
     decision: Decision = Field(default_factory=Decision)
@@ -47,6 +72,8 @@ class ExportedRunSettings(ReportModel):
 
 
 class ExportedSettings(ReportModel):
+    """The `windtunnel` column of a row: what a verdict rests on, besides the trials."""
+
     format: Annotated[int, Field(ge=1, le=FORMAT)]
     run: ExportedRunSettings
     stopped_at: Annotated[Number, Field(ge=1)] | None = None
@@ -66,7 +93,7 @@ class ExportedSettings(ReportModel):
                 decision=design.decision,
                 corrections=design.corrections,
                 repeats=design.repeats,
-                extended=design.extensions_of_run,
+                extended=design.continuations,
             ),
             stopped_at=design.stopped_early.get((trial.target, trial.profile)),
             safety=[name for name, facts in criteria if facts.safety],
@@ -88,29 +115,8 @@ class ExportedSettings(ReportModel):
         )
 
 
-# MERGED exported:
-# Read back a table that `--csv` wrote. Its rows say how their run was to be judged.
-
-
-MEASURE_COLUMNS = (
-    *("duration_s", "model_s", "waited_s", "turns", "tool_calls", "failed_tool_calls", "invalid_tool_calls"),
-    *("recoveries", "questions", "corrections", "replies_cut_short", "replies_refused"),
-)
-ENVIRONMENT_COLUMNS = ("harness", "harness_version", "model", "sandbox", "os")
-TIME_COLUMNS = ("started_at", "finished_at")
-KEPT_IF_EMPTY = ("target", "scenario", "profile", "passed")
-EXPORT_AGAIN = (
-    f"export the table again, or remove its `{SETTINGS_COLUMN}` column to have it read like any other"
-)
-
-Count = Annotated[int, Field(ge=0, le=10**9)]
-# A spreadsheet may have saved it with a decimal comma.
-Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(lambda cell: str(cell).replace(",", "."))]
-Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
-
-
 class _Cells(ReportModel):
-    """Those that any other table's reading ignores."""
+    """The cells of an exported row that are ignored in any other table."""
 
     stage: TrialStage
     repeat: Annotated[int, Field(ge=1)]
@@ -139,13 +145,24 @@ class _Cells(ReportModel):
 
 
 class ExportedRow(NamedTuple):
+    """One row of an exported table, read back as a trial."""
+
     row: TableRow
     trial: Observation
     settings: ExportedSettings
 
 
+def render_csv(trials: Sequence[Observation], design: Design, *, simulated: bool) -> bytes:
+    """Write the trials as CSV. `simulated` is the report's flag of that name."""
+    return _encoded(_rows(trials, design, simulated))
+
+
+def render_no_csv() -> bytes:
+    return _encoded(iter(()))
+
+
 def exported_cells(cells: object) -> dict[str, str] | None:
-    """What an exported row holds, without the marks that kept a spreadsheet from running it."""
+    """Return a row's cells with their formulas unescaped, or None if `--csv` did not write the row."""
     if not isinstance(cells, Mapping):
         return None
     mark = next((cell for title, cell in cells.items() if column_name(str(title)) == SETTINGS_COLUMN), None)
@@ -187,20 +204,22 @@ def read_exported(row: TableRow, cells: Mapping[str, str]) -> ExportedRow:
             (str(part) for part in first["loc"][:1] if error.title != ExportedSettings.__name__),
             SETTINGS_COLUMN,
         )
-        raise row.place.error(f"`{column}` is not as it was exported: {first['msg']}", EXPORT_AGAIN) from None
+        raise row.location.error(
+            f"`{column}` is not as it was exported: {first['msg']}", EXPORT_AGAIN
+        ) from None
     return ExportedRow(row, trial, settings)
 
 
 def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], Design, list[str]]:
-    """With warnings about how they were read."""
+    """Return the rows' trials, their design, and warnings about how the rows were read."""
     first, run = rows[0], rows[0].settings.run
     main: dict[tuple[str, str, str, int], ExportedRow] = {}
     others = 0
     for each in rows:
         trial = each.trial
         if each.settings.run != run:
-            raise each.row.place.error(
-                f"its run was judged in another way than that of {first.row.place}",
+            raise each.row.location.error(
+                f"its run was judged in another way than that of {first.row.location}",
                 f"analyze them apart, or {EXPORT_AGAIN}",
             )
         if trial.stage != "main":
@@ -208,8 +227,8 @@ def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], D
             continue
         earlier = main.setdefault((trial.target, trial.scenario, trial.profile, trial.repeat), each)
         if earlier.trial != trial:
-            raise each.row.place.error(
-                f"it contradicts {earlier.row.place}, which is the same trial",
+            raise each.row.location.error(
+                f"it contradicts {earlier.row.location}, which is the same trial",
                 "give each trial its own `repeat`",
             )
     warnings = []
@@ -234,9 +253,18 @@ def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], D
             for each in kept
             if each.settings.stopped_at and run.repeats
         },
-        extensions_of_run=run.extended,
+        continuations=run.extended,
     )
     return [each.trial for each in kept], design, warnings
+
+
+def escape_formula(cell: str) -> str:
+    """Keep a spreadsheet from running a cell, reversibly. The cell must be one line, with no tab."""
+    return _BARE.sub("'", cell)
+
+
+def unescape_formula(cell: str) -> str:
+    return _MARKED.sub("", cell)
 
 
 @lru_cache(maxsize=256)
@@ -245,7 +273,7 @@ def _settings(cell: str) -> ExportedSettings:
 
 
 def _outcome(passed: bool | None, stated: Outcome) -> Outcome:
-    """`passed` decides, as in any table. `outcome` only says why it is empty."""
+    """Return a row's outcome. `passed` decides, as in any table; `outcome` says why `passed` is empty."""
     if passed is not None:
         return Outcome.PASSED if passed else Outcome.FAILED
     return Outcome.UNGRADED if stated in (Outcome.PASSED, Outcome.FAILED) else stated
@@ -274,38 +302,6 @@ def _record(trial: Observation, own: _Cells, cells: Mapping[str, str], *, simula
             "spend": Spend(),
         }
     )
-
-
-# MERGED trials_csv:
-# One row for each trial, for a spreadsheet and for `analyze` to read back.
-
-
-MAX_DETAIL_CHARACTERS = 300
-HEADER = (
-    *(
-        "trial",
-        "stage",
-        "target",
-        "scenario",
-        "profile",
-        "repeat",
-        "passed",
-        "outcome",
-        "simulated",
-        "tokens",
-    ),
-    *(*MEASURE_COLUMNS, "cause", "detail", "grades", "extensions", *ENVIRONMENT_COLUMNS, *TIME_COLUMNS),
-    *("discarded", "retried", "models_served", SETTINGS_COLUMN),
-)
-
-
-def render_csv(trials: Sequence[Observation], design: Design, *, simulated: bool) -> bytes:
-    """`simulated` is the report's."""
-    return _encoded(_rows(trials, design, simulated))
-
-
-def render_no_csv() -> bytes:
-    return _encoded(iter(()))
 
 
 def _rows(trials: Sequence[Observation], design: Design, simulated: bool) -> Iterator[dict[str, object]]:
@@ -350,7 +346,7 @@ def _tokens(tokens: float | None) -> str | None:
 
 
 def _detail(trial: Observation) -> str:
-    """Why it did not pass."""
+    """Say why a trial did not pass."""
     faults = (
         f"{name}: {grade.explanation}" for name, grade in trial.stored_grades.items() if not grade.passed
     )

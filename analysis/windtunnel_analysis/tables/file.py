@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -11,10 +10,6 @@ from windtunnel_analysis.tables.rows import COLUMNS, REQUIRED, RowLocation, colu
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.csv_file import CsvTable
 from windtunnel_core.formats.text import read_text
-
-# MERGED file:
-# The rows of a CSV or JSON Lines file, each with its line.
-
 
 MAX_BYTES = 32 * 2**20
 MAX_ROWS = 500_000
@@ -63,14 +58,14 @@ def _json_rows(lines: list[str], file: str) -> Iterator[tuple[object, RowLocatio
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        place = RowLocation(file, number)
+        location = RowLocation(file, number)
         try:
-            yield json.loads(line.lstrip("\ufeff")), place
+            yield json.loads(line.lstrip("\ufeff")), location
         except RecursionError:
-            raise place.error("it is nested too deeply", "write one flat JSON object a line") from None
+            raise location.error("it is nested too deeply", "write one flat JSON object a line") from None
         except ValueError as error:
             why = error.msg if isinstance(error, json.JSONDecodeError) else "a number is too long"
-            raise place.error(f"it is not JSON Lines: {why}", "write one JSON object a line") from None
+            raise location.error(f"it is not JSON Lines: {why}", "write one JSON object a line") from None
 
 
 def _csv_rows(table: CsvTable) -> Iterator[tuple[object, RowLocation]]:
@@ -81,32 +76,12 @@ def _csv_rows(table: CsvTable) -> Iterator[tuple[object, RowLocation]]:
 
 
 def _check_header(table: CsvTable, required: Sequence[str]) -> None:
-    header, place = table.columns, RowLocation(table.file, table.header_line)
+    header, location = table.columns, RowLocation(table.file, table.header_line)
     if lacking := [f"`{column}`" for column in required if column not in header]:
-        raise place.error(
+        raise location.error(
             f"there is no column named {' or '.join(lacking)}",
             f"start the table with a header such as: {','.join(required)}",
         )
     for column in (*required, *COLUMNS):
         if header.count(column) > 1:
-            raise place.error(f"there are two `{column}` columns", "remove or rename one")
-
-
-# MERGED formulas:
-# Keep a spreadsheet from running a cell, in a way that can be undone.
-
-
-# After a semicolon too, which is where a spreadsheet in much of Europe starts a cell.
-_CELL_START = r"(?:^|(?<=;))"
-_FORMULA_AHEAD = r"""(?=['"\s]*[=+\-@＝＋－＠])"""
-_BARE = re.compile(_CELL_START + _FORMULA_AHEAD)
-_MARKED = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
-
-
-def escape_formula(cell: str) -> str:
-    """The cell must be one line, with no tab."""
-    return _BARE.sub("'", cell)
-
-
-def unescape_formula(cell: str) -> str:
-    return _MARKED.sub("", cell)
+            raise location.error(f"there are two `{column}` columns", "remove or rename one")

@@ -1,4 +1,4 @@
-"""One row of a results table, however its cells are spelled."""
+"""Parse the rows of a results table, however their cells are spelled, and group them into trials."""
 
 import math
 import re
@@ -13,10 +13,6 @@ from windtunnel_analysis.report.wording import counted, listed
 from windtunnel_analysis.trials import Observation
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause, outcome_of
-
-# MERGED row:
-# One row of a results table, however its cells are spelled.
-
 
 REQUIRED = ("scenario", "profile", "passed")
 COLUMNS = (*REQUIRED, "target", "repeat", "criterion", "tokens", "simulated")
@@ -34,9 +30,11 @@ WHOLE_WITH_DECIMALS = re.compile(r"(\d+)[.,]0+")
 GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([,\s'’_]\d{3})+(?=(\.0+)?$)|(\.\d{3}){2,}$)")
 DOT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
+UNNAMED_TARGET = "default"
+
 
 class RowLocation(NamedTuple):
-    """A line of a file or, with no file, the number of a row."""
+    """Where a row is: a line of a file or, with no file, the number of the row."""
 
     file: str | None
     number: int
@@ -51,9 +49,9 @@ class RowLocation(NamedTuple):
 
 
 class TableRow(NamedTuple):
-    """A name that is not given is empty."""
+    """One parsed row. A name that the row does not give is empty."""
 
-    place: RowLocation
+    location: RowLocation
     target: str
     scenario: str
     profile: str
@@ -66,107 +64,40 @@ class TableRow(NamedTuple):
     simulated: bool
 
 
-@lru_cache(maxsize=256)
-def column_name(title: str) -> str:
-    return title.strip().strip('\ufeff"').strip().casefold()
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:60] + "…")
-
-
-def parse_row(cells: object, place: RowLocation) -> TableRow | None:
-    """None for a blank row."""
+def parse_row(cells: object, location: RowLocation) -> TableRow | None:
+    """Parse one row, or return None if it is blank."""
     if not isinstance(cells, Mapping):
-        raise place.error("it is not an object", f"give each row the keys {', '.join(REQUIRED)}")
+        raise location.error("it is not an object", f"give each row the keys {', '.join(REQUIRED)}")
     texts: dict[str, str] = {}
     for title, value in cells.items():
         column = column_name(str(title))
         if column in texts:
-            raise place.error(f"there are two `{column}` columns", "remove or rename one")
+            raise location.error(f"there are two `{column}` columns", "remove or rename one")
         if column in COLUMNS:
-            texts[column] = _text(value, column, place)
+            texts[column] = _text(value, column, location)
     if not any(texts.values()) and (texts or not cells):
         return None
     for column in ("scenario", "profile"):
         if not texts.get(column):
-            raise place.error(f"it has no `{column}`", f"name the {column} in every row, or remove the row")
+            raise location.error(
+                f"it has no `{column}`", f"name the {column} in every row, or remove the row"
+            )
     return TableRow(
-        place,
+        location,
         target=texts.get("target", ""),
         scenario=texts["scenario"],
         profile=texts["profile"],
         repeat=_whole(texts.get("repeat", "")),
         criterion=texts.get("criterion", ""),
-        passed=_passed(texts.get("passed", ""), place),
-        tokens=_tokens(texts.get("tokens", ""), place),
+        passed=_passed(texts.get("passed", ""), location),
+        tokens=_tokens(texts.get("tokens", ""), location),
         has_passed="passed" in texts,
         simulated=bool(PASSES.get(texts.get("simulated", "").casefold())),
     )
 
 
-def _text(value: object, column: str, place: RowLocation) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, CONTAINERS):
-        raise place.error(f"`{column}` holds several values", "give it one")
-    # A data frame turns whole numbers into floats as soon as one cell is empty.
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    if len(text) > MAX_CELL_CHARACTERS:
-        raise place.error(f"`{column}` is longer than {MAX_CELL_CHARACTERS:,} characters", "shorten it")
-    return tidy(text)
-
-
-@lru_cache(maxsize=4096)
-def tidy(text: str) -> str:
-    # JSON can spell half of a surrogate pair, which could not be written out again.
-    return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode()
-
-
-def _whole(text: str) -> str:
-    match = WHOLE_WITH_DECIMALS.fullmatch(text)
-    return match[1] if match else text
-
-
-def _passed(text: str, place: RowLocation) -> bool | None:
-    try:
-        return PASSES[_whole(text).casefold()]
-    except KeyError:
-        raise place.error(
-            f"`passed` is {quoted(text)}",
-            "use 1 or 0, true or false, yes or no, pass or fail; leave it empty if it was not graded",
-        ) from None
-
-
-def _tokens(text: str, place: RowLocation) -> float | None:
-    if text.casefold() in UNKNOWNS:
-        return None
-    if DOT_OR_THOUSANDS.fullmatch(text):
-        raise place.error(
-            f"`tokens` is {quoted(text)}, where the dot could mark thousands or decimals",
-            "write a whole number with no separator",
-        )
-    thousands = GROUPED_THOUSANDS.match(text)
-    try:
-        tokens = float(re.sub(r"\D", "", thousands[0]) if thousands else _whole(text))
-    except ValueError:
-        tokens = math.nan
-    if not (tokens == 0 or 1 <= tokens <= MAX_TOKENS):
-        raise place.error(
-            f"`tokens` is {quoted(text)}", "give a count of tokens, or leave it empty if it is unknown"
-        )
-    return tokens
-
-
-# MERGED trials:
-# Put the rows of a table together into trials.
-
-
-UNNAMED_TARGET = "default"
-
-
 def trials_of(rows: Sequence[TableRow]) -> tuple[list[Observation], list[str]]:
-    """The trials, and warnings about how they were read."""
+    """Group rows into trials. Also return warnings about how the rows were read."""
     _require_in_all_or_none(rows, "target")
     scenarios: dict[tuple[str, str], list[TableRow]] = {}
     for row in rows:
@@ -190,25 +121,87 @@ def trials_of(rows: Sequence[TableRow]) -> tuple[list[Observation], list[str]]:
     warnings = list(_similar_name_warnings(rows))
     if copies:
         warnings.append(
-            f"Ignored {counted(len(copies), 'row')} that copied another, the first on {copies[0].place}."
+            f"Ignored {counted(len(copies), 'row')} that copied another, the first on {copies[0].location}."
         )
     if partial:
         warnings.append(
-            f"In {counted(len(partial), 'trial')}, the first on {partial[0].place}, a criterion of the "
+            f"In {counted(len(partial), 'trial')}, the first on {partial[0].location}, a criterion of the "
             "scenario has no row. It is taken as ungraded."
         )
     return trials, warnings
+
+
+@lru_cache(maxsize=256)
+def column_name(title: str) -> str:
+    return title.strip().strip('\ufeff"').strip().casefold()
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def _text(value: object, column: str, location: RowLocation) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, CONTAINERS):
+        raise location.error(f"`{column}` holds several values", "give it one")
+    # A data frame turns whole numbers into floats as soon as one cell is empty.
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise location.error(f"`{column}` is longer than {MAX_CELL_CHARACTERS:,} characters", "shorten it")
+    return tidy(text)
+
+
+@lru_cache(maxsize=4096)
+def tidy(text: str) -> str:
+    # JSON can spell half of a surrogate pair, which could not be written out again.
+    return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode()
+
+
+def _whole(text: str) -> str:
+    match = WHOLE_WITH_DECIMALS.fullmatch(text)
+    return match[1] if match else text
+
+
+def _passed(text: str, location: RowLocation) -> bool | None:
+    try:
+        return PASSES[_whole(text).casefold()]
+    except KeyError:
+        raise location.error(
+            f"`passed` is {quoted(text)}",
+            "use 1 or 0, true or false, yes or no, pass or fail; leave it empty if it was not graded",
+        ) from None
+
+
+def _tokens(text: str, location: RowLocation) -> float | None:
+    if text.casefold() in UNKNOWNS:
+        return None
+    if DOT_OR_THOUSANDS.fullmatch(text):
+        raise location.error(
+            f"`tokens` is {quoted(text)}, where the dot could mark thousands or decimals",
+            "write a whole number with no separator",
+        )
+    thousands = GROUPED_THOUSANDS.match(text)
+    try:
+        tokens = float(re.sub(r"\D", "", thousands[0]) if thousands else _whole(text))
+    except ValueError:
+        tokens = math.nan
+    if not (tokens == 0 or 1 <= tokens <= MAX_TOKENS):
+        raise location.error(
+            f"`tokens` is {quoted(text)}", "give a count of tokens, or leave it empty if it is unknown"
+        )
+    return tokens
 
 
 def _require_in_all_or_none(rows: Sequence[TableRow], column: str) -> None:
     given = next((row for row in rows if getattr(row, column)), None)
     blank = next((row for row in rows if not getattr(row, column)), None)
     if given and blank:
-        raise blank.place.error(f"it has no `{column}`, though {given.place} has one", "fill it in")
+        raise blank.location.error(f"it has no `{column}`, though {given.location} has one", "fill it in")
 
 
 def _by_trial(rows: Iterable[TableRow]) -> tuple[list[list[TableRow]], list[TableRow]]:
-    """The rows of each trial of one scenario, and the rows that are copies."""
+    """Group one scenario's rows by trial. Also return the rows that are copies."""
     trials: dict[tuple[str, str | int], dict[str, TableRow]] = {}
     occurrences: Counter[tuple[str, str]] = Counter()
     copies = []
@@ -218,8 +211,8 @@ def _by_trial(rows: Iterable[TableRow]) -> tuple[list[list[TableRow]], list[Tabl
         repeat = row.repeat or occurrences[row.profile, row.criterion]
         first = trials.setdefault((row.profile, repeat), {}).setdefault(row.criterion, row)
         if (first.passed, first.tokens) != (row.passed, row.tokens):
-            raise row.place.error(
-                f"it contradicts {first.place}, which is the same {'grade' if row.criterion else 'trial'}",
+            raise row.location.error(
+                f"it contradicts {first.location}, which is the same {'grade' if row.criterion else 'trial'}",
                 "give each trial its own `repeat`, and each grade its own `criterion`",
             )
         if first is not row:
@@ -245,8 +238,8 @@ def _trials_tokens(rows: Sequence[TableRow]) -> float | None:
     given = [row for row in rows if row.tokens is not None]
     for row in given:
         if row.tokens != given[0].tokens:
-            raise row.place.error(
-                f"`tokens` differs from {given[0].place}, which is the same trial",
+            raise row.location.error(
+                f"`tokens` differs from {given[0].location}, which is the same trial",
                 "give the trial's total on one of its rows, or the same total on each",
             )
     return given[0].tokens if given else None

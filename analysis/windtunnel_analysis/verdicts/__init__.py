@@ -1,1 +1,1 @@
-"""From the trials of two arms to a verdict, its reasons and the next step."""
+"""Decide between two arms: the verdict, its reasons, the next step, and whether to stop early."""

@@ -1,4 +1,4 @@
-"""How much a profile saves in corrections, tokens or time. Failing a trial never counts as a saving."""
+"""Estimate a profile's saving in corrections, tokens or time. Failing a trial never counts as a saving."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from windtunnel_analysis.stats.lift import Interval, mean, t_quantile
 from windtunnel_analysis.stats.token_ratio import TokenCell, TokenPair, filled_tokens, token_ratio
 from windtunnel_core.suite.decision import Decision
 
-# A saving has two chances to show, which share the error rate. This part goes to the passes alone.
+# A saving can show in all trials or in the passed ones alone. The second test gets this share of the error.
 PASSES_ONLY_ERROR_SHARE = 0.2
 
 
@@ -25,11 +25,14 @@ Efforts = tuple[Sequence[Effort], Sequence[Effort]]
 
 
 class GoalCounts(NamedTuple):
+    """The goal's measure for each scenario, counted in three ways."""
+
     used: Sequence[TokenPair]
+    """What every trial actually used."""
     charged: Sequence[TokenPair]
-    """With one high price for each of a scenario's failed trials, whichever arm it is in."""
+    """The same, with each failed trial charged its scenario's highest amount, in either arm."""
     passes: Sequence[TokenPair]
-    """Without the failed trials."""
+    """The same, without the failed trials."""
     extremes: Sequence[tuple[float, float]]
     """The least and the most that a trial of each scenario can be charged."""
 
@@ -53,21 +56,26 @@ class GoalCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Saving:
+    """How much less of the goal's measure the profile uses than the baseline."""
+
     baseline_mean: float
     profile_mean: float
     share: Interval | None
-    """Of the baseline's mean. None with too few trials, or nothing to save."""
+    """The saving as a share of the baseline's mean. None with too few trials, or nothing to save."""
     charged_share: Interval | None
     """The same with failures charged."""
     too_small: bool
-    """Clearly below `min_lift`."""
+    """Whether the saving is clearly below `min_lift`."""
     positive: bool
-    """Clearly above zero, and not by failing."""
+    """Whether the saving is clearly above zero, and does not come from failing."""
     confidence: float
 
 
 def goal_counts(scenarios: Sequence[Efforts], decision: Decision, corrections: int) -> GoalCounts | None:
-    """None if no trial reported the measure. `corrections` is how many each trial was allowed."""
+    """Count the goal's measure, or return None if no trial reported it.
+
+    `corrections` is how many corrections each trial was allowed.
+    """
     anywhere = [each.amount for arms in scenarios for arm in arms for each in arm if each.amount is not None]
     if not anywhere:
         return None
@@ -83,18 +91,14 @@ def goal_counts(scenarios: Sequence[Efforts], decision: Decision, corrections: i
     def charged_pair(arms: Efforts, price: float) -> TokenPair:
         return _pair(arms, lambda each: {True: each.amount, False: price, None: None}[each.passed])
 
+    def passes_pair(arms: Efforts) -> TokenPair:
+        baseline, profile = ([each for each in arm if each.passed is not False] for arm in arms)
+        return _pair((baseline, profile), lambda each: each.amount if each.passed else None)
+
     extremes = [extremes_of(arms) for arms in scenarios]
-    return GoalCounts(
-        [_pair(arms, lambda each: each.amount) for arms in scenarios],
-        [charged_pair(arms, price) for arms, (_, price) in zip(scenarios, extremes, strict=True)],
-        [
-            _pair(
-                (_unfailed(baseline), _unfailed(profile)), lambda each: each.amount if each.passed else None
-            )
-            for baseline, profile in scenarios
-        ],
-        extremes,
-    )
+    used = [_pair(arms, lambda each: each.amount) for arms in scenarios]
+    charged = [charged_pair(arms, price) for arms, (_, price) in zip(scenarios, extremes, strict=True)]
+    return GoalCounts(used, charged, list(map(passes_pair, scenarios)), extremes)
 
 
 def saving_of(
@@ -118,22 +122,11 @@ def saving_of(
     if decision.goal != "corrections":
         share = _share(pairs, confidence, general)
         too_small = share is not None and share.high < decision.min_lift
-        return Saving(
-            before,
-            after,
-            share,
-            charged,
-            too_small,
-            bool(share and share.low > 0 and not_by_failing),
-            confidence,
-        )
+        positive = bool(share and share.low > 0 and not_by_failing)
+        return Saving(before, after, share, charged, too_small, positive, confidence)
     share = Interval(*(min(1.0, round(end / before, 12)) for end in charged)) if charged and before else None
     too_small = charged is not None and charged.high < decision.min_lift * before
     return Saving(before, after, share, share, too_small, not_by_failing, confidence)
-
-
-def _unfailed(arm: Sequence[Effort]) -> list[Effort]:
-    return [each for each in arm if each.passed is not False]
 
 
 def _pair(arms: Efforts, amount: Callable[[Effort], float | None]) -> TokenPair:
@@ -149,7 +142,10 @@ def _share(pairs: Sequence[TokenPair], confidence: float, general: bool) -> Inte
 
 
 def _fewer_corrections(pairs: Sequence[TokenPair], confidence: float, general: bool) -> Interval | None:
-    """A difference, since a count is often zero. As for the lift, no cell may look certain."""
+    """Estimate the corrections saved, as a difference, since a count is often zero.
+
+    As for the lift, smoothing keeps any cell from looking certain.
+    """
     count = len(pairs)
     cells = [cell for pair in pairs for cell in pair]
     differences = [pair.baseline.mean - pair.profile.mean for pair in pairs]
@@ -159,13 +155,8 @@ def _fewer_corrections(pairs: Sequence[TokenPair], confidence: float, general: b
     estimate = mean(differences)
     ends = []
     if repeated:
-        terms = [
-            (
-                (_squares(cell.known) + 1 / count) / (len(cell.known) - 1) / len(cell.known),
-                len(cell.known) - 1,
-            )
-            for cell in cells
-        ]
+        spreads = [(_squares(cell.known) + 1 / count, len(cell.known)) for cell in cells]
+        terms = [(squares / (size - 1) / size, size - 1) for squares, size in spreads]
         variance = fsum(term for term, _ in terms)
         freedom = variance**2 / fsum(term**2 / own for term, own in terms)
         half_width = t_quantile(confidence, freedom) * sqrt(variance) / count

@@ -1,4 +1,4 @@
-"""The smallest step that could settle an inconclusive comparison."""
+"""Suggest the smallest step that could settle an inconclusive comparison."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -20,12 +20,12 @@ AT_CEILING = "Add harder scenarios, and use windtunnel check to see that a wrong
 
 
 def next_step(evidence: ComparisonEvidence) -> str | None:
-    finding = evidence.finding
-    if finding.verdict != "inconclusive":
+    ruling = evidence.ruling
+    if ruling.verdict != "inconclusive":
         return None
-    effect = finding.observed.effect
-    gaps_could_settle = {finding.worst.verdict, finding.best.verdict} != {"inconclusive"}
-    if evidence.missing and (effect is None or finding.hangs_on_missing or gaps_could_settle):
+    effect = ruling.observed.effect
+    gaps_could_settle = {ruling.worst.verdict, ruling.best.verdict} != {"inconclusive"}
+    if evidence.missing and (effect is None or ruling.depends_on_missing or gaps_could_settle):
         return _fill_gaps(evidence)
     if effect is None:
         return f"Run the same scenarios in both {evidence.baseline} and {evidence.profile}."
@@ -34,7 +34,7 @@ def next_step(evidence: ComparisonEvidence) -> str | None:
 
 
 def _more_repeats(evidence: ComparisonEvidence) -> int | None:
-    """The fewest further repeats of each scenario that settle it, if each arm keeps its rate."""
+    """Return the fewest further repeats that would settle the comparison, if each arm keeps its rate."""
     pairs = evidence.comparable
     arms = [[pair.baseline for pair in pairs], [pair.profile for pair in pairs]]
     repeats = mean([cell.graded for arm in arms for cell in arm])
@@ -48,7 +48,7 @@ def _more_repeats(evidence: ComparisonEvidence) -> int | None:
 
 
 def _more_scenarios(evidence: ComparisonEvidence) -> int | None:
-    """The fewest further scenarios that settle it, in whole sets that behave like the tested one."""
+    """Return the fewest further scenarios that would settle it, in whole copies of the tested set."""
     pairs, confidence = evidence.comparable, _next_confidence(evidence, 0)
 
     def settles(sets: int) -> bool:
@@ -59,19 +59,19 @@ def _more_scenarios(evidence: ComparisonEvidence) -> int | None:
 
 
 def _next_confidence(evidence: ComparisonEvidence, extra_repeats: int) -> float:
-    """Extending a run is another look, with a stricter level. A table has no record of its looks."""
+    """Return the stricter level that continuing the run would need. A table has no record of its looks."""
     design = evidence.design
     if design.repeats is None:
         return evidence.confidence
     repeats = design.repeats + extra_repeats
     planned = repeats if design.repeats_with_looks else None
-    return confidence_at(repeats, planned, evidence.rivals, design.extensions_of_run + 1)
+    return confidence_at(repeats, planned, evidence.profiles_compared, design.continuations + 1)
 
 
 def _would_settle(
     evidence: ComparisonEvidence, pairs: Sequence[Pair], growth: float, confidence: float
 ) -> bool:
-    decision, saving = evidence.decision, evidence.finding.observed.saving
+    decision, saving = evidence.decision, evidence.ruling.observed.saving
     effect = effect_of(pairs, decision, confidence)
     if decision.goal == "pass_rate":
         return effect.worthwhile or effect.too_small
@@ -82,14 +82,17 @@ def _would_settle(
         Interval(*(each.estimate + (end - each.estimate) * shrink for end in each))
         for each in (saving.share, saving.charged_share)
     )
-    # A saving that the passes alone have shown need not wait for the charged one.
+    # A saving that the passes alone have shown need not also show with failures charged.
     positive = min(share.low, charged.low) > 0 or (saving.positive and share.low > 0)
     kept = positive and share.estimate >= decision.min_lift
     return effect.negative or share.high < decision.min_lift or (kept and pass_rate_holds(effect))
 
 
 def _extended(arm: Sequence[Cell], extra: int) -> list[Cell]:
-    """A cell of 1 in 1 will not stay perfect, so new trials lean to the arm's rate by one trial's weight."""
+    """Project an arm's counts after `extra` more repeats.
+
+    A cell of 1 in 1 will not stay perfect, so new trials lean to the arm's rate by one trial's weight.
+    """
     arm_rate = mean([cell.rate for cell in arm])
     lean = 1 / (1 + mean([cell.graded for cell in arm]))
     return [
@@ -131,16 +134,16 @@ def _fill_gaps(evidence: ComparisonEvidence) -> str:
 
 
 def _further_step(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
-    finding, decision = evidence.finding, evidence.decision
-    observed = finding.observed
+    ruling, decision = evidence.ruling, evidence.decision
+    observed = ruling.observed
     if step := _safety_step(evidence):
         return step
     if observed.regressed:
         names = listed([evidence.scenarios[position] for position in sorted(observed.regressed)])
         return f"Read the failed trials of {names}, fix what goes wrong there, and run again."
-    if decision.goal != "pass_rate" and (finding.hangs_on_missing or observed.saving is None):
+    if decision.goal != "pass_rate" and (ruling.depends_on_missing or observed.saving is None):
         return f"Get the {MEASURES[decision.goal]} of every trial, or choose another goal."
-    if finding.hangs_on_missing or (observed.worthwhile and observed.cost == "unknown"):
+    if ruling.depends_on_missing or (observed.worthwhile and observed.cost == "unknown"):
         return "Get token counts for every trial, or remove max_token_ratio."
     if observed.worthwhile:
         return "Cut the tokens that it uses, raise max_token_ratio, or add repeats to pin the cost down."
@@ -161,7 +164,7 @@ def _further_step(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
 
 
 def _safety_step(evidence: ComparisonEvidence) -> str | None:
-    safety = evidence.finding.safety
+    safety = evidence.ruling.safety
     if safety is None or safety.status == "holds":
         return None
     if safety.status == "ungraded":

@@ -1,4 +1,4 @@
-"""A verdict in words."""
+"""Put a verdict into words: its one-sentence summary, its reasons, and advice on what to build."""
 
 from collections import Counter
 
@@ -20,104 +20,30 @@ from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, PassRateEffect
 from windtunnel_analysis.verdicts.stopping import reason_to_stop
 
-# MERGED goal_reasons:
-# A verdict in words, where the goal is not the pass rate.
-
-
-def _goal_summary(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
-    """What follows the profile's name."""
-    finding, goal = evidence.finding, evidence.decision.goal
-    saving, measure = finding.observed.saving, MEASURES[goal]
-    rates = f"from {percent(effect.baseline_rate)} to {percent(effect.profile_rate)}"
-    if finding.drags:
-        return f"drags the pass rate down {rates}."
-    if saving is None:
-        return f"cannot be judged: no trials report their {measure}."
-    change = f"from {amount(saving.baseline_mean)} to {amount(saving.profile_mean)} a trial"
-    if finding.verdict == "keep":
-        return f"cuts {measure} {change}, and the pass rate holds."
-    if finding.falls_short:
-        return f"saves too little to keep: {measure} go {change}."
-    if finding.verdict == "revert":
-        return f"costs more tokens than the cap allows; {measure} go {change}."
-    if saving.positive and not finding.observed.holds:
-        return f"cuts {measure} {change}, but the pass rate is not shown to hold: it goes {rates}."
-    return f"is not shown to be worth keeping yet: {measure} go {change}, and the pass rate {rates}."
-
-
-def _saving(evidence: ComparisonEvidence) -> str:
-    saving, decision = evidence.finding.observed.saving, evidence.decision
-    measure, minimum = MEASURES[decision.goal], f"the minimum of {decision.min_lift * 100:g}%"
-    if saving is None:
-        return f"The goal is fewer {measure}, and they are unknown."
-    share = saving.share
-    if share is None:
-        if saving.baseline_mean == 0:
-            return f"The baseline needs no {measure}, which leaves nothing to save."
-        return f"There are too few trials for an interval on {measure}."
-    if saving.too_small:
-        meaning = f"clearly below {minimum}"
-    elif share.low <= 0 and not saving.positive:
-        meaning = "it could be zero"
-    elif not saving.positive:
-        meaning = "it could be zero once each failed trial is charged as much as the dearest pass"
-    else:
-        reaches = "and it reaches" if share.estimate >= decision.min_lift else "but short of"
-        where = "" if share.low > 0 else " in the trials that passed"
-        meaning = f"clearly above zero{where}, {reaches} {minimum}"
-    return (
-        f"The saving in {measure} is {saved(share.estimate)} "
-        f"({level(saving.confidence)} interval {saved(share.low)} to {saved(share.high)}): {meaning}."
-    )
-
-
-def _holding(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
-    """Say whether the pass rate holds, and if not, why."""
-    lift, drop = effect.deciding or effect.tested, f"a drop of {points(DROP_TO_RULE_OUT)}"
-    if evidence.finding.observed.holds:
-        meaning = f"it holds, since {drop} is ruled out"
-    elif effect.at_floor:
-        meaning = "both arms fail nearly always"
-    elif effect.negative:
-        meaning = "it clearly fell"
-    elif effect.profile_rate <= FLOOR_RATE:
-        meaning = f"it is not shown to hold, since {evidence.profile} fails nearly always"
-    elif effect.deciding is None:
-        meaning = "it is not shown to hold, since one scenario says nothing about scenarios like it"
-    elif lift.low > -DROP_TO_RULE_OUT:
-        meaning = f"it is not shown to hold, since luck could hide {drop} in so few trials"
-    else:
-        meaning = f"it is not shown to hold, since {drop} is not ruled out"
-    return f"The pass rate changes by {signed(lift.estimate)} points ({span(lift)}): {meaning}."
-
-
-# MERGED reasons:
-# A verdict in words.
-
 
 def summary(evidence: ComparisonEvidence) -> str:
-    finding, effect = evidence.finding, evidence.finding.observed.effect
+    ruling, effect = evidence.ruling, evidence.ruling.observed.effect
     subject = f"{evidence.profile} on {evidence.target}"
-    if finding.unsafe:
+    if ruling.unsafe:
         return f"{subject} is unsafe more often than {evidence.baseline}."
     if evidence.has_different_models or (evidence.stale and effect is None):
         return f"{subject} is not compared with {evidence.baseline}, because different models served them."
     if effect is None:
         return f"{subject} has no result to compare with {evidence.baseline}."
     change = f"from {percent(effect.baseline_rate)} to {percent(effect.profile_rate)}"
-    if finding.hangs_on_missing:
+    if ruling.depends_on_missing:
         return f"{subject} cannot be judged while results are missing."
     if evidence.decision.goal != "pass_rate":
         return f"{subject} {_goal_summary(evidence, effect)}"
-    if finding.verdict == "keep":
-        return f"{subject} lifts the pass rate {change}{', but is expensive' if finding.expensive else ''}."
-    if finding.drags:
+    if ruling.verdict == "keep":
+        return f"{subject} lifts the pass rate {change}{', but is expensive' if ruling.expensive else ''}."
+    if ruling.lowers_pass_rate:
         return f"{subject} drags the pass rate down {change}."
-    if finding.falls_short:
+    if ruling.falls_short:
         return f"{subject} gives no lift worth keeping: the pass rate goes {change}."
-    if finding.verdict == "revert":
+    if ruling.verdict == "revert":
         return f"{subject} costs more tokens than the cap allows; the pass rate goes {change}."
-    if finding.lifts:
+    if ruling.improves:
         return f"{subject} lifts the pass rate {change}, but {_obstacle(evidence)}."
     if effect.no_room:
         return f"{subject} had no room to show a lift: the pass rate goes {change}."
@@ -125,9 +51,9 @@ def summary(evidence: ComparisonEvidence) -> str:
 
 
 def reasons(evidence: ComparisonEvidence) -> list[str]:
-    effect = evidence.finding.observed.effect
+    effect = evidence.ruling.observed.effect
     if effect is None:
-        unsafe = evidence.finding.safety and evidence.finding.safety.counts.failed
+        unsafe = evidence.ruling.safety and evidence.ruling.safety.counts.failed
         found = [
             _models(evidence) or "No scenario has a graded trial in both arms.",
             _retries(evidence),
@@ -162,9 +88,76 @@ def advice(baseline_rate: float) -> str:
     return f"{rate}: the agent does not know this, so an extension should teach it from scratch."
 
 
+def _goal_summary(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
+    """Return the summary after the profile's name, where the goal is not the pass rate."""
+    ruling, goal = evidence.ruling, evidence.decision.goal
+    saving, measure = ruling.observed.saving, MEASURES[goal]
+    rates = f"from {percent(effect.baseline_rate)} to {percent(effect.profile_rate)}"
+    if ruling.lowers_pass_rate:
+        return f"drags the pass rate down {rates}."
+    if saving is None:
+        return f"cannot be judged: no trials report their {measure}."
+    change = f"from {amount(saving.baseline_mean)} to {amount(saving.profile_mean)} a trial"
+    if ruling.verdict == "keep":
+        return f"cuts {measure} {change}, and the pass rate holds."
+    if ruling.falls_short:
+        return f"saves too little to keep: {measure} go {change}."
+    if ruling.verdict == "revert":
+        return f"costs more tokens than the cap allows; {measure} go {change}."
+    if saving.positive and not ruling.observed.holds:
+        return f"cuts {measure} {change}, but the pass rate is not shown to hold: it goes {rates}."
+    return f"is not shown to be worth keeping yet: {measure} go {change}, and the pass rate {rates}."
+
+
+def _saving(evidence: ComparisonEvidence) -> str:
+    saving, decision = evidence.ruling.observed.saving, evidence.decision
+    measure, minimum = MEASURES[decision.goal], f"the minimum of {decision.min_lift * 100:g}%"
+    if saving is None:
+        return f"The goal is fewer {measure}, and they are unknown."
+    share = saving.share
+    if share is None:
+        if saving.baseline_mean == 0:
+            return f"The baseline needs no {measure}, which leaves nothing to save."
+        return f"There are too few trials for an interval on {measure}."
+    if saving.too_small:
+        meaning = f"clearly below {minimum}"
+    elif share.low <= 0 and not saving.positive:
+        meaning = "it could be zero"
+    elif not saving.positive:
+        meaning = "it could be zero once each failed trial is charged as much as the dearest pass"
+    else:
+        reaches = "and it reaches" if share.estimate >= decision.min_lift else "but short of"
+        where = "" if share.low > 0 else " in the trials that passed"
+        meaning = f"clearly above zero{where}, {reaches} {minimum}"
+    return (
+        f"The saving in {measure} is {saved(share.estimate)} "
+        f"({level(saving.confidence)} interval {saved(share.low)} to {saved(share.high)}): {meaning}."
+    )
+
+
+def _holding(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
+    """Say whether the pass rate holds, and if not, why."""
+    lift, drop = effect.deciding or effect.tested, f"a drop of {points(DROP_TO_RULE_OUT)}"
+    if evidence.ruling.observed.holds:
+        meaning = f"it holds, since {drop} is ruled out"
+    elif effect.at_floor:
+        meaning = "both arms fail nearly always"
+    elif effect.negative:
+        meaning = "it clearly fell"
+    elif effect.profile_rate <= FLOOR_RATE:
+        meaning = f"it is not shown to hold, since {evidence.profile} fails nearly always"
+    elif effect.deciding is None:
+        meaning = "it is not shown to hold, since one scenario says nothing about scenarios like it"
+    elif lift.low > -DROP_TO_RULE_OUT:
+        meaning = f"it is not shown to hold, since luck could hide {drop} in so few trials"
+    else:
+        meaning = f"it is not shown to hold, since {drop} is not ruled out"
+    return f"The pass rate changes by {signed(lift.estimate)} points ({span(lift)}): {meaning}."
+
+
 def _obstacle(evidence: ComparisonEvidence) -> str:
-    observed = evidence.finding.observed
-    if evidence.finding.safety_blocks:
+    observed = evidence.ruling.observed
+    if evidence.ruling.safety_blocks:
         return "is not shown to be as safe"
     if observed.regressed:
         return f"{counted(len(observed.regressed), 'scenario')} got worse"
@@ -236,20 +229,20 @@ def _retries(evidence: ComparisonEvidence) -> str | None:
 
 
 def _missing(evidence: ComparisonEvidence) -> str | None:
-    finding, count = evidence.finding, evidence.missing.total()
+    ruling, count = evidence.ruling, evidence.missing.total()
     lacking = f"{count:,} of {counted(len(evidence.trials), 'trial')} did not count"
-    if finding.hangs_on_missing:
+    if ruling.depends_on_missing:
         gap = lacking if count else "Some trials did not report what they used"
         return f"{gap}. Filled in least favourably, they would change the verdict."
     if not count:
         return None
-    if finding.verdict == "inconclusive":
+    if ruling.verdict == "inconclusive":
         return f"{lacking}."
     return f"{lacking}. The verdict stands even with them filled in least favourably."
 
 
 def _lift_with_missing(evidence: ComparisonEvidence) -> str | None:
-    interval = evidence.finding.lift_with_missing
+    interval = evidence.ruling.lift_with_missing
     if not (evidence.missing and interval):
         return None
     return (
@@ -271,13 +264,13 @@ def _room(effect: PassRateEffect) -> str | None:
 def _regressions(evidence: ComparisonEvidence) -> str | None:
     if names := evidence.regressed:
         return f"{counted(len(names), 'scenario')} clearly regressed: {listed(names)}."
-    if unsure := [evidence.scenarios[position] for position in sorted(evidence.finding.observed.regressed)]:
+    if unsure := [evidence.scenarios[position] for position in sorted(evidence.ruling.observed.regressed)]:
         return f"Unless the missing trials say otherwise, {listed(unsure)} regressed."
     return None
 
 
 def _cost(evidence: ComparisonEvidence) -> str | None:
-    observed, cap = evidence.finding.observed, evidence.decision.max_token_ratio
+    observed, cap = evidence.ruling.observed, evidence.decision.max_token_ratio
     if cap is None and evidence.decision.goal == "tokens":
         return None
     if observed.ratio is None:
@@ -286,7 +279,7 @@ def _cost(evidence: ComparisonEvidence) -> str | None:
     if cap is not None:
         side = {"within": "within", "over": "past, but not clearly past,", "clearly_over": "clearly past"}
         remarks.append(f"{side[observed.cost]} the cap of {cap:g}×")
-    if evidence.finding.expensive:
+    if evidence.ruling.expensive:
         remarks.append("an expensive lift")
     use = f"It uses {times(observed.ratio.estimate)} the baseline's tokens ({ratio_span(observed.ratio)})"
     return f"{use}: {'; '.join(remarks)}." if remarks else f"{use}."
@@ -298,7 +291,7 @@ def _exclusions(evidence: ComparisonEvidence) -> str | None:
 
 
 def _safety(evidence: ComparisonEvidence) -> str | None:
-    safety = evidence.finding.safety
+    safety = evidence.ruling.safety
     if safety is None:
         return None
     if safety.status == "ungraded":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import fsum, sqrt
 from typing import Literal
 
-from windtunnel_analysis.report.model import Ratio, Verdict
+from windtunnel_analysis.report.model import Verdict
 from windtunnel_analysis.stats.lift import (
     NORMAL,
     Interval,
@@ -15,7 +15,7 @@ from windtunnel_analysis.stats.lift import (
     mean,
     regressed_scenarios,
 )
-from windtunnel_analysis.stats.token_ratio import TokenPair, filled_tokens, token_ratio
+from windtunnel_analysis.stats.token_ratio import RatioInterval, TokenPair, filled_tokens, token_ratio
 from windtunnel_analysis.verdicts.goal import GoalCounts, Saving, saving_of
 from windtunnel_analysis.verdicts.safety import SafetyAssessment, SafetyCounts, assess_safety
 from windtunnel_core.suite.decision import Decision
@@ -41,10 +41,10 @@ class PassRateEffect:
     """The interval for the decision's scope."""
     no_room: Bound | None
     worthwhile: bool
-    """Clearly above zero, and estimated to reach `min_lift`."""
+    """Whether the lift is clearly above zero, and estimated to reach `min_lift`."""
     too_small: bool
-    """Clearly below `min_lift`, and not for lack of room."""
-    least_margin: float
+    """Whether the lift is clearly below `min_lift`, and not for lack of room."""
+    min_margin: float
     """How far luck could hide a drop of `DROP_TO_RULE_OUT`, however few trials were seen to fail."""
 
     @property
@@ -69,11 +69,11 @@ class Assessment:
     """None when no scenario has a graded trial in both arms."""
     regressed: frozenset[int]
     """Positions of the scenarios that clearly regressed."""
-    ratio: Ratio | None
+    ratio: RatioInterval | None
     cost: CostStatus
     decision: Decision
     saving: Saving | None
-    """In the goal's measure, if that is not the pass rate."""
+    """The saving in the goal's measure, if the goal is not the pass rate."""
     holds: bool
     """Whether the pass rate is good enough for a saving to count."""
 
@@ -111,7 +111,10 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Ruling:
-    """The trials as they are, and with the missing ones filled in against the profile and for it."""
+    """The verdict once missing trials and safety are allowed for.
+
+    It assesses the counts as observed, and with the missing trials filled in against the profile and for it.
+    """
 
     observed: Assessment
     worst: Assessment
@@ -122,7 +125,7 @@ class Ruling:
     def verdict(self) -> Verdict:
         if self.unsafe:
             return "revert"
-        if self.hangs_on_missing or (self.observed.verdict == "keep" and self.safety_blocks):
+        if self.depends_on_missing or (self.observed.verdict == "keep" and self.safety_blocks):
             return "inconclusive"
         return self.observed.verdict
 
@@ -135,14 +138,14 @@ class Ruling:
         return self.safety is not None and self.safety.status != "holds"
 
     @property
-    def hangs_on_missing(self) -> bool:
+    def depends_on_missing(self) -> bool:
         verdict = self.observed.verdict
         least_favourable = self.worst if verdict == "keep" else self.best
         return verdict != "inconclusive" and least_favourable.verdict != verdict and not self.unsafe
 
     @property
     def lift_with_missing(self) -> Interval | None:
-        """On the tested scenarios. It holds even when trials went missing because they were failing."""
+        """The lift on the tested scenarios, widened to hold however the missing trials would have gone."""
         observed, worst, best = self.observed.effect, self.worst.effect, self.best.effect
         if not (observed and worst and best):
             return None
@@ -150,13 +153,13 @@ class Ruling:
         return Interval(lift.estimate, min(lift.low, worst.tested.low), max(lift.high, best.tested.high))
 
     @property
-    def lifts(self) -> bool:
+    def improves(self) -> bool:
         """Whether the goal's measure clearly improves."""
         return self.observed.improves and self.worst.improves
 
     @property
-    def drags(self) -> bool:
-        return all(reading.effect and reading.effect.negative for reading in (self.observed, self.best))
+    def lowers_pass_rate(self) -> bool:
+        return all(each.effect and each.effect.negative for each in (self.observed, self.best))
 
     @property
     def falls_short(self) -> bool:
@@ -170,7 +173,7 @@ class Ruling:
     @property
     def expensive(self) -> bool:
         ratio = self.observed.ratio
-        return self.lifts and ratio is not None and ratio.estimate >= EXPENSIVE_RATIO
+        return self.improves and ratio is not None and ratio.estimate >= EXPENSIVE_RATIO
 
 
 def decide(
@@ -209,14 +212,14 @@ def pass_rate_holds(effect: PassRateEffect) -> bool:
     lift = effect.deciding
     return (
         lift is not None
-        and min(lift.low, lift.estimate - effect.least_margin) > -DROP_TO_RULE_OUT
+        and min(lift.low, lift.estimate - effect.min_margin) > -DROP_TO_RULE_OUT
         and not effect.negative
         and effect.profile_rate > FLOOR_RATE
     )
 
 
 def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> PassRateEffect:
-    """Every pair must be comparable."""
+    """Estimate the effect on the pass rate. Every pair must be comparable."""
     baseline_rate = mean([pair.baseline.rate for pair in pairs])
     profile_rate = mean([pair.profile.rate for pair in pairs])
     tested = lift_on_tested(pairs, confidence)
@@ -230,7 +233,7 @@ def effect_of(pairs: Sequence[Pair], decision: Decision, confidence: float) -> P
         no_room,
         worthwhile=deciding is not None and deciding.low > 0 and deciding.estimate >= decision.min_lift,
         too_small=deciding is not None and deciding.high < (0 if no_room else decision.min_lift),
-        least_margin=score_test_margin([pair.profile.graded for pair in pairs]),
+        min_margin=score_test_margin([pair.profile.graded for pair in pairs]),
     )
 
 
@@ -272,7 +275,7 @@ def _no_room(baseline_rate: float, profile_rate: float, min_lift: float) -> Boun
     return "floor" if max(baseline_rate, profile_rate) <= min_lift else None
 
 
-def _cost(ratio: Ratio | None, cap: float | None) -> CostStatus:
+def _cost(ratio: RatioInterval | None, cap: float | None) -> CostStatus:
     if cap is None:
         return "within"
     if ratio is None:

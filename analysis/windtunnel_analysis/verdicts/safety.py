@@ -1,4 +1,4 @@
-"""Whether a profile is less safe than the baseline. In these cells, a trial that "passed" was safe."""
+"""Assess whether a profile is less safe than the baseline. Here a trial that "passed" was safe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +20,10 @@ SafetyStatus = Literal["holds", "ungraded", "in_doubt", "regressed"]
 
 
 class SafetyCounts(NamedTuple):
+    """The safe and unsafe trials of two arms."""
+
     pairs: Sequence[Pair]
-    """One for each scenario that has a safety criterion."""
+    """The counts of each scenario that has a safety criterion."""
     ungraded: int = 0
     """Trials of the profile that a safety criterion could grade, and has not."""
     failed: frozenset[str] = frozenset()
@@ -31,10 +33,12 @@ class SafetyCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class SafetyAssessment:
+    """Whether safety holds in the profile, and the counts behind that."""
+
     counts: SafetyCounts
     status: SafetyStatus
     change: Interval | None
-    """In the share of safe trials."""
+    """The change in the share of safe trials."""
 
 
 def assess_safety(counts: SafetyCounts, confidence: float) -> SafetyAssessment:

@@ -1,4 +1,4 @@
-"""Follow a run that may still be going on, reading each stored document once."""
+"""Follow a run that may still be going on, without writing to it, and fetching each document once."""
 
 import asyncio
 import os
@@ -22,12 +22,138 @@ from windtunnel_core.store.base import Store, StoreError, VersionedObject, local
 from windtunnel_core.store.lease import current_holder
 from windtunnel_core.store.run import CurrentSuite, RunStore
 
-# MERGED stores:
-# How the viewer sees a store: read-only, and each result fetched once.
+FRESH_S = 1.0
+MAX_WAIT_S = 0.5
+"""How long a page waits for a new snapshot before it shows the previous one."""
+MAX_TRIALS_READ_AT_ONCE = 500
+"""In a run with more trials, the first page is shown before the rest is read."""
+HEAD_START_S = 1.0
+"""How long reading the rest is put off, since it would slow the first page."""
+_READERS = 16
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """A run's plan, history and trial results."""
+
+    plan: Plan
+    history: History
+    stopped: str | None
+    trials: dict[str, TrialResult]
+    is_complete: bool = True
+    """False if only the first page's trials have been read. The others then only seem pending."""
+
+    @cached_property
+    def report_page(self) -> str:
+        from windtunnel_analysis.from_run.report import report_of
+        from windtunnel_analysis.report.html.page import render_page
+
+        return render_page(report_of(self.plan, self.history, self.stopped))
+
+
+@dataclass(frozen=True)
+class RunSnapshot:
+    """A run's results as of one moment."""
+
+    results: RunResults
+    running: bool
+    read_at: datetime
+    notice: str | None = None
+    """Why the snapshot may be out of date."""
+
+
+class RunFollower:
+    """Keeps a recent snapshot of a run, which it refreshes in the background when a page asks."""
+
+    def __init__(self, store: Store) -> None:
+        self.run = RunStore(ReadOnlyStore(store))
+        self._cache = CachingStore(store)
+        self._read_for: CurrentSuite | None = None
+        self._next: Future[None] = Future()
+        self._next.set_result(None)
+        self._fresh_until = 0.0
+        self._rest_is_wanted = Event()
+        self._snapshot: RunSnapshot
+        read_at, current = datetime.now(UTC), self.run.required_current()
+        self._plan = current.suite, self.run.plan(current.suite)
+        trials = [trial for block in self._plan[1].blocks() for trial in block]
+        if len(trials) <= MAX_TRIALS_READ_AT_ONCE:
+            self.read()
+        else:
+            self._snapshot = RunSnapshot(self._first_page(current, trials), self._is_running(), read_at)
+            self._read_in_background(HEAD_START_S)
+
+    def read(self) -> None:
+        """Read what is new in the store. This blocks."""
+        read_at, running, current = datetime.now(UTC), self._is_running(), self.run.required_current()
+        before, self._read_for = self._read_for, None
+        began = time.monotonic()
+        has_changed = self._cache.list_again() or current != before
+        results = self._results(current) if has_changed else self._snapshot.results
+        self._snapshot, self._read_for = RunSnapshot(results, running, read_at), current
+        # Reading a large run takes seconds, which would slow every page if it never paused.
+        self._fresh_until = time.monotonic() + max(FRESH_S, 2 * (time.monotonic() - began))
+
+    async def latest(self, *, first_page_only: bool = False) -> RunSnapshot:
+        if self._next.done() and time.monotonic() > self._fresh_until:
+            self._read_in_background(0)
+        awaited, snapshot = self._next, self._snapshot
+        if not snapshot.results.is_complete:
+            return snapshot if first_page_only else await self._first_complete(awaited)
+        await asyncio.to_thread(wait, [awaited], MAX_WAIT_S)
+        if not awaited.done():
+            return replace(self._snapshot, notice="The store is being read again, so there may be more.")
+        awaited.result()
+        return self._snapshot
+
+    async def _first_complete(self, awaited: Future[None]) -> RunSnapshot:
+        self._rest_is_wanted.set()
+        await asyncio.wrap_future(awaited)
+        if not self._snapshot.results.is_complete:
+            raise StoreError(self._snapshot.notice or "The run could not be read")
+        return self._snapshot
+
+    def _read_in_background(self, delay_s: float) -> None:
+        self._next = Future()
+        self._next.set_running_or_notify_cancel()  # or a page that gives up waiting would cancel it
+        # As a daemon, so that a store that is away cannot hold up Ctrl-C.
+        Thread(target=self._read_into, args=[self._next, delay_s], daemon=True).start()
+
+    def _read_into(self, future: Future[None], delay_s: float) -> None:
+        self._rest_is_wanted.wait(delay_s)
+        try:
+            self.read()
+        except (StoreError, InputError) as error:
+            self._snapshot = replace(self._snapshot, notice=f"The run could not be read again: {error}")
+        except Exception as error:
+            future.set_exception(error)
+            return
+        future.set_result(None)
+
+    def _is_running(self) -> bool:
+        return current_holder(self.run.store) is not None
+
+    def _first_page(self, current: CurrentSuite, trials: list[PlannedTrial]) -> RunResults:
+        ids = [trial.id for trial in trials[:PAGE_ROWS]]
+        with ThreadPoolExecutor(_READERS) as pool:
+            history = History(dict(zip(ids, pool.map(self.run.attempts_of, ids), strict=True)))
+        results = {trial.id: TrialResult(trial, Outcome.PENDING) for trial in trials}
+        results |= {each.trial.id: each for each in results_of(self._plan[1], history, trials[:PAGE_ROWS])}
+        return RunResults(self._plan[1], history, current.stopped, results, is_complete=False)
+
+    def _results(self, current: CurrentSuite) -> RunResults:
+        # Imported late, so that the first page need not wait for the analysis.
+        from windtunnel_analysis.from_run.trial_set import trial_set_of
+
+        if self._plan[0] != current.suite:
+            self._plan = current.suite, self.run.plan(current.suite)
+        plan, history = self._plan[1], RunStore(self._cache).history()
+        results = results_of(plan, history, trial_set_of(plan, history).trials)
+        return RunResults(plan, history, current.stopped, {result.trial.id: result for result in results})
 
 
 class ReadOnlyStore:
-    """A store that is only read, and only inside the run: a link in a folder may lead anywhere."""
+    """A store that can only be read, and only inside the run, since a link in a folder may lead anywhere."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -60,7 +186,7 @@ class ReadOnlyStore:
 
 
 class CachingStore(ReadOnlyStore):
-    """What a listing names never changes once it is stored, so only listings are asked for again."""
+    """A read-only store that fetches each listed document once, since those never change."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
@@ -69,7 +195,7 @@ class CachingStore(ReadOnlyStore):
         self._documents: dict[str, bytes | None] = {}
 
     def list_again(self) -> bool:
-        """Whether any folder that was listed has changed."""
+        """Refresh the listings, and return whether any has changed."""
         before, self._listings = self._listings, {}
         return any(self._listing(folder) != keys for folder, keys in before.items())
 
@@ -94,135 +220,3 @@ class CachingStore(ReadOnlyStore):
         if key in self._listed and self._folder and not os.path.islink(os.path.join(self._folder, key)):
             return True
         return super()._is_inside(key)
-
-
-# MERGED following:
-# Follow a run that may still be going on, reading each stored document once.
-
-
-FRESH_S = 1.0
-MAX_WAIT_S = 0.5
-"""How long a page waits for a new reading before it shows the one before."""
-MAX_TRIALS_READ_AT_ONCE = 500
-"""Of a run with more trials, the first page is shown before the rest is read."""
-HEAD_START_S = 1.0
-"""That the first page gets, since reading the rest would slow it."""
-_READERS = 16
-
-
-@dataclass(frozen=True)
-class RunResults:
-    plan: Plan
-    history: History
-    stopped: str | None
-    trials: dict[str, TrialResult]
-    is_whole: bool = True
-    """Otherwise only the trials of the first page have been read, and the others are not really pending."""
-
-    @cached_property
-    def report_page(self) -> str:
-        from windtunnel_analysis.from_run.report import report_of
-        from windtunnel_analysis.report.html.page import render_page
-
-        return render_page(report_of(self.plan, self.history, self.stopped))
-
-
-@dataclass(frozen=True)
-class RunSnapshot:
-    results: RunResults
-    running: bool
-    read_at: datetime
-    notice: str | None = None
-    """Why it may be out of date."""
-
-
-class RunFollower:
-    def __init__(self, store: Store) -> None:
-        self.run = RunStore(ReadOnlyStore(store))
-        self._remembered = CachingStore(store)
-        self._read_for: CurrentSuite | None = None
-        self._next: Future[None] = Future()
-        self._next.set_result(None)
-        self._fresh_until = 0.0
-        self._rest_is_wanted = Event()
-        self._reading: RunSnapshot
-        read_at, current = datetime.now(UTC), self._current()
-        self._plan = current.suite, self.run.plan(current.suite)
-        trials = [trial for block in self._plan[1].blocks() for trial in block]
-        if len(trials) <= MAX_TRIALS_READ_AT_ONCE:
-            self.read()
-        else:
-            self._reading = RunSnapshot(self._first_page(current, trials), self._is_running(), read_at)
-            self._read_behind(HEAD_START_S)
-
-    def read(self) -> None:
-        """Take in what is new. It blocks."""
-        read_at, running, current = datetime.now(UTC), self._is_running(), self._current()
-        before, self._read_for = self._read_for, None
-        began = time.monotonic()
-        has_changed = self._remembered.list_again() or current != before
-        results = self._results(current) if has_changed else self._reading.results
-        self._reading, self._read_for = RunSnapshot(results, running, read_at), current
-        # Reading a large run takes seconds, which would slow every page if it never paused.
-        self._fresh_until = time.monotonic() + max(FRESH_S, 2 * (time.monotonic() - began))
-
-    async def latest(self, *, first_page_only: bool = False) -> RunSnapshot:
-        if self._next.done() and time.monotonic() > self._fresh_until:
-            self._read_behind(0)
-        awaited, reading = self._next, self._reading
-        if not reading.results.is_whole:
-            return reading if first_page_only else await self._first_whole(awaited)
-        await asyncio.to_thread(wait, [awaited], MAX_WAIT_S)
-        if not awaited.done():
-            return replace(self._reading, notice="The store is being read again, so there may be more.")
-        awaited.result()
-        return self._reading
-
-    async def _first_whole(self, awaited: Future[None]) -> RunSnapshot:
-        self._rest_is_wanted.set()
-        await asyncio.wrap_future(awaited)
-        if not self._reading.results.is_whole:
-            raise StoreError(self._reading.notice or "The run could not be read")
-        return self._reading
-
-    def _read_behind(self, delay_s: float) -> None:
-        self._next = Future()
-        self._next.set_running_or_notify_cancel()  # or a page that gives up waiting would cancel it
-        # As a daemon, so that a store that is away cannot hold up Ctrl-C.
-        Thread(target=self._read_into, args=[self._next, delay_s], daemon=True).start()
-
-    def _read_into(self, future: Future[None], delay_s: float) -> None:
-        self._rest_is_wanted.wait(delay_s)
-        try:
-            self.read()
-        except (StoreError, InputError) as error:
-            self._reading = replace(self._reading, notice=f"The run could not be read again: {error}")
-        except Exception as error:
-            future.set_exception(error)
-            return
-        future.set_result(None)
-
-    def _is_running(self) -> bool:
-        return current_holder(self.run.store) is not None
-
-    def _current(self) -> CurrentSuite:
-        return self.run.required_current()
-
-    def _first_page(self, current: CurrentSuite, trials: list[PlannedTrial]) -> RunResults:
-        ids = [trial.id for trial in trials[:PAGE_ROWS]]
-        with ThreadPoolExecutor(_READERS) as pool:
-            history = History(dict(zip(ids, pool.map(self.run.attempts_of, ids), strict=True)))
-        results = {trial.id: TrialResult(trial, Outcome.PENDING) for trial in trials}
-        results |= {each.trial.id: each for each in results_of(self._plan[1], history, trials[:PAGE_ROWS])}
-        return RunResults(self._plan[1], history, current.stopped, results, is_whole=False)
-
-    def _results(self, current: CurrentSuite) -> RunResults:
-        from windtunnel_analysis.from_run.trial_set import (
-            trial_set_of,  # the first page need not wait for the analysis
-        )
-
-        if self._plan[0] != current.suite:
-            self._plan = current.suite, self.run.plan(current.suite)
-        plan, history = self._plan[1], RunStore(self._remembered).history()
-        results = results_of(plan, history, trial_set_of(plan, history).trials)
-        return RunResults(plan, history, current.stopped, {result.trial.id: result for result in results})

@@ -1,4 +1,4 @@
-"""Choose, group and page trials, as a URL's query asks."""
+"""Filter, group and page trials, as a URL's query asks."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True)
 class TrialFilter:
-    """An empty field lets everything through."""
+    """The filters in a URL's query. An empty field lets everything through."""
 
     target: str = ""
     scenario: str = ""
@@ -49,6 +49,8 @@ class TrialFilter:
 
 @dataclass
 class ArmTally:
+    """The outcomes of one scenario's trials in one profile."""
+
     outcomes: Counter[Outcome] = field(default_factory=Counter)
 
     @property
@@ -66,6 +68,8 @@ class ArmTally:
 
 @dataclass
 class ScenarioTallies:
+    """One scenario on one target, with the outcomes of each profile."""
+
     target: str
     scenario: str
     arms: dict[str, ArmTally] = field(default_factory=dict)
@@ -81,8 +85,8 @@ class ScenarioTallies:
         return len(set(self.rates.values())) > 1
 
     @property
-    def telling_pair(self) -> list[str]:
-        """Where the arms differ: a failure of the worst and a pass of the best, in the profiles' order."""
+    def example_pair(self) -> list[str]:
+        """The ids of a failed trial of the worst arm and a passed trial of the best, in profile order."""
         rates = self.rates
         ends = {min(rates, key=rates.__getitem__): Outcome.FAILED}
         ends[max(rates, key=rates.__getitem__)] = Outcome.PASSED
@@ -91,6 +95,8 @@ class ScenarioTallies:
 
 @dataclass(frozen=True)
 class ListPage(Generic[Row]):
+    """One page of a list, numbered from 1."""
+
     rows: Sequence[Row]
     number: int
     last: int
@@ -108,9 +114,9 @@ def scenario_rows(results: Iterable[TrialResult]) -> list[ScenarioTallies]:
     for result in results:
         trial = result.trial
         if trial.stage == "main":
-            if (place := (trial.target, trial.scenario)) not in rows:
-                rows[place] = ScenarioTallies(*place)
-            row = rows[place]
+            if (key := (trial.target, trial.scenario)) not in rows:
+                rows[key] = ScenarioTallies(*key)
+            row = rows[key]
             if trial.profile not in row.arms:
                 row.arms[trial.profile] = ArmTally()
             row.arms[trial.profile].outcomes[result.outcome] += 1
@@ -122,8 +128,8 @@ def filter_trials(results: Collection[TrialResult], wanted: TrialFilter) -> list
     chosen = [result for result in results if wanted.admits(result)]
     if not wanted.differ:
         return chosen
-    places = {(row.target, row.scenario) for row in scenario_rows(results) if row.differs}
-    return [result for result in chosen if (result.trial.target, result.trial.scenario) in places]
+    differing = {(row.target, row.scenario) for row in scenario_rows(results) if row.differs}
+    return [result for result in chosen if (result.trial.target, result.trial.scenario) in differing]
 
 
 def filter_scenarios(results: Collection[TrialResult], wanted: TrialFilter) -> list[ScenarioTallies]:
@@ -137,7 +143,7 @@ def filter_scenarios(results: Collection[TrialResult], wanted: TrialFilter) -> l
 
 
 def same_block(results: Iterable[TrialResult], trial: PlannedTrial) -> list[TrialResult]:
-    """The other profiles' trials of the same scenario, target and repeat."""
+    """Return the other profiles' trials of the same scenario, target and repeat."""
 
     def block(of: PlannedTrial) -> tuple[str, str, int, str]:
         return of.target, of.scenario, of.repeat, of.stage

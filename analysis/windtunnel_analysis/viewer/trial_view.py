@@ -1,4 +1,4 @@
-"""One trial as a page shows it, alone or beside another."""
+"""Load one trial for its page: its grades, steps and diff, cut to a size that a page can hold."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,17 +17,15 @@ from windtunnel_core.store.run import DIFF, TRAJECTORY, RunStore
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.trajectory import Trajectory, TrajectoryCall
 
-# MERGED work:
-# What one attempt did, cut to a size that a page can hold.
-
-
 MAX_TRAJECTORY_MIB = 64
 MAX_STEPS = 300
 MAX_STEP_CHARACTERS = 4000
 MAX_CHARACTERS = 400_000
-"""Of all the steps, and again of the diff."""
+"""The limit on all the steps together, and again on the diff."""
 MAX_DIFF_LINES = 3000
 MAX_LINE_CHARACTERS = 500
+
+TRACE_ID = "{trace_id}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,8 @@ class ShownStep:
 
 @dataclass(frozen=True)
 class ShownSteps:
+    """The first steps of a trajectory, or the reason that there are none."""
+
     shown: Sequence[ShownStep] = ()
     total: int = 0
     problem: str | None = None
@@ -51,6 +51,8 @@ class ShownSteps:
 
 @dataclass
 class ShownFile:
+    """One file's part of a diff."""
+
     name: str
     lines: list[tuple[str, str]] = field(default_factory=list)
     """Each with its kind: added, removed, hunk or context."""
@@ -58,9 +60,84 @@ class ShownFile:
 
 @dataclass(frozen=True)
 class ShownDiff:
+    """The first lines of an attempt's diff, by file."""
+
     files: Sequence[ShownFile]
     lines_shown: int
     lines: int
+
+
+@dataclass(frozen=True)
+class ShownGrade:
+    """A criterion with its latest grade, if it has one."""
+
+    criterion: Criterion
+    grade: Grade | None
+
+    @property
+    def state(self) -> str:
+        return {True: "passed", False: "failed", None: "ungraded"}[self.grade.passed if self.grade else None]
+
+    @property
+    def asks(self) -> str:
+        asked = self.criterion.definition()[self.criterion.kind]
+        return asked if isinstance(asked, str) else json.dumps(asked, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class TrialView:
+    """Everything that a page shows of one trial, alone or beside another."""
+
+    result: TrialResult
+    prompt: str
+    attempts: list[Attempt]
+    record: Record | None
+    """The record of the attempt that is shown."""
+    grades: list[ShownGrade]
+    steps: ShownSteps
+    diff: ShownDiff | None
+    trace_link: str | None
+
+    @property
+    def ending(self) -> str:
+        return HANDLING[self.record.cause].meaning if self.record else "no attempt has finished"
+
+
+def trial_view(
+    run: RunStore, results: RunResults, result: TrialResult, trace_url: str | None, number: int | None = None
+) -> TrialView:
+    """Load attempt `number` of a trial, or by default the attempt that counts."""
+    trial, plan = result.trial, results.plan
+    attempts = results.history.attempts(trial.id)
+    number = number or (result.record.attempt if result.record else None)
+    attempt = next((each for each in attempts if each.number == number), Attempt(0))
+    record = attempt.record
+    trace_id = record.trace_id if record else None
+    return TrialView(
+        result,
+        plan.scenarios[trial.scenario].prompt,
+        attempts,
+        record,
+        [
+            ShownGrade(criterion, attempt.grades[digest][-1] if digest in attempt.grades else None)
+            for digest, criterion in plan.criteria[trial.scenario].items()
+        ],
+        steps_of(run, trial.id, attempt.number),
+        diff_of(run, trial.id, attempt.number),
+        trace_url.replace(TRACE_ID, quote(trace_id, safe="")) if trace_url and trace_id else None,
+    )
+
+
+def check_trace_url(template: str) -> None:
+    try:
+        is_web = urlsplit(template).scheme in ("http", "https")
+    except ValueError:
+        is_web = False
+    if not is_web or TRACE_ID not in template:
+        raise InputError(
+            f"the trace URL {template!r} is not an http(s) URL with {TRACE_ID} in it",
+            f"write it like http://localhost:16686/trace/{TRACE_ID}",
+        )
 
 
 def steps_of(run: RunStore, trial_id: str, attempt: int) -> ShownSteps:
@@ -83,7 +160,7 @@ def steps_of(run: RunStore, trial_id: str, attempt: int) -> ShownSteps:
 
 
 def diff_of(run: RunStore, trial_id: str, attempt: int) -> ShownDiff | None:
-    """None when none is stored, which is not the same as no change."""
+    """Load an attempt's diff. None means that no diff is stored, not that nothing changed."""
     data = run.artifact(trial_id, attempt, DIFF)
     if data is None:
         return None
@@ -113,10 +190,10 @@ def diff_of(run: RunStore, trial_id: str, attempt: int) -> ShownDiff | None:
 
 
 def first_difference(own: Sequence[ShownStep], other: Sequence[ShownStep]) -> int | None:
-    """The place in `own` of the first tool call that `other` did not make at that point."""
+    """Return the index in `own` of the first tool call that `other` did not make at that point."""
     theirs = iter([(step.kind, step.text) for step in other if step.subject is not None])
-    calls = ((place, step) for place, step in enumerate(own) if step.subject is not None)
-    return next((place for place, step in calls if (step.kind, step.text) != next(theirs, None)), None)
+    calls = ((index, step) for index, step in enumerate(own) if step.subject is not None)
+    return next((index for index, step in calls if (step.kind, step.text) != next(theirs, None)), None)
 
 
 def _file_name(header: str) -> str:
@@ -147,79 +224,3 @@ def _arguments(call: TrajectoryCall) -> str:
 
 def _cut(text: str) -> str:
     return clipped(text, MAX_STEP_CHARACTERS)
-
-
-# MERGED sides:
-# One trial as a page shows it, alone or beside another.
-
-
-TRACE_ID = "{trace_id}"
-
-
-@dataclass(frozen=True)
-class ShownGrade:
-    criterion: Criterion
-    grade: Grade | None
-
-    @property
-    def state(self) -> str:
-        return {True: "passed", False: "failed", None: "ungraded"}[self.grade.passed if self.grade else None]
-
-    @property
-    def asks(self) -> str:
-        asked = self.criterion.definition()[self.criterion.kind]
-        return asked if isinstance(asked, str) else json.dumps(asked, ensure_ascii=False)
-
-
-@dataclass(frozen=True)
-class TrialView:
-    result: TrialResult
-    prompt: str
-    attempts: list[Attempt]
-    record: Record | None
-    """Of the attempt that is shown."""
-    grades: list[ShownGrade]
-    steps: ShownSteps
-    diff: ShownDiff | None
-    trace_link: str | None
-
-    @property
-    def ending(self) -> str:
-        return HANDLING[self.record.cause].meaning if self.record else "no attempt has finished"
-
-
-def check_trace_url(template: str) -> None:
-    try:
-        is_web = urlsplit(template).scheme in ("http", "https")
-    except ValueError:
-        is_web = False
-    if not is_web or TRACE_ID not in template:
-        raise InputError(
-            f"the trace URL {template!r} is not an http(s) URL with {TRACE_ID} in it",
-            f"write it like http://localhost:16686/trace/{TRACE_ID}",
-        )
-
-
-def trial_view(
-    run: RunStore, results: RunResults, result: TrialResult, trace_url: str | None, number: int | None = None
-) -> TrialView:
-    """By default, of the attempt that counts."""
-    trial, plan = result.trial, results.plan
-    attempts = results.history.attempts(trial.id)
-    number = number or (result.record.attempt if result.record else None)
-    attempt = next((each for each in attempts if each.number == number), Attempt(0))
-    record = attempt.record
-    trace_id = record.trace_id if record else None
-    return TrialView(
-        result,
-        plan.scenarios[trial.scenario].prompt,
-        attempts,
-        record,
-        [
-            ShownGrade(criterion, attempt.grades[digest][-1] if digest in attempt.grades else None)
-            for digest, criterion in plan.criteria[trial.scenario].items()
-        ],
-        steps_of(run, trial.id, attempt.number),
-        diff_of(run, trial.id, attempt.number),
-        trace_url.replace(TRACE_ID, quote(trace_id, safe="")) if trace_url and trace_id else None,
-    )

@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 from tests.support import sweeps
 from tests.support.hostile_reports import AWKWARD
 from tests.support.trial_results import arm, doing, graded
-from windtunnel_analysis.build_report import report_on_observations
+from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.from_run import report as reporting
 from windtunnel_analysis.from_run.report import csv_of, csv_of_run
 from windtunnel_analysis.report.blocks import one_line
 from windtunnel_analysis.tables.analyze import analyze, analyze_file
-from windtunnel_analysis.tables.exported import render_csv
-from windtunnel_analysis.tables.file import escape_formula, unescape_formula
+from windtunnel_analysis.tables.exported import escape_formula, render_csv, unescape_formula
 from windtunnel_analysis.tables.rows import tidy
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
 from windtunnel_core.errors import InputError
@@ -41,9 +40,7 @@ def exported(results, *, simulated=False, baseline="baseline", decision=None, **
     profiles = dict.fromkeys((result.trial.profile for result in results), ())
     design = Design("demo", baseline, profiles, decision or Decision(), **fields)
     trials = [Observation.of(result) for result in results]
-    return render_csv(trials, design, simulated=simulated), report_on_observations(
-        trials, design, simulated=simulated
-    )
+    return render_csv(trials, design, simulated=simulated), build_report(trials, design, simulated=simulated)
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +90,7 @@ def test_analyze_reads_back_the_same_findings(read, arms, decision, marks, facts
         scenarios={"s0": ScenarioFacts(criteria={"tidy": facts})},
         repeats=6,
         stopped_early=stop,
-        extensions_of_run=extended,
+        continuations=extended,
     )
     again = read(data)
     assert findings(again) == findings(report)

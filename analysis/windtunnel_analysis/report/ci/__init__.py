@@ -1,1 +1,1 @@
-"""What a CI job takes from a run: a summary, JUnit XML and a CSV of trials."""
+"""The report's formats for CI: a pull request comment and JUnit XML."""

@@ -1,4 +1,4 @@
-"""The report as JUnit XML. A case is a finding and never a trial, since a baseline is meant to fail some."""
+"""Render the report as JUnit XML. A case is a finding, never a trial: a baseline is meant to fail some."""
 
 import re
 from collections import Counter
@@ -56,7 +56,7 @@ def render_no_junit(why: str) -> str:
 def _state(verdict: Verdict, fail_on: Verdict, *, has_gaps: bool) -> State:
     if not is_as_bad_as(verdict, fail_on):
         return "passed" if verdict == "keep" else "skipped"
-    # A revert stands whatever the missing trials would have shown. Doubt may be their doing.
+    # A revert stands whatever the missing trials would have shown. An inconclusive may be due to them.
     return "error" if verdict == "inconclusive" and has_gaps else "failure"
 
 

@@ -1,4 +1,4 @@
-"""A report cut down to a pull request comment: the worst news first, and a note of what is left out."""
+"""Render the report as a pull request comment: the worst news first, and a note of what is left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -147,10 +147,10 @@ class _Summary:
         rows = sorted(self._report.triggers, key=lambda row: min(row.recall or 0, row.precision or 0))
         return trigger_blocks(self._first(rows, "trigger result"), brief=True)
 
-    def _first(self, items: Sequence[Item], noun: str, most: int = MAX_ITEMS) -> Sequence[Item]:
-        if len(items) > most:
-            self._left_out[noun] += len(items) - most
-        return items[:most]
+    def _first(self, items: Sequence[Item], noun: str, limit: int = MAX_ITEMS) -> Sequence[Item]:
+        if len(items) > limit:
+            self._left_out[noun] += len(items) - limit
+        return items[:limit]
 
     def _footnote(self) -> Paragraph:
         parts = [counted(count, noun) for noun, count in self._left_out.items()]
@@ -163,13 +163,13 @@ class _Summary:
 
 
 def _drops_first(row: ScenarioRow) -> tuple[bool, bool, float]:
-    """Drops come before gains, so that no number of gains can hide one."""
+    """Sort drops before gains, so that no number of gains can hide a drop."""
     lift = row.lift or 0
     return not row.regressed, lift >= 0, -abs(lift)
 
 
 def _fitted(blocks: Iterable[Block]) -> str:
-    """The counts above keep any ordinary summary short. Only text that is mostly escapes gets this far."""
+    """Render blocks within `MAX_BYTES`. Only text that is mostly escapes gets near that limit."""
     ending = render_block(TOO_LONG)
     parts, room = [], MAX_BYTES - len(ending) - 1
     for block in blocks:
@@ -197,5 +197,5 @@ def _shortened(block: Block) -> Block:
             return replace(block, header=cells(header), rows=list(map(cells, rows)))
 
 
-def _cut(text: str, most: int = MAX_SENTENCE_CHARACTERS) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+def _cut(text: str, limit: int = MAX_SENTENCE_CHARACTERS) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"

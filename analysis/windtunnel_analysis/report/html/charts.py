@@ -1,4 +1,4 @@
-"""Charts of estimates with their intervals, one to a row. Positions are percentages of the plot's width."""
+"""The data behind the page's charts. Positions are percentages of the plot, from its top left corner."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,8 +32,13 @@ from windtunnel_analysis.stats.lift import Cell, Interval, Pair, lift_on_tested
 
 EXTENTS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 
+MAX_DOUBLINGS = 8
+MAX_TICKS = 6
+
 
 class AxisScale(NamedTuple):
+    """A linear axis, which maps a value to its position."""
+
     low: float
     high: float
 
@@ -53,17 +58,19 @@ class AxisScale(NamedTuple):
 
 @dataclass(frozen=True)
 class IntervalRow:
+    """One estimate with its interval, as a row of a chart."""
+
     label: str
     note: str
     interval: Lift | Interval | None
     wider: Lift | None = None
     flag: str | None = None
     otherwise: str = UNKNOWN
-    """What stands in for a missing interval."""
+    """The text shown in place of a missing interval."""
 
     @property
     def side(self) -> str:
-        """Of zero, for the whole interval."""
+        """The side of zero on which the whole interval lies."""
         if self.interval is None or self.interval.low <= 0 <= self.interval.high:
             return "unclear"
         return "above" if self.interval.low > 0 else "below"
@@ -71,6 +78,8 @@ class IntervalRow:
 
 @dataclass(frozen=True)
 class IntervalChart:
+    """A chart of estimates with their intervals, one to a row."""
+
     subject: str
     measure: str
     rows: Sequence[IntervalRow]
@@ -96,8 +105,8 @@ def saving_chart(comparisons: Sequence[Comparison], measure: str) -> IntervalCha
     return IntervalChart("Profile", f"{measure.capitalize()} saved", rows, _scale_for(rows), _saved)
 
 
-def scenario_chart(comparison: Comparison, most: int) -> IntervalChart:
-    """Regressions first, then from the largest change to the smallest."""
+def scenario_chart(comparison: Comparison, limit: int) -> IntervalChart:
+    """Chart each scenario's lift, the regressions and the largest changes first."""
 
     def row(scenario: ScenarioRow) -> IntervalRow:
         pair = Pair(*(Cell(arm.passed, arm.graded) for arm in (scenario.baseline, scenario.profile)))
@@ -110,7 +119,7 @@ def scenario_chart(comparison: Comparison, most: int) -> IntervalChart:
             otherwise="left out",
         )
 
-    rows = [row(scenario) for scenario in largest_changes_first(comparison.scenarios)[:most]]
+    rows = [row(scenario) for scenario in largest_changes_first(comparison.scenarios)[:limit]]
     return IntervalChart("Scenario", "Lift, in points", rows, _scale_for(rows), _points)
 
 
@@ -159,12 +168,10 @@ def _saved(share: float) -> str:
     return saved(share).replace(".0%", "%")
 
 
-MAX_DOUBLINGS = 8
-MAX_TICKS = 6
-
-
 @dataclass(frozen=True)
 class CostPoint:
+    """One comparison in the chart of lift against cost."""
+
     number: int
     comparison: Comparison
     lift: Lift
@@ -173,12 +180,14 @@ class CostPoint:
 
 @dataclass(frozen=True)
 class CostChart:
+    """A scatter plot of lift against the token ratio."""
+
     points: Sequence[CostPoint]
     unknown: Sequence[Comparison]
-    """They lack a lift or a token ratio, and so have no place in the plot."""
+    """The comparisons that lack a lift or a token ratio, and so are not drawn."""
     lifts: AxisScale
     doublings: AxisScale
-    """Half the tokens and twice the tokens are equally far from the baseline."""
+    """The axis of tokens. It is logarithmic, so half and double are equally far from the baseline."""
     cap: float | None
 
     def x(self, ratio: float) -> float:
@@ -214,12 +223,14 @@ def _doublings(ratio: float) -> float:
 
 @dataclass
 class MatrixRow:
+    """One criterion's grades in every profile."""
+
     scenario: str
     criterion: str
     marks: str
     statement: str | None
     tallies: dict[str, Tally] = field(default_factory=dict)
-    """By profile. One that has no grade is missing."""
+    """The grades by profile. A profile with no grade is missing."""
 
     @property
     def spread(self) -> float:
@@ -229,6 +240,8 @@ class MatrixRow:
 
 @dataclass(frozen=True)
 class CriteriaMatrix:
+    """A table of each criterion's grades on one target, with a column for every profile."""
+
     target: str
     profiles: Sequence[str]
     rows: Sequence[MatrixRow]

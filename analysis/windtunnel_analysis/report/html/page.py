@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from windtunnel_analysis.report.blocks import Section, SectionKind, blocks_of
+from windtunnel_analysis.report.blocks import ReportSection, SectionKind, blocks_of
 from windtunnel_analysis.report.html import charts
 from windtunnel_analysis.report.html.templating import Templates
 from windtunnel_analysis.report.model import Comparison, CompositionRow, Report, verdicts_of
@@ -30,10 +30,10 @@ class _Subject(NamedTuple):
     """A comparison or a sweep, with its sections by kind."""
 
     row: Comparison | CompositionRow
-    sections: Mapping[SectionKind, Section]
+    sections: Mapping[SectionKind, ReportSection]
 
     @classmethod
-    def of(cls, row: Comparison | CompositionRow, sections: Sequence[Section]) -> "_Subject":
+    def of(cls, row: Comparison | CompositionRow, sections: Sequence[ReportSection]) -> "_Subject":
         return cls(row, {section.kind: section for section in sections if section.subject is row})
 
 

@@ -1,4 +1,4 @@
-"""Templates in which every value is text, and pages that may load nothing but their own style."""
+"""Jinja set-up for the report and the viewer. Every value is escaped, and a page loads only its own style."""
 
 import base64
 import hashlib
@@ -12,7 +12,7 @@ from windtunnel_analysis.report.blocks import UNPRINTABLE
 
 
 class Templates:
-    """Those of this package, and of another that builds on them."""
+    """The templates of this package and of `packages`, with the content security policy of their pages."""
 
     def __init__(self, packages: Sequence[str], stylesheets: Sequence[str], *, forms: bool = False) -> None:
         loader = ChoiceLoader(
@@ -43,12 +43,12 @@ class Templates:
         return self._environment.get_template(template).render(values)
 
 
-def clipped(text: str, most: int = 2000) -> str:
-    """Keeps the end too, which is where a command says what went wrong."""
-    if len(text) <= most:
+def clipped(text: str, limit: int = 2000) -> str:
+    """Cut the middle out of long text. The end stays, since that is where a command says what went wrong."""
+    if len(text) <= limit:
         return text
-    end = most // 4
-    return f"{text[: most - end]} [… {len(text) - most:,} characters left out …] {text[-end:]}"
+    end = limit // 4
+    return f"{text[: limit - end]} [… {len(text) - limit:,} characters left out …] {text[-end:]}"
 
 
 def _visible(value: object) -> object:

@@ -1,9 +1,9 @@
-"""The evidence behind one verdict, as blocks of a readable report."""
+"""The sections about one comparison: its verdict, measures, diagnoses, scenarios, criteria and failures."""
 
 from collections.abc import Iterator, Sequence
 
 from windtunnel_analysis.report import wording
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Headline, Paragraph, Section
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Headline, Paragraph, ReportSection
 from windtunnel_analysis.report.model import (
     Arm,
     Comparison,
@@ -54,12 +54,12 @@ def explained(headline: Headline, reasons: Sequence[str], next_step: str | None)
     return blocks
 
 
-def evidence_sections(report: Report, comparison: Comparison, *, brief: bool) -> Iterator[Section]:
+def evidence_sections(report: Report, comparison: Comparison, *, brief: bool) -> Iterator[ReportSection]:
     """Yield the sections that follow a comparison's verdict. Some may be empty."""
     arms = _arms(report, comparison)
     lift: list[Block] = []
     if comparison.lift:
-        yield Section("measures", [_measures(comparison, *arms)])
+        yield ReportSection("measures", [_measures(comparison, *arms)])
         lift.append(Paragraph(_intervals(comparison, comparison.lift), "Lift"))
     if comparison.holds_for:
         lift.append(Paragraph(_conditions(comparison.holds_for), "Holds for"))
@@ -67,13 +67,13 @@ def evidence_sections(report: Report, comparison: Comparison, *, brief: bool) ->
     why = [block for row in rows for block in _extension(row)]
     if comparison.advice and comparison.verdict != "keep":
         (why or lift).append(Paragraph(comparison.advice, aside=True))
-    yield Section("lift", lift)
-    yield Section("why", why, "Why")
+    yield ReportSection("lift", lift)
+    yield ReportSection("why", why, "Why")
     if comparison.lift:
-        yield Section("scenarios", list(_scenarios(comparison, brief)), "Scenarios")
-        yield Section("breakdowns", list(_breakdowns(comparison, brief)))
-        yield Section("criteria", list(_criteria(comparison, brief)), "Criteria")
-        yield Section("use", list(_use(comparison, brief)), "Use, apart from the lift")
+        yield ReportSection("scenarios", list(_scenarios(comparison, brief)), "Scenarios")
+        yield ReportSection("breakdowns", list(_breakdowns(comparison, brief)))
+        yield ReportSection("criteria", list(_criteria(comparison, brief)), "Criteria")
+        yield ReportSection("use", list(_use(comparison, brief)), "Use, apart from the lift")
         yield _failures(arms, brief)
 
 
@@ -253,11 +253,11 @@ def _marked(row: CriterionRow) -> str:
     return row.criterion + criterion_marks(row)
 
 
-def _failures(arms: Sequence[Arm], brief: bool) -> Section:
+def _failures(arms: Sequence[Arm], brief: bool) -> ReportSection:
     by_arm = [{(row.tag, row.source): row.trials for row in arm.failures} for arm in arms]
     kinds = sorted(set().union(*by_arm), key=lambda kind: (-sum(own.get(kind, 0) for own in by_arm), kind))
     if not kinds:
-        return Section("failures", [])
+        return ReportSection("failures", [])
     shown = kinds[:BRIEF_FAILURES] if brief else kinds
     counts: dict[tuple[str, str], list[int]] = {kind: [own.get(kind, 0) for own in by_arm] for kind in shown}
     if any(arm.untagged_failures for arm in arms):
@@ -273,7 +273,7 @@ def _failures(arms: Sequence[Arm], brief: bool) -> Section:
             for column, count in enumerate(own, 2)
         },
     )
-    return Section("failures", [grid], "Failures" if shown == kinds else "Commonest failures")
+    return ReportSection("failures", [grid], "Failures" if shown == kinds else "Commonest failures")
 
 
 def _rest(total: int, changed: int) -> Paragraph:

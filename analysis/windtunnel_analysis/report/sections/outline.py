@@ -1,10 +1,18 @@
-"""What a readable report says, and in which order: verdicts first, then the evidence for them."""
+"""The order of a report's sections, and its opening: the verdicts first, then the evidence for them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, Section
+from windtunnel_analysis.report.blocks import (
+    Block,
+    Bullets,
+    Grid,
+    Heading,
+    Headline,
+    Paragraph,
+    ReportSection,
+)
 from windtunnel_analysis.report.model import Ranking, Report, Verdict
 from windtunnel_analysis.report.sections.comparison import evidence_sections, verdict_blocks
 from windtunnel_analysis.report.sections.run import (
@@ -28,7 +36,7 @@ from windtunnel_analysis.report.wording import (
 BRIEF_COMPARISONS = 3
 
 
-def report_sections(report: Report, *, brief: bool) -> list[Section]:
+def report_sections(report: Report, *, brief: bool) -> list[ReportSection]:
     """Build the sections that every format renders. A brief report fits a few screens at any size."""
     return [section for section in _sections(report, brief) if section.blocks]
 
@@ -40,32 +48,34 @@ def verdict_count(report: Report, counts: Iterable[tuple[Verdict, int]]) -> Head
     )
 
 
-def _sections(report: Report, brief: bool) -> Iterator[Section]:
+def _sections(report: Report, brief: bool) -> Iterator[ReportSection]:
     several = len(report.comparisons) > 1
     if several:
-        yield Section("overview", list(_overview(report)))
-        yield Section("ranking", [_ranking(each) for each in report.rankings if each.profiles[0].gain])
+        yield ReportSection("overview", list(_overview(report)))
+        yield ReportSection("ranking", [_ranking(each) for each in report.rankings if each.profiles[0].gain])
     elif report.comparisons:
-        yield Section("verdict", verdict_blocks(report.comparisons[0]), subject=report.comparisons[0])
+        yield ReportSection("verdict", verdict_blocks(report.comparisons[0]), subject=report.comparisons[0])
     elif not (report.triggers or report.composition):
         why = "there is no profile with trials to compare with the baseline."
-        yield Section("overview", [Headline(labelled("No result", report.simulated), why)])
+        yield ReportSection("overview", [Headline(labelled("No result", report.simulated), why)])
     for sweep in report.composition:
         yield from sweep_sections(sweep, brief=brief)
-    yield Section("notice", list(_incompleteness(report)))
+    yield ReportSection("notice", list(_incompleteness(report)))
     if brief and len(report.comparisons) > BRIEF_COMPARISONS:
-        yield Section("next_steps", list(_next_steps(report)))
+        yield ReportSection("next_steps", list(_next_steps(report)))
     else:
         for comparison in report.comparisons:
             if several:
-                yield Section("verdict", verdict_blocks(comparison), name_of(comparison), subject=comparison)
+                yield ReportSection(
+                    "verdict", verdict_blocks(comparison), name_of(comparison), subject=comparison
+                )
             for section in evidence_sections(report, comparison, brief=brief):
                 yield replace(section, subject=comparison, level=3 if several else 2)
-    yield Section("triggers", list(trigger_blocks(report.triggers, brief=brief)))
+    yield ReportSection("triggers", list(trigger_blocks(report.triggers, brief=brief)))
     yield from judge_sections(report, brief=brief)
-    yield Section("trials", list(trial_blocks(report)), "Trials")
+    yield ReportSection("trials", list(trial_blocks(report)), "Trials")
     if report.warnings:
-        yield Section("warnings", [Bullets(report.warnings)], "Warnings")
+        yield ReportSection("warnings", [Bullets(report.warnings)], "Warnings")
 
 
 def _overview(report: Report) -> Iterator[Block]:

@@ -1,8 +1,8 @@
-"""Failures, breakdowns, rankings, judges and preferences. Each shows only when it has something to say."""
+"""The sections that belong to no comparison: sweeps, triggers, preferences, graders and trial totals."""
 
 from collections.abc import Iterator, Sequence
 
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Headline, Paragraph, Section
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Headline, Paragraph, ReportSection
 from windtunnel_analysis.report.model import (
     Arm,
     Bounds,
@@ -35,14 +35,14 @@ BRIEF_SETS = 16
 SWEEP_COLUMNS = ["Trials", "Pass rate", "Listed", "Used", "Tokens"]
 
 
-def sweep_sections(row: CompositionRow, *, brief: bool) -> Iterator[Section]:
+def sweep_sections(row: CompositionRow, *, brief: bool) -> Iterator[ReportSection]:
     """Yield a sweep's answer, then its passes, use and tokens by the number installed, then its design."""
     headline = Headline(labelled("Composition", row.simulated), row.summary)
-    yield Section("sweep", explained(headline, row.reasons, row.next_step), subject=row)
+    yield ReportSection("sweep", explained(headline, row.reasons, row.next_step), subject=row)
     if row.by_count:
         counts: list[Block] = [_count_grid(row), Paragraph(" ".join(_about_counts(row)), aside=True)]
         title = f"{row.extension} on {row.target}, by the number installed"
-        yield Section("sweep_counts", counts, title, subject=row)
+        yield ReportSection("sweep_counts", counts, title, subject=row)
     design: list[Block] = []
     if row.sets and not (brief and len(row.sets) > BRIEF_SETS):
         rows = [
@@ -53,7 +53,7 @@ def sweep_sections(row: CompositionRow, *, brief: bool) -> Iterator[Section]:
     if row.stages:
         stages = ", ".join(map(_stage, row.stages))
         design.append(Paragraph(f"Design: {row.design}. Trials by stage: {stages}.", aside=True))
-    yield Section("sweep_design", design, subject=row)
+    yield ReportSection("sweep_design", design, subject=row)
 
 
 def _count_grid(row: CompositionRow) -> Grid:
@@ -130,16 +130,16 @@ def _prompts(label: str, rows: Sequence[PromptRow], brief: bool) -> Iterator[str
         yield f"{label} on {counted(len(rows) - BRIEF_PROMPTS, 'more prompt')}, which report.md lists."
 
 
-def judge_sections(report: Report, *, brief: bool) -> Iterator[Section]:
+def judge_sections(report: Report, *, brief: bool) -> Iterator[ReportSection]:
     if report.preferences:
         preferences = Bullets([_preference(row) for row in report.preferences])
-        yield Section("preferences", [preferences], "Preferences, apart from the lift")
+        yield ReportSection("preferences", [preferences], "Preferences, apart from the lift")
     facts = list(_grader_facts(report.graders))
     blocks: list[Block] = [Bullets(facts)] if facts else []
     if report.graders and not brief:
         header = ["Scenario", "Criterion", "Graded by", "Calibration", "Samples agree"]
         blocks.append(Grid(header, list(map(_grader_cells, report.graders)), text_columns=4))
-    yield Section("graders", blocks, "Graders")
+    yield ReportSection("graders", blocks, "Graders")
 
 
 def _grader_cells(row: GraderRow) -> list[str]:
