@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from windtunnel_runner.gateway.provider_errors import ProviderErrorKind as Kind
+from windtunnel_runner.gateway.provider_errors import ErrorKind as Kind
 
 
 @dataclass

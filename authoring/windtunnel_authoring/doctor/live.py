@@ -16,6 +16,7 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge, ModelAccess, Target
 from windtunnel_core.trajectory import AgentInfo, FinalMetrics, Trajectory, TrajectoryExtra, TrajectoryStep
 from windtunnel_graders.judges.judge import judge
+from windtunnel_runner.gateway.local_models import is_ollama
 from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols.endpoints import RESPONSES
@@ -29,7 +30,6 @@ from windtunnel_runner.gateway.providers import (
 )
 from windtunnel_runner.gateway.retries import RetryPolicy
 from windtunnel_runner.gateway.session import Gateway, Session
-from windtunnel_runner.gateway.truncation import is_ollama
 from windtunnel_runner.harnesses.cli_config import ProtocolName, spoken_protocol
 
 _ASK_ABOUT = f"What is the weather in {{}}? Call the {TOOL['name']} tool to find out."

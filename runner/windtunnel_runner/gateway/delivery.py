@@ -1,17 +1,16 @@
-"""Hand one upstream answer to the caller, and read the reply out of it on the way."""
+"""Hand an upstream's answer to the caller, and read the reply out of it on the way, within size limits."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
 from windtunnel_core.conversation import Reply, StopReason
-from windtunnel_runner.gateway.protocols.base import MALFORMED, ReplyStream, dump_json, error_in, load_json
-from windtunnel_runner.gateway.provider_errors import ProviderError
-from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.protocols.base import MALFORMED, ReplyStream, error_in, load_json
+from windtunnel_runner.gateway.provider_errors import ErrorKind, ProviderError
 
-# MERGED delivery:
-# Hand one upstream answer to the caller, and read the reply out of it on the way.
+MAX_REPLY_BYTES = 64 << 20
+MAX_EVENT_BYTES = 8 << 20
 
 
 class CallerDisconnected(Exception):
@@ -19,24 +18,29 @@ class CallerDisconnected(Exception):
 
 
 class Recipient(Protocol):
+    """Where an answer goes: a harness's socket, or a buffer in the worker."""
+
     async def send_whole(self, content: bytes, headers: Mapping[str, str]) -> None: ...
 
-    async def send_piece(self, content: bytes, headers: Mapping[str, str]) -> None: ...
+    async def send_chunk(self, content: bytes, headers: Mapping[str, str]) -> None: ...
 
 
 class Delivery:
-    """The reply is recorded before its last bytes go out, since a harness may exit on reading them."""
+    """Passes one call's answer to its recipient, over one or more tries.
+
+    The reply is recorded before its last bytes go out, since a harness may exit on reading them.
+    """
 
     def __init__(
         self,
         call: ModelCall,
-        recipient: Recipient | None,
+        recipient: Recipient,
         record: Callable[[Reply, UpstreamAnswer], None],
         redact: Callable[[str], str],
     ) -> None:
         self.reply: Reply | None = None
         self.begun = False
-        """The caller has read part of it, so the call cannot be tried again."""
+        """The caller has been sent part of the answer, so the call cannot be tried again."""
         self.has_output = False
         """The model had begun to write in the latest try."""
         self.hold = False
@@ -47,30 +51,30 @@ class Delivery:
         self._redact = redact
 
     async def deliver(self, answer: UpstreamAnswer) -> Reply:
+        """Pass on one try's answer, and return its reply. Raises `ProviderError` if there is none."""
         if isinstance(answer.content, bytes):
-            await self._whole(answer, answer.content)
+            await self._deliver_whole(answer, answer.content)
         else:
-            await self._streamed(answer, answer.content)
+            await self._deliver_stream(answer, answer.content)
         assert self.reply is not None
         return self.reply
 
-    async def _whole(self, answer: UpstreamAnswer, content: bytes) -> None:
+    async def _deliver_whole(self, answer: UpstreamAnswer, content: bytes) -> None:
         api = self._call.endpoint.api
         try:
             body = load_json(content)
             if error := error_in(body):
-                raise ProviderError(None, dump_json(error).decode())
+                raise ProviderError.from_body(error)
             reply = api.parse_reply(body)
             content = b"".join(api.render_stream(body)) if self._call.request.stream else content
         except MALFORMED:
             start = self._redact(content.decode(errors="replace"))[:200]
             raise ProviderError(None, f"its answer is not a model's reply: {start}") from None
-        self.reply = _with_original(reply, answer.original())
+        self.reply = _with_original(reply, answer)
         self._record(self.reply, answer)
-        if self._recipient:
-            await self._recipient.send_whole(content, answer.headers)
+        await self._recipient.send_whole(content, answer.headers)
 
-    async def _streamed(self, answer: UpstreamAnswer, chunks: AsyncIterator[bytes]) -> None:
+    async def _deliver_stream(self, answer: UpstreamAnswer, chunks: AsyncIterator[bytes]) -> None:
         stream, held = self._call.endpoint.api.read_stream(), bytearray()
         try:
             async for chunk in chunks:
@@ -80,13 +84,13 @@ class Delivery:
                 if stream.error:
                     break
                 if stream.ended and stream.complete:
-                    self._settle(stream, answer)
+                    self._record_once(stream, answer)
                 # Only whole events go on, so that an error can still be retried or redacted.
-                new = max(len(held) - len(chunk) - 2, 0)
-                whole = max(held.rfind(b"\n\n", new) + 2, held.rfind(b"\n\r\n", new) + 3)
-                if (stream.has_output or stream.complete) and whole > 2 and not self.hold:
-                    await self._send(bytes(held[:whole]), answer)
-                    del held[:whole]
+                search_from = max(len(held) - len(chunk) - 2, 0)
+                end = max(held.rfind(b"\n\n", search_from) + 2, held.rfind(b"\n\r\n", search_from) + 3)
+                if (stream.has_output or stream.complete) and end > 2 and not self.hold:
+                    await self._send(bytes(held[:end]), answer)
+                    del held[:end]
             else:
                 _feed_stream(stream, None)
         except ProviderError:
@@ -94,34 +98,34 @@ class Delivery:
                 raise
         finally:
             if stream.complete and not stream.error:
-                self._settle(stream, answer)
+                self._record_once(stream, answer)
         if stream.error:
-            fault = ProviderError(None, dump_json(stream.error).decode())
+            error = ProviderError.from_body(stream.error)
             # Codex compacts only for an error that it finds where the provider put it.
-            if self.begun or fault.for_the_harness:
+            if self.begun or error.for_the_harness:
                 await self._send(self._redact(held.decode(errors="replace")).encode(), answer)
-            raise fault
+            raise error
         if not stream.complete:
             raise ProviderError(None, "its stream ended before the reply did")
         if held:
             await self._send(bytes(held), answer)
 
-    def _settle(self, stream: ReplyStream, answer: UpstreamAnswer) -> None:
+    def _record_once(self, stream: ReplyStream, answer: UpstreamAnswer) -> None:
         if self.reply is None:
             try:
-                self.reply = _with_original(stream.reply(), answer.original())
+                self.reply = _with_original(stream.reply(), answer)
             except MALFORMED as error:
                 raise ProviderError(None, f"its stream is not a model's reply: {error!r}") from None
             self._record(self.reply, answer)
 
     async def _send(self, content: bytes, answer: UpstreamAnswer) -> None:
         self.begun = True
-        if self._recipient:
-            await self._recipient.send_piece(content, answer.headers)
+        await self._recipient.send_chunk(content, answer.headers)
 
 
-def _with_original(reply: Reply, original: Reply | None) -> Reply:
-    """A translation loses parts of the usage, and calls refusals and failures a normal end."""
+def _with_original(reply: Reply, answer: UpstreamAnswer) -> Reply:
+    """Restore from the provider's own reply what a translation loses: usage, refusals and failures."""
+    original = answer.original() if answer.original else None
     if original is None:
         return reply
     if original.stop_reason == StopReason.ERROR:
@@ -146,49 +150,24 @@ def _feed_stream(stream: ReplyStream, chunk: bytes | None) -> None:
         raise ProviderError(None, "its stream was cut short, or holds a malformed event") from None
 
 
-# MERGED inline_reasoning:
-# Tell reasoning from the answer, where a server leaves both in a reply's text.
+class ReplySize:
+    """Counts one reply's bytes as they arrive, and raises `ProviderError` once they pass a limit."""
+
+    def __init__(self, *, events: bool, declared: int = 0) -> None:
+        self._events = events
+        self._declared = declared
+        self._total = 0
+        self._unfinished = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._total += len(chunk)
+        if max(self._total, self._declared) > MAX_REPLY_BYTES:
+            raise _too_large(f"its reply is over {MAX_REPLY_BYTES >> 20} MiB")
+        ends_event = b"\n\n" in chunk or b"\n\r\n" in chunk
+        self._unfinished = len(chunk) + (0 if ends_event else self._unfinished)
+        if self._events and self._unfinished > MAX_EVENT_BYTES:
+            raise _too_large(f"one event of its stream is over {MAX_EVENT_BYTES >> 20} MiB")
 
 
-_REASONING_TAG_NAMES = "think|thinking|thought|seed:think"
-_REASONING_TAG = re.compile(
-    rf"(?P<open><(?:{_REASONING_TAG_NAMES})>|\[THINK\]|◁think▷)|(?P<close></(?:{_REASONING_TAG_NAMES})>|\[/THINK\]|◁/think▷)|```"
-)
-# An answer that only mentions the closing tag has a space or punctuation after it.
-_ENDS_REASONING = re.compile(r"[ \t]*(\r?\n|\Z)|[\w{\[*#]|```")
-
-
-def split_reasoning(reply: Reply) -> Reply:
-    """Move what stands between `<think>` tags, or their like, from the reply's text to its reasoning.
-
-    Tags inside a sentence or a code block are part of the answer.
-    """
-    text, answer, thoughts = reply.text, list[str](), list[str]()
-    start, is_thinking, in_code, is_first = 0, False, False, True
-    for tag in _REASONING_TAG.finditer(text):
-        if is_thinking:
-            if tag["close"]:
-                thoughts.append(text[start : tag.start()])
-                start, is_thinking = tag.end(), False
-        elif tag[0] == "```":
-            in_code = not in_code
-        elif tag["open"]:
-            is_first = False
-            if not in_code and _opens_reasoning(text, start, tag):
-                answer.append(text[start : tag.start()])
-                start, is_thinking = tag.end(), True
-        # Some chat templates write the opening tag themselves, so that the reply has only the closing one.
-        elif is_first and not in_code and _ENDS_REASONING.match(text, tag.end()):
-            thoughts.append(text[: tag.start()])
-            start, is_first = tag.end(), False
-    (thoughts if is_thinking else answer).append(text[start:])
-    if not thoughts:
-        return reply
-    reasoning = "\n".join(filter(None, map(str.strip, [reply.reasoning, *thoughts])))
-    return replace(reply, text="".join(answer).strip(), reasoning=reasoning)
-
-
-def _opens_reasoning(text: str, start: int, tag: re.Match[str]) -> bool:
-    """Whether the tag starts a line, or follows earlier reasoning that ended at `start`."""
-    before = text[max(start, tag.start() - 20) : tag.start()]
-    return not before.strip() or before.endswith("\n")
+def _too_large(what: str) -> ProviderError:
+    return ProviderError(None, what, kind=ErrorKind.UNUSABLE_REPLY)

@@ -1,4 +1,4 @@
-"""What a session's calls showed the model, and what they spent."""
+"""The accounts of a session: its exchanges with the model, what they spent, and how long they waited."""
 
 import hashlib
 import time
@@ -14,23 +14,21 @@ from windtunnel_core.suite.decision import Budget
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.protocols.base import ParseCache
 
-# MERGED ledger:
-# What a session's calls showed the model, and what they spent.
-
-
 MAX_CONVERSATION_CHARACTERS = 64_000_000
-"""Of one session. History that a request repeats counts once."""
+"""The limit for one session. History that a request repeats counts once."""
 _PART_OVERHEAD = 100
 
-Part = TypeVar("Part", Message, ToolDefinition)
+_Part = TypeVar("_Part", Message, ToolDefinition)
 
 
 class ConversationTooLarge(AttemptError):
-    pass
+    """A session has passed `MAX_CONVERSATION_CHARACTERS`."""
 
 
 class Ledger:
-    def __init__(self, on_spend: Callable[[Spend], None] = lambda _: None) -> None:
+    """One session's exchanges with the model, and their total spend."""
+
+    def __init__(self, on_spend: Callable[[Spend], None]) -> None:
         self._on_spend = on_spend
         self.exchanges: list[Exchange] = []
         self.first_request: Request | None = None
@@ -38,12 +36,12 @@ class Ledger:
         self._messages: dict[object, Message] = {}
         self._tools: dict[object, ToolDefinition] = {}
         self._characters = 0
-        self._recall = ParseCache()
+        self._cache = ParseCache()
 
     def note_request(self, request: Request) -> Request:
-        """Every request repeats the history, so the one returned shares what earlier ones hold."""
+        """Count a request's size, and return a copy that shares its history with the earlier requests."""
         self._check_size()
-        messages = self._recall(self._shared_message, request.messages)
+        messages = self._cache(self._shared_message, request.messages)
         tools = [self._shared(self._tools, (tool.namespace, tool.name), tool) for tool in request.tools]
         self._check_size()
         request = replace(request, messages=messages, tools=tools)
@@ -54,8 +52,8 @@ class Ledger:
         key = (message.role, message.text, str(message.call_id), *(call.id for call in message.tool_calls))
         return self._shared(self._messages, key, message)
 
-    def _shared(self, known: dict[object, Part], key: object, part: Part) -> Part:
-        """The quick key is not enough where calls have no ids of their own, as with Gemini."""
+    def _shared(self, known: dict[object, _Part], key: object, part: _Part) -> _Part:
+        """The stored copy of a message or tool. Where calls have no ids, as with Gemini, keys can collide."""
         found = known.get(key)
         if found is not None and found != part:
             found = known.get(key := hashlib.sha256(ascii(part).encode()).digest())
@@ -70,6 +68,7 @@ class Ledger:
             raise ConversationTooLarge(Cause.RESOURCE_LIMIT, what)
 
     def add(self, exchange: Exchange) -> None:
+        """Record an answered call."""
         self.exchanges.append(exchange)
         self._characters += _characters_of(exchange.reply)
         usage, cost = exchange.reply.usage, exchange.cost_usd
@@ -79,6 +78,7 @@ class Ledger:
             self._charge(Spend(tokens=usage.total, usd=cost or 0.0, unpriced_calls=int(cost is None)))
 
     def add_unmetered(self) -> None:
+        """Count a call that may have been charged for, but whose usage is unknown."""
         self._charge(Spend(unmetered_calls=1))
 
     def _charge(self, spend: Spend) -> None:
@@ -93,12 +93,8 @@ def _characters_of(part: Message | ToolDefinition | Reply) -> int:
     return _PART_OVERHEAD + len(part.text) + len(reasoning) + len(repr(part.tool_calls))
 
 
-# MERGED meter:
-# Count what model calls spend, and say when a budget is used up.
-
-
 class SpendMeter:
-    """The spend of all the sessions of one gateway. A subclass adds that of other workers."""
+    """The spend of all the sessions of one gateway, against a budget. A subclass adds other workers'."""
 
     def __init__(self, budget: Budget | None = None) -> None:
         self.budget = budget or Budget()
@@ -113,36 +109,34 @@ class SpendMeter:
         return self.budget.is_reached_by(self.spend)
 
 
-# MERGED wait_clock:
-# Time that the agent spent waiting through no fault of its own.
-
-
 class WaitClock:
+    """Adds up the time that an agent waited through no fault of its own."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.now = clock
-        self._spans: list[tuple[float, float]] = []
+        self._past_waits: list[tuple[float, float]] = []
         """Disjoint, and in order."""
-        self._open: list[float] = []
+        self._open_waits: list[float] = []
 
     @property
     def seconds(self) -> float:
-        """Overlaps count once, and a wait in progress counts so far."""
+        """The total so far, with waits in progress. Waits that overlap count once."""
         now = self.now()
-        since = min(self._open, default=now)
-        return now - since + sum(min(end, since) - start for start, end in self._spans if start < since)
+        since = min(self._open_waits, default=now)
+        return now - since + sum(min(end, since) - start for start, end in self._past_waits if start < since)
 
     def add_since(self, start: float) -> None:
         """Count time that is only now known to have been wasted."""
-        while self._spans and self._spans[-1][1] >= start:
-            start = min(start, self._spans.pop()[0])
-        self._spans.append((start, self.now()))
+        while self._past_waits and self._past_waits[-1][1] >= start:
+            start = min(start, self._past_waits.pop()[0])
+        self._past_waits.append((start, self.now()))
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         start = self.now()
-        self._open.append(start)
+        self._open_waits.append(start)
         try:
             yield
         finally:
-            self._open.remove(start)
+            self._open_waits.remove(start)
             self.add_since(start)

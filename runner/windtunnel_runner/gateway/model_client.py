@@ -1,7 +1,7 @@
-"""The model client of `builtin` and the judges.
+"""The model client that `builtin` and the judges use, inside the worker.
 
-They write Chat Completions requests. This sends each over the API that the model needs, and keeps what the
-provider wants back of its reply.
+They write Chat Completions requests. The client sends each over the API that the model needs, and keeps the
+parts of a reply that the provider wants back in the next request.
 """
 
 import re
@@ -10,14 +10,14 @@ from dataclasses import replace
 
 from windtunnel_core.conversation import Reply
 from windtunnel_core.errors import AttemptError
-from windtunnel_runner.gateway.delivery import split_reasoning
+from windtunnel_runner.gateway.local_models import split_reasoning
 from windtunnel_runner.gateway.prices import model_entry
 from windtunnel_runner.gateway.protocols.base import Json, load_json
 from windtunnel_runner.gateway.protocols.endpoints import CHAT, RESPONSES, Endpoint
 from windtunnel_runner.gateway.providers import Route
 
 SendCall = Callable[[Endpoint, Json], Awaitable[tuple[Reply, bytes]]]
-"""Makes one call, and gives its reply both parsed and as it came."""
+"""Makes one call, and returns its reply both parsed and as bytes."""
 
 _GPT_VERSION = re.compile(r"gpt-([5-9]|[12]\d)(?:\.(\d+))?(?!\d)")
 _WANTS_RESPONSES = re.compile(
@@ -32,19 +32,7 @@ _REASONING_FIELDS = (
     "extra_content",  # Gemini's thought signatures, on its Chat Completions endpoint
 )
 _RESPONSES_OUTPUT = "responses_output"
-"""The field of an assistant message that holds the Responses items which it stands for."""
-
-
-def needs_responses(route: Route) -> bool:
-    """Whether the model takes function tools only through the Responses API."""
-    if route.provider not in ("openai", "azure"):
-        return False
-    if model_entry(route.access.model).get("mode") == "responses":
-        return True
-    match, params = _GPT_VERSION.match(route.name), route.access.params
-    version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
-    sets_effort = params.get("reasoning_effort") not in (None, "none") or bool(params.get("reasoning"))
-    return version >= ((5, 4) if sets_effort else (5, 6))
+"""The field of an assistant message that holds the Responses items behind the message."""
 
 
 class ModelClient:
@@ -78,6 +66,18 @@ class ModelClient:
         return split_reasoning(replace(reply, message=message))
 
 
+def needs_responses(route: Route) -> bool:
+    """Whether the model takes function tools only through the Responses API."""
+    if route.provider not in ("openai", "azure"):
+        return False
+    if model_entry(route.access.model).get("mode") == "responses":
+        return True
+    match, params = _GPT_VERSION.match(route.name), route.access.params
+    version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
+    sets_effort = params.get("reasoning_effort") not in (None, "none") or bool(params.get("reasoning"))
+    return version >= ((5, 4) if sets_effort else (5, 6))
+
+
 def _chat_message(reply: Reply, body: Json) -> Json:
     """The reply as a message, with its reasoning under the names that the provider gave it."""
     given = body["choices"][0]["message"]
@@ -88,8 +88,8 @@ def _chat_message(reply: Reply, body: Json) -> Json:
         del message["reasoning_content"]  # LiteLLM's copy, which Cerebras refuses
     if signatures := _present_fields(extras, ("thought_signatures",)):
         message["provider_specific_fields"] = signatures
-    for call, made in zip(message.get("tool_calls", ()), given.get("tool_calls") or (), strict=True):
-        call |= _present_fields(made, ("extra_content", "provider_specific_fields"))
+    for call, original in zip(message.get("tool_calls", ()), given.get("tool_calls") or (), strict=True):
+        call |= _present_fields(original, ("extra_content", "provider_specific_fields"))
     return message
 
 

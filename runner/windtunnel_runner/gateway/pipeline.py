@@ -1,4 +1,4 @@
-"""Take one session's calls from admission to the ledger: limits, pacing, retries and failures."""
+"""The steps of a model call: admit it, wait for the rate limit, send it, retry it, and record it."""
 
 import asyncio
 import logging
@@ -6,33 +6,35 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from windtunnel_core.conversation import Exchange, Reply, Request, StopReason
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.delivery import CallerDisconnected, Delivery, Recipient, split_reasoning
+from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.delivery import CallerDisconnected, Delivery, Recipient
 from windtunnel_runner.gateway.ledger import Ledger, SpendMeter, WaitClock
+from windtunnel_runner.gateway.local_models import split_reasoning, truncation_error
 from windtunnel_runner.gateway.prices import cost_of
 from windtunnel_runner.gateway.protocols.base import dump_json
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
+from windtunnel_runner.gateway.provider_errors import ErrorKind, ProviderError
 from windtunnel_runner.gateway.providers import Route, helper_access, route_to
 from windtunnel_runner.gateway.rate_limit import RateLimiter
-from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth, RetryPolicy
-from windtunnel_runner.gateway.truncation import truncation_error
-from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth, RetryPolicy, is_transient
 from windtunnel_runner.gateway.upstreams.send import Upstreams, answer_from_script
-from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
-from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
+from windtunnel_runner.gateway.upstreams.translated import TranslationMemory
 from windtunnel_runner.scripted.player import prompt_tokens
 from windtunnel_runner.scripted.script import Script
 
 _LONG_WAIT_S = 30
-"""A harness that hangs up after waiting this long for its turn has run out of patience."""
+"""A harness that hangs up after this long behind a rate limit is taken to have timed out."""
 
 
 @dataclass(frozen=True)
 class SessionAccess:
+    """The models that one session may call, and how often."""
+
     model: ModelAccess
     helper_models: Sequence[str] = ()
     script: Script | None = None
@@ -52,6 +54,8 @@ class CallFailed(Exception):
 
 
 class CallPipeline:
+    """Runs one session's model calls, and keeps what they mean for its attempt."""
+
     def __init__(
         self,
         access: SessionAccess,
@@ -69,7 +73,7 @@ class CallPipeline:
         self.stopped: asyncio.Future[AttemptError] = asyncio.get_running_loop().create_future()
         self.failure: AttemptError | None = None
         self.refusal: AttemptError | None = None
-        """Set while the agent's latest call stands refused for its content."""
+        """Set if the provider refused the content of the agent's latest call."""
         self.refusals = 0
         self.main = route_to(access.model, environ)
         helpers = [route_to(helper_access(access.model, name), environ) for name in access.helper_models]
@@ -83,18 +87,19 @@ class CallPipeline:
         self._policy = policy
         self._health = health
         self._meter = meter
+        self._has_budget = meter.budget.is_set
         self._stop_error: AttemptError | None = None
-        self.tries_since: list[float] = []
+        self.try_start_times: list[float] = []
         """When each try that a provider is still working on began."""
-        self._thinking = SignedThinking()
-        self._call_ids = ToolCallIds()
+        self._memory = TranslationMemory()
         self._unanswered = 0
+        """Calls under way, which already count against `max_turns`."""
         self._stream_broke = False
         self._has_offered_tools = False
 
-    async def answer(self, call: ModelCall, recipient: Recipient | None) -> Reply:
-        request = self.ledger.note_request(call.request)
-        call = replace(call, request=request, thinking=self._thinking, call_ids=self._call_ids)
+    async def answer(self, call: ModelCall, recipient: Recipient) -> Reply:
+        """Make one call and send its answer to the recipient. Raises `CallFailed` if there is no reply."""
+        call = replace(call, request=self.ledger.note_request(call.request))
         self._admit()
         if self.may_substitute and self._substitute is None and call.request.tools:
             self._substitute = call.request.model
@@ -103,26 +108,7 @@ class CallPipeline:
             what = f"the harness asked for the model {call.request.model[:100]!r}, which its target lacks"
             self.failure = AttemptError(Cause.PROVIDER_REFUSED, f"{what}. Fix: add it to `helper_models`.")
             raise CallFailed(self.failure, 403)
-        started_at = time.time()
-
-        def record(reply: Reply, answer: UpstreamAnswer) -> None:
-            self._unanswered -= 1
-            cost = cost_of(route.access, reply.usage) if reply.usage else None
-            if reply.billed_usd is not None and route.access.price is None:
-                # A router picks among hosts whose prices differ, so the table's price may be far off.
-                cost = reply.billed_usd
-            if reply.usage and cost is None and self._meter.budget.usd is not None:
-                # A helper with no known price must not be free of the budget.
-                cost = cost_of(self.main.access, reply.usage)
-            model, reply = route.access.model, split_reasoning(reply)
-            exchange = Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
-            truncated = truncation_error(route, exchange, self.ledger.exchanges)
-            self._record(exchange)
-            if truncated:
-                self.failure = truncated
-                raise self._stop(truncated)
-
-        delivery = Delivery(call, recipient, record, route.redact)
+        delivery = Delivery(call, recipient, partial(self._record, route, call, time.time()), route.redact)
         # Only the harness can ask again for a stream that it has begun to read, and it soon gives up.
         delivery.hold = self._stream_broke
         self._unanswered += 1
@@ -139,11 +125,11 @@ class CallPipeline:
             self._unanswered -= delivery.reply is None
 
     async def count_tokens(self, call: ModelCall) -> bytes:
-        """The provider's own count where it gives one, and otherwise an estimate. It is no turn."""
+        """The provider's own count where it gives one, or else an estimate. This is not counted as a turn."""
         route = self._route(call.request.model)
         if route and not self._access.script and self._upstreams.passes_through(route, call):
             with suppress(ProviderError):
-                async with self._upstreams.send(route, call, self.clock) as answer:
+                async with self._upstreams.send(route, call, self._memory, self.clock) as answer:
                     if isinstance(answer.content, bytes):
                         return answer.content
         return dump_json({str(call.endpoint.count_field): prompt_tokens(call.request)})
@@ -158,13 +144,12 @@ class CallPipeline:
         if self._stop_error:
             raise self._stop(self._stop_error)
         if turns is not None and len(self.ledger.exchanges) + self._unanswered >= turns:
-            raise self._stop(
-                AttemptError(Cause.TURN_LIMIT, f"the agent wanted more than {turns} model calls")
-            )
+            what = f"the agent wanted more than {turns} model calls"
+            raise self._stop(AttemptError(Cause.TURN_LIMIT, what))
 
     async def _check_budget(self) -> None:
-        """Called just before each try is sent, since other calls may spend the rest while it waits."""
-        if not self._meter.budget.is_set:
+        """Stop if the budget is spent. Each try checks, since other calls spend while it waits."""
+        if not self._has_budget:
             return
         with self.clock.waiting():
             is_exhausted = await self._meter.is_exhausted()
@@ -172,24 +157,44 @@ class CallPipeline:
             raise self._stop(AttemptError(Cause.OVER_BUDGET, "the budget ran out during this attempt"))
 
     def _stop(self, error: AttemptError) -> CallFailed:
+        """End the attempt, and refuse all its later calls."""
         self._stop_error = self._stop_error or error
         if not self.stopped.done():
             self.stopped.set_result(error)
         # No harness waits and retries after a 400.
         return CallFailed(error, 400)
 
-    def _record(self, exchange: Exchange) -> None:
-        self.failure, self._stream_broke, refusal = None, False, None
-        if exchange.reply.stop_reason == StopReason.REFUSED:
-            what = f"{exchange.model} refused the conversation's content"
-            refusal = AttemptError(Cause.CONTENT_REFUSED, f"{what} ({exchange.reply.finish_reason!s:.60}).")
-        self._note_refusal(exchange.request, refusal)
+    def _record(
+        self, route: Route, call: ModelCall, started_at: float, reply: Reply, answer: UpstreamAnswer
+    ) -> None:
+        """Price an answered call, and add it to the ledger."""
+        self._unanswered -= 1
+        model, reply, cost = route.access.model, split_reasoning(reply), self._cost(route, reply)
+        exchange = Exchange(call.request, reply, model, started_at, time.time(), cost, answer.translated)
+        truncated = truncation_error(route, exchange, self.ledger.exchanges)
+        self.failure, self._stream_broke, refusal = truncated, False, None
+        if reply.stop_reason == StopReason.REFUSED:
+            what = f"{model} refused the conversation's content ({reply.finish_reason!s:.60})."
+            refusal = AttemptError(Cause.CONTENT_REFUSED, what)
+        self._note_refusal(call.request, refusal)
         self.ledger.add(exchange)
         if self._access.on_exchange:
             self._access.on_exchange(exchange)
+        if truncated:
+            raise self._stop(truncated)
+
+    def _cost(self, route: Route, reply: Reply) -> float | None:
+        if reply.billed_usd is not None and route.access.price is None:
+            # A router picks among hosts whose prices differ, so the table's price may be far off.
+            return reply.billed_usd
+        cost = cost_of(route.access, reply.usage) if reply.usage else None
+        if reply.usage and cost is None and self._meter.budget.usd is not None:
+            # A helper with no known price must not be free of the budget.
+            return cost_of(self.main.access, reply.usage)
+        return cost
 
     def _note_refusal(self, request: Request, refusal: AttemptError | None) -> None:
-        """A harness's side calls, as for a title, offer no tools. They neither make nor lift a refusal."""
+        """Keep the latest refusal. A side call, as for a title, offers no tools and changes nothing."""
         self.refusals += refusal is not None
         self._has_offered_tools |= bool(request.tools)
         if request.tools or not self._has_offered_tools:
@@ -201,36 +206,37 @@ class CallPipeline:
         with CallRetries(route, policy, self._health) as retries:
             while True:
                 try:
-                    async with AsyncExitStack() as turn:
-                        await self._wait_for_turn(route, turn)
+                    async with AsyncExitStack() as seat:
+                        await self._wait_for_rate_limit(route, seat)
                         await self._check_budget()
                         with retries.one_try():
                             return await self._try(route, call, delivery)
-                except ProviderError as fault:
+                except ProviderError as error:
                     # Redacted whole, before any of it is cut off for a message.
-                    fault.text = route.redact(fault.text)
-                    pause = retries.after(fault) if fault.transient and not delivery.begun else None
-                    error = fault.explain(route, worked=bool(self.ledger.exchanges), tries=retries.tries)
-                    if fault.kind == ProviderErrorKind.CONTENT_REFUSED:
+                    error.text = route.redact(error.text)
+                    pause = retries.after(error) if is_transient(error) and not delivery.begun else None
+                    has_worked = bool(self.ledger.exchanges)
+                    failure = error.explain(route, has_worked=has_worked, tries=retries.tries)
+                    if error.kind == ErrorKind.CONTENT_REFUSED:
                         self.failure = None
-                        self._note_refusal(call.request, error)
+                        self._note_refusal(call.request, failure)
                     else:
-                        self.failure = error
+                        self.failure = failure
                     if pause is None:
-                        raise self._give_up(fault, error, delivery) from None
+                        raise self._give_up(error, failure, delivery) from None
                 with self.clock.waiting():
                     if pause.shared_s and not self._access.script:
                         await self._limiter.throttled(route.limiter_key, pause.shared_s)
                     await asyncio.sleep(pause.own_s)
 
-    async def _wait_for_turn(self, route: Route, turn: AsyncExitStack) -> None:
+    async def _wait_for_rate_limit(self, route: Route, seat: AsyncExitStack) -> None:
         rate, start = route.access.requests_per_minute, self.clock.now()
         if self._access.script and not rate:
             return
         try:
             with self.clock.waiting():
                 if not self._access.script:
-                    await turn.enter_async_context(self._limiter.seat(route.limiter_key))
+                    await seat.enter_async_context(self._limiter.seat(route.limiter_key))
                 await self._limiter.acquire(route.limiter_key, rate)
         except asyncio.CancelledError:
             if (waited_s := self.clock.now() - start) > _LONG_WAIT_S:
@@ -257,17 +263,17 @@ class CallPipeline:
         if self._access.script:
             yield await answer_from_script(self._access.script, call)
         else:
-            self.tries_since.append(since := self.clock.now())
+            self.try_start_times.append(since := self.clock.now())
             try:
-                async with self._upstreams.send(route, call, self.clock) as answer:
+                async with self._upstreams.send(route, call, self._memory, self.clock) as answer:
                     yield answer
             finally:
-                self.tries_since.remove(since)
+                self.try_start_times.remove(since)
 
-    def _give_up(self, fault: ProviderError, error: AttemptError, delivery: Delivery) -> CallFailed:
-        if fault.kind == ProviderErrorKind.QUOTA_SPENT:
-            self._health.spent_quota = error.detail
-        self._stream_broke |= delivery.begun and fault.transient
-        if fault.for_the_harness or (delivery.begun and fault.transient):
-            return CallFailed(error, fault.status or 400, fault.text)
-        return self._stop(error)
+    def _give_up(self, error: ProviderError, failure: AttemptError, delivery: Delivery) -> CallFailed:
+        if error.kind == ErrorKind.QUOTA_SPENT:
+            self._health.spent_quota = failure.detail
+        self._stream_broke |= delivery.begun and is_transient(error)
+        if error.for_the_harness or (delivery.begun and is_transient(error)):
+            return CallFailed(failure, error.status or 400, error.text)
+        return self._stop(failure)

@@ -1,4 +1,4 @@
-"""Estimate what a call cost, from the table that LiteLLM ships."""
+"""Models' prices and limits, from the table that LiteLLM ships. LiteLLM itself is not imported."""
 
 import json
 import re
@@ -9,21 +9,48 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from windtunnel_core.suite.target import ModelAccess, Price
+from windtunnel_core.suite.target import SCRIPTED, ModelAccess, Price
 from windtunnel_core.usage import Usage
 
-# MERGED model_table:
-# Look a model up in the table that LiteLLM ships, without importing LiteLLM.
+_TABLE_FILE = "model_prices_and_context_window_backup.json"
+_BUCKETS = {
+    "input_cost_per_token": "input",
+    "output_cost_per_token": "output",
+    "cache_read_input_token_cost": "cache_read",
+    "cache_creation_input_token_cost": "cache_write",
+    "cache_creation_input_token_cost_above_1hr": "cache_write_1h",
+}
+_RATE_FIELD = re.compile(rf"({'|'.join(_BUCKETS)})(?:_above_(\d+)k_tokens)?")
+
+
+def cost_of(model: ModelAccess, usage: Usage) -> float | None:
+    """What a call cost in US dollars, or None if the model has no known price."""
+    price = price_of(model, usage.prompt)
+    if price is None:
+        return None
+    read = price.input if price.cache_read is None else price.cache_read
+    write = price.input if price.cache_write is None else price.cache_write
+    write_1h = 2 * price.input if price.cache_write_1h is None else price.cache_write_1h
+    writes = (usage.cache_write - usage.cache_write_1h) * write + usage.cache_write_1h * write_1h
+    prompt = usage.input * price.input + usage.cache_read * read + writes
+    return (prompt + usage.output * price.output) / 1e6
+
+
+def price_of(model: ModelAccess, prompt_tokens: int = 0) -> Price | None:
+    """The suite's price for a model, or else the table's, which can be higher for a long prompt."""
+    if model.price is not None:
+        return model.price
+    return next((price for above, price in _price_tiers(model.model) if prompt_tokens >= above), None)
 
 
 @cache
 def model_entry(model: str) -> Mapping[str, Any]:
     """The table's prices, limits and features for PROVIDER/NAME. It is empty for an unknown model."""
+    if model.startswith(SCRIPTED):
+        return {}
     spec = find_spec("litellm")
     assert spec and spec.origin
-    table = json.loads(
-        Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
-    )
+    table = json.loads(Path(spec.origin).with_name(_TABLE_FILE).read_bytes())
     provider, _, name = model.partition("/")
     # These choose one of Bedrock's APIs, and are no part of the model's name.
     name = name.removeprefix("converse/").removeprefix("invoke/")
@@ -35,39 +62,6 @@ def retirement_date(model: str) -> date | None:
     """The day on which the provider stops serving the model, if one is announced."""
     day = model_entry(model).get("deprecation_date")
     return date.fromisoformat(day) if day else None
-
-
-# MERGED prices:
-# Estimate what a call cost, from the table that LiteLLM ships.
-
-
-_BUCKETS = {
-    "input_cost_per_token": "input",
-    "output_cost_per_token": "output",
-    "cache_read_input_token_cost": "cache_read",
-    "cache_creation_input_token_cost": "cache_write",
-    "cache_creation_input_token_cost_above_1hr": "cache_write_1h",
-}
-_RATE_FIELD = re.compile(rf"({'|'.join(_BUCKETS)})(?:_above_(\d+)k_tokens)?")
-
-
-def price_of(model: ModelAccess, prompt_tokens: int = 0) -> Price | None:
-    """Some models cost more, for the whole call, once the prompt passes a size."""
-    if model.price is not None or model.script_path is not None:
-        return model.price
-    return next((price for above, price in _price_tiers(model.model) if prompt_tokens >= above), None)
-
-
-def cost_of(model: ModelAccess, usage: Usage) -> float | None:
-    price = price_of(model, usage.prompt)
-    if price is None:
-        return None
-    read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
-    write_1h = 2 * price.input if price.cache_write_1h is None else price.cache_write_1h
-    writes = (usage.cache_write - usage.cache_write_1h) * write + usage.cache_write_1h * write_1h
-    prompt = usage.input * price.input + usage.cache_read * read + writes
-    return (prompt + usage.output * price.output) / 1e6
 
 
 @cache

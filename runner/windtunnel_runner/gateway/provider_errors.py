@@ -1,7 +1,7 @@
-"""Classify a provider's error by its body as well as its status, whichever protocol carried it.
+"""A provider's errors: what kind each is, whichever protocol carried it, and what to tell the user.
 
 The status alone misleads: a 429 may be a quota that never comes back, a 413 a rate limit, a 403 a content
-filter, and an error inside a stream has no status at all.
+filter, and an error inside a stream has no status at all. `retries` decides which kinds are tried again.
 """
 
 import json
@@ -11,24 +11,19 @@ import time
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_runner.gateway.protocols.base import Json, dump_json
 from windtunnel_runner.gateway.providers import Route
-
-# MERGED classification:
-# Classify a provider's error by its body as well as its status, whichever protocol carried it.
-# The status alone misleads: a 429 may be a quota that never comes back, a 413 a rate limit, a 403 a content
-# filter, and an error inside a stream has no status at all.
-
 
 MAX_WAIT_S = 600
 """How long a call waits for its provider. A rate limit that will last longer is a spent quota."""
 
 
-class ProviderErrorKind(StrEnum):
-    """What a failed try means."""
+class ErrorKind(StrEnum):
+    """The kinds of error that a provider gives."""
 
     THROTTLED = "throttled"
     """A rate limit, which passes with time and fewer calls."""
@@ -49,6 +44,104 @@ class ProviderErrorKind(StrEnum):
     CONTEXT_FULL = "context_full"
     CONTENT_REFUSED = "content_refused"
     BAD_REQUEST = "bad_request"
+
+
+_FOR_THE_HARNESS = (ErrorKind.CONTEXT_FULL, ErrorKind.CONTENT_REFUSED, ErrorKind.BAD_REQUEST)
+_CAUSES_AND_FIXES = {
+    ErrorKind.THROTTLED: (
+        Cause.PROVIDER_FAILED,
+        "lower --concurrency or set `requests_per_minute`, then run again",
+    ),
+    ErrorKind.OVERLOADED: (Cause.PROVIDER_FAILED, "run again once the provider has recovered"),
+    ErrorKind.SERVER_ERROR: (
+        Cause.PROVIDER_FAILED,
+        "check the provider's status and `base_url`, then run again",
+    ),
+    ErrorKind.UNUSABLE_REPLY: (Cause.PROVIDER_FAILED, "check that the server can run this model with tools"),
+    ErrorKind.OVER_RATE_LIMIT: (
+        Cause.PROVIDER_REFUSED,
+        "raise the account's limit on tokens a minute, or lower `max_tokens` in `params`",
+    ),
+    ErrorKind.QUOTA_SPENT: (
+        Cause.QUOTA_SPENT,
+        "add credit, raise the quota or wait for it to reset, then run again",
+    ),
+    ErrorKind.KEY_REFUSED: (Cause.PROVIDER_REFUSED, "check that {key} is valid and may use this model"),
+    ErrorKind.NOT_FOUND: (Cause.PROVIDER_REFUSED, "check the model's name and `base_url`"),
+    ErrorKind.BODY_TOO_LARGE: (
+        Cause.PROVIDER_REFUSED,
+        "raise the limit on a request's size in the proxy or server at `base_url`",
+    ),
+    ErrorKind.CONTEXT_FULL: (Cause.CONTEXT_LIMIT, "use a model with a larger context, or show it less"),
+    ErrorKind.CONTENT_REFUSED: (
+        Cause.CONTENT_REFUSED,
+        "reword what set the provider's filter off, or change the filter",
+    ),
+    ErrorKind.BAD_REQUEST: (
+        Cause.PROVIDER_REFUSED,
+        "check `params`, and that the model supports what this harness sends",
+    ),
+}
+
+
+class ProviderError(Exception):
+    """A failed try at a model call. Its `kind` is classified from the status and text, unless given."""
+
+    def __init__(
+        self,
+        status: int | None,
+        text: str,
+        headers: Mapping[str, str] | None = None,
+        kind: ErrorKind | None = None,
+    ) -> None:
+        super().__init__(status, text)
+        self.status = status
+        """None when no error status came: the connection failed, or a 200 went wrong."""
+        self.text = text
+        self.kind = kind or classify(status, text, headers or {})
+        # Groq names a delay also for a request that no wait can fit under its limit.
+        is_hopeless = self.kind == ErrorKind.OVER_RATE_LIMIT
+        self.retry_after_s = None if is_hopeless else retry_delay(headers or {}, text)
+
+    @classmethod
+    def from_body(cls, error: Json) -> Self:
+        """An error that came inside a response with the status 200."""
+        return cls(None, dump_json(error).decode())
+
+    @property
+    def for_the_harness(self) -> bool:
+        """Whether the request is at fault, so that the harness may compact it or send fewer features."""
+        return self.kind in _FOR_THE_HARNESS
+
+    @property
+    def may_be_charged(self) -> bool:
+        """Whether the provider accepted the call, and then its reply broke off or never came."""
+        broke = self.kind in (ErrorKind.SERVER_ERROR, ErrorKind.UNUSABLE_REPLY)
+        return broke and self.status is None and not isinstance(self, ProviderUnreachable)
+
+    @property
+    def message(self) -> str:
+        """The provider's own words, on one line."""
+        printable = "".join(c if c.isprintable() else " " for c in message_in(self.text)[:2000])
+        return " ".join(printable.split())[:500] or "no message"
+
+    def describe(self, route: Route, tries: int = 1) -> str:
+        """Say which model failed, and how."""
+        what = f"answered {self.status}" if self.status else "failed"
+        times = f" ({tries} tries)" if tries > 1 else ""
+        return f"{route.access.model} {what}{times}: {self.message.rstrip('.')}."
+
+    def explain(self, route: Route, *, has_worked: bool, tries: int = 1) -> AttemptError:
+        """The attempt's error if it ends here. `has_worked` says that an earlier call was answered."""
+        cause, fix = _CAUSES_AND_FIXES[self.kind]
+        if cause == Cause.CONTEXT_LIMIT and not has_worked:
+            cause = Cause.PROVIDER_REFUSED
+        fix = fix.format(key=route.key_variable or "the key")
+        return AttemptError(cause, f"{self.describe(route, tries)} Fix: {fix}.")
+
+
+class ProviderUnreachable(ProviderError):
+    """The call never reached the provider."""
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -108,56 +201,50 @@ _DELAY = re.compile(
 _SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def classify(status: int | None, text: str, headers: Mapping[str, str]) -> ProviderErrorKind:
+def classify(status: int | None, text: str, headers: Mapping[str, str]) -> ErrorKind:
     """Say what an error means. `status` is None for an error inside a 200, or a connection that failed."""
     body = _json_or_text(text)
     words = "\n".join([*_error_strings(body), headers.get("x-amzn-errortype", "")])
     status = status or _status_inside(body)
     delay_s = retry_delay(headers, text)
     if status and 300 <= status < 400:
-        return ProviderErrorKind.NOT_FOUND
+        return ErrorKind.NOT_FOUND
     if status in (400, 422) and _INVALID_FIELD.search(words):
-        return ProviderErrorKind.BAD_REQUEST
+        return ErrorKind.BAD_REQUEST
     if status in (402, 500) and _TOO_MANY_AT_ONCE.search(words):
-        return ProviderErrorKind.THROTTLED
+        return ErrorKind.THROTTLED
     if status == 402 or (_NO_CREDIT.search(words) and not _PER_MINUTE.search(words)):
-        return ProviderErrorKind.QUOTA_SPENT
+        return ErrorKind.QUOTA_SPENT
     if _UNPARSED_OUTPUT.search(words):
-        return ProviderErrorKind.UNUSABLE_REPLY
+        return ErrorKind.UNUSABLE_REPLY
     if status == 429 or (status not in (401, 404) and _RATE_LIMIT.search(words)):
         return _rate_limit_kind(words, delay_s)
     if status in (503, 529, 498):
-        return ProviderErrorKind.OVERLOADED
+        return ErrorKind.OVERLOADED
     if status in (401, 407) or _BLOCKED_ACCOUNT.search(words):
-        return ProviderErrorKind.KEY_REFUSED
+        return ErrorKind.KEY_REFUSED
     if status in (404, 405, 410):
-        return ProviderErrorKind.NOT_FOUND
+        return ErrorKind.NOT_FOUND
     if _CONTENT_REFUSED.search(words):
-        return ProviderErrorKind.CONTENT_REFUSED
+        return ErrorKind.CONTENT_REFUSED
     if _BAD_KEY.search(words):
-        return ProviderErrorKind.KEY_REFUSED
+        return ErrorKind.KEY_REFUSED
     if _CONTEXT_FULL.search(words):
-        return ProviderErrorKind.CONTEXT_FULL
+        return ErrorKind.CONTEXT_FULL
     if _OVERLOAD.search(words):
-        return ProviderErrorKind.OVERLOADED
+        return ErrorKind.OVERLOADED
     if status is None:
-        return ProviderErrorKind.BAD_REQUEST if _INVALID.search(words) else ProviderErrorKind.SERVER_ERROR
+        return ErrorKind.BAD_REQUEST if _INVALID.search(words) else ErrorKind.SERVER_ERROR
     if status in (408, 409, 424, 499) or (status >= 500 and status != 501):
-        return ProviderErrorKind.SERVER_ERROR
-    return {403: ProviderErrorKind.KEY_REFUSED, 413: ProviderErrorKind.BODY_TOO_LARGE}.get(
-        status, ProviderErrorKind.BAD_REQUEST
-    )
+        return ErrorKind.SERVER_ERROR
+    return {403: ErrorKind.KEY_REFUSED, 413: ErrorKind.BODY_TOO_LARGE}.get(status, ErrorKind.BAD_REQUEST)
 
 
-def _rate_limit_kind(words: str, delay_s: float | None) -> ProviderErrorKind:
+def _rate_limit_kind(words: str, delay_s: float | None) -> ErrorKind:
     if _LONG_QUOTA.search(words) or (delay_s or 0) > MAX_WAIT_S:
-        return ProviderErrorKind.QUOTA_SPENT
+        return ErrorKind.QUOTA_SPENT
     sizes = _LIMIT_AND_REQUESTED.search(words)
-    return (
-        ProviderErrorKind.OVER_RATE_LIMIT
-        if sizes and int(sizes[2]) > int(sizes[1])
-        else ProviderErrorKind.THROTTLED
-    )
+    return ErrorKind.OVER_RATE_LIMIT if sizes and int(sizes[2]) > int(sizes[1]) else ErrorKind.THROTTLED
 
 
 def retry_delay(headers: Mapping[str, str], text: str) -> float | None:
@@ -223,130 +310,3 @@ def _error_strings(body: Any) -> Iterator[str]:
             pending += value
         elif isinstance(value, dict):
             pending += [key if key in _QUOTING_FIELDS else item for key, item in value.items()]
-
-
-# MERGED faults:
-# A failed try at a model call: what it means for the call, and for the attempt.
-
-
-_BUSY = (ProviderErrorKind.THROTTLED, ProviderErrorKind.OVERLOADED)
-_TRANSIENT = (
-    *_BUSY,
-    ProviderErrorKind.SERVER_ERROR,
-    ProviderErrorKind.UNUSABLE_REPLY,
-    ProviderErrorKind.OVER_RATE_LIMIT,
-)
-_FOR_THE_HARNESS = (
-    ProviderErrorKind.CONTEXT_FULL,
-    ProviderErrorKind.CONTENT_REFUSED,
-    ProviderErrorKind.BAD_REQUEST,
-)
-_CAUSES_AND_FIXES = {
-    ProviderErrorKind.THROTTLED: (
-        Cause.PROVIDER_FAILED,
-        "lower --concurrency or set `requests_per_minute`, then run again",
-    ),
-    ProviderErrorKind.OVERLOADED: (Cause.PROVIDER_FAILED, "run again once the provider has recovered"),
-    ProviderErrorKind.SERVER_ERROR: (
-        Cause.PROVIDER_FAILED,
-        "check the provider's status and `base_url`, then run again",
-    ),
-    ProviderErrorKind.UNUSABLE_REPLY: (
-        Cause.PROVIDER_FAILED,
-        "check that the server can run this model with tools",
-    ),
-    ProviderErrorKind.OVER_RATE_LIMIT: (
-        Cause.PROVIDER_REFUSED,
-        "raise the account's limit on tokens a minute, or lower `max_tokens` in `params`",
-    ),
-    ProviderErrorKind.QUOTA_SPENT: (
-        Cause.QUOTA_SPENT,
-        "add credit, raise the quota or wait for it to reset, then run again",
-    ),
-    ProviderErrorKind.KEY_REFUSED: (
-        Cause.PROVIDER_REFUSED,
-        "check that {key} is valid and may use this model",
-    ),
-    ProviderErrorKind.NOT_FOUND: (Cause.PROVIDER_REFUSED, "check the model's name and `base_url`"),
-    ProviderErrorKind.BODY_TOO_LARGE: (
-        Cause.PROVIDER_REFUSED,
-        "raise the limit on a request's size in the proxy or server at `base_url`",
-    ),
-    ProviderErrorKind.CONTEXT_FULL: (
-        Cause.CONTEXT_LIMIT,
-        "use a model with a larger context, or show it less",
-    ),
-    ProviderErrorKind.CONTENT_REFUSED: (
-        Cause.CONTENT_REFUSED,
-        "reword what set the provider's filter off, or change the filter",
-    ),
-    ProviderErrorKind.BAD_REQUEST: (
-        Cause.PROVIDER_REFUSED,
-        "check `params`, and that the model supports what this harness sends",
-    ),
-}
-
-
-class ProviderError(Exception):
-    """One try that failed. Its `kind` comes from the text that it is made with, unless one is given."""
-
-    def __init__(
-        self,
-        status: int | None,
-        text: str,
-        headers: Mapping[str, str] | None = None,
-        kind: ProviderErrorKind | None = None,
-    ) -> None:
-        super().__init__(status, text)
-        self.status = status
-        """None when no error status came: the connection failed, or a 200 went wrong."""
-        self.text = text
-        self.kind = kind or classify(status, text, headers or {})
-        # Groq names a delay also for a request that no wait can fit under its limit.
-        is_hopeless = self.kind == ProviderErrorKind.OVER_RATE_LIMIT
-        self.retry_after_s = None if is_hopeless else retry_delay(headers or {}, text)
-
-    @property
-    def transient(self) -> bool:
-        """Another try may work."""
-        return self.kind in _TRANSIENT
-
-    @property
-    def busy(self) -> bool:
-        """The provider wants fewer calls, so all that share the key should pause."""
-        return self.kind in _BUSY
-
-    @property
-    def for_the_harness(self) -> bool:
-        """The request itself is at fault, and the harness may compact it or send fewer features."""
-        return self.kind in _FOR_THE_HARNESS
-
-    @property
-    def may_be_charged(self) -> bool:
-        """The provider took the call on, and then its reply broke off or never came."""
-        broke = self.kind in (ProviderErrorKind.SERVER_ERROR, ProviderErrorKind.UNUSABLE_REPLY)
-        return broke and self.status is None and not isinstance(self, ProviderUnreachable)
-
-    @property
-    def message(self) -> str:
-        """The provider's own words, on one line."""
-        printable = "".join(c if c.isprintable() else " " for c in message_in(self.text)[:2000])
-        return " ".join(printable.split())[:500] or "no message"
-
-    def describe(self, route: Route, tries: int = 1) -> str:
-        """Say which model failed, and how."""
-        what = f"answered {self.status}" if self.status else "failed"
-        times = f" ({tries} tries)" if tries > 1 else ""
-        return f"{route.access.model} {what}{times}: {self.message.rstrip('.')}."
-
-    def explain(self, route: Route, *, worked: bool, tries: int = 1) -> AttemptError:
-        """The attempt's cause, should it end here. `worked` says that an earlier call was answered."""
-        cause, fix = _CAUSES_AND_FIXES[self.kind]
-        if cause == Cause.CONTEXT_LIMIT and not worked:
-            cause = Cause.PROVIDER_REFUSED
-        fix = fix.format(key=route.key_variable or "the key")
-        return AttemptError(cause, f"{self.describe(route, tries)} Fix: {fix}.")
-
-
-class ProviderUnreachable(ProviderError):
-    """The call never reached the provider."""

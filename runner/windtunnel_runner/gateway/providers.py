@@ -1,4 +1,7 @@
-"""Where a model is served, and with which key. Nothing here imports LiteLLM for the three main providers."""
+"""Find where a model is served and with which key, and check both before a run.
+
+OpenAI, Anthropic and Gemini are called directly. LiteLLM is imported only for other providers.
+"""
 
 import hashlib
 import logging
@@ -8,49 +11,24 @@ import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.suite.target import ModelAccess
-
-# MERGED litellm_library:
-# Import LiteLLM, which takes seconds, so that it contacts nobody and retries nothing.
-
+from windtunnel_runner.gateway.proxy.policy import outbound_proxy
 
 _INTERLEAVED_THINKING = "interleaved-thinking-2025-05-14"
-
-
-@cache
-def load_litellm() -> Any:
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
-    # In its default mode it reads a .env file into the worker's variables.
-    os.environ["LITELLM_MODE"] = "PRODUCTION"
-    # It would fetch an image's URL from the worker, past the scenario's network policy.
-    os.environ["MAX_IMAGE_URL_DOWNLOAD_SIZE_MB"] = "0"
-    warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier")
-    warnings.filterwarnings("ignore", message="Pydantic serializer warnings")  # for its own log of a stream
-    import litellm
-    from litellm.anthropic_beta_headers_manager import reload_beta_headers_config
-
-    # It warns on every call of each parameter that it drops.
-    logging.getLogger("LiteLLM").setLevel(logging.ERROR)
-    # It would end a stream that repeats a token, which is the model's doing and no provider's error.
-    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize
-    litellm.drop_params = True
-    litellm.suppress_debug_info = True
-    litellm.use_chat_completions_url_for_anthropic_messages = True
-    # Its table drops this beta for Bedrock, which takes it. Without it, Claude 4.5 thinks only once a turn.
-    betas: Any = reload_beta_headers_config()
-    betas["bedrock"][_INTERLEAVED_THINKING] = _INTERLEAVED_THINKING
-    return litellm
-
-
-# MERGED providers:
-# Where a model is served, and with which key. Nothing here imports LiteLLM for the three main providers.
+NO_KEY_ADVICE = (
+    "Subscription logins and editors' accounts are not used. What works is an API key, Bedrock, Vertex, "
+    "Azure, or a company gateway or local server as `base_url`"
+)
+"""What to tell someone who has no key, and may expect their agent's own login to do."""
+_CLAUDE_CLOUDS = ("bedrock", "bedrock_mantle", "vertex_ai", "azure_ai")
+_VARIABLE_PREFIXES = {"bedrock": ("AWS",), "sagemaker": ("AWS",), "vertex": ("VERTEX", "GOOGLE")}
+_SECRET_NAME = re.compile(r"(_KEY|_KEY_ID|_TOKEN|_SECRET|_PASSWORD|_TOKEN_BEDROCK|VERTEXAI_CREDENTIALS)$")
 
 
 @dataclass(frozen=True)
@@ -81,14 +59,6 @@ _DIRECT_PROVIDERS = {
         ("gemini",),
     ),
 }
-NO_KEY_ADVICE = (
-    "Subscription logins and editors' accounts are not used. What works is an API key, Bedrock, Vertex, "
-    "Azure, or a company gateway or local server as `base_url`"
-)
-"""What to tell someone who has no key, and may expect their agent's own login to do."""
-_CLAUDE_CLOUDS = ("bedrock", "bedrock_mantle", "vertex_ai", "azure_ai")
-_VARIABLE_PREFIXES = {"bedrock": ("AWS",), "sagemaker": ("AWS",), "vertex": ("VERTEX", "GOOGLE")}
-_SECRET_NAME = re.compile(r"(_KEY|_KEY_ID|_TOKEN|_SECRET|_PASSWORD|_TOKEN_BEDROCK|VERTEXAI_CREDENTIALS)$")
 
 
 @dataclass(frozen=True)
@@ -98,18 +68,19 @@ class Route:
     access: ModelAccess
     provider: str
     name: str
-    """Without the provider."""
+    """The model's name without the provider."""
     base_url: str | None = None
     key_variable: str | None = None
     key: str | None = field(default=None, repr=False)
     protocols: tuple[str, ...] = ()
-    """Those that pass through untranslated."""
+    """The protocols whose calls pass through untranslated."""
     public: bool = False
+    """Whether `base_url` is the provider's own public API."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
-
-    @cached_property
-    def limiter_key(self) -> str:
-        return hashlib.sha256(f"{self.provider}\0{self.base_url}\0{self.key}".encode()).hexdigest()[:32]
+    proxy: str | None = field(default=None, repr=False)
+    """The worker's own proxy, for calls that pass through."""
+    limiter_key: str = ""
+    """A digest of the provider, address and key. Calls with the same digest share a rate limit."""
 
     def redact(self, text: str) -> str:
         for secret in self.secrets:
@@ -117,20 +88,11 @@ class Route:
         return text
 
 
-def is_claude(model: str) -> bool:
-    """Whether PROVIDER/NAME is a Claude model, on any provider."""
-    return model.startswith("anthropic/") or "claude" in model.lower()
-
-
-def is_claude_on_a_cloud(model: str) -> bool:
-    """Whether a cloud serves the model over its own form of Anthropic's Messages API."""
-    return model.partition("/")[0] in _CLAUDE_CLOUDS and is_claude(model)
-
-
 def route_to(model: ModelAccess, environ: Mapping[str, str]) -> Route:
+    """Look up a model's address and key in the suite and the worker's variables."""
     provider, _, name = model.model.partition("/")
     if model.script_path is not None:
-        return Route(model, provider, "scripted")
+        return Route(model, provider, "scripted", limiter_key=provider)
     direct = _DIRECT_PROVIDERS.get(provider)
     variables = (model.key_env,) if model.key_env else direct.key_variables if direct else ()
     variable = next((v for v in variables if environ.get(v, "").strip()), next(iter(variables), None))
@@ -143,38 +105,13 @@ def route_to(model: ModelAccess, environ: Mapping[str, str]) -> Route:
     secrets = [key, _password(url), *(() if direct else _provider_secrets(provider, environ))]
     longest_first = tuple(sorted({secret for secret in secrets if secret}, key=len, reverse=True))
     protocols = direct.protocols if direct else ()
-    return Route(model, provider, name, url, variable, key, protocols, public, longest_first)
-
-
-def _with_version(provider: str, url: str) -> str:
-    """Anthropic's and Google's clients take a base URL without the API's version, and OpenAI's with it."""
-    url = url.removesuffix("/messages") if provider == "anthropic" else url
-    if provider == "openai" or re.search(r"/v1(beta|alpha)?$", url):
-        return url
-    return url + ("/v1" if provider == "anthropic" else "/v1beta")
-
-
-def _host(url: str) -> str | None:
-    try:
-        parts = urlsplit(url)
-        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
-    except ValueError:
-        return None
-
-
-def _password(url: str | None) -> str | None:
-    return unquote(urlsplit(url).password or "") if url and _host(url) else None
-
-
-def _provider_secrets(provider: str, environ: Mapping[str, str]) -> list[str]:
-    """LiteLLM finds these itself, under names that start with the provider's."""
-    family = provider.partition("_")[0]
-    prefixes = _VARIABLE_PREFIXES.get(family, (family.upper(),))
-    return [v for name, v in environ.items() if name.startswith(prefixes) and _SECRET_NAME.search(name)]
+    proxy = outbound_proxy(url, environ) if url and _host(url) else None
+    digest = hashlib.sha256(f"{provider}\0{url}\0{key}".encode(errors="replace")).hexdigest()[:32]
+    return Route(model, provider, name, url, variable, key, protocols, public, longest_first, proxy, digest)
 
 
 def helper_access(model: ModelAccess, helper: str) -> ModelAccess:
-    """A helper of the same provider, or with none named, shares the main model's address and key."""
+    """A helper model's access. It shares the main model's address and key, unless its provider differs."""
     provider = model.model.partition("/")[0]
     name = helper if "/" in helper else f"{provider}/{helper}"
     if name.partition("/")[0] != provider:
@@ -184,8 +121,18 @@ def helper_access(model: ModelAccess, helper: str) -> ModelAccess:
     return model.model_copy(update={"model": name, "params": params, "price": None})
 
 
+def is_claude(model: str) -> bool:
+    """Whether PROVIDER/NAME is a Claude model, on any provider."""
+    return model.startswith("anthropic/") or "claude" in model.lower()
+
+
+def is_claude_on_a_cloud(model: str) -> bool:
+    """Whether a cloud serves the model over its own form of Anthropic's Messages API."""
+    return model.partition("/")[0] in _CLAUDE_CLOUDS and is_claude(model)
+
+
 def check_access(model: ModelAccess, environ: Mapping[str, str]) -> None:
-    """Raise `InputError` if no call to this model could work. It contacts nobody."""
+    """Raise `InputError` if no call to this model could work. Nothing is sent to the provider."""
     route = route_to(model, environ)
     if model.script_path is not None:
         return
@@ -227,3 +174,57 @@ def _check_with_litellm(route: Route, environ: Mapping[str, str]) -> None:
 def _missing_key(model: str, variable: str) -> InputError:
     fix = f"export {variable}, or name another variable with `key_env`. {NO_KEY_ADVICE}"
     return InputError(f"{model} needs a key, and {variable} is not set", fix)
+
+
+@cache
+def load_litellm() -> Any:
+    """Import LiteLLM, which takes seconds, and set it up to contact nobody and retry nothing."""
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+    # In its default mode it reads a .env file into the worker's variables.
+    os.environ["LITELLM_MODE"] = "PRODUCTION"
+    # It would fetch an image's URL from the worker, past the scenario's network policy.
+    os.environ["MAX_IMAGE_URL_DOWNLOAD_SIZE_MB"] = "0"
+    warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier")
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings")  # for its own log of a stream
+    import litellm
+    from litellm.anthropic_beta_headers_manager import reload_beta_headers_config
+
+    # It warns on every call of each parameter that it drops.
+    logging.getLogger("LiteLLM").setLevel(logging.ERROR)
+    # It would end a stream that repeats a token, which is the model's doing and no provider's error.
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize
+    litellm.drop_params = True
+    litellm.suppress_debug_info = True
+    litellm.use_chat_completions_url_for_anthropic_messages = True
+    # Its table drops this beta for Bedrock, which takes it. Without it, Claude 4.5 thinks only once a turn.
+    betas: Any = reload_beta_headers_config()
+    betas["bedrock"][_INTERLEAVED_THINKING] = _INTERLEAVED_THINKING
+    return litellm
+
+
+def _with_version(provider: str, url: str) -> str:
+    """Add the API's version, which Anthropic's and Google's base URLs omit and OpenAI's include."""
+    url = url.removesuffix("/messages") if provider == "anthropic" else url
+    if provider == "openai" or re.search(r"/v1(beta|alpha)?$", url):
+        return url
+    return url + ("/v1" if provider == "anthropic" else "/v1beta")
+
+
+def _host(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def _password(url: str | None) -> str | None:
+    return unquote(urlsplit(url).password or "") if url and _host(url) else None
+
+
+def _provider_secrets(provider: str, environ: Mapping[str, str]) -> list[str]:
+    """The secrets that LiteLLM finds by itself, in variables whose names start with the provider's."""
+    family = provider.partition("_")[0]
+    prefixes = _VARIABLE_PREFIXES.get(family, (family.upper(),))
+    return [v for name, v in environ.items() if name.startswith(prefixes) and _SECRET_NAME.search(name)]

@@ -1,4 +1,8 @@
-"""Decide whether one call is tried again, and how long it and the others with its key wait first."""
+"""The retry rules for model calls: which errors are tried again, after what wait, and for how long.
+
+A few quick tries follow any transient error. Longer waits are only for an outage, which is told from a wrong
+address or a bad request by what the worker's other calls have seen.
+"""
 
 import random
 import time
@@ -8,12 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from windtunnel_runner.gateway.provider_errors import MAX_WAIT_S, ProviderError, ProviderErrorKind
+from windtunnel_runner.gateway.provider_errors import MAX_WAIT_S, ErrorKind, ProviderError
 from windtunnel_runner.gateway.providers import Route
-
-# MERGED health:
-# What one worker has seen of its providers: which work, which are failing, and what its calls wait for.
-
 
 NOTICE_AFTER_S = 5
 """A call that has been failing for less than this is not worth telling the user about."""
@@ -21,25 +21,50 @@ _FORGET_AFTER_S = 120
 """After this long with no try, a failure starts a new outage."""
 
 
+_BUSY = (ErrorKind.THROTTLED, ErrorKind.OVERLOADED)
+"""The provider wants fewer calls, so every call with the same key pauses."""
+_TRANSIENT = (*_BUSY, ErrorKind.SERVER_ERROR, ErrorKind.UNUSABLE_REPLY, ErrorKind.OVER_RATE_LIMIT)
+
+
+_SHARED_PAUSE_SHARE = 0.7
+"""The shared pause ends before the failed call's own, so that one call cannot keep all others out."""
+
+
+def is_transient(error: ProviderError) -> bool:
+    """Whether another try may work. No other error is retried."""
+    return error.kind in _TRANSIENT
+
+
 @dataclass(frozen=True)
 class RetryPolicy:
-    """How long a call waits for its provider."""
+    """The waits, time limits and number of tries for a model call."""
 
     backoff_s: tuple[float, ...] = (0.25, 0.5, 1, 2)
-    """The first waits between tries, when the provider names none. Every transient fault gets these."""
+    """The first waits between tries, when the provider names none. Every transient error gets these."""
     outage_backoff_s: tuple[float, ...] = (4, 8, 15, 20)
     """The waits after those, in an outage. The last one repeats. With none, no outage is waited out."""
     max_wait_s: float = MAX_WAIT_S
-    """For one call, and for one outage."""
+    """The longest total wait, for one call and for one outage."""
     max_tries: int = 10
-    """For a call whose failure is no outage."""
+    """The most tries of a call, outside an outage."""
     stream_silence_s: float = 240
+    """How long a stream may send nothing before the try fails."""
     reply_silence_s: float = 600
+    """The same for a reply that is not streamed."""
+
+
+@dataclass(frozen=True)
+class RetryPause:
+    """The wait before the next try."""
+
+    own_s: float
+    shared_s: float
+    """For every call with the same key."""
 
 
 @dataclass(frozen=True)
 class ProviderStatus:
-    """A worker's report to its driver."""
+    """What a worker tells the driver about its providers."""
 
     answered: frozenset[str]
     """The limiter keys for which a call has been answered."""
@@ -48,23 +73,26 @@ class ProviderStatus:
     spent_quota: str | None
 
 
-@dataclass
-class _Outage:
-    since: float
-    last_failure: float
-
-
 @dataclass(frozen=True)
 class RetryingCall:
-    """One call's wait for its provider."""
+    """A call that has failed and is waiting for its next try."""
 
     model: str
     since: float
     error: str
 
 
+@dataclass
+class _Outage:
+    since: float
+    last_failure: float
+
+
 class ProviderHealth:
-    """Shared by the sessions of one gateway. A key is a route's `limiter_key`."""
+    """Which providers work and which are in an outage, as seen by all the sessions of one gateway.
+
+    A `key` is a route's `limiter_key`.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.answers: Counter[str] = Counter()
@@ -82,12 +110,12 @@ class ProviderHealth:
         return bool(self.answers[key]) or key in self.answered_elsewhere
 
     def note_answer(self, key: str) -> None:
-        """An answer ends the key's outage."""
+        """Count an answered call, which ends the key's outage."""
         self.answers[key] += 1
         self._outages.pop(key, None)
 
     def note_failure(self, key: str, tried_at: float) -> float:
-        """Return the seconds for which every call with this key has now been failing."""
+        """Count a failed try, and return the seconds for which every call with this key has been failing."""
         now, outage = self.now(), self._outages.get(key)
         if outage is None or tried_at > outage.last_failure + _FORGET_AFTER_S:
             outage = self._outages[key] = _Outage(now, now)
@@ -101,25 +129,8 @@ class ProviderHealth:
         return ProviderStatus(frozenset(self.answers), waiting, self.spent_quota)
 
 
-# MERGED retries:
-# Decide whether one call is tried again, and how long it and the others with its key wait first.
-
-
-_SHARED_PAUSE_SHARE = 0.7
-"""The shared pause ends before the failed call's own, so that one call cannot keep all others out."""
-
-
-@dataclass(frozen=True)
-class RetryPause:
-    """The wait before the next try."""
-
-    own_s: float
-    shared_s: float
-    """For every call with the same key."""
-
-
 class CallRetries:
-    """The tries of one call. As a context manager, it reports the call's wait while that lasts."""
+    """Counts one call's tries and decides its waits. Inside its `with`, `ProviderHealth` lists the call."""
 
     def __init__(self, route: Route, policy: RetryPolicy, health: ProviderHealth) -> None:
         self.tries = 0
@@ -130,6 +141,7 @@ class CallRetries:
         self._spent_s = 0.0
         self._answers_seen = health.answers[self._key]
         self._lone_failures = 0
+        """Failures of this call while other calls with its key were answered."""
 
     def __enter__(self) -> Self:
         return self
@@ -145,41 +157,39 @@ class CallRetries:
         yield
         self._health.note_answer(self._key)
 
-    def after(self, fault: ProviderError) -> RetryPause | None:
-        """The pause after a transient fault, or None to give up."""
+    def after(self, error: ProviderError) -> RetryPause | None:
+        """The pause after a transient error, or None to give up."""
         outage_s = self._health.note_failure(self._key, self._tried_at)
-        backoff_s = self._backoff_s(fault, self._is_outage(fault) and outage_s < self._policy.max_wait_s)
+        backoff_s = self._backoff_s(error, self._is_outage(error) and outage_s < self._policy.max_wait_s)
         if backoff_s is None:
             return None
-        asked_s = fault.retry_after_s or 0
+        asked_s = error.retry_after_s or 0
         wait_s = max(asked_s, backoff_s * random.uniform(0.75, 1.25))
         self._spent_s += self._health.now() - self._tried_at
         if self._spent_s + asked_s > self._policy.max_wait_s:
             return None
         self._spent_s += wait_s
-        self._health.waits[self] = RetryingCall(
-            self._route.access.model, self._started_at, fault.describe(self._route)
-        )
+        model, description = self._route.access.model, error.describe(self._route)
+        self._health.waits[self] = RetryingCall(model, self._started_at, description)
         # While other calls are being answered, the outage stays young and so the shared pause short.
-        shared_s = max(
-            asked_s, _SHARED_PAUSE_SHARE * min(wait_s, max(outage_s, *self._policy.backoff_s[:1], 0))
-        )
-        return RetryPause(wait_s, shared_s if fault.busy else 0)
+        longest_s = min(wait_s, max(outage_s, *self._policy.backoff_s[:1], 0))
+        shared_s = max(asked_s, _SHARED_PAUSE_SHARE * longest_s)
+        return RetryPause(wait_s, shared_s if error.kind in _BUSY else 0)
 
-    def _is_outage(self, fault: ProviderError) -> bool:
+    def _is_outage(self, error: ProviderError) -> bool:
         """Whether waiting long may help: the address is right, and the request is not itself the trouble."""
-        answers = self._health.answers[self._key]
-        self._lone_failures += answers > self._answers_seen and not fault.busy
+        answers, is_busy = self._health.answers[self._key], error.kind in _BUSY
+        self._lone_failures += answers > self._answers_seen and not is_busy
         self._answers_seen = answers
-        return fault.busy or (
-            fault.kind == ProviderErrorKind.SERVER_ERROR
+        return is_busy or (
+            error.kind == ErrorKind.SERVER_ERROR
             and self._health.has_worked(self._key)
             and self._lone_failures < self._policy.max_tries
         )
 
-    def _backoff_s(self, fault: ProviderError, is_outage: bool) -> float | None:
+    def _backoff_s(self, error: ProviderError, is_outage: bool) -> float | None:
         if self.tries < self._policy.max_tries:
-            if fault.retry_after_s:
+            if error.retry_after_s:
                 return 0
             if (first_s := next(self._first_waits, None)) is not None:
                 return first_s

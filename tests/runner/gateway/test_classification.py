@@ -16,8 +16,8 @@ from tests.support.provider_errors import ERRORS, Canned, canned_provider
 from windtunnel_core.conversation import StopReason
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import ModelAccess
+from windtunnel_runner.gateway.provider_errors import ErrorKind as Kind
 from windtunnel_runner.gateway.provider_errors import ProviderError, retry_delay
-from windtunnel_runner.gateway.provider_errors import ProviderErrorKind as Kind
 
 EVERY_ERROR = [
     pytest.param(kind, error, id=f"{kind} {name}") for kind in ERRORS for name, error in ERRORS[kind].items()

@@ -20,7 +20,7 @@ from tests.support.provider_replies import (
 )
 from windtunnel_core.conversation import Reply
 from windtunnel_core.suite.target import ModelAccess
-from windtunnel_runner.gateway.delivery import split_reasoning
+from windtunnel_runner.gateway.local_models import split_reasoning
 from windtunnel_runner.gateway.model_client import needs_responses
 from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.providers import route_to

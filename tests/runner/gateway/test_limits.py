@@ -11,9 +11,8 @@ from tests.support.gateway_session import SCRIPT, request_for, serving, until
 from windtunnel_core.conversation import Message, Request, ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.gateway import ledger, server
+from windtunnel_runner.gateway import delivery, ledger, server
 from windtunnel_runner.gateway.protocols import base
-from windtunnel_runner.gateway.upstreams import call
 
 PATH, BODY = request_for("chat", "gpt-4o")
 
@@ -97,7 +96,7 @@ def test_history_is_kept_once_even_where_calls_share_an_id():
     def request():
         return Request("m", [Message("assistant", "", (ToolCall("ls", "ls", {"n": n}),)) for n in range(3)])
 
-    book = ledger.Ledger()
+    book = ledger.Ledger(lambda _: None)
     first = book.note_request(request())
     book.note_request(Request("m", [Message("user", "Give it a title.")]))
     second = book.note_request(request())
@@ -107,7 +106,7 @@ def test_history_is_kept_once_even_where_calls_share_an_id():
 
 @pytest.mark.parametrize(("limit", "stream"), [("MAX_REPLY_BYTES", False), ("MAX_EVENT_BYTES", True)])
 async def test_an_oversized_reply_is_the_providers_failure(monkeypatch, limit, stream):
-    monkeypatch.setattr(call, limit, 1000)
+    monkeypatch.setattr(delivery, limit, 1000)
     with MockProvider(json.dumps({"steps": [{"say": "a" * 1_500_000}]})) as provider:
         async with serving(environ=provider.environ) as rig:
             assert (await rig.ask(stream=stream))[0] == 400

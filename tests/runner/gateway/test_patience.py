@@ -14,8 +14,8 @@ from tests.support.provider_errors import ERRORS, canned_provider
 from windtunnel_cluster.provider_watch import ProviderMonitor
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.suite.target import ModelAccess
+from windtunnel_runner.gateway.provider_errors import ErrorKind as Kind
 from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable
-from windtunnel_runner.gateway.provider_errors import ProviderErrorKind as Kind
 from windtunnel_runner.gateway.providers import route_to
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth, RetryPolicy

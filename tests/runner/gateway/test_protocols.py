@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from tests.support.gateway_session import APIS, reply_in, request_for
 from windtunnel_core.conversation import Message, Reply, Request, ToolCall
 from windtunnel_core.usage import Usage
+from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
 from windtunnel_runner.gateway.delivery import Delivery
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
 from windtunnel_runner.gateway.protocols.base import load_json
 from windtunnel_runner.gateway.protocols.endpoints import endpoint_at
 from windtunnel_runner.gateway.provider_errors import ProviderError
-from windtunnel_runner.gateway.upstreams.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.retries import is_transient
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 every_protocol = pytest.mark.parametrize("protocol", APIS)
@@ -40,7 +41,7 @@ async def deliver(protocol, pieces):
     recorded, sent = [], []
 
     class Recipient:
-        async def send_piece(self, content, headers):
+        async def send_chunk(self, content, headers):
             sent.append(content)
 
     async def chunks():
@@ -76,7 +77,7 @@ async def test_a_stream_cut_anywhere_is_a_fault_or_still_the_whole_answer(protoc
     try:
         (read,), _ = await deliver(protocol, [content[: data.draw(st.integers(0, len(content)))]])
     except ProviderError as fault:
-        assert fault.transient
+        assert is_transient(fault)
     else:
         assert (read.text, read.tool_calls) == (reply.text, reply.tool_calls)
         assert read.usage in (reply.usage, None)

@@ -10,8 +10,7 @@ from tests.support.gateway_session import APIS, QUICK, until
 from tests.support.hosted_providers import MODELS, Turn, serving_hosted
 from tests.support.official_clients import CLIENT_ERRORS, read_with_client
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.gateway import server
-from windtunnel_runner.gateway.upstreams import call as reply_limits
+from windtunnel_runner.gateway import delivery, server
 
 pytestmark = [
     pytest.mark.slow,
@@ -158,7 +157,7 @@ async def test_an_abandoned_call_is_cancelled_at_the_provider_and_counted(protoc
 @every_route
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_translated_reply_has_the_same_limit_of_size(monkeypatch, protocol, host, stream):
-    monkeypatch.setattr(reply_limits, "MAX_REPLY_BYTES", 200)
+    monkeypatch.setattr(delivery, "MAX_REPLY_BYTES", 200)
     async with serving_hosted(host, [Turn(TEXT * 20)]) as (rig, _):
         await rig.ask(protocol, stream)
     assert "is over" in rig.session.failure.detail

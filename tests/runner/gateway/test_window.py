@@ -21,28 +21,28 @@ EVENTS = st.lists(st.none() | st.integers(1, 300), max_size=80)
 """None is an answer, and a number a refusal with that many in flight."""
 
 
-def after(events, window=AimdState()):  # noqa: B008
+def after(events, state=AimdState()):  # noqa: B008
     for in_flight in events:
-        window = after_success(window) if in_flight is None else after_refusal(window, in_flight)
-    return window
+        state = after_success(state) if in_flight is None else after_refusal(state, in_flight)
+    return state
 
 
-def rounds(window, wanted, capacity, count):
+def rounds(state, wanted, capacity, count):
     """In each, all calls that fit start together, and those past the capacity are refused."""
     answered = refused = 0
     for _ in range(count):
-        sent = min(wanted, window.limit or wanted)
+        sent = min(wanted, state.limit or wanted)
         taken = min(sent, capacity)
-        window = after([*range(sent, taken, -1), *[None] * taken], window)
+        state = after([*range(sent, taken, -1), *[None] * taken], state)
         answered, refused = answered + taken, refused + sent - taken
-    return window, answered, refused
+    return state, answered, refused
 
 
 @given(EVENTS, st.integers(1, 300))
 def test_a_refusal_cuts_by_a_share_an_answer_adds_at_most_one_and_one_call_always_fits(events, in_flight):
-    window = after([1] * MIN_REFUSALS + events, AimdState(limit=200))
-    assert 1 <= after_refusal(window, in_flight).limit <= min(window.limit, max(1, in_flight * 0.75))
-    assert after_success(window).limit - window.limit in (0, 1)
+    state = after([1] * MIN_REFUSALS + events, AimdState(limit=200))
+    assert 1 <= after_refusal(state, in_flight).limit <= min(state.limit, max(1, in_flight * 0.75))
+    assert after_success(state).limit - state.limit in (0, 1)
 
 
 def test_stray_refusals_set_no_limit_and_sustained_ones_do():
@@ -64,16 +64,16 @@ def test_it_recovers_from_anything_once_the_refusals_end(events, wanted):
 
 
 async def test_calls_wait_in_turn_and_one_that_gives_up_keeps_no_seat():
-    gate = AimdLimiter()
-    gate.window = AimdState(limit=1, refused_at=2)
-    calls = [asyncio.create_task(gate.enter(number)) for number in range(4)]
+    limiter = AimdLimiter()
+    limiter.state = AimdState(limit=1, refused_at=2)
+    calls = [asyncio.create_task(limiter.enter(number)) for number in range(4)]
     await calls[0]
     calls[1].cancel()
-    gate.leave(1, "neither")
-    gate.leave(0, "answered")
+    limiter.leave(1, "neither")
+    limiter.leave(0, "answered")
     await calls[2]
     assert not calls[3].done()
-    gate.leave(2, "neither")
+    limiter.leave(2, "neither")
     await calls[3]
 
 
@@ -102,7 +102,7 @@ async def test_a_harness_that_tires_of_a_rate_limit_is_not_blamed(monkeypatch, l
     monkeypatch.setattr(pipeline, "_LONG_WAIT_S", long_wait_s)
     with MockProvider(SCRIPT) as provider:
         async with serving(environ=provider.environ) as rig:
-            await rig.gateway._limiter.throttled(rig.session._relay.main.limiter_key, 999)
+            await rig.gateway._limiter.throttled(rig.session._pipeline.main.limiter_key, 999)
             call = asyncio.create_task(rig.complete())
             await until(lambda: rig.session.waited_s)
             call.cancel()

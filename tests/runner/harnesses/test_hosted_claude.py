@@ -15,7 +15,7 @@ from windtunnel_core.extensions.loadout import Loadout, McpServer
 from windtunnel_core.files.tree import text_file
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.gateway import server as http_recipient
+from windtunnel_runner.gateway import server as gateway_server
 from windtunnel_runner.harnesses.registry import harness_named
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
@@ -130,8 +130,8 @@ async def test_every_harness_caches_its_history_and_sends_claudes_thinking_back(
 async def test_a_harness_compacts_for_a_full_context_that_is_reported_after_the_headers(
     monkeypatch, harness, host
 ):
-    monkeypatch.setattr(http_recipient, "KEEP_ALIVE_S", 0.1)
-    monkeypatch.setattr(http_recipient, "WHOLE_KEEP_ALIVE_S", 0.1)
+    monkeypatch.setattr(gateway_server, "KEEP_ALIVE_S", 0.1)
+    monkeypatch.setattr(gateway_server, "WHOLE_KEEP_ALIVE_S", 0.1)
     overflows, summaries = [], []
 
     def answer(call):

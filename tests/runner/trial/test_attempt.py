@@ -8,7 +8,7 @@ from tests.support.provider_errors import ERRORS, Canned, canned_provider
 from tests.support.suites import SCRIPT, SKILL, scenario, write_suite
 from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.outcomes import Cause, Outcome
-from windtunnel_runner.gateway.provider_errors import ProviderErrorKind
+from windtunnel_runner.gateway.provider_errors import ErrorKind
 
 HOSTED = [{"harness": "builtin", "model": "openai/some-model"}]
 
@@ -115,7 +115,7 @@ def stopping(reason):
     [
         (stopping("length"), Cause.FINISHED, (1, 0), [("cut_short", "length")]),
         (stopping("content_filter"), Cause.CONTENT_REFUSED, (0, 1), [("refused", "content_filter")]),
-        (ERRORS[ProviderErrorKind.CONTENT_REFUSED]["azure"], Cause.CONTENT_REFUSED, (0, 1), []),
+        (ERRORS[ErrorKind.CONTENT_REFUSED]["azure"], Cause.CONTENT_REFUSED, (0, 1), []),
     ],
 )
 async def test_a_refusal_fails_the_arm_and_each_step_says_why_it_stopped(

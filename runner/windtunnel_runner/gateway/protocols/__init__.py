@@ -1,1 +1,1 @@
-"""The api protocols. Each module reads and writes one, as `api.Wire` describes."""
+"""The four model APIs. Each has a module that reads and writes it, as `base.ApiFormat` describes."""

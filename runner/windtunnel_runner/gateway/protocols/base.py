@@ -1,4 +1,7 @@
-"""What every protocol module offers, and the readers that they share."""
+"""The interface of a protocol module, and the parsing that all four protocols share.
+
+Every protocol sends JSON, which is read here within limits, and streams it as server-sent events.
+"""
 
 import json
 import re
@@ -13,10 +16,6 @@ from windtunnel_core.conversation import Reply, Request, StopReason, stop_reason
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.usage import Usage
 
-# MERGED json_text:
-# JSON as harnesses and providers send it, read within limits.
-
-
 MAX_VALUES = 1_000_000
 """Counted as commas and opening brackets, also in text, since a tool's arguments are JSON inside text."""
 MAX_DEPTH = 100
@@ -30,81 +29,21 @@ _SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep"
 
 
-class JsonTooLarge(ValueError):
-    pass
+_Result = TypeVar("_Result")
 
 
-def load_json(raw: bytes) -> Json:
-    marks = raw.translate(None, _NOT_MARKS)
-    if len(marks) > MAX_VALUES:  # parsed, `[{},{},…]` takes 25 times its size in memory
-        raise JsonTooLarge(f"it holds more than {MAX_VALUES:,} commas and opening brackets")
-    text = _without_lone_surrogates(decode_text(raw, "replace", keep_line_ends=True))
-    try:
-        value = from_json(text, cache_strings="keys")  # several times as quick as the standard library
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise JsonTooLarge(_TOO_DEEP) from None
-        raise
-    if not isinstance(value, dict):
-        raise ValueError("it is not a JSON object")
-    if len(marks) > MAX_DEPTH and _is_too_deep(value):
-        raise JsonTooLarge(_TOO_DEEP)
-    return value
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+"""What a parser raises on JSON of the wrong shape."""
 
 
-def dump_json(value: Json) -> bytes:
-    try:
-        return to_json(value)
-    except ValueError:
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+class MapFunction(Protocol):
+    """`map`, or a `ParseCache`."""
 
-
-def _without_lone_surrogates(text: str) -> str:
-    """JavaScript clients cut text between the halves of an emoji, and no record could store that."""
-    return _SURROGATE.sub(lambda match: match[1] or "?", text) if re.search(r"\\u[dD]", text) else text
-
-
-def _is_too_deep(value: Json) -> bool:
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for item in level
-            for child in (item.values() if type(item) is dict else item)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return False
-    return True
-
-
-# MERGED events:
-# Server-sent events, which all four protocols stream in.
-
-
-def sse_event(data: Json, *, named: bool = False) -> bytes:
-    name = f"event: {data['type']}\n".encode() if named else b""
-    return name + b"data: " + dump_json(data) + b"\n\n"
-
-
-def error_in(data: Json) -> Json | None:
-    """The error that an event or a whole reply carries despite its status of 200, in any protocol."""
-    if data.get("error") or "error" in (data.get("type"), data.get("object")):
-        return data
-    # Responses puts it in the response, and routers of Chat Completions in a choice.
-    for part in (data.get("response") or data, *(data.get("choices") or ())):
-        if part.get("error"):
-            return {"error": part["error"]}
-        reason = part.get("finish_reason") or part.get("status")
-        if reason and stop_reason_of(reason) == StopReason.ERROR:
-            return {"error": {"message": f"its reply ended with the reason {reason!r}"}}
-    if data.get("type") == "response.failed":
-        return {"error": {"message": "the response failed"}}
-    return None
+    def __call__(self, work: Callable[[Any], _Result], items: Iterable[Any], /) -> Iterable[_Result]: ...
 
 
 class ReplyStream(ABC):
-    """Gathers a streamed reply, however its bytes are split."""
+    """Builds a reply from a stream of server-sent events, however the bytes are split."""
 
     def __init__(self) -> None:
         self.complete = False
@@ -149,33 +88,37 @@ class ReplyStream(ABC):
             self.take(value)
 
     @abstractmethod
-    def take(self, data: Json) -> None: ...
+    def take(self, data: Json) -> None:
+        """Add one event's data to the reply."""
 
     @abstractmethod
     def reply(self) -> Reply: ...
 
 
-# MERGED base:
-# What every protocol module offers, and the readers that they share.
+class ApiFormat(Protocol):
+    """How one model API writes requests, replies and errors. Each protocol's module implements it."""
 
+    NAME: str
 
-# MERGED recall:
-# Every request repeats the history, which need be worked on only once.
+    def parse_request(self, body: Json, each: MapFunction = map) -> Request: ...
 
+    def parse_reply(self, body: Json) -> Reply: ...
 
-_Result = TypeVar("_Result")
+    def read_stream(self) -> ReplyStream: ...
 
+    def render_reply(self, reply: Reply, request: Request) -> Json: ...
 
-class MapFunction(Protocol):
-    """`map`, or a `ParseCache`."""
+    def render_stream(self, body: Json) -> Iterator[bytes]:
+        """Turn a whole reply into the events that would have streamed it."""
 
-    def __call__(self, work: Callable[[Any], _Result], items: Iterable[Any], /) -> Iterable[_Result]: ...
+    def render_error(self, status: int, message: str) -> Json: ...
 
 
 class ParseCache:
-    """Like `map`, but an item equal to that in its place the last time gets the same result.
+    """A `map` that reuses its last results, since every request repeats the history before it.
 
-    It keeps the items, so they must not be changed afterwards.
+    An item gets the earlier result if it equals the item at its position in the last call. The items are
+    kept, so they must not be changed afterwards.
     """
 
     def __init__(self) -> None:
@@ -191,29 +134,74 @@ class ParseCache:
         return [result for _, result in pairs]
 
 
-# MERGED api:
-# What every protocol module offers, and the readers that they share.
+class JsonTooLarge(ValueError):
+    """A JSON document is past `MAX_VALUES` or `MAX_DEPTH`."""
 
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-"""What a parser raises on JSON of the wrong shape."""
+def load_json(raw: bytes) -> Json:
+    """Parse a JSON object within the limits. Raises `ValueError` for anything else."""
+    marks = raw.translate(None, _NOT_MARKS)
+    if len(marks) > MAX_VALUES:  # parsed, `[{},{},…]` takes 25 times its size in memory
+        raise JsonTooLarge(f"it holds more than {MAX_VALUES:,} commas and opening brackets")
+    text = _without_lone_surrogates(decode_text(raw, "replace", keep_line_ends=True))
+    try:
+        value = from_json(text, cache_strings="keys")  # several times as quick as the standard library
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise JsonTooLarge(_TOO_DEEP) from None
+        raise
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    if len(marks) > MAX_DEPTH and _is_too_deep(value):
+        raise JsonTooLarge(_TOO_DEEP)
+    return value
 
 
-class ApiFormat(Protocol):
-    NAME: str
+def dump_json(value: Json) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
-    def parse_request(self, body: Json, each: MapFunction = map) -> Request: ...
 
-    def parse_reply(self, body: Json) -> Reply: ...
+def _without_lone_surrogates(text: str) -> str:
+    """Replace half an emoji, which JavaScript clients send when they cut text, and no record could store."""
+    return _SURROGATE.sub(lambda match: match[1] or "?", text) if re.search(r"\\u[dD]", text) else text
 
-    def read_stream(self) -> ReplyStream: ...
 
-    def render_reply(self, reply: Reply, request: Request) -> Json: ...
+def _is_too_deep(value: Json) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for item in level
+            for child in (item.values() if type(item) is dict else item)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
 
-    def render_stream(self, body: Json) -> Iterator[bytes]:
-        """A whole reply, as the events that would have streamed it."""
 
-    def render_error(self, status: int, message: str) -> Json: ...
+def sse_event(data: Json, *, named: bool = False) -> bytes:
+    name = f"event: {data['type']}\n".encode() if named else b""
+    return name + b"data: " + dump_json(data) + b"\n\n"
+
+
+def error_in(data: Json) -> Json | None:
+    """The error that an event or a whole reply carries despite its status of 200, in any protocol."""
+    if data.get("error") or "error" in (data.get("type"), data.get("object")):
+        return data
+    # Responses puts it in the response, and routers of Chat Completions in a choice.
+    for part in (data.get("response") or data, *(data.get("choices") or ())):
+        if part.get("error"):
+            return {"error": part["error"]}
+        reason = part.get("finish_reason") or part.get("status")
+        if reason and stop_reason_of(reason) == StopReason.ERROR:
+            return {"error": {"message": f"its reply ended with the reason {reason!r}"}}
+    if data.get("type") == "response.failed":
+        return {"error": {"message": "the response failed"}}
+    return None
 
 
 def text_of(content: Any) -> str:
@@ -227,6 +215,7 @@ def text_of(content: Any) -> str:
 
 
 def arguments_of(arguments: Any) -> Json:
+    """A tool call's arguments as an object. Arguments that are no JSON object go under "unparsed"."""
     if isinstance(arguments, dict):
         return arguments
     if not arguments:

@@ -1,6 +1,5 @@
-"""OpenAI Chat Completions."""
+"""Read and write OpenAI's Chat Completions API."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -155,17 +154,8 @@ def read_stream() -> ReplyStream:
 
 
 def render_reply(reply: Reply, request: Request) -> Json:
-    message: Json = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
-    if reply.tool_calls:
-        message["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in reply.tool_calls
-        ]
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if reply.tool_calls else "stop"}
+    reason = "tool_calls" if reply.tool_calls else "stop"
+    choice = {"index": 0, "message": reply.as_message(), "finish_reason": reason}
     body: Json = {"id": reply.id, "object": "chat.completion", "created": 0, "model": request.model}
     if usage := reply.usage:
         body["usage"] = {

@@ -1,29 +1,53 @@
-"""Which protocol a URL belongs to, and where its clients put their key."""
+"""Where the four protocols differ outside their messages: URLs, keys, names of settings and errors."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from windtunnel_core.conversation import Request
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
 from windtunnel_runner.gateway.protocols.base import ApiFormat, Json, MapFunction, dump_json, sse_event
 
-# MERGED endpoints:
-# Which protocol a URL belongs to, and where its clients put their key.
-
-
 _GEMINI_PATH = re.compile(r"/models/(.+):(generateContent|streamGenerateContent|countTokens)")
+
+
+_CONTEXT_FULL_CODE = "context_length_exceeded"
+_OPENAI_WORDS = "Your input exceeds the context window of this model"
+_CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
+
+
+# From the Chat Completions name to the field's path. An empty path is a setting that the protocol lacks.
+_PARAM_PATHS: dict[str, dict[str, tuple[str, ...]]] = {
+    "gemini": {
+        "temperature": ("generationConfig", "temperature"),
+        "seed": ("generationConfig", "seed"),
+        "top_p": ("generationConfig", "topP"),
+        "top_k": ("generationConfig", "topK"),
+        "max_tokens": ("generationConfig", "maxOutputTokens"),
+    },
+    "responses": {
+        "max_tokens": ("max_output_tokens",),
+        "max_completion_tokens": ("max_output_tokens",),
+        "reasoning_effort": ("reasoning", "effort"),
+        "verbosity": ("text", "verbosity"),
+        "seed": (),
+    },
+}
+_OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-))")
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One URL of a model API."""
+
     api: ApiFormat
     path: str
-    """Below the API's version. Gemini's has a place for the `{model}`."""
+    """The path after the API's version. Gemini's has the placeholder `{model}`."""
     count_field: str | None = None
     """For an endpoint that only counts tokens, the field of its answer."""
     model: str | None = None
-    """Where the URL names it."""
+    """The model, if the URL names it, as Gemini's does."""
 
     def parse_request(self, body: Json, each: MapFunction = map) -> Request:
         if self.model is None:
@@ -48,6 +72,7 @@ _FIXED_PATHS = {
 
 
 def endpoint_at(path: str) -> Endpoint | None:
+    """The endpoint that a URL's path names, or None if the gateway does not serve it."""
     path = re.sub(r"^/v1(beta|alpha)?(?=/)", "", path)
     if match := _GEMINI_PATH.fullmatch(path):
         model, action = match.groups()
@@ -57,22 +82,42 @@ def endpoint_at(path: str) -> Endpoint | None:
 
 
 def keys_offered(headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
+    """The API keys in a request, from each place where a provider's clients put one."""
     bearer = headers.get("authorization", "").partition(" ")[2].strip()
     keys = (bearer, headers.get("x-api-key"), headers.get("x-goog-api-key"), query.get("key"))
     return [key for key in keys if key]
 
 
-# MERGED errors:
-# Errors in the forms that agent CLIs and the providers' client libraries act on.
+def protocol_params(protocol: str, model_name: str, given: Mapping[str, Any]) -> Json:
+    """A model's `params`, under the names that `protocol` has for them."""
+    params = dict(given)
+    if protocol == "chat" and params.get("max_tokens") and _OPENAI_REASONING_MODEL.match(model_name):
+        return {"max_completion_tokens": params["max_tokens"]} | params | {"max_tokens": None}
+    for name, path in _PARAM_PATHS.get(protocol, {}).items():
+        if name in params:
+            value = params.pop(name)
+            params = _with_field(params, path, value) if path else params
+    return params
 
 
-_CONTEXT_FULL_CODE = "context_length_exceeded"
-_OPENAI_WORDS = "Your input exceeds the context window of this model"
-_CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
+def _with_field(fields: Any, path: tuple[str, ...], value: Any) -> Json:
+    known: Json = fields if isinstance(fields, dict) else {}
+    return known | {path[0]: _with_field(known.get(path[0]), path[1:], value) if path[1:] else value}
+
+
+def merge_fields(body: Any, changes: Json) -> Json:
+    """`body` with `changes` applied. Mappings are merged, and a null removes its field."""
+    merged = dict(body) if isinstance(body, dict) else {}
+    for name, value in changes.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = merge_fields(merged.get(name), value) if isinstance(value, dict) else value
+    return merged
 
 
 def context_full_error(api: ApiFormat, message: str) -> Json:
-    """Another provider's "the context is full", in the form that makes a harness compact its history."""
+    """Word another provider's full context in the form that makes a harness compact its history."""
     words = _CONTEXT_FULL_WORDS.get(api.NAME, "")
     body = api.render_error(400, message if words in message else f"{words}: {message}")
     if api.NAME in ("chat", "responses"):
@@ -81,7 +126,7 @@ def context_full_error(api: ApiFormat, message: str) -> Json:
 
 
 def stream_error(api: ApiFormat, error: Json) -> bytes:
-    """The bytes that end a stream with `error`, the object that an error body holds under that name."""
+    """The bytes that end a stream with an error. `error` is the object inside the error's body."""
     if api.NAME == "gemini":  # Google's clients look for an error outside any event
         return dump_json({"error": error})
     if api.NAME == "messages":

@@ -1,4 +1,4 @@
-"""Gemini generateContent. The model, and whether to stream, are in the URL and not in the body."""
+"""Read and write Google's generateContent API, whose URL names the model and whether to stream."""
 
 import json
 from collections.abc import Iterator

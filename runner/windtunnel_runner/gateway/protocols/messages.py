@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Read and write Anthropic's Messages API."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""OpenAI Responses."""
+"""Read and write OpenAI's Responses API."""
 
 import itertools
 import json
@@ -41,8 +41,8 @@ def parse_request(body: Json, each: MapFunction = map) -> Request:
             if not messages or messages[-1].role != "assistant":
                 messages.append(Message("assistant", ""))
             calls.setdefault(len(messages) - 1, []).append(part)
-    for index, made in calls.items():
-        messages[index] = Message("assistant", messages[index].text, tuple(made))
+    for index, turn_calls in calls.items():
+        messages[index] = Message("assistant", messages[index].text, tuple(turn_calls))
     return Request(text_of(body.get("model")), messages, tools, bool(body.get("stream")))
 
 
@@ -175,13 +175,13 @@ def render_stream(body: Json) -> Iterator[bytes]:
 
     yield named("created", response={**body, "status": "in_progress", "output": [], "usage": None})
     for index, item in enumerate(body["output"]):
-        place = {"output_index": index, "item_id": item.get("id")}
+        position = {"output_index": index, "item_id": item.get("id")}
         yield named("output_item.added", output_index=index, item=item | _AS_ADDED.get(item["type"], {}))
         if item["type"] == "function_call":
-            yield named("function_call_arguments.delta", **place, delta=item["arguments"])
-            yield named("function_call_arguments.done", **place, arguments=item["arguments"])
+            yield named("function_call_arguments.delta", **position, delta=item["arguments"])
+            yield named("function_call_arguments.done", **position, arguments=item["arguments"])
         for number, part in enumerate(item["content"] if item["type"] == "message" else ()):
-            within = {**place, "content_index": number}
+            within = {**position, "content_index": number}
             yield named("content_part.added", **within, part={**part, "text": ""})
             yield named("output_text.delta", **within, delta=part.get("text") or "")
             yield named("output_text.done", **within, text=part.get("text") or "")

@@ -1,4 +1,4 @@
-"""Which hosts and addresses a sandbox may reach. Nothing here touches the network."""
+"""Which hosts and addresses a sandbox may reach, and by which proxy. Nothing here touches the network."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -7,10 +7,6 @@ from ipaddress import IPv4Address, IPv6Address
 from urllib.parse import urlsplit
 
 from windtunnel_core.suite.environment import AllowedHosts, Network
-
-# MERGED network_policy:
-# Which hosts and addresses a sandbox may reach. Nothing here touches the network.
-
 
 Address = IPv4Address | IPv6Address
 
@@ -21,6 +17,8 @@ _INTERNAL = [ipaddress.ip_network(block) for block in ("168.63.129.16/32", "192.
 
 @dataclass(frozen=True)
 class Destination:
+    """A host and port that a sandbox asks the proxy for."""
+
     host: str
     """In lower case, with no brackets or final dot."""
     port: int
@@ -30,12 +28,12 @@ class Destination:
 
     @property
     def label(self) -> str:
-        """As one would list it under `allow`."""
+        """The destination as a suite would list it under `allow`."""
         return self.host if self.port in (80, 443) else str(self)
 
 
 def allows_name(network: Network, destination: Destination) -> bool:
-    """Whether it may even be looked up: a lookup alone can carry data out."""
+    """Whether the host may even be looked up, since a lookup alone can carry data out."""
     if not isinstance(network, AllowedHosts):
         return network == "open"
     return any(
@@ -45,7 +43,7 @@ def allows_name(network: Network, destination: Destination) -> bool:
 
 
 def allows_address(network: Network, destination: Destination, address: Address) -> bool:
-    """A private address needs its own entry, or that of its exact name. A wildcard is not enough."""
+    """Whether the proxy may connect. A private address must be listed, by itself or by its exact name."""
     if not allows_name(network, destination):
         return False
     listed = _hosts_for_port(network, destination.port) if isinstance(network, AllowedHosts) else []
@@ -53,6 +51,7 @@ def allows_address(network: Network, destination: Destination, address: Address)
 
 
 def is_public(address: Address) -> bool:
+    """Whether an address is on the public internet, also when IPv6 carries an IPv4 address."""
     if isinstance(address, IPv6Address):
         if any(address in prefix for prefix in _CARRY_IPV4):
             return is_public(IPv4Address(int(address) & 0xFFFFFFFF))
@@ -73,11 +72,9 @@ def _hosts_for_port(network: AllowedHosts, port: int) -> list[str]:
     return hosts
 
 
-# MERGED outbound_proxy:
-# The proxy, if any, that the worker itself must use.
-
-
 def outbound_proxy(url: str, environ: Mapping[str, str]) -> str | None:
+    """The proxy, if any, through which the worker itself must reach a URL."""
+
     def variable(name: str) -> str:
         return environ.get(name) or environ.get(name.upper()) or ""
 

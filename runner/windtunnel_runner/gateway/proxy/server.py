@@ -1,4 +1,4 @@
-"""The forward proxy that is a sandbox's only way out."""
+"""An HTTP forward proxy that applies a scenario's network policy. It is a sandbox's only way out."""
 
 import asyncio
 import base64
@@ -21,18 +21,23 @@ from windtunnel_runner.gateway.proxy.policy import (
     outbound_proxy,
 )
 
-# MERGED proxy_http:
-# The little HTTP that a forward proxy reads and writes.
-
-
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _OWN_HEADERS = ("proxy-authorization", "proxy-connection", "connection", "keep-alive", "host")
 _CONNECTION_HEADERS = (b"connection:", b"proxy-connection:", b"keep-alive:")
 
 
+CONNECT_TIMEOUT_S = 15
+MAX_REFUSED_HOSTS = 100
+PROXY_USER = "windtunnel"
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
 @dataclass(frozen=True)
 class ProxyRequest:
+    """The head of a request to the proxy: a CONNECT, or plain HTTP with an absolute URL."""
+
     method: str
     destination: Destination
     path: str
@@ -53,7 +58,7 @@ class ProxyRequest:
 
     @property
     def body_bytes(self) -> int | None:
-        """How much may follow the head. None for a tunnel, or a body in chunks."""
+        """How many bytes may follow the head. None for a tunnel or a chunked body."""
         headers = {name.lower(): value for name, value in self.headers}
         if self.method == "CONNECT" or "transfer-encoding" in headers:
             return None
@@ -61,7 +66,7 @@ class ProxyRequest:
         return int(length) if re.fullmatch(r"[0-9]{1,18}", length) else 0
 
     def forwarded(self, target: str, extra: str = "") -> bytes:
-        """One request a connection, since the next might be for another host."""
+        """The head to send on. It closes the connection, since a second request might be for another host."""
         kept = "".join(
             f"{name}: {value}\r\n" for name, value in self.headers if name.lower() not in _OWN_HEADERS
         )
@@ -69,37 +74,9 @@ class ProxyRequest:
         return f"{self.method} {target} {self.version}\r\n{own}{kept}\r\n".encode("latin-1")
 
 
-async def relay_head(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Tell the client that this connection serves no second request, since the server may not."""
-    while (head := await reader.readuntil(b"\r\n\r\n"))[9:12] in (b"100", b"102", b"103"):
-        writer.write(head)
-    lines = [line for line in head[:-4].split(b"\r\n") if not line.lower().startswith(_CONNECTION_HEADERS)]
-    writer.write(b"\r\n".join([*lines, b"Connection: close", b"", b""]))
-
-
-def error_response(status: int, message: str) -> bytes:
-    body = f"Windtunnel: {message}\n".encode()
-    challenge = 'Proxy-Authenticate: Basic realm="windtunnel"\r\n' if status == 407 else ""
-    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{challenge}Content-Type: text/plain\r\n"
-    return f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body
-
-
-# MERGED proxy:
-# The forward proxy that is a sandbox's only way out.
-
-
-CONNECT_TIMEOUT_S = 15
-MAX_REFUSED_HOSTS = 100
-PROXY_USER = "windtunnel"
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-
-
-class _NotAllowed(Exception):
-    pass
-
-
 class Proxy:
+    """One session's proxy, with its current policy and its open tunnels."""
+
     def __init__(self, token: str, environ: Mapping[str, str]) -> None:
         self.network: Network = "none"
         self.refused_hosts: list[str] = []
@@ -108,6 +85,7 @@ class Proxy:
         self._tunnels: dict[asyncio.Task[None], tuple[Destination, Address | None]] = {}
 
     def change_network(self, network: Network) -> None:
+        """Apply a new policy, and close the tunnels that it does not allow."""
         self.network, self.refused_hosts = network, []
         for task, (destination, address) in self._tunnels.items():
             if not (
@@ -149,26 +127,45 @@ class Proxy:
         destination, tunnel = request.destination, request.method == "CONNECT"
         if not allows_name(self.network, destination):
             raise _NotAllowed
-        outer = outbound_proxy(f"{'https' if tunnel else 'http'}://{destination}", self._environ)
+        worker_proxy = outbound_proxy(f"{'https' if tunnel else 'http'}://{destination}", self._environ)
         try:
             found = await resolve(destination)
         except socket.gaierror:
             # Behind a company's proxy, often only that proxy can look up outside names.
-            if outer is None:
+            if worker_proxy is None:
                 raise
-            return await _open_through(outer, request)
+            return await _open_through(worker_proxy, request)
         allowed = [address for address in found if allows_address(self.network, destination, address)]
-        if not allowed or (outer and allowed != found):
+        if not allowed or (worker_proxy and allowed != found):
             raise _NotAllowed
         # If the policy changes from here on, the least public of them decides.
         private = (address for address in allowed if not allows_address("open", destination, address))
         self._tunnels[task] = (destination, next(private, allowed[0]))
-        if outer:
-            return await _open_through(outer, request)
+        if worker_proxy:
+            return await _open_through(worker_proxy, request)
         reader, writer = await _connect(allowed, destination.port)
         if not tunnel:
             writer.write(request.forwarded(request.path))
         return reader, writer
+
+
+class _NotAllowed(Exception):
+    """The policy does not allow the destination."""
+
+
+def error_response(status: int, message: str) -> bytes:
+    body = f"Windtunnel: {message}\n".encode()
+    challenge = 'Proxy-Authenticate: Basic realm="windtunnel"\r\n' if status == 407 else ""
+    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{challenge}Content-Type: text/plain\r\n"
+    return f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body
+
+
+async def _forward_response_head(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Pass on a response's head, and tell the client that the connection serves no second request."""
+    while (head := await reader.readuntil(b"\r\n\r\n"))[9:12] in (b"100", b"102", b"103"):
+        writer.write(head)
+    lines = [line for line in head[:-4].split(b"\r\n") if not line.lower().startswith(_CONNECTION_HEADERS)]
+    writer.write(b"\r\n".join([*lines, b"Connection: close", b"", b""]))
 
 
 async def resolve(destination: Destination) -> list[Address]:
@@ -179,7 +176,7 @@ async def resolve(destination: Destination) -> list[Address]:
 
 
 async def _connect(addresses: list[Address], port: int) -> Streams:
-    """To the very addresses that were checked, so that a second lookup cannot answer otherwise."""
+    """Connect to the addresses that were checked, since a second lookup could give others."""
     for address in addresses[:-1]:
         with suppress(OSError):
             return await asyncio.wait_for(asyncio.open_connection(str(address), port), CONNECT_TIMEOUT_S / 3)
@@ -218,7 +215,7 @@ async def _splice(request: ProxyRequest, client: Streams, server: Streams) -> No
         if request.method == "CONNECT":
             client[1].write(ESTABLISHED)
         else:
-            await relay_head(server[0], client[1])
+            await _forward_response_head(server[0], client[1])
         await _copy(server[0], client[1], None)
     except (OSError, EOFError, asyncio.LimitOverrunError):
         client[1].write(error_response(502, f"{request.destination} sent no HTTP response."))

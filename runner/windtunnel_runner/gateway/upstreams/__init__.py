@@ -1,1 +1,1 @@
-"""The three ways to get an answer: pass the call through, have LiteLLM translate it, or play a script."""
+"""Where an answer comes from: the provider directly, the provider through LiteLLM, or a script."""

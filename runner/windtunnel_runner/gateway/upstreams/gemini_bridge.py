@@ -15,7 +15,7 @@ _FINISH_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 
 
 def chat_request(fields: Json, request: Request, model: str) -> Json:
-    """The Chat Completions form of a generateContent body, which `request` is the reading of."""
+    """The Chat Completions form of a generateContent body, of which `request` is the parsed form."""
     from litellm.google_genai.adapters.transformation import GoogleGenAIAdapter
 
     contents = [
@@ -45,19 +45,21 @@ def _with_call_ids(messages: list[Json], request: Request) -> list[Json]:
     ordered: list[Json] = []
     for message in messages:
         if message["role"] == "tool":
-            own, calls = next(result_ids), waiting[message["tool_call_id"]]
+            call_id, calls = next(result_ids), waiting[message["tool_call_id"]]
             if calls:
-                message["tool_call_id"] = own if own in calls else calls[0]
+                message["tool_call_id"] = call_id if call_id in calls else calls[0]
                 calls.remove(message["tool_call_id"])
             after = next((i for i in reversed(range(len(ordered))) if ordered[i]["role"] != "user"), -1)
             ordered.insert(after + 1, message)
             continue
         for call in message.get("tool_calls") or ():
-            own = next(call_ids)
-            own = f"call_{len(taken)}" if own in taken or own == call["function"]["name"] else own
-            taken.add(own)
-            waiting[call["id"]].append(own)
-            call["id"] = own
+            call_id = next(call_ids)
+            call_id = (
+                f"call_{len(taken)}" if call_id in taken or call_id == call["function"]["name"] else call_id
+            )
+            taken.add(call_id)
+            waiting[call["id"]].append(call_id)
+            call["id"] = call_id
         if message.get("content") or message.get("tool_calls"):
             ordered.append(message)
     return ordered

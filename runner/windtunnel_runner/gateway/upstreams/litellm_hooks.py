@@ -1,6 +1,6 @@
-"""Two hooks into LiteLLM, for which it has no setting that covers every provider.
+"""Two hooks into LiteLLM, where it has no setting that covers every provider.
 
-One is under its HTTP clients. The other is around `acompletion`, which each of its bridges between
+One hook is under LiteLLM's HTTP clients. The other is around `acompletion`, which each of its bridges between
 protocols calls. Both act only for the task that is inside `hooked`.
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 import httpx
 
 from windtunnel_core.conversation import Reply
+from windtunnel_runner.gateway.delivery import ReplySize
 from windtunnel_runner.gateway.protocols import chat, gemini, messages, responses
 from windtunnel_runner.gateway.protocols.base import (
     MALFORMED,
@@ -22,19 +23,11 @@ from windtunnel_runner.gateway.protocols.base import (
     Json,
     JsonTooLarge,
     ReplyStream,
-    dump_json,
     error_in,
     load_json,
 )
 from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable
 from windtunnel_runner.gateway.providers import load_litellm
-from windtunnel_runner.gateway.upstreams.call import ReplySize
-
-# MERGED provider_tap:
-# Read a provider's own bytes on their way to LiteLLM.
-# LiteLLM reads a reply of any size, invents usage and endings that a stream lacks, and rewrites errors.
-# The tap applies the gateway's limits first, and keeps what the provider really said.
-
 
 SendRequest = Callable[[httpx.Request], Awaitable[httpx.Response]]
 
@@ -51,10 +44,14 @@ _STALE_HEADERS = ("content-encoding", "content-length")
 
 
 class ProviderTap:
-    """Watches the HTTP requests that LiteLLM makes for one try at a call."""
+    """Reads a provider's own bytes on their way to LiteLLM, for one try at a call.
+
+    LiteLLM reads a reply of any size, invents usage and endings that a stream lacks, and rewrites errors. The
+    tap applies the gateway's limits first, and keeps what the provider really said.
+    """
 
     def __init__(self, *, stream: bool) -> None:
-        self.fault: ProviderError | None = None
+        self.error: ProviderError | None = None
         """What went wrong with the last request, in the provider's own words."""
         self._wants_stream = stream
         self._whole: Reply | None = None
@@ -72,11 +69,11 @@ class ProviderTap:
 
     async def exchange(self, request: httpx.Request, send: SendRequest) -> httpx.Response:
         """Send one of LiteLLM's requests, and return the response for it to read."""
-        self.fault = self._whole = self._reader = None
+        self.error = self._whole = self._reader = None
         try:
             self._responses.append(response := await send(request))
         except httpx.TransportError as error:
-            self.fault = _connection_error(error)
+            self.error = _connection_error(error)
             raise
         api = next((api for path, api in _API_BY_PATH.items() if re.search(path, request.url.path)), None)
         headers = httpx.Headers({k: v for k, v in response.headers.items() if k not in _STALE_HEADERS})
@@ -98,20 +95,21 @@ class ProviderTap:
             await response.aclose()
 
     async def _guarded(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass chunks on, and keep any failure as a `ProviderError` before LiteLLM can rewrite it."""
         try:
             async for chunk in chunks:
                 yield chunk
-        except ProviderError as fault:
-            self.fault = fault
+        except ProviderError as error:
+            self.error = error
         except httpx.RequestError as error:
-            self.fault = _connection_error(error)
+            self.error = _connection_error(error)
         except JsonTooLarge as error:
-            self.fault = ProviderError(None, f"its answer is not a model's reply: {error}")
+            self.error = ProviderError(None, f"its answer is not a model's reply: {error}")
         except MALFORMED:
-            self.fault = ProviderError(None, "its reply was cut short, or is malformed")
+            self.error = ProviderError(None, "its reply was cut short, or is malformed")
         else:
             return
-        raise self.fault
+        raise self.error
 
     async def _streamed(self, response: httpx.Response, *, events: bool) -> AsyncIterator[bytes]:
         reader = self._reader
@@ -128,60 +126,18 @@ class ProviderTap:
         content = b"".join([chunk async for chunk in _within_limits(response, events=False)])
         if response.status_code != 200:
             # LiteLLM gets it too, since it mends some requests and sends them again.
-            self.fault = ProviderError(
+            self.error = ProviderError(
                 response.status_code, content.decode(errors="replace"), response.headers
             )
         elif api:
             body = load_json(content)
             if error := error_in(body):
-                raise ProviderError(None, dump_json(error).decode())
+                raise ProviderError.from_body(error)
             with suppress(*MALFORMED):
                 self._whole = api.parse_reply(body)
             if self._wants_stream:  # some servers never stream
                 content = b"".join(api.render_stream(body))
         yield content
-
-
-async def _within_limits(response: httpx.Response, *, events: bool) -> AsyncIterator[bytes]:
-    size = ReplySize(events=events, declared=int(response.headers.get("content-length", 0)))
-    async for chunk in response.aiter_bytes():
-        size.add(chunk)
-        yield chunk
-
-
-async def _without_error_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Raise an error that Ollama sends as a line of its stream, which LiteLLM would call a bad request."""
-    unfinished = bytearray()
-    async for chunk in chunks:
-        unfinished += chunk
-        if b"\n" in chunk:
-            *lines, unfinished = unfinished.split(b"\n")
-            for line in filter(None, lines):
-                if error := error_in(load_json(bytes(line))):
-                    raise ProviderError(None, dump_json(error).decode())
-        yield chunk
-
-
-def _check_stream(reader: ReplyStream, *, ended: bool) -> None:
-    if reader.error:
-        raise ProviderError(None, dump_json(reader.error).decode())
-    if ended and not reader.complete:
-        raise ProviderError(None, "its stream ended before the reply did")
-
-
-def _connection_error(error: httpx.RequestError) -> ProviderError:
-    if isinstance(error, httpx.ProxyError):  # its text has the proxy's URL, with any password
-        return ProviderUnreachable(None, "the worker's proxy refused the connection")
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return ProviderUnreachable(None, f"no connection: {error}")
-    is_silent = isinstance(error, httpx.TimeoutException)
-    return ProviderError(None, "it stopped sending" if is_silent else "its reply was cut short")
-
-
-# MERGED litellm_hooks:
-# Two hooks into LiteLLM, for which it has no setting that covers every provider.
-# One is under its HTTP clients. The other is around `acompletion`, which each of its bridges between
-# protocols calls. Both act only for the task that is inside `hooked`.
 
 
 @dataclass
@@ -235,6 +191,42 @@ def hooked_litellm() -> Any:
 
 def as_json(value: Any) -> Json:
     """One of LiteLLM's objects as JSON."""
-    return (
-        value if isinstance(value, dict) else value.model_dump(mode="json", exclude_none=True, warnings=False)
-    )
+    if isinstance(value, dict):
+        return value
+    return dict(value.model_dump(mode="json", exclude_none=True, warnings=False))
+
+
+async def _within_limits(response: httpx.Response, *, events: bool) -> AsyncIterator[bytes]:
+    size = ReplySize(events=events, declared=int(response.headers.get("content-length", 0)))
+    async for chunk in response.aiter_bytes():
+        size.add(chunk)
+        yield chunk
+
+
+async def _without_error_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Raise an error that Ollama sends as a line of its stream, which LiteLLM would call a bad request."""
+    unfinished = bytearray()
+    async for chunk in chunks:
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in filter(None, lines):
+                if error := error_in(load_json(bytes(line))):
+                    raise ProviderError.from_body(error)
+        yield chunk
+
+
+def _check_stream(reader: ReplyStream, *, ended: bool) -> None:
+    if reader.error:
+        raise ProviderError.from_body(reader.error)
+    if ended and not reader.complete:
+        raise ProviderError(None, "its stream ended before the reply did")
+
+
+def _connection_error(error: httpx.RequestError) -> ProviderError:
+    if isinstance(error, httpx.ProxyError):  # its text has the proxy's URL, with any password
+        return ProviderUnreachable(None, "the worker's proxy refused the connection")
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return ProviderUnreachable(None, f"no connection: {error}")
+    is_silent = isinstance(error, httpx.TimeoutException)
+    return ProviderError(None, "it stopped sending" if is_silent else "its reply was cut short")

@@ -1,35 +1,27 @@
-"""Choose between passing a call through and translating it."""
+"""Send one try of a call: unchanged if the provider speaks its protocol, and otherwise translated."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import aiohttp
 
+from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.delivery import ReplySize
 from windtunnel_runner.gateway.ledger import WaitClock
 from windtunnel_runner.gateway.protocols.base import dump_json
+from windtunnel_runner.gateway.protocols.endpoints import merge_fields, protocol_params
 from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnreachable
 from windtunnel_runner.gateway.providers import Route
-from windtunnel_runner.gateway.proxy.policy import outbound_proxy
 from windtunnel_runner.gateway.retries import RetryPolicy
-from windtunnel_runner.gateway.upstreams.call import (
-    ModelCall,
-    ReplySize,
-    UpstreamAnswer,
-    merge_fields,
-    protocol_params,
-)
-from windtunnel_runner.gateway.upstreams.translated import TranslatedUpstream, for_litellm
+from windtunnel_runner.gateway.upstreams.litellm_hooks import hooked_litellm
+from windtunnel_runner.gateway.upstreams.translated import TranslationMemory, send_translated
 from windtunnel_runner.scripted.player import play
 from windtunnel_runner.scripted.script import ErrorAction, Script
 
-# MERGED direct:
-# Pass a call through to a provider that speaks its protocol.
-
-
 _MAX_ERROR_CHARACTERS = 64_000
 
-# Listed, so that no credential of the client's is ever among them.
+# Only these headers are forwarded, so that a client's own credentials never are.
 _FEATURE_HEADERS = (
     "anthropic-beta",
     "anthropic-version",
@@ -49,29 +41,67 @@ _FEATURE_HEADERS = (
 _REPLY_HEADERS = ("request-id", "x-request-id", "x-codex-", "openai-model")
 
 
-class DirectUpstream:
-    def __init__(self, environ: Mapping[str, str], policy: RetryPolicy) -> None:
-        self._environ = environ
+class Upstreams:
+    """One worker's connections to providers."""
+
+    def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
         self._client: aiohttp.ClientSession | None = None
-        self._proxies: dict[str, str | None] = {}
+        self._litellm: object = None
+        self._has_responses: dict[tuple[str | None, str], bool] = {}
+        """Whether an OpenAI-compatible server has the Responses API, by address and model, once known."""
+
+    def passes_through(self, route: Route, call: ModelCall) -> bool:
+        """Whether the provider speaks the call's protocol, as far as is known."""
+        protocol = call.endpoint.api.NAME
+        lacking = protocol == "responses" and self._has_responses.get((route.base_url, route.name)) is False
+        return protocol in route.protocols and not lacking
 
     @asynccontextmanager
-    async def send(self, route: Route, call: ModelCall) -> AsyncIterator[UpstreamAnswer]:
+    async def send(
+        self, route: Route, call: ModelCall, memory: TranslationMemory, clock: WaitClock
+    ) -> AsyncIterator[UpstreamAnswer]:
+        """Make one try at a call. Leaving the context hangs up on the provider."""
+        silence_s = self._policy.stream_silence_s if call.request.stream else self._policy.reply_silence_s
+        async with AsyncExitStack() as stack:
+            answer = None
+            if self.passes_through(route, call):
+                with self._detecting_responses(route, call):
+                    answer = await stack.enter_async_context(self._pass_through(route, call, silence_s))
+            if answer is None:
+                with clock.waiting():  # importing LiteLLM takes seconds
+                    self._litellm = self._litellm or await asyncio.to_thread(hooked_litellm)
+                answer = await stack.enter_async_context(send_translated(route, call, memory, silence_s))
+            yield answer
+
+    @contextmanager
+    def _detecting_responses(self, route: Route, call: ModelCall) -> Iterator[None]:
+        """Suppress the error that shows an OpenAI-compatible server to have only Chat Completions."""
+        server = (route.base_url, route.name)
+        in_doubt = call.endpoint.path == "/responses" and not route.public
+        try:
+            yield
+            if in_doubt:
+                self._has_responses[server] = True
+        except ProviderError as error:
+            if not in_doubt or error.status not in (404, 405, 501) or self._has_responses.get(server):
+                raise
+            self._has_responses[server] = False
+
+    @asynccontextmanager
+    async def _pass_through(
+        self, route: Route, call: ModelCall, silence_s: float
+    ) -> AsyncIterator[UpstreamAnswer]:
         if self._client is None:
             connector = aiohttp.TCPConnector(limit=0)
             self._client = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-        url = f"{route.base_url}{call.endpoint.path.replace('{model}', route.name)}"
-        if url not in self._proxies:
-            self._proxies[url] = outbound_proxy(url, self._environ)
-        silence_s = self._policy.stream_silence_s if call.request.stream else self._policy.reply_silence_s
         try:
             response = await self._client.post(
-                url,
+                f"{route.base_url}{call.endpoint.path.replace('{model}', route.name)}",
                 params={name: value for name, value in call.query.items() if name in ("alt", "beta")},
                 data=_request_body(route, call),
                 headers=_request_headers(route, call),
-                proxy=self._proxies[url],
+                proxy=route.proxy,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=15, sock_read=silence_s),
             )
@@ -92,6 +122,18 @@ class DirectUpstream:
     async def close(self) -> None:
         if self._client is not None:
             await self._client.close()
+
+
+async def answer_from_script(script: Script, call: ModelCall) -> UpstreamAnswer:
+    """Answer as a provider would, with a script's next step."""
+    api, turn = call.endpoint.api, play(script, call.request)
+    await asyncio.sleep(turn.delay_s)
+    if isinstance(turn.answer, ErrorAction):
+        error = turn.answer
+        headers = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
+        body = dump_json(api.render_error(error.status, error.message))
+        raise ProviderError(error.status, body.decode(), headers)
+    return UpstreamAnswer(dump_json(api.render_reply(turn.answer, call.request)))
 
 
 async def _read_chunks(response: aiohttp.ClientResponse, *, events: bool = False) -> AsyncIterator[bytes]:
@@ -128,80 +170,12 @@ def _request_headers(route: Route, call: ModelCall) -> dict[str, str]:
 
 
 def _request_body(route: Route, call: ModelCall) -> bytes:
-    changes = {} if call.endpoint.count_field else protocol_params(route, call.endpoint.api.NAME)
-    if call.endpoint.api.NAME != "gemini" and call.request.model != route.name:
+    """The harness's own bytes, unless the model's name or `params` change the request."""
+    protocol = call.endpoint.api.NAME
+    changes = {} if call.endpoint.count_field else protocol_params(protocol, route.name, route.access.params)
+    if protocol != "gemini" and call.request.model != route.name:
         changes["model"] = route.name
-    if call.endpoint.api.NAME == "chat" and call.request.stream:
+    if protocol == "chat" and call.request.stream:
         changes.setdefault("stream_options", {"include_usage": True})
     body = merge_fields(call.body, changes)
     return call.raw if call.raw is not None and body == call.body else dump_json(body)
-
-
-# MERGED choice:
-# Choose between passing a call through and translating it.
-
-
-# MERGED choice:
-# Choose between passing a call through and translating it.
-
-
-class Upstreams:
-    """One worker's connections to providers."""
-
-    def __init__(self, environ: Mapping[str, str], policy: RetryPolicy) -> None:
-        self._direct = DirectUpstream(environ, policy)
-        self._translated = TranslatedUpstream(policy)
-        self._has_responses: dict[tuple[str | None, str], bool] = {}
-
-    def passes_through(self, route: Route, call: ModelCall) -> bool:
-        protocol = call.endpoint.api.NAME
-        lacking = protocol == "responses" and self._has_responses.get((route.base_url, route.name)) is False
-        return protocol in route.protocols and not lacking
-
-    @asynccontextmanager
-    async def send(self, route: Route, call: ModelCall, clock: WaitClock) -> AsyncIterator[UpstreamAnswer]:
-        async with AsyncExitStack() as stack:
-            answer = (
-                await self._pass_through(route, call, stack) if self.passes_through(route, call) else None
-            )
-            if answer is None:
-                with clock.waiting():
-                    await self._translated.load()
-                answer = await stack.enter_async_context(self._translated.send(for_litellm(route), call))
-            yield answer
-
-    async def _pass_through(
-        self, route: Route, call: ModelCall, stack: AsyncExitStack
-    ) -> UpstreamAnswer | None:
-        """None where an OpenAI-compatible server turns out to have only Chat Completions."""
-        server = (route.base_url, route.name)
-        in_doubt = call.endpoint.path == "/responses" and not route.public
-        try:
-            answer = await stack.enter_async_context(self._direct.send(route, call))
-        except ProviderError as fault:
-            if not in_doubt or fault.status not in (404, 405, 501) or self._has_responses.get(server):
-                raise
-            self._has_responses[server] = False
-            return None
-        if in_doubt:
-            self._has_responses[server] = True
-        return answer
-
-    async def close(self) -> None:
-        await self._direct.close()
-
-
-# MERGED scripted:
-# Answer from a script.
-
-
-async def answer_from_script(script: Script, call: ModelCall) -> UpstreamAnswer:
-    api, turn = call.endpoint.api, play(script, call.request)
-    await asyncio.sleep(turn.delay_s)
-    if isinstance(turn.answer, ErrorAction):
-        error = turn.answer
-        headers = {} if error.retry_after is None else {"retry-after": str(error.retry_after)}
-        raise ProviderError(
-            error.status, dump_json(api.render_error(error.status, error.message)).decode(), headers
-        )
-    return UpstreamAnswer(dump_json(api.render_reply(turn.answer, call.request)))

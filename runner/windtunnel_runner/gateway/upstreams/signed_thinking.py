@@ -1,4 +1,4 @@
-"""What a translated call needs when its model is Claude: cache marks, and its thinking sent back."""
+"""Give Claude its signed thinking back, in calls that are translated from another protocol."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,60 +6,14 @@ from typing import Any
 
 from windtunnel_runner.gateway.protocols.base import Json
 
-_CACHE_MARK = {"type": "ephemeral"}
 # LiteLLM's name for signed thinking and OpenRouter's, each with the field that holds a block's text.
 _THINKING_TEXT = {"thinking_blocks": "thinking", "reasoning_details": "text"}
 
 
-def with_cache_marks(messages: list[Json]) -> list[Json]:
-    """Ask Claude to cache a Chat Completions history, unless its harness has placed marks of its own.
-
-    The marks stand after the system prompt, which other trials share, and at the end, for the next call.
-    A third stands where the last call ended, since Claude looks only 20 blocks back from a mark.
-    """
-    if any(map(_has_mark, messages)):
-        return messages
-    roles = [message.get("role") for message in messages]
-    first_turn = next((i for i, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
-    last_turn = len(roles)
-    while last_turn and roles[last_turn - 1] != "assistant":
-        last_turn -= 1
-    while last_turn and roles[last_turn - 1] == "assistant":
-        last_turn -= 1
-    marked = list(messages)
-    for end in (first_turn, last_turn, len(messages)):
-        index = next((i for i in reversed(range(end)) if _can_be_marked(messages[i])), None)
-        if index is not None:
-            marked[index] = _marked(messages[index])
-    return marked
-
-
-def _has_mark(message: Json) -> bool:
-    parts = message["content"] if isinstance(message.get("content"), list) else ()
-    return any(isinstance(part, dict) and part.get("cache_control") for part in (message, *parts))
-
-
-def _can_be_marked(message: Json) -> bool:
-    """Claude refuses a mark on empty text."""
-    content = message.get("content")
-    if message.get("role") == "tool":
-        return True
-    if isinstance(content, list) and content and isinstance(content[-1], dict):
-        content = content[-1].get("text", "an attachment")
-    return isinstance(content, str) and bool(content.strip())
-
-
-def _marked(message: Json) -> Json:
-    content = message.get("content")
-    if message["role"] == "tool" or not isinstance(content, list):
-        return message | {"cache_control": _CACHE_MARK}
-    return message | {"content": [*content[:-1], content[-1] | {"cache_control": _CACHE_MARK}]}
-
-
 class SignedThinking:
-    """The thinking behind one session's tool calls.
+    """The thinking that came with each of a session's tool calls.
 
-    Claude needs it back with the calls' results, and most protocols have no place for it in a history.
+    Claude needs the thinking back with the calls' results, and most protocols have no field for it.
     """
 
     def __init__(self) -> None:

@@ -1,26 +1,21 @@
-"""Have LiteLLM carry a call to a provider that speaks another protocol, or that a cloud hosts."""
+"""Send a call through LiteLLM, to a provider that speaks another protocol or that a cloud hosts."""
 
 import asyncio
 import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
+from windtunnel_runner.gateway.delivery import ReplySize
 from windtunnel_runner.gateway.prices import model_entry
+from windtunnel_runner.gateway.prompt_cache import with_cache_marks
 from windtunnel_runner.gateway.protocols import chat
 from windtunnel_runner.gateway.protocols.base import Json, dump_json, sse_event
-from windtunnel_runner.gateway.protocols.endpoints import context_full_error
-from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderErrorKind
+from windtunnel_runner.gateway.protocols.endpoints import context_full_error, merge_fields, protocol_params
+from windtunnel_runner.gateway.provider_errors import ErrorKind, ProviderError
 from windtunnel_runner.gateway.providers import Route, is_claude, is_claude_on_a_cloud, load_litellm
-from windtunnel_runner.gateway.retries import RetryPolicy
-from windtunnel_runner.gateway.upstreams.call import (
-    ModelCall,
-    ReplySize,
-    UpstreamAnswer,
-    merge_fields,
-    protocol_params,
-)
 from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemini_events, gemini_reply
 from windtunnel_runner.gateway.upstreams.litellm_hooks import (
     LiteLlmHooks,
@@ -29,14 +24,11 @@ from windtunnel_runner.gateway.upstreams.litellm_hooks import (
     hooked,
     hooked_litellm,
 )
-from windtunnel_runner.gateway.upstreams.signed_thinking import with_cache_marks
-
-# MERGED translated:
-# Have LiteLLM carry a call to a provider that speaks another protocol, or that a cloud hosts.
-
+from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
+from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
 
 # LiteLLM takes its own settings, such as where to send the key, among a request's fields.
-# So only these go in.
+# Only these fields are therefore taken from the harness.
 _FORWARDED_FIELDS = {
     "chat": "messages tools tool_choice parallel_tool_calls temperature top_p max_tokens stop seed "
     "max_completion_tokens response_format reasoning_effort verbosity frequency_penalty presence_penalty",
@@ -53,52 +45,60 @@ _CLAUDE_OUTPUT_TOKENS = 32_000
 """For a model that the table lacks. Every Claude model since version 4 can write this much."""
 
 
-class TranslatedUpstream:
-    """One worker's use of LiteLLM."""
+_OLLAMA_MODEL = {
+    "litellm_provider": "ollama_chat",
+    "mode": "chat",
+    "supports_function_calling": True,
+    "input_cost_per_token": 0,
+    "output_cost_per_token": 0,
+}
 
-    def __init__(self, policy: RetryPolicy) -> None:
-        self._policy = policy
-        self._litellm: Any = None
 
-    async def load(self) -> None:
-        """Import LiteLLM, off the event loop."""
-        if self._litellm is None:
-            self._litellm = await asyncio.to_thread(hooked_litellm)
+@dataclass(frozen=True)
+class TranslationMemory:
+    """What translation carries from one of a session's calls to the next."""
 
-    @asynccontextmanager
-    async def send(self, route: Route, call: ModelCall) -> AsyncIterator[UpstreamAnswer]:
-        """Make one try at the call. Leaving the context hangs up on the provider."""
-        translation = _Translation(self._litellm, route, call, self._policy)
-        async with hooked(translation.hooks):
-            with call.thinking.watching(translation.claude_pieces):
-                reply, original = await translation.start(), translation.hooks.tap.reply
-                if not call.request.stream:
-                    yield UpstreamAnswer(translation.whole(reply), translated=True, original=original)
-                    return
-                async with aclosing(translation.events(reply)) as events:
-                    content = call.call_ids.rename_in_stream(events) if translation.may_repeat_ids else events
-                    yield UpstreamAnswer(content, translated=True, original=original)
+    thinking: SignedThinking = field(default_factory=SignedThinking)
+    call_ids: ToolCallIds = field(default_factory=ToolCallIds)
+
+
+@asynccontextmanager
+async def send_translated(
+    route: Route, call: ModelCall, memory: TranslationMemory, silence_s: float
+) -> AsyncIterator[UpstreamAnswer]:
+    """Make one try at a call. Leaving the context hangs up on the provider."""
+    translation = _Translation(_for_litellm(route), call, memory, silence_s)
+    async with hooked(translation.hooks):
+        with memory.thinking.watching(translation.claude_pieces):
+            reply, original = await translation.start(), translation.hooks.tap.reply
+            if not call.request.stream:
+                yield UpstreamAnswer(translation.whole(reply), translated=True, original=original)
+                return
+            async with aclosing(translation.events(reply)) as events:
+                content = memory.call_ids.rename_in_stream(events) if translation.may_repeat_ids else events
+                yield UpstreamAnswer(content, translated=True, original=original)
 
 
 class _Translation:
-    """One try at a call."""
+    """One try at a translated call."""
 
-    def __init__(self, litellm: Any, route: Route, call: ModelCall, policy: RetryPolicy) -> None:
-        self._litellm, self._route, self._call = litellm, route, call
-        self._silence_s = policy.stream_silence_s if call.request.stream else policy.reply_silence_s
+    def __init__(self, route: Route, call: ModelCall, memory: TranslationMemory, silence_s: float) -> None:
+        self._route, self._call, self._memory, self._silence_s = route, call, memory, silence_s
+        self._litellm = hooked_litellm()
         self._protocol = call.endpoint.api.NAME
         self._is_claude = is_claude(route.access.model)
         self._is_native = self._protocol == "messages" and is_claude_on_a_cloud(route.access.model)
-        self._is_bridged = self._protocol == "gemini" and not route.access.model.startswith(
-            "vertex_ai/gemini"
-        )
+        """A Messages call to Claude on a cloud, which needs no change of protocol."""
+        is_vertex_gemini = route.access.model.startswith("vertex_ai/gemini")
+        self._is_bridged = self._protocol == "gemini" and not is_vertex_gemini
+        """A Gemini call that `gemini_bridge` carries as Chat Completions."""
         self.may_repeat_ids = self._protocol == "messages" and not self._is_native
         self._tap = ProviderTap(stream=call.request.stream)
-        self.hooks = LiteLlmHooks(self._tap, self._for_the_model)
+        self.hooks = LiteLlmHooks(self._tap, self._edit_chat_request)
 
     async def start(self) -> Any:
         """Send the request. The result is LiteLLM's reply, or its stream."""
-        with self._faults():
+        with self._as_provider_errors():
             arguments = self._arguments()
             if self._protocol == "chat" or self._is_bridged:
                 usage = {"stream_options": {"include_usage": True}} if self._call.request.stream else {}
@@ -115,12 +115,12 @@ class _Translation:
 
     def whole(self, reply: Any) -> bytes:
         """The reply that `start` gave, in the caller's protocol."""
-        with self._faults():
+        with self._as_provider_errors():
             body = as_json(reply)
             if self._is_bridged:
                 body = gemini_reply(chat.parse_reply(body), self._call.request)
             elif self.may_repeat_ids:
-                self._call.call_ids.rename_in_reply(body)
+                self._memory.call_ids.rename_in_reply(body)
             ReplySize(events=False).add(content := dump_json(body))
         return content
 
@@ -128,16 +128,16 @@ class _Translation:
         """The stream that `start` gave, in the caller's protocol."""
         size = ReplySize(events=True)
         try:
-            with self._faults():
+            with self._as_provider_errors():
                 async for piece in self._framed(stream):
                     if not self._tap.used:
                         size.add(piece)
                     # After a failure, LiteLLM may go on to end the stream as if the reply were whole.
-                    if self._tap.fault:
+                    if self._tap.error:
                         break
                     yield piece
-                if self._tap.fault:
-                    raise self._tap.fault
+                if self._tap.error:
+                    raise self._tap.error
         finally:
             if close := getattr(stream, "aclose", None):
                 await _cancellable(close(), within_s=0.1)
@@ -158,9 +158,7 @@ class _Translation:
 
     def _arguments(self) -> Json:
         route, call = self._route, self._call
-        names = _FORWARDED_FIELDS[self._protocol].split() + (
-            _CLAUDE_FIELDS.split() if self._is_native else []
-        )
+        names = f"{_FORWARDED_FIELDS[self._protocol]} {_CLAUDE_FIELDS if self._is_native else ''}".split()
         # LiteLLM edits what it is given, which the record and the next try share.
         fields = copy.deepcopy({name: call.body[name] for name in names if name in call.body})
         if self._is_bridged:
@@ -170,8 +168,9 @@ class _Translation:
         if self._is_claude and fields.get("temperature") is not None:
             fields.pop("top_p", None)  # Claude refuses the two together
         # LiteLLM's arguments have the names of Chat Completions, except where it calls the API of the caller.
-        as_chat = self._is_bridged or self._protocol == "chat"
-        params = route.access.params if as_chat else protocol_params(route, self._protocol)
+        params = route.access.params
+        if not self._is_bridged and self._protocol != "chat":
+            params = protocol_params(self._protocol, route.name, params)
         settings = {"num_retries": 0, "max_retries": 0, "timeout": self._silence_s}
         fields = merge_fields(self._with_output_limit(fields), params)
         arguments = fields | _address(route) | settings | {"stream": call.request.stream}
@@ -187,10 +186,10 @@ class _Translation:
         name = "max_output_tokens" if self._protocol == "responses" else "max_tokens"
         return fields | {name: limit or _CLAUDE_OUTPUT_TOKENS}
 
-    def _for_the_model(self, fields: Json) -> Json:
+    def _edit_chat_request(self, fields: Json) -> Json:
         """Add to a Chat Completions request what its model needs and LiteLLM leaves out."""
         if self._is_claude:
-            history = self._call.thinking.restored([as_json(message) for message in fields["messages"]])
+            history = self._memory.thinking.restored([as_json(message) for message in fields["messages"]])
             return fields | {"messages": with_cache_marks(history)}
         # A deployment's own name does not show a reasoning model, which refuses `max_tokens`.
         is_unknown_deployment = self._route.provider == "azure" and not model_entry(self._route.access.model)
@@ -210,23 +209,20 @@ class _Translation:
         return pieces
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _as_provider_errors(self) -> Iterator[None]:
         """Turn any error into a `ProviderError` whose text is an error of the caller's protocol."""
         try:
             yield
-        except Exception as error:  # LiteLLM's errors have no common class
-            fault = self._tap.fault or (
-                error if isinstance(error, ProviderError) else _provider_error_behind(error)
-            )
-            api, fault.text = self._call.endpoint.api, self._route.redact(fault.text)
-            if fault.kind == ProviderErrorKind.CONTEXT_FULL:
-                fault.status, body = 400, context_full_error(api, fault.message)
+        except Exception as raised:  # LiteLLM's errors have no common class
+            error = self._tap.error or _provider_error_behind(raised)
+            api, error.text = self._call.endpoint.api, self._route.redact(error.text)
+            if error.kind == ErrorKind.CONTEXT_FULL:
+                error.status, body = 400, context_full_error(api, error.message)
             else:
-                body = api.render_error(
-                    fault.status or (400 if fault.for_the_harness else 502), fault.message
-                )
-            fault.text = dump_json(body).decode()
-            raise fault from None
+                status = error.status or (400 if error.for_the_harness else 502)
+                body = api.render_error(status, error.message)
+            error.text = dump_json(body).decode()
+            raise error from None
 
 
 async def _cancellable_reads(stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -260,6 +256,8 @@ def _address(route: Route) -> Json:
 
 def _provider_error_behind(error: BaseException) -> ProviderError:
     """The provider's error, as far as one of LiteLLM's exceptions still holds it."""
+    if isinstance(error, ProviderError):
+        return error
     text = str(getattr(error, "message", error)).partition("\nTraceback")[0]
     status, headers = None, None
     # LiteLLM wraps errors in others that change the status, so the innermost one is the provider's.
@@ -280,28 +278,15 @@ def _exception_chain(error: BaseException) -> list[BaseException]:
     return links
 
 
-# MERGED server_defaults:
-# Override the defaults of Ollama's and OpenRouter's routes that would change what an agent is shown.
-
-
-_OLLAMA_MODEL = {
-    "litellm_provider": "ollama_chat",
-    "mode": "chat",
-    "supports_function_calling": True,
-    "input_cost_per_token": 0,
-    "output_cost_per_token": 0,
-}
-
-
-def for_litellm(route: Route) -> Route:
-    """The route as LiteLLM should be given it."""
+def _for_litellm(route: Route) -> Route:
+    """Override the defaults of Ollama's and OpenRouter's routes that would change what an agent is shown."""
     if route.provider in ("ollama", "ollama_chat"):
         return _on_ollamas_chat_api(route)
     return _without_compression(route) if route.provider == "openrouter" else route
 
 
 def _on_ollamas_chat_api(route: Route) -> Route:
-    """Under `ollama/`, LiteLLM pastes the tools into the prompt and forces every reply to be JSON."""
+    """Avoid `ollama/`, under which LiteLLM pastes the tools into the prompt and forces JSON replies."""
     model = f"ollama_chat/{route.name}"
     # LiteLLM asks Ollama about a model that its table lacks, with a call that blocks the worker's event loop.
     load_litellm().model_cost.setdefault(model, dict(_OLLAMA_MODEL))
@@ -309,7 +294,7 @@ def _on_ollamas_chat_api(route: Route) -> Route:
 
 
 def _without_compression(route: Route) -> Route:
-    """For a model with a small context, OpenRouter silently cuts the middle out of a long prompt."""
+    """Stop OpenRouter from silently cutting the middle out of a prompt that is too long for the model."""
     params = route.access.params
     extra = params.get("extra_body") or {}
     if not isinstance(extra, dict) or (params | extra).keys() & {"plugins", "transforms"}:
