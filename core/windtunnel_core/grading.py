@@ -9,6 +9,7 @@ from windtunnel_core.conversation import Reply
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.changes import TreeChanges
 from windtunnel_core.files.tree import Tree
+from windtunnel_core.formats.text import decode_text
 from windtunnel_core.outcomes import FailureTag
 from windtunnel_core.records import Grade
 from windtunnel_core.sandbox import Sandbox, SandboxInfo
@@ -100,7 +101,7 @@ class Blinding:
                 *every.instructions,
                 *every.system_prompts,
                 *(skill.description for skill in skills),
-                *(entry.data.decode(errors="replace") for entry in files if b"\0" not in entry.data),
+                *(decode_text(entry.data, "replace") for entry in files if b"\0" not in entry.data),
             ],
             paths=set(every.files),
         )

@@ -18,7 +18,12 @@ EVALS = """{"evals": [
   {"id": 2, "prompt": "Go", "assertions": [{"type": "file_exists", "path": "a"}]}
 ]}"""
 TRIGGERS = "query,should_trigger\nANSWER-KEY please,yes\nPlan a trip,no\n"
-FILES = {"skill/cases.json": EVALS, "skill/in.txt": "one", "prompts.csv": TRIGGERS}
+FILES = {
+    "skill/cases.json": EVALS.replace('["in.txt"]', '["inputs/in.txt"]'),
+    "skill/inputs/in.txt": "one",
+    "skill/in.txt": "a part of the skill",
+    "prompts.csv": TRIGGERS,
+}
 
 
 def gathered(folder, files=None, **fields):
