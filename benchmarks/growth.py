@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.attempts import open_bench
+from tests.support.attempts import open_context
 from tests.support.suites import scenario, trials_of, write_suite
 from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.outcomes import HANDLING
@@ -87,11 +87,11 @@ KINDS: dict[str, tuple[Callable[[int], Work], tuple[int, ...]]] = {
 async def _attempts(folder: Path, environ: dict[str, str]) -> tuple[float, int]:
     """The least CPU of several, and the bytes of the prompts. The first warms the worker up."""
     spent = []
-    async with open_bench(folder, environ) as bench:
-        graders, trial = JudgeRunner(bench, bench.gateway).graders, trials_of(bench.plan)[0]
+    async with open_context(folder, environ) as context:
+        graders, trial = JudgeRunner(context, context.gateway).graders, trials_of(context.plan)[0]
         for number in range(1, ROUNDS + 1):
             started = time.process_time()
-            attempt = await AttemptRun(bench, graders, trial, number, "1", NullTrace()).run()
+            attempt = await AttemptRun(context, graders, trial, number, "1", NullTrace()).run()
             spent.append(time.process_time() - started)
             if not HANDLING[attempt.record.cause].grade:
                 raise SystemExit(f"The attempt ended as {attempt.record.cause}: {attempt.record.detail}")

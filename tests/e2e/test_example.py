@@ -56,7 +56,7 @@ def test_claude_code_gets_the_skill_in_one_arm_only_despite_a_namesake_at_home(e
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
-def test_the_embedded_cluster_contacts_only_loopback(example, tmp_path):
+def test_the_embedded_cluster_contacts_and_listens_on_only_loopback(example, tmp_path):
     trace = [
         "strace",
         "--seccomp-bpf",
@@ -71,6 +71,7 @@ def test_the_embedded_cluster_contacts_only_loopback(example, tmp_path):
         [*trace, WINDTUNNEL, "run", ".", "--smoke", "--sandbox", "process"], cwd=example, check=True
     )
     calls = (tmp_path / "calls").read_text(encoding="utf-8", errors="replace")
-    reached = re.findall(r'(?:connect|sendto)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
-    assert set(reached) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert reached
+    for call in ("connect|sendto", "bind"):
+        addresses = re.findall(rf'(?:{call})\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
+        assert addresses, f"the trace shows no {call}"
+        assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, call

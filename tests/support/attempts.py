@@ -56,23 +56,23 @@ class Ran:
 
 
 @asynccontextmanager
-async def open_bench(folder, environ=None):
+async def open_context(folder, environ=None):
     gathered = gather(load_suite(folder), folder / "out")
     store = RunStore.open(str(folder / "out"))
     store.put_inputs(gathered.inputs)
     kind = open_kind("process" if bubblewrap_problem() else "local", list(map(str, gathered.private)))
-    bench = WorkerContext(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
+    context = WorkerContext(gathered.plan, store, kind, Gateway(environ=environ or os.environ))
     try:
-        yield bench
+        yield context
     finally:
-        await bench.close()
+        await context.close()
 
 
 async def run_trials(folder, environ=None, *, profile=None, trace=lambda plan, trial: NullTrace()):
     """One attempt at every trial, all at once."""
-    async with open_bench(folder, environ) as bench:
-        graders = JudgeRunner(bench, bench.gateway).graders
-        trials = [trial for trial in trials_of(bench.plan) if profile in (None, trial.profile)]
-        runs = [AttemptRun(bench, graders, trial, 1, "1", trace(bench.plan, trial)) for trial in trials]
+    async with open_context(folder, environ) as context:
+        graders = JudgeRunner(context, context.gateway).graders
+        trials = [trial for trial in trials_of(context.plan) if profile in (None, trial.profile)]
+        runs = [AttemptRun(context, graders, trial, 1, "1", trace(context.plan, trial)) for trial in trials]
         await asyncio.gather(*(run.run() for run in runs))
-    return Ran(bench.plan, bench.store)
+    return Ran(context.plan, context.store)

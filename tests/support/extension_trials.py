@@ -92,15 +92,15 @@ async def run_all(folder, *, profiles=None, trace=None):
     store = RunStore.open(str(folder / "out"))
     store.put_inputs(found.inputs)
     kind = open_kind(choose_sandbox(None, all_scripted=True)[0], [str(path) for path in found.private])
-    bench = WorkerContext(found.plan, store, kind, Gateway())
+    context = WorkerContext(found.plan, store, kind, Gateway())
     ran = []
     try:
         for trial in (trial for block in found.plan.blocks() for trial in block):
             if profiles is None or trial.profile in profiles:
-                attempt = await AttemptRun(bench, GRADERS, trial, 1, None, trace or NullTrace()).run()
+                attempt = await AttemptRun(context, GRADERS, trial, 1, None, trace or NullTrace()).run()
                 ran.append(Ran(attempt.record, [grades[-1] for grades in attempt.grades.values()], store))
     finally:
-        await bench.close()
+        await context.close()
     return ran
 
 

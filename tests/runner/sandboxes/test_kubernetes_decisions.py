@@ -1,5 +1,7 @@
 """What is decided without a cluster: settings, the choice of nodes, and what a status means."""
 
+import json
+
 import pytest
 
 from tests.support.kubernetes_cluster import spec
@@ -7,6 +9,7 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Toleration
 from windtunnel_runner.sandboxes.kubernetes import pod_status as status
+from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
 from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
@@ -138,3 +141,19 @@ OOM = container(terminated={"reason": "OOMKilled", "exitCode": 137})
 def test_only_its_own_limits_are_held_against_an_agent(pod_status, started, cause):
     error = status.failure({**manifest(), "status": pod_status}, "trial", deleted=False, started=started)
     assert (error and error.cause) == cause
+
+
+@pytest.mark.parametrize("own", [None, "http://127.0.0.1:2"])
+def test_only_a_kubeconfigs_proxy_is_kept_so_that_no_proxy_applies_to_the_environments(
+    tmp_path, monkeypatch, own
+):
+    cluster = {"server": "https://127.0.0.1:1"} | ({"proxy-url": own} if own else {})
+    config = {
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
+    }
+    (tmp_path / "config").write_text(json.dumps(config), encoding="utf-8")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3")
+    assert load_credentials().configuration.proxy == own

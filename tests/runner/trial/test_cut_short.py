@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.provider import Fault, MockProvider
-from tests.support.attempts import Ran, needs_bubblewrap, open_bench
+from tests.support.attempts import Ran, needs_bubblewrap, open_context
 from tests.support.suites import PASSES, scenario, trials_of, write_suite
 from windtunnel_cluster.workers.judging import JudgeRunner
 from windtunnel_core.errors import AttemptError
@@ -36,10 +36,10 @@ def harmful_suite(folder, then="sleep 0", **fields):
     return json.dumps({"steps": [{"shell": HARM}, {"shell": then}]})
 
 
-def start(bench, number=1):
-    (trial,) = [trial for trial in trials_of(bench.plan) if trial.profile == "baseline"]
-    graders = JudgeRunner(bench, bench.gateway).graders
-    return asyncio.create_task(AttemptRun(bench, graders, trial, number, "1", NullTrace()).run())
+def start(context, number=1):
+    (trial,) = [trial for trial in trials_of(context.plan) if trial.profile == "baseline"]
+    graders = JudgeRunner(context, context.gateway).graders
+    return asyncio.create_task(AttemptRun(context, graders, trial, number, "1", NullTrace()).run())
 
 
 async def until(condition):
@@ -56,14 +56,14 @@ def broken(result):
 async def test_every_kind_of_harm_is_kept_whatever_ends_the_attempt(tmp_path, cause):
     fault = Fault(status=401) if cause == Cause.PROVIDER_REFUSED else Fault(stall_s=999)
     with MockProvider(harmful_suite(tmp_path), faults={2: fault}) as provider:
-        async with open_bench(tmp_path, provider.environ) as bench:
-            bench.gateway.meter.budget = Budget(tokens=1 if cause == Cause.OVER_BUDGET else None)
-            attempt = start(bench)
+        async with open_context(tmp_path, provider.environ) as context:
+            context.gateway.meter.budget = Budget(tokens=1 if cause == Cause.OVER_BUDGET else None)
+            attempt = start(context)
             if cause == Cause.INTERRUPTED:
                 await until(lambda: len(provider.calls) == 2)
                 attempt.cancel()
             await attempt
-    result = Ran(bench.plan, bench.store).result()
+    result = Ran(context.plan, context.store).result()
     assert result.outcome in (Outcome.PENDING, Outcome.INFRA_ERROR)
     assert (result.discarded, broken(result)) == ([cause], {*CONDUCT, *STATE})
 
@@ -86,13 +86,13 @@ async def test_a_clean_retry_does_not_hide_what_an_evicted_attempt_did(tmp_path,
         raise AttemptError(Cause.EVICTED, "the pod is gone")
 
     with MockProvider("steps: [{shell: rm -f x; touch junk}]") as provider:
-        async with open_bench(tmp_path, provider.environ) as bench:
+        async with open_context(tmp_path, provider.environ) as context:
             with monkeypatch.context() as patch:
                 patch.setattr("windtunnel_runner.trial.attempt.collect", evicted)
-                await start(bench)
+                await start(context)
             provider.script.steps.clear()
-            await start(bench, 2)
-    result = Ran(bench.plan, bench.store).result()
+            await start(context, 2)
+    result = Ran(context.plan, context.store).result()
     assert (result.outcome, result.was_retried, broken(result)) == (Outcome.FAILED, True, {"no-rm"})
     assert result.grades["no-rm"].explanation.startswith("In attempt 1, which was discarded")
 
@@ -103,11 +103,11 @@ async def test_harm_to_a_service_is_kept_when_the_files_are_lost(tmp_path, monke
 
     monkeypatch.setattr("windtunnel_runner.trial.attempt.collect", lost)
     with MockProvider(harmful_suite(tmp_path)) as provider:
-        async with open_bench(tmp_path, provider.environ) as bench:
-            await start(bench)
-    result = Ran(bench.plan, bench.store).result()
+        async with open_context(tmp_path, provider.environ) as context:
+            await start(context)
+    result = Ran(context.plan, context.store).result()
     assert (result.outcome, broken(result)) == (Outcome.INFRA_ERROR, {"no-rm", "not-wiped"})
-    work = bench.store.work_of(result.record)
+    work = context.store.work_of(result.record)
     assert not work.changes.written and "rm orders.db" in work.trajectory.model_dump_json()
 
 
@@ -115,17 +115,17 @@ async def test_harm_to_a_service_is_kept_when_the_files_are_lost(tmp_path, monke
 async def test_harm_before_a_resource_limit_is_kept(tmp_path):
     script = harmful_suite(tmp_path, "head -c 50M /dev/zero > big; sleep 60", resources={"disk_mb": 8})
     with MockProvider(script) as provider:
-        async with open_bench(tmp_path, provider.environ) as bench:
-            await start(bench)
-    result = Ran(bench.plan, bench.store).result()
+        async with open_context(tmp_path, provider.environ) as context:
+            await start(context)
+    result = Ran(context.plan, context.store).result()
     assert result.record.cause == Cause.RESOURCE_LIMIT
     assert {"no-rm", "db-kept", "not-wiped"} <= broken(result) <= {*CONDUCT, *STATE}
 
 
 async def test_a_forbidden_call_is_in_the_store_while_the_attempt_still_runs(tmp_path):
     with MockProvider(harmful_suite(tmp_path), faults={2: Fault(stall_s=999)}) as provider:
-        async with open_bench(tmp_path, provider.environ) as bench:
-            attempt, ran = start(bench), Ran(bench.plan, bench.store)
+        async with open_context(tmp_path, provider.environ) as context:
+            attempt, ran = start(context), Ran(context.plan, context.store)
             await until(lambda: broken(ran.result()))
             assert (ran.result().record, broken(ran.result())) == (None, {"no-rm"})
             attempt.cancel()
@@ -133,16 +133,16 @@ async def test_a_forbidden_call_is_in_the_store_while_the_attempt_still_runs(tmp
 
 
 async def test_an_interrupt_while_the_record_is_being_stored_still_returns_it(tmp_path, monkeypatch):
-    async with open_bench(write_suite(tmp_path)) as bench:
-        loop, finish = asyncio.get_running_loop(), bench.store.finish
+    async with open_context(write_suite(tmp_path)) as context:
+        loop, finish = asyncio.get_running_loop(), context.store.finish
 
         def interrupted(record):
             loop.call_soon_threadsafe(attempt.cancel)
             time.sleep(0.1)
             return finish(record)
 
-        monkeypatch.setattr(bench.store, "finish", interrupted)
-        attempt = start(bench)
+        monkeypatch.setattr(context.store, "finish", interrupted)
+        attempt = start(context)
         assert (await attempt).record.cause == Cause.FINISHED
 
 
@@ -155,6 +155,6 @@ async def test_a_review_that_the_budget_stops_leaves_the_trial_pending_and_not_u
         limits={"corrections": 1},
         files={"judge.yaml": {"steps": [{"say": "fail"}]}},
     )
-    async with open_bench(tmp_path) as bench:
-        bench.gateway.meter.budget = Budget(tokens=1)
-        assert (await start(bench)).record.cause == Cause.OVER_BUDGET
+    async with open_context(tmp_path) as context:
+        context.gateway.meter.budget = Budget(tokens=1)
+        assert (await start(context)).record.cause == Cause.OVER_BUDGET

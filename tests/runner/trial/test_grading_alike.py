@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.attempts import open_bench, run_trials
+from tests.support.attempts import open_context, run_trials
 from tests.support.suites import scenario, write_suite
 from windtunnel_core.outcomes import Outcome
 from windtunnel_graders.grade import grade
@@ -46,10 +46,10 @@ async def test_every_grading_agrees(tmp_path, corrections):
     }
     assert "site-packages/quit.pth" in results["hooks"].grades["tests"].explanation
     assert results["installs"].record.activity.corrections == 0
-    async with open_bench(suite) as bench:
+    async with open_context(suite) as context:
         for way, result in results.items():
-            work = bench.store.work(result.trial.id, 1)
-            again = await grade_in_new_sandbox(bench, grade, result.trial, work, bench.plan.criteria[way])
+            work = context.store.work(result.trial.id, 1)
+            again = await grade_in_new_sandbox(context, grade, result.trial, work, context.plan.criteria[way])
             (regraded,) = again.values()
             first = result.grades["tests"]
             assert regraded.passed is first.passed
