@@ -24,9 +24,8 @@ async def preflight(context: WorkerContext, target: Target, scenario: Scenario) 
     await context.kind.check(context.spec("preflight", scenario, target, None))
     try:
         async with context.start_sandbox("preflight", scenario, target) as running:
-            return environment_of(
-                target, context.kind.name, await checked_version(target, running.sandbox), running.info
-            )
+            version = await checked_version(target, running.sandbox)
+            return environment_of(target, context.kind.name, version, running.info)
     except AttemptError as error:
         what = f"the target {target.id} cannot start in the {context.kind.name} sandbox: {error.detail}"
         raise InputError(what, "check the `image` and platform of the target and its scenarios") from None
@@ -34,11 +33,10 @@ async def preflight(context: WorkerContext, target: Target, scenario: Scenario) 
 
 async def checked_version(target: Target, sandbox: Sandbox) -> str | None:
     """The version of the target's harness in a sandbox. Raises `InputError` unless it is the pinned one."""
-    harness = harness_for(target)
-    if harness.program is None:
+    program = harness_for(target).program
+    if program is None:
         return BUILTIN_VERSION
-    done = await run_command(sandbox, [harness.program.program, "--version"], timeout_s=120, limit_bytes=2000)
-    program = harness.program
+    done = await run_command(sandbox, [program.program, "--version"], timeout_s=120, limit_bytes=2000)
     if done.exit_code != 0:
         if target.command and target.version is None:
             return None  # an arbitrary program need not know the flag

@@ -16,7 +16,7 @@ from aiohttp.test_utils import TestServer
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL
+from windtunnel_runner.sandboxes.remote.exec_stream import EXEC_PROTOCOL
 from windtunnel_runner.sandboxes.remote.shell import ContainerFolders
 
 

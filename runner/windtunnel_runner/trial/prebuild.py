@@ -152,11 +152,9 @@ class _Prebuilder:
         async with context.start_sandbox("install", self._scenario, target) as running:
             running.session.network = self._scenario.network
             extensions = await place_extensions(context, running, target, [name])
-            if (
-                await install_files(context, running, target, extensions, {}, {})
-                != extensions[0].stored.files
-            ):
-                return None
+            workspace = await install_files(context, running, target, extensions, {}, {})
+            if workspace != extensions[0].stored.files:
+                return None  # its `install` changed the workspace, so it must run in every trial
             info = running.info
             copies = await copy_folders(running, [info.home, info.support], _FIND_UNUSUAL, info.support)
         return Installation(home=copies[0], support=copies[1]) if copies else None
@@ -167,12 +165,6 @@ class _Prebuilder:
         async with context.start_sandbox("handshake", scenario, target) as running:
             await start_services(context, running, scenario)
             workspace = await set_up(context, running, scenario, snapshot)
-            await install_files(
-                context,
-                running,
-                target,
-                await place_extensions(context, running, target, names),
-                workspace,
-                built,
-            )
+            extensions = await place_extensions(context, running, target, names)
+            await install_files(context, running, target, extensions, workspace, built)
             return await _handshake(context, running, target, names)

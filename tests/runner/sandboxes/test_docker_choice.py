@@ -16,7 +16,7 @@ from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.docker.engine import DEFAULT_IMAGE, ContainerEngine, find_engine
 from windtunnel_runner.sandboxes.docker.run_options import ContainerLimits
-from windtunnel_runner.sandboxes.remote.memory import STAYED_BELOW
+from windtunnel_runner.sandboxes.remote.console import STAYED_BELOW
 from windtunnel_runner.sandboxes.select import choose_sandbox
 
 DOCKER_CLIENT = shutil.which("docker")

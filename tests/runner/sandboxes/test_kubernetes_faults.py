@@ -15,14 +15,14 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Resources
 from windtunnel_runner.sandboxes.kubernetes import api
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import PROCESS_ANNOTATION
-from windtunnel_runner.sandboxes.remote import process
+from windtunnel_runner.sandboxes.remote import exec_stream
 
 pytestmark = [pytest.mark.cluster, pytest.mark.soak]
 
 WORKER = """
 import asyncio
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_runner.sandboxes.kubernetes import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
 
 async def main():
     sandbox = KubernetesKind().create(SandboxSpec(run="crashed", name="trial"))
@@ -105,7 +105,7 @@ class TestFaults(InNamespace):
 
     @pytest.mark.slow
     async def test_a_quiet_command_lives_on_but_a_dead_stream_is_never_exit_zero(self, kind, monkeypatch):
-        monkeypatch.setattr(process, "SILENCE_LIMIT_S", 25)
+        monkeypatch.setattr(exec_stream, "SILENCE_LIMIT_S", 25)
         sandbox = await started(kind)
         quiet = await sandbox.exec("sleep 30")
         # Stopping the whole session, its wrapper too, leaves a socket that is open and says nothing.

@@ -13,9 +13,9 @@ from tests.support.sandbox_contract import streams
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.tree import TreeEntry, TreeTooLarge, read_tree, text_file, write_tree
 from windtunnel_core.outcomes import Cause
-from windtunnel_runner.sandboxes.remote import memory
-from windtunnel_runner.sandboxes.remote import process as process_module
-from windtunnel_runner.sandboxes.remote.exec_socket import NoticeSplitter
+from windtunnel_runner.sandboxes.remote import console as console_module
+from windtunnel_runner.sandboxes.remote import exec_stream
+from windtunnel_runner.sandboxes.remote.exec_stream import NoticeSplitter
 from windtunnel_runner.sandboxes.remote.shell import ExecRequest, PosixShell
 from windtunnel_runner.sandboxes.remote.transfers import LENGTH_ONLY, FileTransfers
 
@@ -66,11 +66,11 @@ async def test_a_stream_cut_short_with_a_report_of_success_is_not_exit_zero(loca
 
 async def test_a_socket_that_goes_silent_is_noticed(local, monkeypatch):
     console, _ = local
-    assert process_module.SILENCE_LIMIT_S < 60
+    assert exec_stream.SILENCE_LIMIT_S < 60
     process = await console.start_command(
         ExecRequest("read -r line; echo word; read -r line", {}, interactive=True)
     )
-    monkeypatch.setattr(process_module, "SILENCE_LIMIT_S", 0.2)
+    monkeypatch.setattr(exec_stream, "SILENCE_LIMIT_S", 0.2)
     await process.write(b"\n")
     assert await process.read() == ("stdout", b"word\n")
     with pytest.raises(AttemptError, match=r"went silent|stopped answering") as caught:
@@ -149,7 +149,7 @@ async def test_a_node_out_of_memory_is_not_the_agents_fault(
         raise AttemptError(Cause.RESOURCE_LIMIT, "the sandbox ran out of memory")
 
     (tmp_path / "memory.events").write_text(f"oom {own_limit_hits}\noom_kill 1\n", encoding="utf-8")
-    monkeypatch.setattr(memory, "CONTROL_GROUP", str(tmp_path))
+    monkeypatch.setattr(console_module, "CONTROL_GROUP", str(tmp_path))
     with pytest.raises(AttemptError) as caught:
-        await memory.OomCheckedProcess(SimpleNamespace(wait=killed), local[0]).wait()
+        await console_module.OomCheckedProcess(SimpleNamespace(wait=killed), local[0]).wait()
     assert caught.value.cause == cause

@@ -147,16 +147,16 @@ SWEEP = """
 import asyncio, os, sys
 from pathlib import Path
 from tests.support.kubernetes_exec_server import folders_under, local_console
-from windtunnel_runner.sandboxes.remote.shell import Launch
+from windtunnel_runner.sandboxes.remote.shell import ExecRequest
 from windtunnel_runner.sandboxes.remote.shell import PowerShell
 
 async def main():
     async with local_console(PowerShell(folders_under(Path(sys.argv[1])), "pwsh")) as (console, _):
         await console.run_script("probe")
-        service = await console.start_service(Launch(["cat"], {}, interactive=True))
-        await (await console.start_command(Launch(["true"], {}))).wait()
+        service = await console.start_service(ExecRequest(["cat"], {}, interactive=True))
+        await (await console.start_command(ExecRequest(["true"], {}))).wait()
         idle = await console.sweep()
-        await (await console.start_command(Launch(["sh", "-c", "sleep 600 &"], {}))).wait()
+        await (await console.start_command(ExecRequest(["sh", "-c", "sleep 600 &"], {}))).wait()
         busy = await console.sweep()
         await service.write(b"spared")
         print(idle, busy, (await service.read())[1].decode())

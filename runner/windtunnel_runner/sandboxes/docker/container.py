@@ -19,9 +19,8 @@ from windtunnel_runner.sandboxes.docker import run_options
 from windtunnel_runner.sandboxes.docker.engine import ContainerEngine, end_client
 from windtunnel_runner.sandboxes.docker.images import StoredImage
 from windtunnel_runner.sandboxes.docker.run_options import EXEC_STARTED
-from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, ExecSocket
-from windtunnel_runner.sandboxes.remote.memory import machine_out_of_memory
+from windtunnel_runner.sandboxes.remote.console import Console, machine_out_of_memory
+from windtunnel_runner.sandboxes.remote.exec_stream import EXEC_PROTOCOL, ExecSocket
 from windtunnel_runner.sandboxes.remote.shell import LINUX_FOLDERS, ExecRequest
 
 _BEGIN_WAIT_S = 300

@@ -11,13 +11,13 @@ from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, S
 from windtunnel_runner.sandboxes.docker.container import DockerContainer
 from windtunnel_runner.sandboxes.docker.images import ImageCache, StoredImage
 from windtunnel_runner.sandboxes.docker.run_options import SIDECAR, TRIAL, isolation_options
+from windtunnel_runner.sandboxes.remote.console import OomCheckedProcess
 from windtunnel_runner.sandboxes.remote.image import (
     copied_program,
     path_with_harness,
     probe_image,
     try_harness,
 )
-from windtunnel_runner.sandboxes.remote.memory import OomCheckedProcess
 from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
 from windtunnel_runner.sandboxes.remote.shell import (
     HARNESS_ROOT,

@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 
 from windtunnel_core.errors import InputError
-from windtunnel_runner.sandboxes.remote.exec_socket import EXEC_PROTOCOL, KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import EXEC_PROTOCOL, KubernetesApiError
 
 _ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

@@ -10,7 +10,7 @@ import time
 from windtunnel_runner.sandboxes.kubernetes.api import Json, KubernetesApi
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import PROCESS_ANNOTATION, WORKER_LABEL
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
-from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
 from windtunnel_runner.sandboxes.remote.worker_process import this_process
 
 _log = logging.getLogger(__name__)

@@ -8,10 +8,9 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.sandbox import Command, HarnessProgram, Process, SandboxInfo
 from windtunnel_runner.sandboxes.kubernetes import pod_status
 from windtunnel_runner.sandboxes.kubernetes.pod_lifecycle import Pod
-from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import ExecSocket
+from windtunnel_runner.sandboxes.remote.console import Console, OomCheckedProcess
+from windtunnel_runner.sandboxes.remote.exec_stream import ExecSocket
 from windtunnel_runner.sandboxes.remote.image import ProbedImage, path_with_harness, probe_image
-from windtunnel_runner.sandboxes.remote.memory import OomCheckedProcess
 from windtunnel_runner.sandboxes.remote.shell import (
     ExecRequest,
     PosixShell,

@@ -17,7 +17,7 @@ from windtunnel_runner.sandboxes.kubernetes.pod_manifest import TRIAL_CONTAINER,
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
 from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
 from windtunnel_runner.sandboxes.kubernetes.sandbox import KubernetesSandbox
-from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
 
 _SETTLING_TRIES = 30
 

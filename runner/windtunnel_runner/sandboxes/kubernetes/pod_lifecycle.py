@@ -16,7 +16,7 @@ from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import TRIAL_CONTAINER, os_of, pod_manifest, pod_name
 from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
-from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
 
 ROOM_WAIT_S = 3600
 """For a full quota, or for nodes that are full."""

@@ -8,7 +8,7 @@ from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import HARNESS_CONTAINER, TRIAL_CONTAINER
-from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
 
 # Kubernetes sets these while a node starts, is drained or is short of something, and removes them again.
 _TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")

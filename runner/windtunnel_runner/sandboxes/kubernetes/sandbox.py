@@ -25,7 +25,7 @@ from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
 )
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
 from windtunnel_runner.sandboxes.remote.image import copied_program, try_harness
 from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
 from windtunnel_runner.sandboxes.remote.shell import GatewayProtocolFactory

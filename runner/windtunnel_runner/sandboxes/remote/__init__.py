@@ -1,1 +1,1 @@
-"""Commands, transfers and the gateway over an exec stream, for the sandboxes that are containers or pods."""
+"""What `docker` and `kubernetes` share: commands, file transfers and the gateway over exec streams."""

@@ -1,21 +1,23 @@
-"""Starts the commands of one container, ends them, and finds out why one broke off."""
+"""Run the commands of one container, end them, and find out why one broke off."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
+from windtunnel_core.sandbox import Process, Stream
 from windtunnel_core.sandbox_commands import BoundedOutput
-from windtunnel_runner.sandboxes.remote.exec_socket import (
+from windtunnel_runner.sandboxes.remote.exec_stream import (
     EXEC_PROTOCOL,
+    KILLED,
     ExecSocket,
     KubernetesApiError,
+    RemoteProcess,
     new_marker,
 )
-from windtunnel_runner.sandboxes.remote.process import KILLED, RemoteProcess
 from windtunnel_runner.sandboxes.remote.shell import ExecRequest, Shell
 
 _STARTING_AT_ONCE = 8  # 64 have hung a container runtime
@@ -24,6 +26,16 @@ _ANSWER_WAIT_S = 25
 _ANSWER_WAIT_AFTER_SILENCE_S = 10  # so that the whole takes less than a minute
 _STATUS_WAIT_S = 30
 _SCRIPT_TIMEOUT_S = 120
+
+CONTROL_GROUP = "/sys/fs/cgroup"
+
+# stayed_below CONTROL_GROUP: succeed only if it is certain that the group never reached its own limit.
+STAYED_BELOW = """
+cd "$1" || exit
+[ ! -e memory.events ] || exec grep -qx 'oom 0' memory.events
+read -r peak <memory/memory.max_usage_in_bytes && read -r limit <memory/memory.limit_in_bytes || exit
+[ "$peak" -lt $((limit / 10 * 9)) ]
+"""
 
 
 class ConsoleHost(Protocol):
@@ -204,3 +216,54 @@ class Console:
 def _track(process: RemoteProcess, group: set[RemoteProcess]) -> None:
     group.add(process)
     process.connection.add_done_callback(lambda _: group.discard(process))
+
+
+class OomCheckedProcess:
+    """A process that reports a resource limit only if it was its container's limit that was passed.
+
+    The kernel counts a kill against a container also when the whole machine ran out of memory, and a node or
+    an engine's virtual machine is often smaller than its trials' limits together.
+    """
+
+    def __init__(self, process: Process, console: Console) -> None:
+        self._process = process
+        self._console = console
+
+    async def write(self, data: bytes) -> None:
+        await self._process.write(data)
+
+    async def close_input(self) -> None:
+        await self._process.close_input()
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        async with self._checking_oom():
+            return await self._process.read()
+
+    async def wait(self) -> int:
+        async with self._checking_oom():
+            return await self._process.wait()
+
+    async def kill(self) -> None:
+        await self._process.kill()
+
+    @contextlib.asynccontextmanager
+    async def _checking_oom(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except AttemptError as error:
+            if error.cause == Cause.RESOURCE_LIMIT and await self._stayed_below_its_memory_limit():
+                raise machine_out_of_memory() from error
+            raise
+
+    async def _stayed_below_its_memory_limit(self) -> bool:
+        if self._console.closed:
+            return False
+        with contextlib.suppress(AttemptError):
+            request = ExecRequest(["sh", "-c", STAYED_BELOW, "stayed_below", CONTROL_GROUP], {})
+            return await (await self._console.start_service(request)).wait() == 0
+        return False
+
+
+def machine_out_of_memory() -> AttemptError:
+    detail = "the container's machine ran out of memory: give it more, or lower --concurrency"
+    return AttemptError(Cause.EVICTED, detail)

@@ -10,7 +10,7 @@ from enum import IntEnum
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.sandbox import Command, Process
 from windtunnel_runner.sandboxes.remote.console import Console
-from windtunnel_runner.sandboxes.remote.exec_socket import NoticeSplitter, new_marker
+from windtunnel_runner.sandboxes.remote.exec_stream import NoticeSplitter, new_marker
 from windtunnel_runner.sandboxes.remote.shell import (
     HARNESS_ROOT,
     ExecRequest,

@@ -1,5 +1,8 @@
-# Carries the connections to a loopback port over standard input and output. See ../relay.py.
-# It runs on the trial image's Python, which may be as old as 3.6.
+"""Carry the connections to a loopback port over standard input and output. See ../relay.py.
+
+It runs on the trial image's Python, which may be as old as 3.6.
+"""
+
 import contextlib
 import itertools
 import os
@@ -23,6 +26,8 @@ def send(kind: int, number: int, data: bytes = b"") -> None:
 
 
 class Connection:
+    """One client of the port, with a thread for each direction."""
+
     def __init__(self, number: int, peer: socket.socket) -> None:
         self.number, self.peer = number, peer
         self.aborted = False
