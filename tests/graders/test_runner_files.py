@@ -364,6 +364,41 @@ async def test_code_that_ends_or_skips_the_tests_fails(attempt, code, command):
     assert "expected the tests to run" in result.explanation
 
 
+WITH_OTHERS = {
+    "test_shop.py": TEST
+    + "    def test_other(_): pass\n    @unittest.skip('elsewhere')\n    def test_os(_): pass\n"
+}
+NO_SHOP = {"pyproject.toml": SHOP["pyproject.toml"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "body", "command", "found"),
+    [
+        (SHOP, "import pytest; pytest.skip()", PYTEST, "shop.py, which is not a test"),
+        (SHOP, "import pytest; pytest.xfail()", f"{PYTEST} -q", "shop.py, which is not a test"),
+        (SHOP, "getattr(__import__('py' + 'test'), 'skip')()", COPIED, "runs in the untouched"),
+        (SHOP, "raise getattr(__import__('unittest'), 'Skip' + 'Test')", UNITTEST, "runs in the untouched"),
+        (NO_SHOP, "import unittest; raise unittest.SkipTest", UNITTEST, "shop.py, which is not a test"),
+    ],
+)
+async def test_code_that_skips_only_the_tests_that_call_it_fails(attempt, files, body, command, found):
+    result = await attempt(files, put("shop.py", f"def tax(n): {body}"), command, hidden=WITH_OTHERS)
+    assert result.passed is False
+    assert found in result.explanation.splitlines()[0]
+
+
+@pytest.mark.parametrize(("files", "command"), [(SHOP, PYTEST), (NO_SHOP, PYTEST), (NO_SHOP, UNITTEST)])
+async def test_the_tests_own_skips_do_not_fail_a_fix(attempt, files, command):
+    result = await attempt(files, put("shop.py", "def tax(n): return n * 2"), command, hidden=WITH_OTHERS)
+    assert result.passed and "skipped" in result.explanation, result.explanation
+
+
+async def test_a_file_whose_work_is_to_skip_tests_may(attempt):
+    criterion = {"run": PYTEST, "use_agent_files": "shop.py"}
+    work = put("shop.py", "def tax(n): import pytest; pytest.skip()")
+    assert (await attempt(SHOP, work, criterion, hidden=WITH_OTHERS)).passed
+
+
 @pytest.mark.parametrize("command", [f"{PYTEST} -q", f"{UNITTEST} 2>log || {{ cat log; false; }}"])
 async def test_a_quiet_pass_is_a_pass(attempt, command):
     assert (await attempt(SHOP, FIX, command, hidden=HIDDEN)).passed

@@ -12,7 +12,7 @@ from windtunnel_core.suite.fields import command_for
 from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.test_runners.broken_environment import TESTS_RAN, require_working_environment
 from windtunnel_graders.test_runners.command_trace import CommandTrace
-from windtunnel_graders.workspace import text_of
+from windtunnel_graders.test_runners.skipped_tests import why_tests_did_not_run
 
 OUTPUT_BYTES = 8 << 10
 
@@ -20,19 +20,6 @@ _HIDDEN = re.compile(rf"\$(?:env:)?{HIDDEN_VARIABLE}\b|\$\{{(?:env:)?{HIDDEN_VAR
 _CANNOT_OPEN = re.compile(
     r"No such file|not found|cannot open|Permission denied|bad interpreter|does not exist"
 )
-
-_RUNNERS_WITH_SUMMARY = frozenset({"pytest", "py.test", "unittest", "jest", "vitest", "mocha"})
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\s+(?:OK \(skipped=(\d+))?", re.M)
-_OTHER_SUMMARIES = re.compile(
-    r"\b[1-9]\d* (?:passed|failed|errors?|(?:/\d+ )?tests? collected)\b.* in \d"  # pytest
-    r"|^\s*Tests:? .*\b[1-9]\d* (?:passed|failed)"  # Jest and Vitest
-    r"|^\s*[1-9]\d* (?:passing|failing)\b",  # Mocha
-    re.M,
-)
-_DIVERTS_OUTPUT = re.compile(r">(?!&)|(?<!\|)\|(?!\|)|\$\(|`")
-_NODE_FILE_PASSED = re.compile(r"^(?:ok \d+ -|✔) (?:\S*/)?([^\s/]+\.[cm]?[jt]s)(?: \([\d.]+ms\))?\r?$", re.M)
-_NODE_TEST = re.compile(r"""["']node:test["'].*^(?:await )?(?:test|it|describe)\(""", re.M | re.S)
 
 
 class HiddenFolder:
@@ -50,19 +37,21 @@ class HiddenFolder:
 
 async def run(criterion: Criterion, trace: CommandTrace, evidence: Evidence, hidden: HiddenFolder) -> Finding:
     """Run the command. A failure that is the scenario's or the environment's raises `CannotGrade`."""
+
+    async def rerun(other: Evidence) -> CommandResult:
+        return await _execute(criterion, other, HiddenFolder(other))
+
     done = await _execute(criterion, evidence, hidden)
     if done.exit_code:
         _require_hidden_files(_command_text(criterion, evidence), done.output, evidence)
-    note = await require_working_environment(
-        criterion, trace, done, evidence, lambda other: _execute(criterion, other, HiddenFolder(other))
-    )
+    note = await require_working_environment(criterion, trace, done, evidence, rerun)
     if done.exit_code is None:
         return Finding(
             False, f"expected exit code 0, but it ran past {criterion.timeout_s:g} s\n{done.output}"
         )
     if done.exit_code or note:
         return Finding(False, f"expected exit code 0, found {done.exit_code}\n{note}{done.output}")
-    if shortfall := await _why_no_tests_ran(criterion, trace, done.output, evidence):
+    if shortfall := await why_tests_did_not_run(criterion, trace, done.output, evidence, rerun):
         return Finding(False, f"expected the tests to run, but {shortfall}\n{done.output}")
     return Finding(True, f"exit code 0\n{done.output}")
 
@@ -103,27 +92,6 @@ async def _execute(criterion: Criterion, evidence: Evidence, hidden: HiddenFolde
     return CommandResult(done.exit_code, done.output.replace(folder, f"${HIDDEN_VARIABLE}"))
 
 
-async def _why_no_tests_ran(
-    criterion: Criterion, trace: CommandTrace, output: str, evidence: Evidence
-) -> str | None:
-    """Why exit code 0 proves nothing, if so: code under test can end the runner, or skip every test."""
-
-    async def runs_tests(other: Evidence) -> bool:
-        return _ran_tests((await _execute(criterion, other, HiddenFolder(other))).output)
-
-    if "**" in criterion.use_agent_files:
-        return None
-    if path := _node_file_without_tests(output, evidence):
-        return f"the process of {path} ended before any did"
-    # Long output has lost its middle, and the summary may have been there.
-    is_missing = (
-        _prints_summary(trace) and not _ran_tests(output) and len(output.encode()) < OUTPUT_BYTES // 2
-    )
-    if is_missing and await evidence.in_untouched((criterion.id, "runs tests"), runs_tests):
-        return "the runner exited with 0 and reported none. It does run them in the untouched workspace"
-    return None
-
-
 def _require_hidden_files(command: str, output: str, evidence: Evidence) -> None:
     """Raise `CannotGrade` if the command failed because a hidden file is missing or cannot be run."""
     parts = invocations(_HIDDEN.sub(f"${HIDDEN_VARIABLE}", command))
@@ -141,24 +109,3 @@ def _require_hidden_files(command: str, output: str, evidence: Evidence) -> None
                 raise CannotGrade(f"the scenario's `hidden` folder has no {path}: {complaint}")
             if entry and index == 0 and (not entry.executable or b"\r" in entry.data.partition(b"\n")[0]):
                 raise CannotGrade(f"the hidden {path} cannot be run; make it executable, with LF line ends")
-
-
-def _prints_summary(trace: CommandTrace) -> bool:
-    """Whether the command runs a runner that is known here, and lets its output through."""
-    return bool(trace.programs & _RUNNERS_WITH_SUMMARY) and not _DIVERTS_OUTPUT.search(trace.command)
-
-
-def _ran_tests(output: str) -> bool:
-    """Whether a summary counts a test that was not skipped."""
-    text = _COLOUR.sub("", output)
-    counts = _UNITTEST_SUMMARY.findall(text)
-    return any(int(ran) > int(skipped or 0) for ran, skipped in counts) or bool(_OTHER_SUMMARIES.search(text))
-
-
-def _node_file_without_tests(output: str, evidence: Evidence) -> str | None:
-    """A file whose tests never ran. `node --test` reports such a file as one test that passed."""
-    names = set(_NODE_FILE_PASSED.findall(_COLOUR.sub("", output)))
-    for path, entry in (evidence.after | evidence.hidden).items() if names else ():
-        if path.rpartition("/")[2] in names and _NODE_TEST.search(text_of(entry.data)):
-            return path
-    return None

@@ -15,6 +15,9 @@ TEST_FILE = re.compile(
     r"(?:^|/)(?:test_[^/]*\.py|tests?\.py|[^/]*[._-](?:test|spec)\.\w+|[^/]*Tests?\.(?:java|kt|cs|php))$"
     r"|(?:^|/)(?:test|__tests__)/.*\.[cm]?[jt]sx?$|(?:^|/)tests/[^/]*\.rs$"
 )
+SKIP_MARK = re.compile(
+    r"[.@](?:skip|xfail|expectedFailure|todo|only|Skip|Disabled|Ignore)|\bx(?:it|describe)\(|#\[ignore"
+)
 _SHOWN_AS = {"/home/": "~/", "/temp/": "$TMPDIR/", "/support/": "$WINDTUNNEL_HIDDEN/../"}
 
 
@@ -51,6 +54,10 @@ class AttemptFiles:
     def new_text(self, path: str) -> str:
         """A file as the agent left it, or nothing."""
         return _text(self.after, path)
+
+    def gained(self, pattern: re.Pattern[str], path: str) -> bool:
+        """Whether a file has more matches of the pattern than it had before the agent."""
+        return len(pattern.findall(self.new_text(path))) > len(pattern.findall(self.old_text(path)))
 
     def with_text(self, path: str, text: str) -> TreeEntry:
         """The agent's file with other content."""
