@@ -117,7 +117,7 @@ def main() -> None:
     if missing := [name for name in ("weed", "curl", "bwrap") if not shutil.which(name)]:
         parser.error(f"{' and '.join(missing)} must be on PATH")
     if "process_cap" not in LocalLimits().as_enforced():
-        parser.error("the kernel cannot cap a trial's processes here: see docs/deploy/sandboxes.md")
+        parser.error("the kernel cannot cap a trial's processes here: see docs/reference/sandboxes.md")
 
     began, folder, trials = time.monotonic(), Path(tempfile.mkdtemp(prefix="soak-")), places(options.trials)
     faults, rogues = draw(options.seed, options.faults, options.kinds, trials)

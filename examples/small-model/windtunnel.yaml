@@ -1,4 +1,4 @@
-# Does a worked example help a 360M-parameter model use its shell? See docs/internals/real-model.md.
+# Does a worked example help a 360M-parameter model use its shell? See docs/internals/benchmarks.md.
 name: small-model
 
 extensions:

@@ -15,7 +15,7 @@ from tests.support.suites import ROOT
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
 _CHECKOUT = ("Makefile", "pyproject.toml", "constraints.txt", "README.md")
-_FOLDERS = ("examples", "windtunnel", "cluster", "runner", "graders", "analysis", "core")
+_FOLDERS = ("examples", "windtunnel", "authoring", "cluster", "runner", "graders", "analysis", "core")
 _DUMP = r"import os; print(*map('='.join, os.environ.items()), sep='\0', end='')"
 
 
