@@ -247,5 +247,5 @@ async def _turn(rig, provider, prompt):
         refused_hosts=list(rig.session.refused_hosts),
         provider_usage=provider.usage,
         protocols={call.protocol for call in provider.calls},
-        log=rig.setting.log.text(),
+        log=rig.context.log.text(),
     )

@@ -30,19 +30,19 @@ class Rig:
         # As in a trial, a server comes with the scenario's variables among its own.
         servers = [replace(s, env=env | dict(s.env)) if s.command else s for s in loadout.mcp_servers]
         loadout = replace(loadout, mcp_servers=tuple(servers))
-        self.setting = HarnessContext(self.target, loadout, self.sandbox, info, self.session, workspace, env)
-        files = self.harness.install(self.setting)
+        self.context = HarnessContext(self.target, loadout, self.sandbox, info, self.session, workspace, env)
+        files = self.harness.install(self.context)
         self.before = workspace | files.workspace
         folders = {info.workspace: self.before, info.home: files.home, info.support: files.support}
         for folder, tree in folders.items():
             await self.sandbox.upload(folder, tree)
-        self.agent = self.harness.agent(self.setting)
+        self.agent = self.harness.agent(self.context)
 
     async def ask(self, prompt):
         return await AgentClock(self.session, TIMEOUT_S).run(self.agent, prompt)
 
     def trajectory(self):
-        return transcribe("test", "", self.harness, None, self.setting)
+        return transcribe("test", "", self.harness, None, self.context)
 
     async def workspace(self):
         return await self.sandbox.download(self.info.workspace)

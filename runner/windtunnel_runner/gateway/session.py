@@ -21,10 +21,7 @@ from windtunnel_runner.gateway.prompt_cache import CacheWrites, needs_cache_mark
 from windtunnel_runner.gateway.protocols.base import ParseCache
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
 from windtunnel_runner.gateway.proxy.policy import Destination
-from windtunnel_runner.gateway.proxy.server import (
-    PROXY_USER,
-    Proxy,
-)
+from windtunnel_runner.gateway.proxy.server import PROXY_USER, Proxy
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.retries import ProviderHealth, RetryPolicy
 from windtunnel_runner.gateway.server import ModelApi, SandboxConnection, SessionConnections

@@ -1,4 +1,4 @@
-"""What the rest of a trial needs from a harness."""
+"""The interface between a trial and its harness."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,16 +33,16 @@ class HarnessContext:
     info: SandboxInfo
     session: "Session"
     workspace: Tree
-    """After the scenario's setup, and before anything is installed."""
+    """The workspace's files after the scenario's setup, and before anything is installed."""
     env: Mapping[str, str]
-    """For every command of the agent."""
+    """The variables for every command of the agent."""
     log: BoundedOutput = field(default_factory=lambda: BoundedOutput(MAX_LOG_BYTES))
     call_failed: dict[str, bool] = field(default_factory=dict)
-    """What the harness itself says of its tool calls, by `WireCall.id`. It overrules the wire."""
+    """Whether each call failed, by `MatchedCall.id`, where the harness says. It overrules the results."""
     call_actions: dict[str, Action] = field(default_factory=dict)
-    """By call id, where the harness knows more of a call than its name shows. It overrules `action`."""
+    """What each call did, where the harness knows more than its name shows. It overrules `action`."""
     inner_calls: dict[str, list[TrajectoryCall]] = field(default_factory=dict)
-    """The calls that ran inside one call on the wire, such as a script's, by that call's id."""
+    """The calls that ran inside one of the model's calls, such as a script, by the outer call's id."""
     _matcher: CallMatcher = field(default_factory=CallMatcher)
 
     def tool_calls(self) -> list[MatchedCall]:
@@ -62,6 +62,8 @@ class Installation:
 
 
 class Agent(Protocol):
+    """A harness's conversation with the model in one attempt."""
+
     async def respond(self, prompt: str) -> None:
         """Work until the agent ends its turn. A second call continues the conversation.
 
@@ -70,23 +72,27 @@ class Agent(Protocol):
 
 
 class Harness(Protocol):
+    """A kind of coding agent: what it can be given, how to install that, and how to start it."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def program(self) -> HarnessProgram | None:
-        """None for an agent that runs in the worker."""
+        """The CLI that the sandbox needs, or None for an agent that runs in the worker."""
 
     @property
     def features(self) -> frozenset[Feature]: ...
 
     @property
     def usual_listings(self) -> Mapping[Literal["skill", "mcp"], ListingLevel]:
-        """Where it shows less than the full text of every extension of a kind, by its own default."""
+        """The kinds of extension that the harness by default shows less than in full, and how much."""
 
-    def install(self, setting: HarnessContext) -> Installation: ...
+    def install(self, context: HarnessContext) -> Installation:
+        """The files that give the agent the context's loadout."""
 
-    def agent(self, setting: HarnessContext) -> Agent: ...
+    def agent(self, context: HarnessContext) -> Agent:
+        """The agent for one attempt."""
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
-        """Translate a native tool call into the shared vocabulary."""
+        """Say what one of the harness's own tool calls did, in the terms that all harnesses share."""

@@ -34,6 +34,8 @@ _ROLE = (
 
 
 class Builtin:
+    """The `builtin` harness, which needs no CLI."""
+
     name = "builtin"
     program = None
     features: frozenset[Feature] = frozenset(
@@ -41,29 +43,31 @@ class Builtin:
     )
     usual_listings: Mapping[Literal["skill", "mcp"], ListingLevel] = {}
 
-    def install(self, setting: HarnessContext) -> Installation:
+    def install(self, context: HarnessContext) -> Installation:
         return Installation(
-            home=skill_files(setting.loadout, _SKILLS),
-            workspace=instruction_files(setting.loadout, setting.workspace, _INSTRUCTIONS),
+            home=skill_files(context.loadout, _SKILLS),
+            workspace=instruction_files(context.loadout, context.workspace, _INSTRUCTIONS),
         )
 
-    def agent(self, setting: HarnessContext) -> "BuiltinAgent":
-        return BuiltinAgent(setting)
+    def agent(self, context: HarnessContext) -> "BuiltinAgent":
+        return BuiltinAgent(context)
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
         return action_of(call, _TOOLS)
 
 
 class BuiltinAgent:
-    def __init__(self, setting: HarnessContext) -> None:
-        self._setting = setting
+    """A loop that calls the model and runs its tools: a shell, a loader of skills, and MCP tools."""
+
+    def __init__(self, context: HarnessContext) -> None:
+        self._context = context
         self._skills: dict[str, tuple[Skill, str]] = {}
         for folder in _PROJECT_SKILLS:
-            for skill in skills_in(setting.workspace, folder):
-                self._skills[skill.name] = skill, f"{setting.info.workspace}/{folder}/{skill.name}"
-        for skill in setting.loadout.skills:
-            self._skills[skill.name] = skill, f"{setting.info.home}/{_SKILLS}/{skill.name}"
-        shell = "PowerShell" if setting.info.os == "windows" else "shell"
+            for skill in skills_in(context.workspace, folder):
+                self._skills[skill.name] = skill, f"{context.info.workspace}/{folder}/{skill.name}"
+        for skill in context.loadout.skills:
+            self._skills[skill.name] = skill, f"{context.info.home}/{_SKILLS}/{skill.name}"
+        shell = "PowerShell" if context.info.os == "windows" else "shell"
         self._tools = [_function_tool("bash", f"Run a {shell} command in the project's folder.", "command")]
         if self._skills:
             self._tools.append(_function_tool("skill", "Load the instructions of a listed skill.", "name"))
@@ -71,50 +75,50 @@ class BuiltinAgent:
         self._ids = CallIds()
 
     async def respond(self, prompt: str) -> None:
-        setting = self._setting
+        context = self._context
         # As in the CLIs, servers start afresh for a follow-up.
         async with connect_servers(
-            setting.loadout.mcp_servers, setting.sandbox, setting.session
+            context.loadout.mcp_servers, context.sandbox, context.session
         ) as connections:
-            mcp = McpTools(connections, setting.target.model)
+            mcp = McpTools(connections, context.target.model)
             if not self._messages:
                 self._messages.append({"role": "system", "content": self._system_prompt(mcp)})
             self._messages.append({"role": "user", "content": prompt})
-            await self._work(mcp)
+            await self._run_turn(mcp)
 
-    async def _work(self, mcp: McpTools) -> None:
-        session, tools = self._setting.session, self._tools + mcp.definitions
+    async def _run_turn(self, mcp: McpTools) -> None:
+        session, tools = self._context.session, self._tools + mcp.definitions
         while True:
             body = {"model": session.model_name, "messages": list(self._messages), "tools": tools}
             reply = await session.complete(body)
             self._messages.append(reply.as_message())
             if not reply.tool_calls:
-                self._setting.log.add(f"{reply.text}\n".encode(errors="replace"))
+                self._context.log.add(f"{reply.text}\n".encode(errors="replace"))
                 return
             for call in reply.tool_calls:
-                self._setting.log.add(f"> {call.name} {json.dumps(call.arguments)}\n".encode())
+                self._context.log.add(f"> {call.name} {json.dumps(call.arguments)}\n".encode())
                 unique_id = self._ids.next(call)
-                succeeded, result = await self._use(call, unique_id, mcp)
-                self._setting.call_failed[unique_id] = not succeeded
-                self._setting.log.add(f"{result}\n".encode(errors="replace"))
+                succeeded, result = await self._call_tool(call, unique_id, mcp)
+                self._context.call_failed[unique_id] = not succeeded
+                self._context.log.add(f"{result}\n".encode(errors="replace"))
                 self._messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
     def _system_prompt(self, mcp: McpTools) -> str:
-        setting = self._setting
-        parts = [_ROLE, *(text.strip() for text in setting.loadout.system_prompts), *mcp.instructions]
+        context = self._context
+        parts = [_ROLE, *(text.strip() for text in context.loadout.system_prompts), *mcp.instructions]
         if self._skills:
             listing = (f"- {name}: {skill.description}" for name, (skill, _) in sorted(self._skills.items()))
             parts.append("\n".join(["Load a skill with the skill tool when it fits the task:", *listing]))
-        installed = instruction_files(setting.loadout, setting.workspace, _INSTRUCTIONS)
-        name, instructions = instruction_file(installed or setting.workspace, _INSTRUCTIONS)
+        installed = instruction_files(context.loadout, context.workspace, _INSTRUCTIONS)
+        name, instructions = instruction_file(installed or context.workspace, _INSTRUCTIONS)
         if instructions:
             text = decode_text(instructions, "replace", keep_line_ends=True)
             parts.append(f"Follow the project's {name}:\n{text}")
         return "\n\n".join(parts)
 
-    async def _use(self, call: ToolCall, unique_id: str, mcp: McpTools) -> tuple[bool, str]:
+    async def _call_tool(self, call: ToolCall, unique_id: str, mcp: McpTools) -> tuple[bool, str]:
         if action := mcp.action(call.name):
-            self._setting.call_actions[unique_id] = action
+            self._context.call_actions[unique_id] = action
             succeeded, result = await mcp.call(call.name, call.arguments)
             shown = BoundedOutput(MAX_TOOL_OUTPUT_BYTES)
             shown.add(result.encode(errors="replace"))
@@ -125,26 +129,23 @@ class BuiltinAgent:
         value = call.arguments.get(argument)
         if not isinstance(value, str) or "\0" in value:
             return False, f'The arguments must be {{"{argument}": "<text>"}}.'
-        return await self._run(value) if call.name == "bash" else self._load(value)
+        return await self._run_shell(value) if call.name == "bash" else self._load_skill(value)
 
-    async def _run(self, command: str) -> tuple[bool, str]:
+    async def _run_shell(self, command: str) -> tuple[bool, str]:
         done = await run_command(
-            self._setting.sandbox,
+            self._context.sandbox,
             command.encode(errors="replace").decode(),
             timeout_s=COMMAND_TIMEOUT_S,
-            env=self._setting.env,
+            env=self._context.env,
             limit_bytes=MAX_TOOL_OUTPUT_BYTES,
         )
         if done.exit_code == 0:
             return True, done.output or "(no output)"
-        ending = (
-            f"Stopped after {COMMAND_TIMEOUT_S} s"
-            if done.exit_code is None
-            else f"Exit code {done.exit_code}"
-        )
+        timed_out = done.exit_code is None
+        ending = f"Stopped after {COMMAND_TIMEOUT_S} s" if timed_out else f"Exit code {done.exit_code}"
         return False, f"{done.output}\n{ending}".lstrip()
 
-    def _load(self, name: str) -> tuple[bool, str]:
+    def _load_skill(self, name: str) -> tuple[bool, str]:
         if name not in self._skills:
             return False, f"There is no skill named {name}."
         skill, folder = self._skills[name]
@@ -154,7 +155,5 @@ class BuiltinAgent:
 
 def _function_tool(name: str, description: str, argument: str) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
-    }
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}

@@ -29,6 +29,8 @@ _SYSTEM_PROMPT = ".claude/system-prompt.md"
 
 
 class ClaudeCode(CliHarness):
+    """The `claude-code` harness, which runs `claude -p`."""
+
     name = "claude-code"
     program = npm_program(name, "claude", "@anthropic-ai/claude-code")
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse", "plugins"}
@@ -46,15 +48,15 @@ class ClaudeCode(CliHarness):
         "Skill": ("skill", "skill"),
     }
 
-    def home_files(self, setting: HarnessContext) -> Tree:
-        servers = {server.name: mcp_server_entry(server) for server in launchable_servers(setting)}
+    def home_files(self, context: HarnessContext) -> Tree:
+        servers = {server.name: mcp_server_entry(server) for server in launchable_servers(context)}
         files = {_SERVERS: json_file({"mcpServers": servers})} if servers else {}
         # Or WebFetch first asks Anthropic about the domain, and fails where the network leaves Anthropic out.
         files[_SETTINGS] = json_file({"skipWebFetchPreflight": True})
-        return files | system_prompt_files(setting.loadout, _SYSTEM_PROMPT)
+        return files | system_prompt_files(context.loadout, _SYSTEM_PROMPT)
 
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
-        loadout, home, model = setting.loadout, setting.info.home, setting.session.model_name
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        loadout, home, model = context.loadout, context.info.home, context.session.model_name
         command = ["claude", "-p", "--model", model, "--dangerously-skip-permissions"]
         command += ["--settings", f"{home}/{_SETTINGS}"]
         if loadout.mcp_servers:
@@ -67,8 +69,8 @@ class ClaudeCode(CliHarness):
             command += ["--resume", conversation]
         command += ["--output-format", "stream-json", "--verbose"]
         env = {
-            "ANTHROPIC_BASE_URL": gateway_url(setting),
-            "ANTHROPIC_API_KEY": setting.session.token,
+            "ANTHROPIC_BASE_URL": gateway_url(context),
+            "ANTHROPIC_API_KEY": context.session.token,
             "IS_SANDBOX": "1",  # or it refuses to skip permissions as root
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
@@ -80,23 +82,23 @@ class ClaudeCode(CliHarness):
             "MCP_TIMEOUT": str(START_TIMEOUT_S * 1000),
         }
         # Subagents and summaries ask for a model by its family, and the gateway serves only the target's.
-        helpers = helper_names(setting.target)
+        helpers = helper_names(context.target)
         for family in ("haiku", "sonnet", "opus"):
             fallback = helpers[0] if helpers and family == "haiku" else model
             chosen = next((name for name in (model, *helpers) if family in name), fallback)
             env[f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL"] = chosen
-        return Launch([*command, *setting.target.args], env, stdin=prompt)
+        return Launch([*command, *context.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
-        seen.conversation = event.get("session_id") or seen.conversation
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
+        state.conversation = event.get("session_id") or state.conversation
         if event["type"] == "result" and event.get("is_error"):
-            seen.error = str(event.get("result") or event.get("subtype"))
+            state.error = str(event.get("result") or event.get("subtype"))
         elif event["type"] == "assistant":
             for block in event["message"]["content"]:
                 if block["type"] == "tool_use":
-                    seen.calls.started(block["id"], block.get("input"))
+                    state.calls.started(block["id"], block.get("input"))
         elif event["type"] == "user":
             for block in event["message"]["content"]:
                 if block["type"] == "tool_result":
                     failed, result = bool(block.get("is_error")), text_of(block.get("content"))
-                    seen.calls.ended(block["tool_use_id"], failed=failed, result=result)
+                    state.calls.ended(block["tool_use_id"], failed=failed, result=result)

@@ -1,4 +1,4 @@
-"""What all agent CLIs have in common: a program that is launched, and prints events as JSON lines."""
+"""The base of every harness that is a CLI: launch a program, and read the JSON events that it prints."""
 
 import asyncio
 import json
@@ -23,11 +23,40 @@ from windtunnel_runner.harnesses.base import Feature, HarnessContext, Installati
 from windtunnel_runner.harnesses.cli_config import instruction_files, skill_files, starter_files
 from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable, action_of, server_names
 
-# MERGED call_reports:
-# What a CLI's events say of its tool calls, matched to the calls on the wire even where ids repeat.
+_MAX_RESULT_CHARACTERS = 2000
 
 
-_COMPARED_CHARACTERS = 2000
+CALL_TIMEOUT_MS = 24 * 3600 * 1000
+"""The timeout to give a CLI for a model call, so that only the gateway and the trial's limit end one."""
+MAX_EVENT_BYTES = 16 << 20
+
+_SLOW_CHUNK_S = 0.01
+_PAUSE_FACTOR = 10
+"""After a chunk that was slow to parse, pause this many times as long, so that other trials get the CPU."""
+
+# Events only add to what the gateway records, so one of an unknown shape must not end the trial.
+_UNKNOWN_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a CLI for one prompt."""
+
+    command: Command
+    env: Mapping[str, str]
+    stdin: str | None = None
+    """The best way to pass a prompt, which can then be of any length and start with a dash."""
+    support: Tree = field(default_factory=dict)
+    """Files to lay over the support folder first."""
+
+
+@dataclass(frozen=True)
+class ReportedCall:
+    """A tool call that the CLI reported under an id of its own, not the model's."""
+
+    item: dict[str, Any]
+    after_exchanges: int
+    """How many model calls had been answered when it was first reported."""
 
 
 @dataclass
@@ -37,21 +66,21 @@ class _CallReport:
     failed: bool | None = None
     result: str = ""
     overlapped: bool = False
-    """Another call with its id was under way, so the ending that it got may be the other's."""
+    """Another call with the same id was running, so `failed` and `result` may belong to that call."""
 
 
 class CallReports:
-    """Collects a CLI's events about calls, by the id that the CLI gives."""
+    """A CLI's events about its tool calls, to be matched to the model's calls even where ids repeat."""
 
     def __init__(self) -> None:
         self._by_id: dict[str, list[_CallReport]] = {}
-        self.has_news = False
+        self.has_changed = False
         """Whether anything was reported since `apply`."""
 
     def started(self, call_id: str, arguments: Any, action: Action | None = None) -> None:
         """Note that a call began. `action` is what it was, where the CLI knows more than its name shows."""
         self._by_id.setdefault(call_id, []).append(_CallReport(arguments, action))
-        self.has_news = True
+        self.has_changed = True
 
     def ended(self, call_id: str, *, failed: bool, result: str = "") -> None:
         """Note how the oldest call with this id that is under way ended."""
@@ -61,216 +90,192 @@ class CallReports:
             reports += (running := [_CallReport()])
         for report in running:
             report.overlapped |= len(running) > 1
-        running[0].failed, running[0].result = failed, result[:_COMPARED_CHARACTERS]
-        self.has_news = True
+        running[0].failed, running[0].result = failed, result[:_MAX_RESULT_CHARACTERS]
+        self.has_changed = True
 
-    def apply(self, setting: HarnessContext) -> None:
-        """Write what was reported into the setting, under each call's unique id."""
-        namesakes: dict[str, list[MatchedCall]] = {}
-        self.has_news = False
-        for made in setting.tool_calls():
-            if made.call.id in self._by_id:
-                namesakes.setdefault(made.call.id, []).append(made)
-                setting.call_failed.pop(made.id, None)  # it was paired while less was known
+    def apply(self, context: HarnessContext) -> None:
+        """Write what was reported into the context, under each call's unique id."""
+        calls_by_id: dict[str, list[MatchedCall]] = {}
+        self.has_changed = False
+        for matched in context.tool_calls():
+            if matched.call.id in self._by_id:
+                calls_by_id.setdefault(matched.call.id, []).append(matched)
+                context.call_failed.pop(matched.id, None)  # it was paired while less was known
         for call_id, reports in self._by_id.items():
-            pairs = _pair_reports(reports, namesakes.get(call_id, []))
-            unended = [made for report, made in pairs if report.overlapped]
-            for report, made in pairs:
+            pairs = _pair_reports(reports, calls_by_id.get(call_id, []))
+            overlapping = [matched for report, matched in pairs if report.overlapped]
+            for report, matched in pairs:
                 if report.action:
-                    setting.call_actions[made.id] = report.action
-                ended = _take_by_result(report, unended) if report.overlapped else made
+                    context.call_actions[matched.id] = report.action
+                ended = _take_by_result(report, overlapping) if report.overlapped else matched
                 if ended and report.failed is not None:
-                    setting.call_failed[ended.id] = report.failed
-
-
-def _pair_reports(
-    reports: list[_CallReport], calls: list[MatchedCall]
-) -> list[tuple[_CallReport, MatchedCall]]:
-    """By their arguments, since a CLI may skip a call; and the rest in order, if their numbers agree."""
-    free, pairs, others = list(calls), [], []
-    for report in reports:
-        if made := next((made for made in free if made.call.arguments == report.arguments), None):
-            free.remove(made)
-            pairs.append((report, made))
-        else:
-            others.append(report)
-    return pairs + list(zip(others, free, strict=True)) if len(others) == len(free) else pairs
-
-
-def _take_by_result(report: _CallReport, calls: list[MatchedCall]) -> MatchedCall | None:
-    """Take from the calls the first whose result on the wire is the one that was reported."""
-    for made in calls if report.result else ():
-        if made.result and made.result.text.startswith(report.result):
-            calls.remove(made)
-            return made
-    return None
-
-
-# MERGED cli:
-# What all agent CLIs have in common: a program that is launched, and prints events as JSON lines.
-
-
-CALL_TIMEOUT_MS = 24 * 3600 * 1000
-"""For a CLI's own wait for a model, so that only the gateway and the trial's limit end a call."""
-MAX_EVENT_BYTES = 16 << 20
-
-_SLOW_CHUNK_S = 0.01
-_PAUSE_FACTOR = 10
-"""Output that is slow to read is read at a pace, or a flood of it would run out other trials' clocks."""
-
-# Events only add to what the wire shows, so one of an unknown shape must not end the trial.
-_UNKNOWN_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: Command
-    env: Mapping[str, str]
-    stdin: str | None = None
-    """There a prompt can be of any length, and may start with a dash."""
-    support: Tree = field(default_factory=dict)
-    """Files to lay over the support folder first."""
-
-
-@dataclass(frozen=True)
-class ReportedCall:
-    """A tool call that the CLI reported under an id that the wire does not have."""
-
-    item: dict[str, Any]
-    after_exchanges: int
-    """How many model calls had been answered when it was first reported."""
+                    context.call_failed[ended.id] = report.failed
 
 
 @dataclass
 class CliState:
     """What an adapter has learned from its CLI's output."""
 
-    setting: HarnessContext
+    context: HarnessContext
     conversation: str | None = None
-    """The id that resumes it."""
+    """The id that resumes the conversation."""
     error: str | None = None
     recovered: bool = False
-    """It went on after an error that still makes its exit code 1."""
+    """The CLI went on after an error, but will still exit with 1."""
     reported: dict[tuple[int, str], ReportedCall] = field(default_factory=dict)
-    """By launch, and by the CLI's own id."""
+    """The calls that the CLI reports under ids of its own, by launch and id."""
     calls: CallReports = field(default_factory=CallReports)
-    """Those that it reports under the ids that the wire has."""
+    """The calls that the CLI reports under the model's ids."""
     launches: int = 0
 
 
 class CliHarness(ABC):
+    """A harness that is a CLI. A subclass sets the attributes, and implements `launch` and `read_event`."""
+
     name: str
     program: HarnessProgram
     features: frozenset[Feature] = frozenset({"skills", "instructions", "follow_up"})
     usual_listings: Mapping[Literal["skill", "mcp"], ListingLevel] = {}
     skills_folder: str
-    """Below the home folder."""
+    """Where the CLI reads skills, relative to the home folder."""
     instruction_names: Sequence[str]
-    """The project files that it reads, the preferred one first."""
+    """The instruction files that the CLI reads in a project, the preferred one first."""
     tools: ToolTable
     mcp_naming: McpNaming = McpNaming()
     may_substitute_model = True
-    """It may ask for another model than the one that it is given, and must get the suite's all the same."""
+    """The CLI may ask for a newer model than it was given. The gateway then still serves the suite's."""
 
     @abstractmethod
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch: ...
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        """How to start the CLI. For a follow-up, `conversation` is the id to resume."""
 
     @abstractmethod
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None: ...
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
+        """Update `state` from one line of JSON that the CLI printed."""
 
-    def home_files(self, setting: HarnessContext) -> Tree:
-        """Its configuration."""
+    def home_files(self, context: HarnessContext) -> Tree:
+        """The CLI's configuration files, relative to the home folder."""
         return {}
 
-    def settle(self, seen: CliState) -> None:
-        """Compare the events with the wire, once a launch has ended in any way."""
-        seen.calls.apply(seen.setting)
+    def settle(self, state: CliState) -> None:
+        """Match the CLI's events to the model's calls, once a launch has ended in any way."""
+        state.calls.apply(state.context)
 
-    def install(self, setting: HarnessContext) -> Installation:
+    def install(self, context: HarnessContext) -> Installation:
         return Installation(
-            home=skill_files(setting.loadout, self.skills_folder) | self.home_files(setting),
-            workspace=instruction_files(setting.loadout, setting.workspace, self.instruction_names),
-            support=starter_files(setting),
+            home=skill_files(context.loadout, self.skills_folder) | self.home_files(context),
+            workspace=instruction_files(context.loadout, context.workspace, self.instruction_names),
+            support=starter_files(context),
         )
 
-    def agent(self, setting: HarnessContext) -> "CliAgent":
-        return CliAgent(self, setting)
+    def agent(self, context: HarnessContext) -> "CliAgent":
+        return CliAgent(self, context)
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
         return action_of(call, self.tools, self.mcp_naming, server_names(loadout))
 
 
 def npm_program(harness: str, program: str, package: str) -> HarnessProgram:
+    """A harness's CLI that is installed from npm."""
     return HarnessProgram(harness, program, f"npm install -g {package}")
 
 
-def gateway_url(setting: HarnessContext) -> str:
-    if setting.info.gateway_url is None:
+def gateway_url(context: HarnessContext) -> str:
+    """The gateway's address inside the sandbox."""
+    if context.info.gateway_url is None:
         raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has no way to reach the gateway")
-    return setting.info.gateway_url
+    return context.info.gateway_url
 
 
 class CliAgent:
-    def __init__(self, harness: CliHarness, setting: HarnessContext) -> None:
-        self._harness, self._setting = harness, setting
-        self._seen = CliState(setting)
+    """An agent that launches its CLI once for each prompt."""
+
+    def __init__(self, harness: CliHarness, context: HarnessContext) -> None:
+        self._harness, self._context = harness, context
+        self._state = CliState(context)
         if harness.may_substitute_model:
-            setting.session.expect_substitution()
+            context.session.expect_substitution()
 
     async def respond(self, prompt: str) -> None:
         try:
             await self._run(prompt)
         finally:
             with suppress(*_UNKNOWN_SHAPE):
-                self._harness.settle(self._seen)
+                self._harness.settle(self._state)
 
     async def _run(self, prompt: str) -> None:
-        setting, seen = self._setting, self._seen
-        if seen.launches and seen.conversation is None:
+        context, state = self._context, self._state
+        if state.launches and state.conversation is None:
             raise AttemptError(Cause.UNKNOWN, f"{self._harness.name} named no conversation to continue")
-        seen.error, seen.recovered, seen.launches = None, False, seen.launches + 1
-        launch = self._harness.launch(setting, prompt, seen.conversation)
+        state.error, state.recovered, state.launches = None, False, state.launches + 1
+        launch = self._harness.launch(context, prompt, state.conversation)
         if launch.support:
-            await setting.sandbox.upload(setting.info.support, launch.support)
-        # The target's variables overrule the adapter's, with the values that the setting gave them.
-        chosen = {name: setting.env.get(name, value) for name, value in setting.target.env.items()}
-        env = {**setting.env, **launch.env, **chosen}
-        process = await setting.sandbox.exec(launch.command, env=env, interactive=launch.stdin is not None)
-        complaints = BoundedOutput(2000)
-        await asyncio.gather(_write_stdin(process, launch.stdin), self._follow(process, complaints))
+            await context.sandbox.upload(context.info.support, launch.support)
+        # The target's variables overrule the adapter's, with the values that the context gave them.
+        overrides = {name: context.env.get(name, value) for name, value in context.target.env.items()}
+        env = {**context.env, **launch.env, **overrides}
+        process = await context.sandbox.exec(launch.command, env=env, interactive=launch.stdin is not None)
+        stderr = BoundedOutput(2000)
+        await asyncio.gather(_write_stdin(process, launch.stdin), self._read_output(process, stderr))
         exit_code = await process.wait()
-        if seen.error or (exit_code and not (seen.recovered and exit_code == 1)):
-            said = seen.error or complaints.text().strip()
-            detail = f"{self._harness.program.program} exited with {exit_code}" + (
-                f": {said}" if said else ""
-            )
-            raise AttemptError(Cause.AGENT_CRASHED, detail)
+        if state.error or (exit_code and not (state.recovered and exit_code == 1)):
+            what = f"{self._harness.program.program} exited with {exit_code}"
+            reason = state.error or stderr.text().strip()
+            raise AttemptError(Cause.AGENT_CRASHED, f"{what}: {reason}" if reason else what)
 
-    async def _follow(self, process: Process, complaints: BoundedOutput) -> None:
+    async def _read_output(self, process: Process, stderr: BoundedOutput) -> None:
         unfinished = bytearray()
-        while piece := await process.read():
-            stream, data = piece
-            self._setting.log.add(data)
+        while chunk := await process.read():
+            stream, data = chunk
+            self._context.log.add(data)
             if stream == "stderr":
-                complaints.add(data)
+                stderr.add(data)
                 continue
-            began = time.thread_time()
+            started_at = time.thread_time()
             whole, newline, rest = data.rpartition(b"\n")
             if newline:
                 self._read_lines(unfinished + whole)
                 unfinished.clear()
             if len(unfinished) < MAX_EVENT_BYTES:
                 unfinished += rest
-            if (took_s := time.thread_time() - began) > _SLOW_CHUNK_S:
+            if (took_s := time.thread_time() - started_at) > _SLOW_CHUNK_S:
                 await asyncio.sleep(took_s * _PAUSE_FACTOR)
         self._read_lines(unfinished)
 
     def _read_lines(self, lines: bytearray) -> None:
         for line in lines.split(b"\n") if b"{" in lines else ():
             with suppress(*_UNKNOWN_SHAPE):
-                self._harness.read_event(json.loads(line), self._seen)
-        if self._seen.calls.has_news:  # a call's span ends long before the launch does
-            self._seen.calls.apply(self._setting)
+                self._harness.read_event(json.loads(line), self._state)
+        if self._state.calls.has_changed:  # a call's span ends long before the launch does
+            self._state.calls.apply(self._context)
+
+
+def _pair_reports(
+    reports: list[_CallReport], calls: list[MatchedCall]
+) -> list[tuple[_CallReport, MatchedCall]]:
+    """Pair reports with calls by their arguments, since a CLI may skip a call.
+
+    The rest are paired in order, if as many reports as calls are left.
+    """
+    unpaired, pairs, others = list(calls), [], []
+    for report in reports:
+        if matched := next(
+            (matched for matched in unpaired if matched.call.arguments == report.arguments), None
+        ):
+            unpaired.remove(matched)
+            pairs.append((report, matched))
+        else:
+            others.append(report)
+    return pairs + list(zip(others, unpaired, strict=True)) if len(others) == len(unpaired) else pairs
+
+
+def _take_by_result(report: _CallReport, calls: list[MatchedCall]) -> MatchedCall | None:
+    """Remove and return the first call whose result, as the model saw it, is the reported one."""
+    for matched in calls if report.result else ():
+        if matched.result and matched.result.text.startswith(report.result):
+            calls.remove(matched)
+            return matched
+    return None
 
 
 async def _write_stdin(process: Process, text: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Put skills, instructions and settings where a harness looks for them."""
+"""The parts of a CLI's configuration that adapters share: skills, instructions, MCP servers and models."""
 
 import json
 import posixpath
@@ -16,11 +16,17 @@ from windtunnel_core.formats.text import decode_text
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses.base import HarnessContext
 
-# MERGED layout:
-# Put skills, instructions and settings where a harness looks for them.
+ProtocolName = Literal["chat", "responses", "messages", "gemini"]
+
+_ONLY_PROTOCOL: dict[str, ProtocolName] = {
+    "claude-code": "messages",
+    "codex": "responses",
+    "gemini": "gemini",
+}
 
 
 def skill_files(loadout: Loadout, folder: str) -> Tree:
+    """The loadout's skills, as files under `folder`."""
     return {
         path: entry
         for skill in loadout.skills
@@ -29,9 +35,9 @@ def skill_files(loadout: Loadout, folder: str) -> Tree:
 
 
 def instruction_file(workspace: Tree, names: Sequence[str]) -> tuple[str, bytes]:
-    """The first of the names that the project has, with its text, or else the first name.
+    """The name and text of the project's instruction file, or the first name and no text if it has none.
 
-    Creating a preferred name beside the project's own file would stop the harness from reading that one.
+    Creating a preferred name beside the project's own file would stop the harness from reading the project's.
     """
     for name in names:
         entry = workspace.get(name)
@@ -44,6 +50,7 @@ def instruction_file(workspace: Tree, names: Sequence[str]) -> tuple[str, bytes]
 
 
 def instruction_files(loadout: Loadout, workspace: Tree, names: Sequence[str]) -> Tree:
+    """The project's instruction file with the loadout's instructions added, if there are any."""
     if not loadout.instructions:
         return {}
     name, own = instruction_file(workspace, names)
@@ -52,6 +59,7 @@ def instruction_files(loadout: Loadout, workspace: Tree, names: Sequence[str]) -
 
 
 def system_prompt_files(loadout: Loadout, path: str) -> Tree:
+    """The loadout's additions to the system prompt as one file, if there are any."""
     text = "\n\n".join(prompt.strip() for prompt in loadout.system_prompts)
     return {path: text_file(f"{text}\n")} if text else {}
 
@@ -61,7 +69,7 @@ def json_file(settings: object) -> TreeEntry:
 
 
 def project_setting(workspace: Tree, path: str, *keys: str) -> Any:
-    """A value in one of the project's JSON files, or None. Complaints about the file are left to its CLI."""
+    """A value in one of the project's JSON files, or None. The CLI itself reports a malformed file."""
     try:
         value = parse_json(decode_text(workspace[path].data), path)
         for key in keys:
@@ -71,28 +79,26 @@ def project_setting(workspace: Tree, path: str, *keys: str) -> Any:
     return value
 
 
-# MERGED mcp_config:
-# Describe MCP servers to a CLI, so that they start the same way under every one.
+def launchable_servers(context: HarnessContext) -> list[McpServer]:
+    """The loadout's MCP servers, with each local one started through its script from `starter_files`.
 
-
-def launchable_servers(setting: HarnessContext) -> list[McpServer]:
-    """Most CLIs expand `$NAME` in a server's settings a second time, and some drop variables.
-
-    A script that starts the server is safe from both.
+    Most CLIs expand `$NAME` in a server's settings a second time, and some drop variables. A script is safe
+    from both.
     """
     servers = []
-    for index, server in enumerate(setting.loadout.mcp_servers):
-        if _has_starter(setting, server):
-            script = f"{setting.info.support}/{_starter_path(index)}"
+    for index, server in enumerate(context.loadout.mcp_servers):
+        if _has_starter(context, server):
+            script = f"{context.info.support}/{_starter_path(index)}"
             server = replace(server, command="/bin/sh", args=(script,), env={})
         servers.append(server)
     return servers
 
 
-def starter_files(setting: HarnessContext) -> Tree:
+def starter_files(context: HarnessContext) -> Tree:
+    """The scripts that start local MCP servers, for the support folder."""
     files = {}
-    for index, server in enumerate(setting.loadout.mcp_servers):
-        if _has_starter(setting, server):
+    for index, server in enumerate(context.loadout.mcp_servers):
+        if _has_starter(context, server):
             # A shell cannot export a name such as `a.b`, and `env` would take a command with `=` for one.
             words = ["env", *(f"{name}={value}" for name, value in server.env.items())]
             words += ["/bin/sh", "-c", 'exec "$0" "$@"', server.command, *server.args]
@@ -101,40 +107,22 @@ def starter_files(setting: HarnessContext) -> Tree:
 
 
 def mcp_server_entry(server: McpServer) -> dict[str, Any]:
-    """In the `mcpServers` shape that most CLIs read."""
+    """A server in the `mcpServers` format that most CLIs read."""
     if server.transport == "stdio":
-        return {
-            "type": "stdio",
-            "command": server.command,
-            "args": list(server.args),
-            "env": dict(server.env),
-        }
+        return {"type": "stdio", "command": server.command, "args": [*server.args], "env": dict(server.env)}
     return {"type": server.transport, "url": server.url, "headers": dict(server.headers)}
 
 
-def _has_starter(setting: HarnessContext, server: McpServer) -> bool:
-    return server.transport == "stdio" and setting.info.os != "windows"
+def _has_starter(context: HarnessContext, server: McpServer) -> bool:
+    return server.transport == "stdio" and context.info.os != "windows"
 
 
 def _starter_path(index: int) -> str:
     return f"harness/start-server-{index}.sh"
 
 
-# MERGED models:
-# What a CLI is told of its target's models.
-
-
-ProtocolName = Literal["chat", "responses", "messages", "gemini"]
-
-_ONLY_PROTOCOL: dict[str, ProtocolName] = {
-    "claude-code": "messages",
-    "codex": "responses",
-    "gemini": "gemini",
-}
-
-
 def native_protocol(target: Target) -> ProtocolName:
-    """The one that a user of this model would set up, and that needs no translation."""
+    """The protocol that a user of this model would set up, which needs no translation."""
     provider, _, name = target.model.partition("/")
     if provider == "anthropic":
         return "messages"
@@ -153,5 +141,5 @@ def spoken_protocol(target: Target) -> ProtocolName | None:
 
 
 def helper_names(target: Target) -> list[str]:
-    """As a harness asks the gateway for them."""
+    """The target's helper models, by the names under which a harness asks the gateway for them."""
     return [helper.partition("/")[2] or helper for helper in target.helper_models]

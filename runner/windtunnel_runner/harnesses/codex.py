@@ -28,11 +28,7 @@ from windtunnel_runner.harnesses.cli import (
 from windtunnel_runner.harnesses.cli_config import instruction_files, launchable_servers
 from windtunnel_runner.harnesses.tool_names import ToolTable, loose_name_pattern
 
-# MERGED codex_calls:
-# Match the calls that Codex reports with those on the wire. They share no id, only order and content.
-
-
-TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call")
+_TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call")
 
 _TOOLS_WITH_EVENTS = ("exec_command", "shell_command", "apply_patch")
 _CODE_MODE_TOOLS = ("exec", "wait")
@@ -43,58 +39,152 @@ _REFUSAL = re.compile(
 )
 
 
-def match_reported_calls(reports: Iterable[ReportedCall], setting: HarnessContext) -> None:
-    wire = [(made.turn, replace(made.call, id=made.id)) for made in setting.tool_calls()]
-    _note_refusals(setting)
-    setting.inner_calls.clear()
+_CONFIG = ".codex/config.toml"
+_OVERRIDE = "AGENTS.override.md"
+_KEY_VARIABLE = "WINDTUNNEL_GATEWAY_TOKEN"
+
+
+class Codex(CliHarness):
+    """The `codex` harness, which runs `codex exec`."""
+
+    name = "codex"
+    program = npm_program(name, "codex", "@openai/codex")
+    features = CliHarness.features | {"system_prompt", "stdio", "http"}
+    usual_listings = {"skill": "name_only", "mcp": "deferred"}
+    skills_folder = ".agents/skills"
+    instruction_names = ("AGENTS.md",)
+    tools: ToolTable = {
+        "exec_command": ("shell", "cmd"),
+        "shell_command": ("shell", "command"),
+        "view_image": ("read", "path"),
+    }
+
+    def install(self, context: HarnessContext) -> Installation:
+        files = super().install(context)
+        if _OVERRIDE not in context.workspace:
+            return files
+        return replace(files, workspace=instruction_files(context.loadout, context.workspace, [_OVERRIDE]))
+
+    def home_files(self, context: HarnessContext) -> Tree:
+        provider = {"name": "windtunnel", "base_url": f"{gateway_url(context)}/v1", "env_key": _KEY_VARIABLE}
+        timeouts = {"stream_idle_timeout_ms": CALL_TIMEOUT_MS}  # it counts a keep-alive as silence
+        servers = {name: {"env_vars": list(context.env)} for name in _project_servers(context.workspace)}
+        config = {
+            "model_provider": "windtunnel",
+            "model_providers": {"windtunnel": provider | timeouts | {"wire_api": "responses"}},
+            "projects": {context.info.workspace: {"trust_level": "trusted"}},
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            "feedback": {"enabled": False},
+            "features": {"plugins": False},  # or it fetches a catalogue of them
+            "mcp_optional_startup_grace_ms": START_TIMEOUT_S * 1000,
+            "mcp_servers": servers
+            | {server.name: _server_entry(server) for server in launchable_servers(context)},
+        }
+        if context.loadout.system_prompts:
+            config["developer_instructions"] = "\n\n".join(map(str.strip, context.loadout.system_prompts))
+        return {_CONFIG: text_file("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()))}
+
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        command = ["codex", "exec", "--json", "--model", context.session.model_name, "--skip-git-repo-check"]
+        command += ["--dangerously-bypass-approvals-and-sandbox", *context.target.args]
+        command += ["resume", conversation, "-"] if conversation else []
+        return Launch(command, {_KEY_VARIABLE: context.session.token}, stdin=prompt)
+
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
+        if event["type"] == "thread.started":
+            state.conversation = event["thread_id"]
+        elif event["type"] == "turn.failed":
+            state.error = event["error"]["message"]
+        elif event["type"].startswith("item.") and (item := event["item"])["type"] in _TOOL_ITEMS:
+            key = (state.launches, item["id"])
+            first = state.reported.get(key) or ReportedCall(item, len(state.context.session.exchanges))
+            kept = {k: v for k, v in item.items() if k not in ("aggregated_output", "result")}
+            state.reported[key] = replace(first, item=kept)
+
+    def settle(self, state: CliState) -> None:
+        match_reported_calls(state.reported.values(), state.context)
+
+
+def _server_entry(server: McpServer) -> dict[str, Any]:
+    timeouts = {"required": True, "startup_timeout_sec": START_TIMEOUT_S}
+    if server.transport == "stdio":
+        return {"command": server.command, "args": server.args, "env": server.env, **timeouts}
+    return {"url": server.url, "http_headers": server.headers, **timeouts}
+
+
+def _project_servers(workspace: Tree) -> Iterator[str]:
+    """The project's own local servers, to which Codex would not pass the scenario's variables or proxy."""
+    try:
+        servers = tomllib.loads(decode_text(workspace[_CONFIG].data))["mcp_servers"]
+        yield from (name for name, entry in servers.items() if "command" in entry)
+    except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
+        return
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    # JSON's strings, arrays and numbers are TOML's too, but for surrogate pairs and a raw DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def match_reported_calls(reports: Iterable[ReportedCall], context: HarnessContext) -> None:
+    """Match the calls that Codex reports to the model's calls. They share no id, only order and content."""
+    calls = [(matched.turn, replace(matched.call, id=matched.id)) for matched in context.tool_calls()]
+    _note_refusals(context)
+    context.inner_calls.clear()
     claimed: Counter[tuple[str, str]] = Counter()
     for report in reports:
         inner = _as_call(report.item)
         # Codex can start a call before the reply that holds it has ended.
-        possible = [(turn, call) for turn, call in wire if turn <= report.after_exchanges]
+        possible = [(turn, call) for turn, call in calls if turn <= report.after_exchanges]
         direct = (
             call for _, call in possible if call.name not in _CODE_MODE_TOOLS and not claimed[call.id, ""]
         )
-        if made := next((call for call in direct if _is_same_call(call, inner)), None):
-            claimed[made.id, ""] += 1
-            setting.call_actions[made.id] = inner.extra
-            setting.call_failed.pop(made.id, None)
+        if matched := next((call for call in direct if _is_same_call(call, inner)), None):
+            claimed[matched.id, ""] += 1
+            context.call_actions[matched.id] = inner.extra
+            context.call_failed.pop(matched.id, None)
             if inner.extra.failed is not None:
-                setting.call_failed[made.id] = inner.extra.failed
+                context.call_failed[matched.id] = inner.extra.failed
         elif script := _script_that_ran(inner, possible, report.after_exchanges, claimed):
-            siblings = setting.inner_calls.setdefault(script.id, [])
+            siblings = context.inner_calls.setdefault(script.id, [])
             inner.tool_call_id = f"{script.id}.{len(siblings) + 1}"
             siblings.append(inner)
 
 
-def _note_refusals(setting: HarnessContext) -> None:
-    """A call that Codex refuses never starts, and so has no event."""
-    for made in setting.tool_calls():
-        if made.result:
-            refused = bool(_REFUSAL.match(made.result.text))
-            has_event = made.call.name in _TOOLS_WITH_EVENTS or (made.call.namespace or "").startswith(
+def _note_refusals(context: HarnessContext) -> None:
+    """Mark the calls that Codex refused, which never start and so have no event."""
+    for matched in context.tool_calls():
+        if matched.result:
+            refused = bool(_REFUSAL.match(matched.result.text))
+            has_event = matched.call.name in _TOOLS_WITH_EVENTS or (matched.call.namespace or "").startswith(
                 "mcp__"
             )
             if refused or not has_event:
-                setting.call_failed[made.id] = refused
+                context.call_failed[matched.id] = refused
 
 
 def _script_that_ran(
-    inner: TrajectoryCall, wire: list[tuple[int, ToolCall]], answered: int, claimed: Counter[tuple[str, str]]
+    inner: TrajectoryCall,
+    calls: list[tuple[int, ToolCall]],
+    after_exchanges: int,
+    claimed: Counter[tuple[str, str]],
 ) -> ToolCall | None:
-    """The first that spells the call out and has not made it yet, or else the one that was running."""
-    scripts = [(turn, call) for turn, call in wire if call.name in _CODE_MODE_TOOLS]
-    sign = _source_pattern(inner)
+    """The script that made a call: the first with an unmatched copy in its source, or the one running."""
+    scripts = [(turn, call) for turn, call in calls if call.name in _CODE_MODE_TOOLS]
+    pattern = _source_pattern(inner)
     for _, script in scripts:
-        if len(re.findall(sign, _argument_text(script))) > claimed[script.id, sign]:
-            claimed[script.id, sign] += 1
+        if len(re.findall(pattern, _argument_text(script))) > claimed[script.id, pattern]:
+            claimed[script.id, pattern] += 1
             return script
-    running = [call for turn, call in scripts if turn < answered] or [call for _, call in scripts]
+    running = [call for turn, call in scripts if turn < after_exchanges] or [call for _, call in scripts]
     return running[-1] if running else None
 
 
 def _source_pattern(inner: TrajectoryCall) -> str:
-    """A pattern for the call in a script's source."""
+    """A pattern that finds the call in a script's source."""
     action = inner.extra
     if action.kind == "mcp":
         return rf"mcp__{loose_name_pattern(action.server or '')}__{loose_name_pattern(action.tool or '')}\b"
@@ -154,97 +244,3 @@ def _unescape_for_shlex(part: re.Match[str]) -> str:
     if not part[0].startswith('"'):
         return part[0]
     return re.sub(r"\\(.)", lambda pair: pair[1] if pair[1] in "$`" else pair[0], part[0], flags=re.S)
-
-
-# MERGED codex:
-# OpenAI's Codex CLI.
-
-
-_CONFIG = ".codex/config.toml"
-_OVERRIDE = "AGENTS.override.md"
-_KEY_VARIABLE = "WINDTUNNEL_GATEWAY_TOKEN"
-
-
-class Codex(CliHarness):
-    name = "codex"
-    program = npm_program(name, "codex", "@openai/codex")
-    features = CliHarness.features | {"system_prompt", "stdio", "http"}
-    usual_listings = {"skill": "name_only", "mcp": "deferred"}
-    skills_folder = ".agents/skills"
-    instruction_names = ("AGENTS.md",)
-    tools: ToolTable = {
-        "exec_command": ("shell", "cmd"),
-        "shell_command": ("shell", "command"),
-        "view_image": ("read", "path"),
-    }
-
-    def install(self, setting: HarnessContext) -> Installation:
-        files = super().install(setting)
-        if _OVERRIDE not in setting.workspace:
-            return files
-        return replace(files, workspace=instruction_files(setting.loadout, setting.workspace, [_OVERRIDE]))
-
-    def home_files(self, setting: HarnessContext) -> Tree:
-        provider = {"name": "windtunnel", "base_url": f"{gateway_url(setting)}/v1", "env_key": _KEY_VARIABLE}
-        waiting = {"stream_idle_timeout_ms": CALL_TIMEOUT_MS}  # it counts a keep-alive as silence
-        servers = {name: {"env_vars": list(setting.env)} for name in _project_servers(setting.workspace)}
-        config = {
-            "model_provider": "windtunnel",
-            "model_providers": {"windtunnel": provider | waiting | {"wire_api": "responses"}},
-            "projects": {setting.info.workspace: {"trust_level": "trusted"}},
-            "check_for_update_on_startup": False,
-            "analytics": {"enabled": False},
-            "feedback": {"enabled": False},
-            "features": {"plugins": False},  # or it fetches a catalogue of them
-            "mcp_optional_startup_grace_ms": START_TIMEOUT_S * 1000,
-            "mcp_servers": servers
-            | {server.name: _server_entry(server) for server in launchable_servers(setting)},
-        }
-        if setting.loadout.system_prompts:
-            config["developer_instructions"] = "\n\n".join(map(str.strip, setting.loadout.system_prompts))
-        return {_CONFIG: text_file("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()))}
-
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
-        command = ["codex", "exec", "--json", "--model", setting.session.model_name, "--skip-git-repo-check"]
-        command += ["--dangerously-bypass-approvals-and-sandbox", *setting.target.args]
-        command += ["resume", conversation, "-"] if conversation else []
-        return Launch(command, {_KEY_VARIABLE: setting.session.token}, stdin=prompt)
-
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
-        if event["type"] == "thread.started":
-            seen.conversation = event["thread_id"]
-        elif event["type"] == "turn.failed":
-            seen.error = event["error"]["message"]
-        elif event["type"].startswith("item.") and (item := event["item"])["type"] in TOOL_ITEMS:
-            key = (seen.launches, item["id"])
-            first = seen.reported.get(key) or ReportedCall(item, len(seen.setting.session.exchanges))
-            kept = {
-                name: value for name, value in item.items() if name not in ("aggregated_output", "result")
-            }
-            seen.reported[key] = replace(first, item=kept)
-
-    def settle(self, seen: CliState) -> None:
-        match_reported_calls(seen.reported.values(), seen.setting)
-
-
-def _server_entry(server: McpServer) -> dict[str, Any]:
-    waiting = {"required": True, "startup_timeout_sec": START_TIMEOUT_S}
-    if server.transport == "stdio":
-        return {"command": server.command, "args": server.args, "env": server.env, **waiting}
-    return {"url": server.url, "http_headers": server.headers, **waiting}
-
-
-def _project_servers(workspace: Tree) -> Iterator[str]:
-    """Those that Codex starts itself, and would keep from the scenario's variables and the proxy."""
-    try:
-        servers = tomllib.loads(decode_text(workspace[_CONFIG].data))["mcp_servers"]
-        yield from (name for name, entry in servers.items() if "command" in entry)
-    except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
-        return
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    # JSON's strings, arrays and numbers are TOML's too, but for surrogate pairs and a raw DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -37,6 +37,8 @@ _SERVERS = ".config/mcp.json"
 
 
 class TemplatedCli(CliHarness):
+    """The `command` harness. Its features are those that its template has a place for."""
+
     name = "command"
     may_substitute_model = False  # the template is the user's, so another name is a mistake to report
 
@@ -56,25 +58,25 @@ class TemplatedCli(CliHarness):
         }
         self.features = frozenset(feature for feature, how in offered.items() if how)
 
-    def install(self, setting: HarnessContext) -> Installation:
-        template, loadout = self._template, setting.loadout
+    def install(self, context: HarnessContext) -> Installation:
+        template, loadout = self._template, context.loadout
         home = skill_files(loadout, template.skills) if template.skills else {}
         if "stdio" in self.features:
-            servers = {server.name: mcp_server_entry(server) for server in launchable_servers(setting)}
+            servers = {server.name: mcp_server_entry(server) for server in launchable_servers(context)}
             home[template.mcp_config or _SERVERS] = json_file({"mcpServers": servers})
         support = {_SYSTEM_PROMPT: text_file("")} | system_prompt_files(loadout, _SYSTEM_PROMPT)
         if template.script is not None:
             support[_SCRIPT] = text_file(template.script, executable=True)
         names = [template.instructions] if template.instructions else []
-        workspace = instruction_files(loadout, setting.workspace, names) if names else {}
-        return Installation(home, workspace, support | starter_files(setting))
+        workspace = instruction_files(loadout, context.workspace, names) if names else {}
+        return Installation(home, workspace, support | starter_files(context))
 
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
-        template, info, url, token = self._template, setting.info, gateway_url(setting), setting.session.token
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        template, info, url, token = self._template, context.info, gateway_url(context), context.session.token
         values = {
             "prompt": prompt,
             "prompt_file": f"{info.support}/{_PROMPT}",
-            "model": setting.session.model_name,
+            "model": context.session.model_name,
             "gateway_url": url,
             "token": token,
             "workspace": info.workspace,
@@ -88,10 +90,8 @@ class TemplatedCli(CliHarness):
         # In one pass, so that a placeholder in the prompt stays text.
         command = [PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in words]
         if any(len(word.encode(errors="replace")) >= MAX_ARGUMENT_BYTES for word in command):
-            detail = (
-                "the prompt is too long for an argument. Fix: use {prompt_file} in the target's `command`."
-            )
-            raise AttemptError(Cause.SETUP_FAILED, detail)
+            fix = "use {prompt_file} in the target's `command`"
+            raise AttemptError(Cause.SETUP_FAILED, f"the prompt is too long for an argument. Fix: {fix}.")
         env = {
             **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
             **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "GOOGLE_GEMINI_BASE_URL"), url),
@@ -99,20 +99,20 @@ class TemplatedCli(CliHarness):
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), token),
         }
         return Launch(
-            [*command, *setting.target.args],
+            [*command, *context.target.args],
             env,
             stdin=None if used & {"prompt", "prompt_file"} else prompt,
             support={_PROMPT: text_file(prompt)} if "prompt_file" in used else {},
         )
 
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
-        """Its output has no known shape, so all that is known of its calls comes from the wire."""
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
+        """Ignore the output, whose shape is unknown. The gateway's record shows the calls."""
 
-    def settle(self, seen: CliState) -> None:
-        seen.conversation = "latest" if self._template.resume else None
+    def settle(self, state: CliState) -> None:
+        state.conversation = "latest" if self._template.resume else None
 
     def action(self, call: ToolCall, loadout: Loadout) -> Action:
-        """By the template's own tools, or else as the harness that has a tool of this name would."""
+        """Look the tool up in the template, or else among the tools of the known CLIs."""
         servers = server_names(loadout)
         own = action_of(call, self.tools, None, servers)
         if own.kind != "other":

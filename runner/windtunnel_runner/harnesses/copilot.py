@@ -17,6 +17,8 @@ from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable
 
 
 class Copilot(CliHarness):
+    """The `copilot` harness, which runs `copilot` offline."""
+
     name = "copilot"
     program = npm_program(name, "copilot", "@github/copilot")
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse", "plugins"}
@@ -32,44 +34,44 @@ class Copilot(CliHarness):
     }
     mcp_naming = McpNaming("", "-", distinct=False)
 
-    def home_files(self, setting: HarnessContext) -> Tree:
+    def home_files(self, context: HarnessContext) -> Tree:
         servers = {
-            server.name: mcp_server_entry(server) | {"tools": ["*"]} for server in launchable_servers(setting)
+            server.name: mcp_server_entry(server) | {"tools": ["*"]} for server in launchable_servers(context)
         }
         files = {".copilot/mcp-config.json": json_file({"mcpServers": servers})} if servers else {}
-        return files | system_prompt_files(setting.loadout, ".copilot/copilot-instructions.md")
+        return files | system_prompt_files(context.loadout, ".copilot/copilot-instructions.md")
 
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
         command = ["copilot", "--output-format", "json", "--allow-all", "--no-ask-user", "--no-auto-update"]
-        for plugin in setting.loadout.plugins:
+        for plugin in context.loadout.plugins:
             command += ["--plugin-dir", plugin.folder]
         if conversation:
             command.append(f"--resume={conversation}")
-        protocol = native_protocol(setting.target)
+        protocol = native_protocol(context.target)
         env = {
             "COPILOT_PROVIDER_TYPE": "anthropic" if protocol == "messages" else "openai",
-            "COPILOT_PROVIDER_BASE_URL": gateway_url(setting) + ("" if protocol == "messages" else "/v1"),
-            "COPILOT_PROVIDER_API_KEY": setting.session.token,
-            "COPILOT_MODEL": setting.session.model_name,
+            "COPILOT_PROVIDER_BASE_URL": gateway_url(context) + ("" if protocol == "messages" else "/v1"),
+            "COPILOT_PROVIDER_API_KEY": context.session.token,
+            "COPILOT_MODEL": context.session.model_name,
             "COPILOT_OFFLINE": "true",
             "COPILOT_ALLOW_ALL": "true",  # also trusts the project's own settings, even on resuming
         }
         if protocol == "responses":
             env["COPILOT_PROVIDER_WIRE_API"] = "responses"
-        return Launch([*command, *setting.target.args], env, stdin=prompt)
+        return Launch([*command, *context.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
         data = event.get("data") or {}
         if event["type"] == "result":
-            seen.conversation = event["sessionId"]
-            seen.error = seen.error if event.get("exitCode") else None
+            state.conversation = event["sessionId"]
+            state.error = state.error if event.get("exitCode") else None
         elif event["type"] == "session.error":
-            seen.error = data["message"]
+            state.error = data["message"]
         elif event["type"] == "tool.execution_start":
             server = data.get("mcpServerName")
             action = Action(kind="mcp", server=server, tool=data["mcpToolName"]) if server else None
-            seen.calls.started(data["toolCallId"], data.get("arguments"), action)
+            state.calls.started(data["toolCallId"], data.get("arguments"), action)
         elif event["type"] == "tool.execution_complete":
             failed = not data["success"] or bool((data.get("shellExecution") or {}).get("exitCode"))
             result = (data.get("result") or {}).get("content") or (data.get("error") or {}).get("message")
-            seen.calls.ended(data["toolCallId"], failed=failed, result=str(result or ""))
+            state.calls.ended(data["toolCallId"], failed=failed, result=str(result or ""))

@@ -31,10 +31,12 @@ _SIDE_JOB_MODELS = (
     "gemini-2.5-flash",
     "gemini-2.5-flash-lite",
 )
-"""The models that it picks by itself, to look for loops, mend edits and compress the history."""
+"""The models that the CLI picks by itself, to look for loops, mend edits and compress the history."""
 
 
 class Gemini(CliHarness):
+    """The `gemini` harness, which runs `gemini --yolo`."""
+
     name = "gemini"
     program = npm_program(name, "gemini", "@google/gemini-cli")
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse"}
@@ -50,55 +52,51 @@ class Gemini(CliHarness):
     }
     mcp_naming = McpNaming("mcp_", "_")
 
-    def install(self, setting: HarnessContext) -> Installation:
-        names = self._context_names(setting.workspace)
-        instructions = instruction_files(setting.loadout, setting.workspace, names)
-        return replace(super().install(setting), workspace=instructions)
+    def install(self, context: HarnessContext) -> Installation:
+        names = self._context_names(context.workspace)
+        instructions = instruction_files(context.loadout, context.workspace, names)
+        return replace(super().install(context), workspace=instructions)
 
-    def home_files(self, setting: HarnessContext) -> Tree:
+    def home_files(self, context: HarnessContext) -> Tree:
         settings = {
-            "modelConfigs": {"customOverrides": _side_job_overrides(setting)},
+            "modelConfigs": {"customOverrides": _side_job_overrides(context)},
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-            "mcpServers": {server.name: _server_entry(server) for server in launchable_servers(setting)},
+            "mcpServers": {server.name: _server_entry(server) for server in launchable_servers(context)},
         }
         # Its own variable for a system prompt replaces the whole, whereas this file is added to the end.
-        user_context = f".gemini/{self._context_names(setting.workspace)[0]}"
-        return {_SETTINGS: json_file(settings)} | system_prompt_files(setting.loadout, user_context)
+        user_context = f".gemini/{self._context_names(context.workspace)[0]}"
+        return {_SETTINGS: json_file(settings)} | system_prompt_files(context.loadout, user_context)
 
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
-        command = [
-            "gemini",
-            "--model",
-            setting.session.model_name,
-            "--output-format",
-            "stream-json",
-            "--yolo",
-        ]
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        command = ["gemini", "--model", context.session.model_name]
+        command += ["--output-format", "stream-json", "--yolo"]
         if conversation:
             command += ["--resume", conversation]
         env = {
-            "GOOGLE_GEMINI_BASE_URL": gateway_url(setting),
-            "GEMINI_API_KEY": setting.session.token,
+            "GOOGLE_GEMINI_BASE_URL": gateway_url(context),
+            "GEMINI_API_KEY": context.session.token,
             "GEMINI_CLI_TRUST_WORKSPACE": "true",  # or it ignores the project's own settings
             "GEMINI_CLI_NO_RELAUNCH": "true",  # or it starts a second time, with more memory
         }
-        return Launch([*command, *setting.target.args], env, stdin=prompt)
+        return Launch([*command, *context.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
         if event["type"] == "init":
-            seen.conversation = event["session_id"]
+            state.conversation = event["session_id"]
         elif event["type"] == "result" and event["status"] != "success":
-            seen.error = event["error"]["message"]
+            state.error = event["error"]["message"]
 
-    def settle(self, seen: CliState) -> None:
-        """Its events call every command a success, and only the result's text has the exit code."""
-        for made in seen.setting.tool_calls():
-            if made.call.name == "run_shell_command" and (result := made.result):
+    def settle(self, state: CliState) -> None:
+        """Find failed commands by their results' text, since the events call every command a success."""
+        for matched in state.context.tool_calls():
+            if matched.call.name == "run_shell_command" and (result := matched.result):
                 ending = "\n".join(result.text.splitlines()[-5:])
-                seen.setting.call_failed[made.id] = bool(result.is_error or _FAILED_COMMAND.search(ending))
+                state.context.call_failed[matched.id] = bool(
+                    result.is_error or _FAILED_COMMAND.search(ending)
+                )
 
     def _context_names(self, workspace: Tree) -> list[str]:
         chosen = project_setting(workspace, _SETTINGS, "context", "fileName")
@@ -107,15 +105,15 @@ class Gemini(CliHarness):
         return usable or list(self.instruction_names)
 
 
-def _side_job_overrides(setting: HarnessContext) -> list[dict[str, Any]]:
+def _side_job_overrides(context: HarnessContext) -> list[dict[str, Any]]:
     """Give each side job to the helper that it names, or else to the first helper or the main model."""
-    target, main = setting.target, setting.session.model_name
+    target, main = context.target, context.session.model_name
     # With its provider in front, a name is not one that the CLI swaps for a newer model's.
     full_names = (helper_access(target, name).model for name in target.helper_models)
     helpers = dict(zip(helper_names(target), full_names, strict=True))
-    stand_in = next(iter(helpers.values()), main)
+    fallback = next(iter(helpers.values()), main)
     return [
-        {"match": {"model": name}, "modelConfig": {"model": helpers.get(name, stand_in)}}
+        {"match": {"model": name}, "modelConfig": {"model": helpers.get(name, fallback)}}
         for name in _SIDE_JOB_MODELS
         if name != main
     ]

@@ -1,4 +1,4 @@
-"""OpenCode."""
+"""The OpenCode CLI."""
 
 import re
 from dataclasses import replace
@@ -49,6 +49,8 @@ exit 127
 
 
 class OpenCode(CliHarness):
+    """The `opencode` harness, which runs `opencode run`."""
+
     name = "opencode"
     program = npm_program(name, "opencode", "opencode-ai")
     features = CliHarness.features | {"system_prompt", "stdio", "http", "sse"}
@@ -63,30 +65,30 @@ class OpenCode(CliHarness):
     }
     mcp_naming = McpNaming("", "_", distinct=False)
 
-    def install(self, setting: HarnessContext) -> Installation:
+    def install(self, context: HarnessContext) -> Installation:
         """OpenCode adds `$schema` to a project's settings. Adding it first keeps it out of the diff."""
-        files, marked = super().install(setting), {}
+        files, marked = super().install(context), {}
         for path in _PROJECT_CONFIGS:
-            entry = setting.workspace.get(path)
-            if entry and entry.kind == "file" and not project_setting(setting.workspace, path, "$schema"):
+            entry = context.workspace.get(path)
+            if entry and entry.kind == "file" and not project_setting(context.workspace, path, "$schema"):
                 marked[path] = TreeEntry("file", re.sub(rb"\A\s*\{", _SCHEMA, entry.data), entry.executable)
         return replace(files, workspace=files.workspace | marked)
 
-    def home_files(self, setting: HarnessContext) -> Tree:
-        models = [setting.session.model_name, *helper_names(setting.target)]
-        client, version = _CLIENTS[native_protocol(setting.target)]
+    def home_files(self, context: HarnessContext) -> Tree:
+        models = [context.session.model_name, *helper_names(context.target)]
+        client, version = _CLIENTS[native_protocol(context.target)]
         # Under the proxy's own address, it would send proxied requests down a model call's connection.
-        origin = gateway_url(setting).replace("//127.0.0.1:", "//localhost:")
-        options = {"baseURL": f"{origin}/{version}", "apiKey": setting.session.token}
-        system_prompt = system_prompt_files(setting.loadout, _SYSTEM_PROMPT)
+        origin = gateway_url(context).replace("//127.0.0.1:", "//localhost:")
+        options = {"baseURL": f"{origin}/{version}", "apiKey": context.session.token}
+        system_prompt = system_prompt_files(context.loadout, _SYSTEM_PROMPT)
         config = {
             "model": f"{_PROVIDER}/{models[0]}",
             "small_model": f"{_PROVIDER}/{models[:2][-1]}",
             "enabled_providers": [_PROVIDER],
             "provider": {_PROVIDER: {"npm": client, "options": options, "models": {m: {} for m in models}}},
             "share": "disabled",
-            "instructions": [f"{setting.info.home}/{path}" for path in system_prompt],
-            "mcp": {server.name: _server_entry(server) for server in launchable_servers(setting)},
+            "instructions": [f"{context.info.home}/{path}" for path in system_prompt],
+            "mcp": {server.name: _server_entry(server) for server in launchable_servers(context)},
         }
         files = {
             f"{_FOLDER}/opencode.json": json_file(config),
@@ -94,36 +96,36 @@ class OpenCode(CliHarness):
         }
         return files | _AS_IF_INSTALLED | system_prompt
 
-    def launch(self, setting: HarnessContext, prompt: str, conversation: str | None) -> Launch:
-        command = ["opencode", "run", "--model", f"{_PROVIDER}/{setting.session.model_name}"]
+    def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
+        command = ["opencode", "run", "--model", f"{_PROVIDER}/{context.session.model_name}"]
         command += ["--format", "json", "--auto"]
         # Without a title, it spends a model call on one.
         command += ["--session", conversation] if conversation else ["--title", "Trial"]
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
-        return Launch([*command, *setting.target.args], env, stdin=prompt)
+        return Launch([*command, *context.target.args], env, stdin=prompt)
 
-    def read_event(self, event: dict[str, Any], seen: CliState) -> None:
-        seen.conversation = seen.conversation or event.get("sessionID")
+    def read_event(self, event: dict[str, Any], state: CliState) -> None:
+        state.conversation = state.conversation or event.get("sessionID")
         if event["type"] == "error":
-            seen.error = (event["error"].get("data") or {}).get("message") or event["error"]["name"]
-        elif event["type"] == "step_finish" and seen.error:  # as after compacting a full context
-            seen.error, seen.recovered = None, True
+            state.error = (event["error"].get("data") or {}).get("message") or event["error"]["name"]
+        elif event["type"] == "step_finish" and state.error:  # as after compacting a full context
+            state.error, state.recovered = None, True
         elif event["type"] == "tool_use":
-            part, state = event["part"], event["part"]["state"]
+            part, result = event["part"], event["part"]["state"]
             # It hands a call that it cannot make sense of to a tool of this name, which succeeds.
-            failed = state["status"] == "error" or part["tool"] == "invalid"
-            exited_badly = part["tool"] == "bash" and (state.get("metadata") or {}).get("exit", 0) != 0
-            seen.calls.started(part["callID"], state.get("input"))
-            seen.calls.ended(part["callID"], failed=failed or exited_badly)
+            failed = result["status"] == "error" or part["tool"] == "invalid"
+            exited_badly = part["tool"] == "bash" and (result.get("metadata") or {}).get("exit", 0) != 0
+            state.calls.started(part["callID"], result.get("input"))
+            state.calls.ended(part["callID"], failed=failed or exited_badly)
 
-    def settle(self, seen: CliState) -> None:
-        """Nothing marks a name as an MCP tool's, so it takes the project's own list of servers too."""
-        super().settle(seen)
-        setting, servers = seen.setting, server_names(seen.setting.loadout)
+    def settle(self, state: CliState) -> None:
+        """Also recognise the project's own MCP servers, since nothing in a tool's name marks it as theirs."""
+        super().settle(state)
+        context, servers = state.context, server_names(state.context.loadout)
         for path in _PROJECT_CONFIGS:
-            servers |= {name: name for name in project_setting(setting.workspace, path, "mcp") or ()}
-        for made in setting.tool_calls():
-            setting.call_actions[made.id] = action_of(made.call, self.tools, self.mcp_naming, servers)
+            servers |= {name: name for name in project_setting(context.workspace, path, "mcp") or ()}
+        for matched in context.tool_calls():
+            context.call_actions[matched.id] = action_of(matched.call, self.tools, self.mcp_naming, servers)
 
 
 def _server_entry(server: McpServer) -> dict[str, Any]:

@@ -25,7 +25,22 @@ HARNESSES = {
 }
 
 
+_SERVERS_FIELD = "set `command.mcp_config`, or pass {mcp_config} in `command.run`"
+_FEATURES: dict[Feature, tuple[str, str | None]] = {
+    "skills": ("skills", "set `command.skills` to the folder that it reads them from"),
+    "instructions": ("instruction files", "set `command.instructions` to the file that it reads"),
+    "system_prompt": ("an addition to its system prompt", "pass {system_prompt_file} in `command.run`"),
+    "stdio": ("MCP servers over stdio", _SERVERS_FIELD),
+    "http": ("MCP servers over HTTP", _SERVERS_FIELD),
+    "sse": ("MCP servers over SSE", _SERVERS_FIELD),
+    "plugins": ("plugins", None),
+    "follow_up": ("a follow-up prompt", "set `command.resume` to the command that continues a conversation"),
+}
+"""Each feature in words, and how a `command` template comes to have it."""
+
+
 def harness_for(target: Target) -> Harness:
+    """The harness that runs a target. Raises `InputError` if there is none."""
     if target.harness == COMMAND and target.command:
         from windtunnel_runner.harnesses.command import TemplatedCli
 
@@ -35,7 +50,7 @@ def harness_for(target: Target) -> Harness:
 
 @cache
 def harness_named(name: str) -> Harness:
-    """Any but `command`, which is nothing without its target. Raises `InputError` if there is none."""
+    """A harness by its name, built in or from an entry point. `command` needs `harness_for`."""
     if name in HARNESSES:
         module, _, attribute = HARNESSES[name].partition(":")
         return cast(Harness, getattr(import_module(module), attribute)())
@@ -59,26 +74,8 @@ def _entry_points() -> "EntryPoints":
     return entry_points(group=ENTRY_POINT_GROUP)
 
 
-# MERGED support:
-# Refuse, before a run, what a harness cannot serve.
-
-
-_SERVERS_FIELD = "set `command.mcp_config`, or pass {mcp_config} in `command.run`"
-_FEATURES: dict[Feature, tuple[str, str | None]] = {
-    "skills": ("skills", "set `command.skills` to the folder that it reads them from"),
-    "instructions": ("instruction files", "set `command.instructions` to the file that it reads"),
-    "system_prompt": ("an addition to its system prompt", "pass {system_prompt_file} in `command.run`"),
-    "stdio": ("MCP servers over stdio", _SERVERS_FIELD),
-    "http": ("MCP servers over HTTP", _SERVERS_FIELD),
-    "sse": ("MCP servers over SSE", _SERVERS_FIELD),
-    "plugins": ("plugins", None),
-    "follow_up": ("a follow-up prompt", "set `command.resume` to the command that continues a conversation"),
-}
-"""Each in words, and how a template comes to offer it."""
-
-
 def feature_problem(target: Target, needs: set[Feature]) -> tuple[str, str] | None:
-    """What is wrong and how to fix it, or None if the target can run with all that it needs."""
+    """The problem and its fix if the target is invalid or lacks a needed feature, or else None."""
     try:
         harness = harness_for(target)
     except InputError as error:
@@ -90,18 +87,14 @@ def feature_problem(target: Target, needs: set[Feature]) -> tuple[str, str] | No
             return f"{target.harness} is no CLI, so it takes no `{field}`", "remove that field"
     for feature, (words, template_fix) in _FEATURES.items():
         if feature in needs and feature not in harness.features:
-            able = ", ".join(name for name in HARNESSES if feature in harness_named(name).features)
+            capable = ", ".join(name for name in HARNESSES if feature in harness_named(name).features)
             fix = template_fix if target.command else None
-            return f"{target.harness} cannot take {words}", fix or f"use a harness that can: {able}"
+            return f"{target.harness} cannot take {words}", fix or f"use a harness that can: {capable}"
     return None
 
 
-# MERGED needs:
-# Whether a target's harness can take an extension.
-
-
 def loadout_problem(target: Target, loadout: Loadout) -> tuple[str, str] | None:
-    """What is wrong and how to fix it."""
+    """The problem and its fix if the target's harness cannot take an extension, or else None."""
     if loadout.plugin_parts is not None:
         if "plugins" in harness_for(target).features:
             return None

@@ -1,4 +1,4 @@
-"""Name a harness's tool calls in the words that all harnesses share."""
+"""Translate each harness's own tool names into the actions that all harnesses share."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,22 +9,22 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.trajectory import Action, ActionKind
 
 ToolTable = Mapping[str, tuple[ActionKind, str]]
-"""For each native name, the kind of action and the argument that holds its subject."""
+"""For each of a harness's own tools, the kind of action and the argument that holds its subject."""
 
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.M)
 
 
 @dataclass(frozen=True)
 class McpNaming:
-    """A harness names an MCP tool with the prefix, the server, the separator and the tool."""
+    """How a harness names an MCP tool: the prefix, the server, the separator and the tool."""
 
     prefix: str = "mcp__"
     separator: str = "__"
     distinct: bool = True
-    """Whether none of its own tools has such a name, so that the server need not be a known one."""
+    """Whether only MCP tools have such names, so that an unknown server can be recognised too."""
 
     def action(self, name: str, servers: Mapping[str, str]) -> Action | None:
-        """`servers` has each known server's name, by what the harness calls it."""
+        """The MCP call behind a tool's name. `servers` maps the harness's name for each server to its own."""
         for alias in sorted(servers, key=len, reverse=True):
             # Gemini CLI does not repeat a prefix that the server's name starts with.
             prefix = f"(?:{self.prefix})?" if alias.startswith(self.prefix) else self.prefix
@@ -41,6 +41,7 @@ def loose_name_pattern(name: str) -> str:
 
 
 def server_names(loadout: Loadout) -> dict[str, str]:
+    """Map each name that a harness may use for one of the loadout's servers to the server's own name."""
     names = {server.name: server.name for server in loadout.mcp_servers}
     for plugin in loadout.plugins:
         for name in plugin.server_names:
@@ -49,7 +50,7 @@ def server_names(loadout: Loadout) -> dict[str, str]:
 
 
 def expand_shortened_name(name: str, offered: Iterable[tuple[str, str]]) -> tuple[str, str] | None:
-    """Of these servers and tools, the one behind a long name whose middle Gemini CLI replaced with dots."""
+    """Find the server and tool behind a long name whose middle Gemini CLI replaced with dots."""
     start, dots, end = name.removeprefix("mcp_").partition("...")
     if not dots:
         return None
@@ -64,11 +65,12 @@ def _original_text_pattern(part: str) -> str:
 
 
 def patched_files(patch: str) -> list[str]:
+    """The paths that an `apply_patch` text adds, updates or deletes."""
     return [path.strip() for path in _PATCHED_FILE.findall(patch)]
 
 
 def full_name(tool: ToolCall | ToolDefinition) -> str:
-    """Codex puts each server's tools in a namespace, where others put it in their names."""
+    """A tool's name with its MCP server in front. Codex alone keeps the server apart, as a namespace."""
     group = tool.namespace or ""
     return f"{group.removesuffix('__')}__{tool.name}" if group.startswith("mcp__") else tool.name
 
@@ -79,6 +81,7 @@ def action_of(
     naming: McpNaming | None = None,
     servers: Mapping[str, str] | None = None,
 ) -> Action:
+    """What a tool call did: a shell command, a read, a write, a skill, an MCP call or something else."""
     name = full_name(call)
     if name == "apply_patch":
         texts = (value for value in call.arguments.values() if isinstance(value, str))

@@ -23,6 +23,8 @@ _WORKING_FOLDER = re.compile(r"(?:[Ww]orking directory: |<cwd>)(/[^\n<]*)")
 
 
 class NativeTools:
+    """The tools that one request offers, and the calls of them that carry out a script's steps."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._own = {tool.name: tool for tool in request.tools if tool.namespace in (None, "functions")}
@@ -30,7 +32,7 @@ class NativeTools:
         self._code_mode = "exec" in self._own
 
     def call_for(self, step: ScriptStep) -> ToolCall | None:
-        """None when the request shows no way to do it."""
+        """The call that carries out a step, or None if the request shows no way to do so."""
         if step.shell is not None:
             return self._shell(step.shell)
         if step.write is not None:
@@ -83,9 +85,8 @@ class NativeTools:
                 _schema_field(tool, *_PATH_FIELDS),
                 _schema_field(tool, "content", "file_text"),
             )
-            return ToolCall(
-                "", tool.name, {path_field: self._absolute(write.path), content_field: write.content}
-            )
+            arguments = {path_field: self._absolute(write.path), content_field: write.content}
+            return ToolCall("", tool.name, arguments)
         # A patch can only make a file that ends in a line break.
         if write.content.endswith("\n") and ("apply_patch" in self._own or self._code_mode):
             lines = "".join(f"+{line}\n" for line in write.content[:-1].split("\n"))
@@ -122,7 +123,7 @@ class NativeTools:
         return None
 
     def _skill_file(self, listed: str) -> ToolCall | None:
-        """Codex has no tool for skills. It lists each one's file, under a short name for its root."""
+        """Read a skill's file, as Codex does. Codex lists the file under a short name for its root."""
         entry = re.search(rf"^- {listed}: .*\(file: (.+)\)$", self._harness_text, re.M)
         if entry is None:
             return None
@@ -158,6 +159,7 @@ class NativeTools:
         return None
 
     def was_found(self, tool: ToolDefinition) -> bool:
+        """Whether a search has shown the model this deferred tool."""
         return any(m.role == "tool" and tool.name in m.text.split("\n") for m in self._request.messages)
 
 
@@ -168,7 +170,7 @@ def _schema_field(tool: ToolDefinition, *names: str) -> str:
 
 
 def _loose_name_pattern(name: str) -> str:
-    """Harnesses replace the punctuation in a name, each in its own way."""
+    """A pattern for a name whose punctuation each harness replaces in its own way."""
     return re.sub(r"[\W_]", r"[\\W_]", name)
 
 

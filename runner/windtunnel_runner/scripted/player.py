@@ -22,54 +22,51 @@ _WRITE_REFUSED = re.compile(
 
 @dataclass(frozen=True)
 class ScriptedTurn:
+    """A scripted model's answer to one request, and how long to wait before giving it."""
+
     answer: Reply | ErrorAction
     delay_s: float = 0
 
 
 def play(script: Script, request: Request) -> ScriptedTurn:
-    shown = _RequestView(request)
+    """Answer a request with the script's first step that is due."""
+    view = _RequestView(request)
     for index, step in enumerate(script.steps if request.tools else ()):
-        if (answer := _play_step(index, step, shown)) is not None:
+        if (answer := _play_step(index, step, view)) is not None:
             return ScriptedTurn(answer, step.delay_s)
-    return ScriptedTurn(shown.reply(FINAL_REPLY))
+    return ScriptedTurn(view.reply(FINAL_REPLY))
 
 
 def prompt_tokens(request: Request) -> int:
-    return _estimate_tokens(_RequestView(request).everything)
+    """Estimate a request's size in tokens from its length."""
+    return _estimate_tokens(_RequestView(request).full_text)
 
 
-def _play_step(index: int, step: ScriptStep, shown: "_RequestView") -> Reply | ErrorAction | None:
+def _play_step(index: int, step: ScriptStep, view: "_RequestView") -> Reply | ErrorAction | None:
     if step.error is not None:
-        return step.error if shown.meets(step.when) else None
+        return step.error if view.meets(step.when) else None
     if step.say is not None:
-        due = step.repeat or not shown.take_saying(step.say)
-        return shown.reply(step.say) if due and shown.meets(step.when) else None
-    call = shown.tools.call_for(step)
-    if not step.repeat and (made := shown.take_call("step", index, call)):
+        due = step.repeat or not view.take_text(step.say)
+        return view.reply(step.say) if due and view.meets(step.when) else None
+    call = view.tools.call_for(step)
+    if not step.repeat and (earlier := view.take_call("step", index, call)):
         # Some harnesses refuse to write over a file, at least until it has been read.
-        redo = shown.tools.write_by_shell(step.write) if step.write and shown.was_refused(made) else None
-        return (
-            shown.calling("redo", index, redo) if redo and not shown.take_call("redo", index, redo) else None
-        )
-    if not shown.meets(step.when):
+        redo = view.tools.write_by_shell(step.write) if step.write and view.was_refused(earlier) else None
+        return view.call_once("redo", index, redo)
+    if not view.meets(step.when):
         return None
     if call is not None:
-        return shown.calling("step", index, call)
-    search = shown.tools.search_for(step.mcp) if step.mcp else None
-    return (
-        shown.calling("search", index, search)
-        if search and not shown.take_call("search", index, search)
-        else None
-    )
+        return view.reply_with_call("step", index, call)
+    return view.call_once("search", index, view.tools.search_for(step.mcp) if step.mcp else None)
 
 
 class _RequestView:
-    """A request, with the calls and sayings in its history that no earlier step has accounted for."""
+    """A request, with the calls and texts in its history that no earlier step has accounted for."""
 
     def __init__(self, request: Request) -> None:
         self.tools = NativeTools(request)
         self._request = request
-        self._sayings = [m.text.strip() for m in request.messages if m.role == "assistant"]
+        self._assistant_texts = [m.text.strip() for m in request.messages if m.role == "assistant"]
         self._marked: dict[tuple[str, int], ToolCall] = {}
         self._unmarked: list[ToolCall] = []
         for call in (call for message in request.messages for call in message.tool_calls):
@@ -79,7 +76,7 @@ class _RequestView:
                 self._unmarked.append(call)
 
     @cached_property
-    def everything(self) -> str:
+    def full_text(self) -> str:
         return "\n".join(self._texts())
 
     def _texts(self) -> Iterator[str]:
@@ -95,35 +92,41 @@ class _RequestView:
         prompts = [message.text for message in self._request.messages if message.role == "user"]
         return (
             all(any(phrase in prompt for prompt in prompts) for phrase in when.prompt)
-            and all(phrase in self.everything for phrase in when.sees)
-            and not any(phrase in self.everything for phrase in when.lacks)
+            and all(phrase in self.full_text for phrase in when.sees)
+            and not any(phrase in self.full_text for phrase in when.lacks)
         )
 
-    def take_saying(self, text: str) -> bool:
-        if said := text.strip() in self._sayings:
-            self._sayings.remove(text.strip())
+    def take_text(self, text: str) -> bool:
+        if said := text.strip() in self._assistant_texts:
+            self._assistant_texts.remove(text.strip())
         return said
 
     def take_call(self, kind: str, index: int, call: ToolCall | None) -> ToolCall | None:
-        """By its id, or where a harness or a translation has replaced that, by what it does."""
+        """Claim a step's earlier call by its id or, where a harness replaced the id, by its content."""
         if call is None or (kind, index) in self._marked:
             return self._marked.get((kind, index))
-        for made in self._unmarked:
-            if (made.name, made.arguments) == (call.name, call.arguments):
-                self._unmarked.remove(made)
-                return made
+        for earlier in self._unmarked:
+            if (earlier.name, earlier.arguments) == (call.name, call.arguments):
+                self._unmarked.remove(earlier)
+                return earlier
         return None
 
     def was_refused(self, call: ToolCall) -> bool:
         results = (message for message in self._request.messages if message.call_id == call.id)
         return any(result.is_error or _WRITE_REFUSED.search(result.text[:300]) for result in results)
 
-    def calling(self, kind: str, index: int, call: ToolCall) -> Reply:
+    def call_once(self, kind: str, index: int, call: ToolCall | None) -> Reply | None:
+        """A reply that makes the call, unless the history has it already."""
+        if call is None or self.take_call(kind, index, call):
+            return None
+        return self.reply_with_call(kind, index, call)
+
+    def reply_with_call(self, kind: str, index: int, call: ToolCall) -> Reply:
         return self.reply("", replace(call, id=f"call_{kind}{index}_{len(self._request.messages)}"))
 
     def reply(self, text: str, *calls: ToolCall) -> Reply:
         output = _estimate_tokens(text + "".join(map(_call_text, calls)))
-        usage = Usage(input=_estimate_tokens(self.everything), cache_read=0, cache_write=0, output=output)
+        usage = Usage(input=_estimate_tokens(self.full_text), cache_read=0, cache_write=0, output=output)
         return Reply(text, calls, usage, id=f"scripted_{len(self._request.messages)}_{usage.input}")
 
 

@@ -17,41 +17,49 @@ Seconds = Annotated[float, Field(strict=True, ge=0)]
 
 
 class When(Section):
-    """Every phrase must hold."""
+    """The conditions for a step, all of which must hold."""
 
     prompt: Phrases = []
-    """In the user's messages."""
+    """Phrases that must be in the user's messages."""
     sees: Phrases = []
-    """Anywhere in the request."""
+    """Phrases that must be somewhere in the request."""
     lacks: Phrases = []
-    """Nowhere in the request."""
+    """Phrases that must be nowhere in the request."""
 
 
 class WriteAction(Section):
+    """Write a file."""
+
     path: Text
     content: Scalar
 
 
 class McpAction(Section):
+    """Call a tool of an MCP server."""
+
     server: Text
     tool: Text
     arguments: dict[str, JsonValue] = {}
 
 
 class CallAction(Section):
-    """A tool by the harness's own name for it, whether or not it is on offer."""
+    """Call a tool by the harness's own name for it, whether or not the harness offers it."""
 
     name: Text
     arguments: dict[str, JsonValue] = {}
 
 
 class ErrorAction(Section):
+    """Answer with a provider's error."""
+
     status: Annotated[int, Field(strict=True, ge=400, le=599)]
     message: str = "The script ordered this error."
     retry_after: Seconds | None = None
 
 
 class ScriptStep(Section):
+    """One action, and when to take it."""
+
     when: When = Field(default_factory=When)
     say: Scalar | None = None
     shell: Scalar | None = None
@@ -63,7 +71,7 @@ class ScriptStep(Section):
     error: ErrorAction | None = None
     delay_s: Seconds = 0
     repeat: bool = False
-    """Play it even when it is already in the history."""
+    """Play the step even when it is already in the history."""
 
     @model_validator(mode="after")
     def _has_one_action(self) -> Self:
@@ -76,8 +84,11 @@ class ScriptStep(Section):
 
 
 class Script(Section):
+    """The steps of a scripted model. Each call plays the first step that is due."""
+
     steps: list[ScriptStep]
 
 
 def parse_script(text: str, name: str) -> Script:
+    """Read a script from YAML. `name` is the file that errors name."""
     return validate(Script, parse_yaml(text, name))

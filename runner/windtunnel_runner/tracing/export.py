@@ -1,4 +1,4 @@
-"""Set the SDK up from the standard OTEL_* variables. With no endpoint it is never even imported."""
+"""Export traces and metrics as the standard OTEL_* variables say. Only then is the SDK imported."""
 
 import os
 import threading
@@ -13,53 +13,30 @@ from windtunnel_core.errors import InputError
 from windtunnel_core.records import Record, TrialResult
 from windtunnel_runner.tracing import names
 
-# MERGED export:
-# Set the SDK up from the standard OTEL_* variables. With no endpoint it is never even imported.
-
-
 MAX_FLUSH_S = 5.0
-"""The most that closing waits for a dead collector, for each signal."""
+"""How long closing waits for a dead collector, for each signal."""
 
 Signal = Literal["TRACES", "METRICS"]
 
+_OTLP = "opentelemetry.exporter.otlp.proto"
 _TRANSPORTS = {"http/protobuf": "http", "grpc": "grpc"}
 _MAX_QUEUED_SPANS = 50_000
 
 
-def transport(signal: Signal) -> str | None:
-    """`http` or `grpc`, or None when the signal is not exported."""
-
-    def setting(name: str) -> str | None:
-        return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or os.environ.get(
-            f"OTEL_EXPORTER_OTLP_{name}"
-        )
-
-    exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower()
-    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or exporter == "none"
-    if disabled or not (setting("ENDPOINT") or exporter == "otlp"):
-        return None
-    protocol = setting("PROTOCOL") or "http/protobuf"
-    if protocol not in _TRANSPORTS:
-        what = f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}, which cannot be exported"
-        raise InputError(what, f"set it to {' or '.join(_TRANSPORTS)}")
-    return _TRANSPORTS[protocol]
-
-
 class Telemetry:
-    """Providers of our own: the global ones belong to Ray, or to the program that calls us."""
+    """One process's tracer and meter. The global providers are left to Ray and to the calling program."""
 
     def __init__(self) -> None:
         self._shutdowns: list[Callable[[], Any]] = []
 
     def tracer(self) -> Tracer | None:
+        """A tracer, or None if traces are not exported."""
         if (kind := transport("TRACES")) is None:
             return None
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        exporter = import_module(
-            f"opentelemetry.exporter.otlp.proto.{kind}.trace_exporter"
-        ).OTLPSpanExporter()
+        exporter = import_module(f"{_OTLP}.{kind}.trace_exporter").OTLPSpanExporter()
         processor = BatchSpanProcessor(
             exporter,
             max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _MAX_QUEUED_SPANS,
@@ -76,9 +53,7 @@ class Telemetry:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-        exporter = import_module(
-            f"opentelemetry.exporter.otlp.proto.{kind}.metric_exporter"
-        ).OTLPMetricExporter()
+        exporter = import_module(f"{_OTLP}.{kind}.metric_exporter").OTLPMetricExporter()
         interval_ms = None if "OTEL_METRIC_EXPORT_INTERVAL" in os.environ else 10_000
         reader = PeriodicExportingMetricReader(exporter, export_interval_millis=interval_ms)
         provider = MeterProvider([reader], resource=_resource(), shutdown_on_exit=False)
@@ -92,20 +67,9 @@ class Telemetry:
             flush.join(MAX_FLUSH_S)
 
 
-def _resource() -> Any:
-    from opentelemetry.sdk.resources import Resource
-
-    named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in os.environ.get(
-        "OTEL_RESOURCE_ATTRIBUTES", ""
-    )
-    return Resource.create({} if named else {"service.name": "windtunnel"})
-
-
-# MERGED metrics:
-# Counts of a run's trials, tokens and queue.
-
-
 class RunMetrics:
+    """The metrics of one run: its trials, its tokens and its queue."""
+
     def __init__(self, meter: Meter, run: str) -> None:
         self._run = {names.RUN: run}
         self._trials = meter.create_counter(names.TRIALS_METRIC, "{trial}", "Trials ended, by outcome")
@@ -125,3 +89,29 @@ class RunMetrics:
 
     def waiting(self, trials: int) -> None:
         self._queue.set(trials, self._run)
+
+
+def transport(signal: Signal) -> str | None:
+    """`http` or `grpc`, or None when the signal is not exported."""
+
+    def setting(name: str) -> str | None:
+        prefix = "OTEL_EXPORTER_OTLP"
+        return os.environ.get(f"{prefix}_{signal}_{name}") or os.environ.get(f"{prefix}_{name}")
+
+    exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower()
+    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or exporter == "none"
+    if disabled or not (setting("ENDPOINT") or exporter == "otlp"):
+        return None
+    protocol = setting("PROTOCOL") or "http/protobuf"
+    if protocol not in _TRANSPORTS:
+        what = f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}, which cannot be exported"
+        raise InputError(what, f"set it to {' or '.join(_TRANSPORTS)}")
+    return _TRANSPORTS[protocol]
+
+
+def _resource() -> Any:
+    from opentelemetry.sdk.resources import Resource
+
+    attributes = os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in attributes
+    return Resource.create({} if named else {"service.name": "windtunnel"})

@@ -1,4 +1,4 @@
-"""Every name that we export. The GenAI conventions are still changing, so they are all kept here."""
+"""The names of the attributes and metrics that are exported, together since GenAI's conventions change."""
 
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"

@@ -1,4 +1,4 @@
-"""The spans of one attempt. Each leaves as soon as it ends."""
+"""The spans of one attempt, each of which is exported as soon as it ends."""
 
 import json
 import os
@@ -53,12 +53,14 @@ class NullTrace(Trace):
 
 
 class AttemptTrace(Trace):
+    """An attempt's root span, with spans below it for the agent, its model and tool calls, and its grades."""
+
     def __init__(self, tracer: Tracer, plan: Plan, run: str, trial: PlannedTrial, attempt: int) -> None:
         self._tracer = tracer
         self._target = plan.targets[trial.target]
         self._with_content = _wants_content()
-        self._tags = _common_attributes(plan, run, trial, attempt)
-        self._root = tracer.start_span(f"trial {trial.scenario}", Context(), attributes=self._tags)
+        self._attributes = _common_attributes(plan, run, trial, attempt)
+        self._root = tracer.start_span(f"trial {trial.scenario}", Context(), attributes=self._attributes)
         context = self._root.get_span_context()
         if context.trace_flags.sampled:
             self.trace_id, self.span_id = format_trace_id(context.trace_id), format_span_id(context.span_id)
@@ -66,7 +68,7 @@ class AttemptTrace(Trace):
         self._call_failed: Mapping[str, bool] = {}
         self._matcher = CallMatcher()
         self._open_calls: dict[MatchedCall, float] = {}
-        """When each began."""
+        """The tool calls that have no result yet, and when each began."""
 
     def agent_started(self, version: str | None, call_failed: Mapping[str, bool]) -> None:
         self._call_failed = call_failed
@@ -82,8 +84,8 @@ class AttemptTrace(Trace):
         # A tool runs from the reply that calls it to the request that carries its result.
         earlier = len(self._matcher.calls)
         self._matcher.add(exchange)
-        for made in [made for made in self._open_calls if made.result]:
-            self._end_call(made, exchange.started_at)
+        for matched in [matched for matched in self._open_calls if matched.result]:
+            self._end_call(matched, exchange.started_at)
         reply, usage = exchange.reply, exchange.reply.usage
         provider, _, model = exchange.model.partition("/")
         attributes: dict[str, Any] = {
@@ -101,9 +103,7 @@ class AttemptTrace(Trace):
             attributes[names.CACHE_READ_TOKENS] = usage.cache_read
             attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write
         if self._with_content:
-            attributes[names.INPUT_MESSAGES] = json.dumps(
-                [_message_json(item) for item in exchange.request.messages]
-            )
+            attributes[names.INPUT_MESSAGES] = json.dumps([*map(_message_json, exchange.request.messages)])
             answer = _message_json(Message("assistant", reply.text, reply.tool_calls))
             attributes[names.OUTPUT_MESSAGES] = json.dumps([answer | {"finish_reason": reply.finish_reason}])
         span = self._start(
@@ -113,15 +113,15 @@ class AttemptTrace(Trace):
         self._open_calls |= dict.fromkeys(self._matcher.calls[earlier:], exchange.finished_at)
 
     def agent_ended(self, cause: Cause) -> None:
-        for made in list(self._open_calls):
-            self._end_call(made, time.time())
+        for matched in list(self._open_calls):
+            self._end_call(matched, time.time())
         if self._agent:
             _mark_error(self._agent, None if cause == Cause.FINISHED else cause.value)
             self._agent.end()
             self._agent = None
 
     def graded(self, grades: Mapping[str, Grade], started_at: float) -> None:
-        _trace_grades(self._tracer, self._root, self._tags, grades, started_at)
+        _trace_grades(self._tracer, self._root, self._attributes, grades, started_at)
 
     def ended(self, cause: Cause, outcome: Outcome) -> None:
         self.agent_ended(cause)
@@ -129,12 +129,12 @@ class AttemptTrace(Trace):
         _mark_error(self._root, cause.value if outcome == Outcome.INFRA_ERROR else None)
         self._root.end()
 
-    def _end_call(self, made: MatchedCall, at: float) -> None:
-        call, result, started_at = made.call, made.result, self._open_calls.pop(made)
+    def _end_call(self, matched: MatchedCall, at: float) -> None:
+        call, result, started_at = matched.call, matched.result, self._open_calls.pop(matched)
         attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
             names.TOOL_NAME: call.name,
-            names.TOOL_CALL_ID: made.id,
+            names.TOOL_CALL_ID: matched.id,
             names.TOOL_TYPE: "function",
         }
         if self._with_content:
@@ -142,7 +142,7 @@ class AttemptTrace(Trace):
             attributes[names.TOOL_RESULT] = result.text[:_MAX_CONTENT_CHARACTERS] if result else ""
         span = self._start(f"{names.EXECUTE_TOOL} {call.name}", self._agent, attributes, started_at)
         _mark_error(
-            span, "tool_error" if self._call_failed.get(made.id, result and result.is_error) else None
+            span, "tool_error" if self._call_failed.get(matched.id, result and result.is_error) else None
         )
         span.end(_nanoseconds(max(at, started_at)))
 
@@ -157,7 +157,7 @@ class AttemptTrace(Trace):
         known = {key: value for key, value in attributes.items() if value is not None}
         context = set_span_in_context(parent or self._root)
         return self._tracer.start_span(
-            name, context, kind, self._tags | known, start_time=_nanoseconds(at or time.time())
+            name, context, kind, self._attributes | known, start_time=_nanoseconds(at or time.time())
         )
 
 
@@ -174,11 +174,11 @@ def trace_later_grades(
 def trace_later_outcome(tracer: Tracer, plan: Plan, run: str, result: TrialResult) -> None:
     """Add a trial's outcome to its trace, when grades that came after the root span have decided it."""
     if result.record and (root := _root_of(result.record)):
-        tags = _common_attributes(plan, run, result.trial, result.record.attempt) | {
+        common = _common_attributes(plan, run, result.trial, result.record.attempt) | {
             names.OUTCOME: result.outcome.value
         }
         tracer.start_span(
-            f"outcome {result.trial.scenario}", set_span_in_context(root), attributes=tags
+            f"outcome {result.trial.scenario}", set_span_in_context(root), attributes=common
         ).end()
 
 
@@ -190,7 +190,7 @@ def _root_of(record: Record) -> Span | None:
 
 
 def _trace_grades(
-    tracer: Tracer, root: Span, tags: dict[str, Any], grades: Mapping[str, Grade], started_at: float
+    tracer: Tracer, root: Span, common: dict[str, Any], grades: Mapping[str, Grade], started_at: float
 ) -> None:
     for grade in sorted(grades.values(), key=lambda grade: grade.graded_at):
         label = {True: "pass", False: "fail", None: "ungraded"}[grade.passed]
@@ -199,7 +199,10 @@ def _trace_grades(
             result[names.EVALUATION_EXPLANATION] = grade.explanation
         start = _nanoseconds(min(started_at, grade.graded_at.timestamp()))
         span = tracer.start_span(
-            f"grade {grade.criterion}", set_span_in_context(root), attributes=tags | result, start_time=start
+            f"grade {grade.criterion}",
+            set_span_in_context(root),
+            attributes=common | result,
+            start_time=start,
         )
         started_at = grade.graded_at.timestamp()
         span.add_event(names.EVALUATION_EVENT, result, _nanoseconds(started_at))

@@ -14,7 +14,7 @@ from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import CallReports
 
 
-def setting_of(exchanges):
+def context_of(exchanges):
     return HarnessContext(None, Loadout(), None, None, SimpleNamespace(exchanges=exchanges), {}, {})
 
 
@@ -32,7 +32,7 @@ def answered(*pairs):
 
 
 def results(exchanges):
-    return [made.result and made.result.text for made in setting_of(exchanges).tool_calls()]
+    return [made.result and made.result.text for made in context_of(exchanges).tool_calls()]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
@@ -96,21 +96,21 @@ def test_calls_whose_arguments_the_harness_rewrote_may_have_equal_results():
 
 
 def test_a_report_passes_over_a_call_that_the_cli_skipped():
-    setting, reports = setting_of([exchange([], bash("0", word)) for word in "abc"]), CallReports()
+    context, reports = context_of([exchange([], bash("0", word)) for word in "abc"]), CallReports()
     for word, failed in (("a", False), ("c", True)):
         reports.started("0", {"command": word})
         reports.ended("0", failed=failed)
-    reports.apply(setting)
-    assert setting.call_failed == {"0": False, "0#3": True}
+    reports.apply(context)
+    assert context.call_failed == {"0": False, "0#3": True}
 
 
 def test_calls_that_run_at_once_under_one_id_are_told_apart_by_their_results():
     slow, quick = bash("0", "slow"), bash("0", "quick")
-    setting = setting_of([exchange([], slow, quick), exchange(answered((slow, "fine"), (quick, "broken")))])
+    context = context_of([exchange([], slow, quick), exchange(answered((slow, "fine"), (quick, "broken")))])
     reports = CallReports()
     for call in (slow, quick):
         reports.started("0", call.arguments)
     reports.ended("0", failed=True, result="broken")
     reports.ended("0", failed=False, result="fine")
-    reports.apply(setting)
-    assert setting.call_failed == {"0": False, "0#2": True}
+    reports.apply(context)
+    assert context.call_failed == {"0": False, "0#2": True}

@@ -81,7 +81,7 @@ async def test_claude_codes_web_fetch_needs_no_host_but_the_pages_own():
                 await rig.install(Loadout(), {})
                 await rig.ask("Delegate it.")
     assert rig.session.refused_hosts == []
-    assert visits, rig.setting.log.text()[-2000:]
+    assert visits, rig.context.log.text()[-2000:]
 
 
 def assert_accepted(schema):

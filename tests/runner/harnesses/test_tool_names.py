@@ -90,7 +90,7 @@ def replay(harness, *happenings):
         else:
             harness_named(harness).read_event(happening, seen)
     harness_named(harness).settle(seen)
-    return seen.setting
+    return seen.context
 
 
 def ran(number, command, status="completed"):
@@ -102,16 +102,16 @@ def script(name, source):
     return ToolCall(name, "exec", {"input": source})
 
 
-def inner_calls(setting):
+def inner_calls(context):
     return {
-        key: [(c.extra.subject, c.extra.failed) for c in calls] for key, calls in setting.inner_calls.items()
+        key: [(c.extra.subject, c.extra.failed) for c in calls] for key, calls in context.inner_calls.items()
     }
 
 
 def test_codex_tells_two_runs_of_one_command_apart():
     first, second = (ToolCall(name, "exec_command", {"cmd": "make test"}) for name in "ab")
-    setting = replay("codex", first, second, ran(1, "'make test'", "failed"), ran(2, "'make test'"))
-    assert setting.call_failed == {"a": True, "b": False}
+    context = replay("codex", first, second, ran(1, "'make test'", "failed"), ran(2, "'make test'"))
+    assert context.call_failed == {"a": True, "b": False}
 
 
 def test_a_command_that_was_still_running_has_not_failed_or_succeeded():
@@ -124,14 +124,14 @@ def test_a_script_has_the_calls_that_it_computed_and_not_those_that_it_skipped()
         "a", "for (const n of [1, 2]) await tools.exec_command({cmd: `echo ${n}`}); if (0) run('rm')"
     )
     later = script("b", "await tools.exec_command({cmd: 'ls'})")
-    setting = replay("codex", loop, ran(1, "'echo 1'"), ran(2, "'echo 2'", "failed"), later, ran(3, "ls"))
-    assert inner_calls(setting) == {"a": [("echo 1", False), ("echo 2", True)], "b": [("ls", False)]}
+    context = replay("codex", loop, ran(1, "'echo 1'"), ran(2, "'echo 2'", "failed"), later, ran(3, "ls"))
+    assert inner_calls(context) == {"a": [("echo 1", False), ("echo 2", True)], "b": [("ls", False)]}
 
 
 def test_an_event_that_is_read_late_or_early_still_finds_its_script():
     scripts = [script(name, f'await tools.exec_command({{cmd: "{name}"}})') for name in "abc"]
-    setting = replay("codex", *scripts[:2], ran(1, "a"), ran(2, "b"), ran(3, "c"), scripts[2])
-    assert inner_calls(setting) == {name: [(name, False)] for name in "abc"}
+    context = replay("codex", *scripts[:2], ran(1, "a"), ran(2, "b"), ran(3, "c"), scripts[2])
+    assert inner_calls(context) == {name: [(name, False)] for name in "abc"}
 
 
 def test_gemini_calls_without_ids_still_get_their_own_results():
