@@ -15,7 +15,6 @@ _MIN_CONTEXT_TOKENS = 2048
 """The smallest of Ollama's default contexts. A shorter prompt is never cut."""
 _WORD = re.compile(r"\w+")
 
-
 _REASONING_TAG_NAMES = "think|thinking|thought|seed:think"
 _REASONING_TAG = re.compile(
     rf"(?P<open><(?:{_REASONING_TAG_NAMES})>|\[THINK\]|◁think▷)"

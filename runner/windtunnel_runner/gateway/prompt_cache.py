@@ -11,7 +11,6 @@ from windtunnel_runner.gateway.providers import Route, is_claude
 _MAX_WAIT_S = 30
 """A first call that takes longer may be stuck, and the others go ahead without it."""
 
-
 _CACHE_MARK = {"type": "ephemeral"}
 
 

@@ -23,12 +23,10 @@ CAUTIOUS_SUCCESSES = 20
 """How many more successes it takes to raise the limit back to where a call was refused."""
 _DECREASE_FACTOR = 0.75
 
-
 CallOutcome = Literal["answered", "refused", "neither"]
 """How a try ended. Only a provider's rate limit counts as refused."""
 
 CALM_AFTER_S = 60
-
 
 _JITTER_SHARE = 0.25
 _MAX_JITTER_S = 3

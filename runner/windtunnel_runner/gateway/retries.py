@@ -20,11 +20,9 @@ NOTICE_AFTER_S = 5
 _FORGET_AFTER_S = 120
 """After this long with no try, a failure starts a new outage."""
 
-
 _BUSY = (ErrorKind.THROTTLED, ErrorKind.OVERLOADED)
 """The provider wants fewer calls, so every call with the same key pauses."""
 _TRANSIENT = (*_BUSY, ErrorKind.SERVER_ERROR, ErrorKind.UNUSABLE_REPLY, ErrorKind.OVER_RATE_LIMIT)
-
 
 _SHARED_PAUSE_SHARE = 0.7
 """The shared pause ends before the failed call's own, so that one call cannot keep all others out."""

@@ -45,16 +45,13 @@ _COMMENT = b": keep-alive\n\n"
 # Google's clients stall or fail on a comment, and skip a blank line.
 _KEEP_ALIVES = {"messages": b'event: ping\ndata: {"type": "ping"}\n\n', "gemini": b"\n"}
 
-
 MAX_REQUEST_BYTES = 32 << 20
 MAX_HELD_BYTES = 128 << 20
 """The limit on all of a session's open requests together."""
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
-
 _JSON = "application/json"
-
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_CONNECTIONS = 512

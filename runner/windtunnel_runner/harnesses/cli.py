@@ -25,7 +25,6 @@ from windtunnel_runner.harnesses.tool_names import McpNaming, ToolTable, action_
 
 _MAX_RESULT_CHARACTERS = 2000
 
-
 CALL_TIMEOUT_MS = 24 * 3600 * 1000
 """The timeout to give a CLI for a model call, so that only the gateway and the trial's limit end one."""
 MAX_EVENT_BYTES = 16 << 20

@@ -38,7 +38,6 @@ _REFUSAL = re.compile(
     r"|failed to parse function arguments|\w+ failed[: ]"
 )
 
-
 _CONFIG = ".codex/config.toml"
 _OVERRIDE = "AGENTS.override.md"
 _KEY_VARIABLE = "WINDTUNNEL_GATEWAY_TOKEN"

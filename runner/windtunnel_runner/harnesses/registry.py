@@ -24,7 +24,6 @@ HARNESSES = {
     "opencode": "windtunnel_runner.harnesses.opencode:OpenCode",
 }
 
-
 _SERVERS_FIELD = "set `command.mcp_config`, or pass {mcp_config} in `command.run`"
 _FEATURES: dict[Feature, tuple[str, str | None]] = {
     "skills": ("skills", "set `command.skills` to the folder that it reads them from"),

@@ -28,9 +28,7 @@ _SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9
 """Half of a surrogate pair or, in the group, what only looks so: an escaped backslash or a whole pair."""
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep"
 
-
 _Result = TypeVar("_Result")
-
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What a parser raises on JSON of the wrong shape."""

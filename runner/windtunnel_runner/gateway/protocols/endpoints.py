@@ -11,11 +11,9 @@ from windtunnel_runner.gateway.protocols.base import ApiFormat, Json, MapFunctio
 
 _GEMINI_PATH = re.compile(r"/models/(.+):(generateContent|streamGenerateContent|countTokens)")
 
-
 _CONTEXT_FULL_CODE = "context_length_exceeded"
 _OPENAI_WORDS = "Your input exceeds the context window of this model"
 _CONTEXT_FULL_WORDS = {"messages": "prompt is too long", "chat": _OPENAI_WORDS, "responses": _OPENAI_WORDS}
-
 
 # From the Chat Completions name to the field's path. An empty path is a setting that the protocol lacks.
 _PARAM_PATHS: dict[str, dict[str, tuple[str, ...]]] = {

@@ -26,7 +26,6 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _OWN_HEADERS = ("proxy-authorization", "proxy-connection", "connection", "keep-alive", "host")
 _CONNECTION_HEADERS = (b"connection:", b"proxy-connection:", b"keep-alive:")
 
-
 CONNECT_TIMEOUT_S = 15
 MAX_REFUSED_HOSTS = 100
 PROXY_USER = "windtunnel"

@@ -44,7 +44,6 @@ _OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CLAUDE_OUTPUT_TOKENS = 32_000
 """For a model that the table lacks. Every Claude model since version 4 can write this much."""
 
-
 _OLLAMA_MODEL = {
     "litellm_provider": "ollama_chat",
     "mode": "chat",
