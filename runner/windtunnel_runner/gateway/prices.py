@@ -48,14 +48,19 @@ def model_entry(model: str) -> Mapping[str, Any]:
     """The table's prices, limits and features for PROVIDER/NAME. It is empty for an unknown model."""
     if model.startswith(SCRIPTED):
         return {}
-    spec = find_spec("litellm")
-    assert spec and spec.origin
-    table = json.loads(Path(spec.origin).with_name(_TABLE_FILE).read_bytes())
+    table = _model_table()
     provider, _, name = model.partition("/")
     # These choose one of Bedrock's APIs, and are no part of the model's name.
     name = name.removeprefix("converse/").removeprefix("invoke/")
     entry: Mapping[str, Any] = table.get(model) or table.get(name, {})
     return entry if model in table or entry.get("litellm_provider", "").startswith(provider) else {}
+
+
+@cache
+def _model_table() -> Mapping[str, Any]:
+    spec = find_spec("litellm")
+    assert spec and spec.origin
+    return dict(json.loads(Path(spec.origin).with_name(_TABLE_FILE).read_bytes()))
 
 
 def retirement_date(model: str) -> date | None:

@@ -12,6 +12,7 @@ from windtunnel_core.conversation import Exchange, Reply, Request
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Network
+from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.usage import Spend
 from windtunnel_runner.gateway.call import ModelCall
 from windtunnel_runner.gateway.ledger import SpendMeter
@@ -20,12 +21,14 @@ from windtunnel_runner.gateway.pipeline import CallFailed, CallPipeline, Session
 from windtunnel_runner.gateway.prompt_cache import CacheWrites, needs_cache_marks, with_prefix_mark
 from windtunnel_runner.gateway.protocols.base import ParseCache
 from windtunnel_runner.gateway.protocols.endpoints import Endpoint
+from windtunnel_runner.gateway.providers import route_to
 from windtunnel_runner.gateway.proxy.policy import Destination
 from windtunnel_runner.gateway.proxy.server import PROXY_USER, Proxy
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter, RateLimiter
 from windtunnel_runner.gateway.retries import ProviderHealth, RetryPolicy
 from windtunnel_runner.gateway.server import ModelApi, SandboxConnection, SessionConnections
 from windtunnel_runner.gateway.upstreams.send import Upstreams
+from windtunnel_runner.gateway.upstreams.warm_up import warm_up
 
 
 class Gateway:
@@ -55,6 +58,10 @@ class Gateway:
         session = Session(pipeline, self._environ, self._cache_writes, self._sessions.discard)
         self._sessions.add(session)
         return session
+
+    async def warm_up(self, model: ModelAccess, protocol: str, *, stream: bool) -> None:
+        """Do the one-time work for calls to `model` in `protocol`, which would stall every session."""
+        await warm_up(route_to(model, self._environ), protocol, stream=stream)
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions))

@@ -72,6 +72,7 @@ class AttemptRun:
 
     async def _run_steps(self) -> AttemptEnding:
         name = f"{self._trial.id}-{self._number}"
+        await self._context.warm_up()
         async with prepare_trial(self._context, self._trial, name, self._on_exchange) as prepared:
             observer = await self._observe(prepared)
             async with self._checking_safety_on_error(observer):

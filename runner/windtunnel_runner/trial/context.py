@@ -23,7 +23,9 @@ from windtunnel_core.suite.target import ModelAccess, Target
 from windtunnel_runner.async_cache import AsyncCache
 from windtunnel_runner.extensions.secrets import RedactingStore, provider_keys, secrets_of
 from windtunnel_runner.gateway.pipeline import SessionAccess
+from windtunnel_runner.gateway.providers import helper_access
 from windtunnel_runner.gateway.session import Gateway, Session
+from windtunnel_runner.harnesses.cli_config import spoken_protocol
 from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.scripted.script import Script, parse_script
 from windtunnel_runner.tracing.names import CONTENT_VARIABLE
@@ -115,6 +117,19 @@ class WorkerContext(InputCache):
         self.stored_workspaces: AsyncCache[None] = AsyncCache(_MAX_CACHED_SETUPS)
         self.gateway = gateway
         self._label = run_label(store.location)
+        self._warm_up: AsyncCache[None] = AsyncCache()
+
+    async def warm_up(self) -> None:
+        """Wait until the gateway is ready for every model that this worker's trials may call."""
+        await self._warm_up.get(None, self._warm_up_models)
+
+    async def _warm_up_models(self) -> None:
+        for target in (each for each in self.plan.targets.values() if each.script_path is None):
+            protocol = spoken_protocol(target)
+            for model in (target, *(helper_access(target, name) for name in target.helper_models)):
+                await self.gateway.warm_up(model, protocol or "chat", stream=protocol is not None)
+        if self.plan.suite.judge and self.plan.suite.limits.corrections:  # it reviews work in this worker
+            await self.gateway.warm_up(self.plan.suite.judge, "chat", stream=False)
 
     def spec(self, name: str, scenario: Scenario, target: Target, session: Session | None) -> SandboxSpec:
         platform = {field: getattr(target, field) for field in Platform.model_fields}
@@ -162,6 +177,7 @@ class WorkerContext(InputCache):
         return self.redactor.value(exchange) if os.environ.get(CONTENT_VARIABLE) else exchange
 
     async def close(self) -> None:
+        await self._warm_up.close()
         await self.setup_snapshots.close()
         await self.shared_results.close()
         await super().close()

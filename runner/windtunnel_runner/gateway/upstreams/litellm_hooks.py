@@ -50,7 +50,9 @@ class ProviderTap:
     tap applies the gateway's limits first, and keeps what the provider really said.
     """
 
-    def __init__(self, *, stream: bool) -> None:
+    def __init__(self, *, stream: bool, stand_in: SendRequest | None = None) -> None:
+        """`stand_in` answers each request in the provider's place, so that nothing is sent."""
+        self._stand_in = stand_in
         self.error: ProviderError | None = None
         """What went wrong with the last request, in the provider's own words."""
         self._wants_stream = stream
@@ -71,7 +73,7 @@ class ProviderTap:
         """Send one of LiteLLM's requests, and return the response for it to read."""
         self.error = self._whole = self._reader = None
         try:
-            self._responses.append(response := await send(request))
+            self._responses.append(response := await (self._stand_in or send)(request))
         except httpx.TransportError as error:
             self.error = _connection_error(error)
             raise

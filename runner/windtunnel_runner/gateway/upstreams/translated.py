@@ -20,6 +20,7 @@ from windtunnel_runner.gateway.upstreams.gemini_bridge import chat_request, gemi
 from windtunnel_runner.gateway.upstreams.litellm_hooks import (
     LiteLlmHooks,
     ProviderTap,
+    SendRequest,
     as_json,
     hooked,
     hooked_litellm,
@@ -63,10 +64,15 @@ class TranslationMemory:
 
 @asynccontextmanager
 async def send_translated(
-    route: Route, call: ModelCall, memory: TranslationMemory, silence_s: float
+    route: Route,
+    call: ModelCall,
+    memory: TranslationMemory,
+    silence_s: float,
+    stand_in: SendRequest | None = None,
 ) -> AsyncIterator[UpstreamAnswer]:
     """Make one try at a call. Leaving the context hangs up on the provider."""
-    translation = _Translation(_for_litellm(route), call, memory, silence_s)
+    tap = ProviderTap(stream=call.request.stream, stand_in=stand_in)
+    translation = _Translation(_for_litellm(route), call, memory, silence_s, tap)
     async with hooked(translation.hooks):
         with memory.thinking.watching(translation.claude_pieces):
             reply, original = await translation.start(), translation.hooks.tap.reply
@@ -81,7 +87,9 @@ async def send_translated(
 class _Translation:
     """One try at a translated call."""
 
-    def __init__(self, route: Route, call: ModelCall, memory: TranslationMemory, silence_s: float) -> None:
+    def __init__(
+        self, route: Route, call: ModelCall, memory: TranslationMemory, silence_s: float, tap: ProviderTap
+    ) -> None:
         self._route, self._call, self._memory, self._silence_s = route, call, memory, silence_s
         self._litellm = hooked_litellm()
         self._protocol = call.endpoint.api.NAME
@@ -92,7 +100,7 @@ class _Translation:
         self._is_bridged = self._protocol == "gemini" and not is_vertex_gemini
         """A Gemini call that `gemini_bridge` carries as Chat Completions."""
         self.may_repeat_ids = self._protocol == "messages" and not self._is_native
-        self._tap = ProviderTap(stream=call.request.stream)
+        self._tap = tap
         self.hooks = LiteLlmHooks(self._tap, self._edit_chat_request)
 
     async def start(self) -> Any:
