@@ -43,6 +43,15 @@ def with_cache_marks(messages: list[Json]) -> list[Json]:
     return marked
 
 
+def without_cache_marks(parts: list[Json]) -> list[Json]:
+    """Remove the cache marks from Chat Completions messages, and from the parts of their content."""
+    unmarked = [{name: value for name, value in part.items() if name != "cache_control"} for part in parts]
+    for part in unmarked:
+        if isinstance(part.get("content"), list):
+            part["content"] = without_cache_marks(part["content"])
+    return unmarked
+
+
 def with_prefix_mark(messages: list[Json], prefix: str) -> list[Json]:
     """The history with its usual cache marks, and one more where `prefix` ends in its first user message."""
     index = next(index for index, message in enumerate(messages) if message["role"] == "user")

@@ -2,6 +2,7 @@ import pytest
 
 from tests.provider import KEY, Fault, MockProvider
 from tests.support.gateway_session import APIS, MODELS, SCRIPT, reply_in, serving
+from tests.support.provider_errors import Canned, canned_provider
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.target import ModelAccess
@@ -98,3 +99,20 @@ async def test_params_reach_the_provider_through_every_translation(harness, upst
             await rig.ask(harness)
     body = provider.calls[0].body
     assert body.get("generationConfig", body)["temperature"] == 0.25
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_claude_codes_cache_marks_create_no_cache_at_google(stream):
+    text = {"type": "text", "text": "Long enough to cache. " * 2000, "cache_control": {"type": "ephemeral"}}
+    messages = [{"role": "user", "content": [text]}, {"role": "assistant", "content": "Yes."}]
+    marked = {"system": [text], "messages": [*messages, {"role": "user", "content": "Go on."}]}
+    candidate = {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 1, "totalTokenCount": 10}
+    async with canned_provider(Canned(body={"candidates": [candidate], "usageMetadata": usage})) as (
+        url,
+        paths,
+    ):
+        async with serving(MODELS["gemini"], {"GEMINI_API_BASE": url, "GEMINI_API_KEY": KEY}) as rig:
+            status, content = await rig.ask("messages", stream, extra=marked)
+    assert [path for path in paths if "cachedContents" in path] == []
+    assert (status, len(paths)) == (200, 1), content

@@ -10,7 +10,7 @@ from typing import Any, cast
 from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
 from windtunnel_runner.gateway.delivery import ReplySize
 from windtunnel_runner.gateway.prices import model_entry
-from windtunnel_runner.gateway.prompt_cache import with_cache_marks
+from windtunnel_runner.gateway.prompt_cache import with_cache_marks, without_cache_marks
 from windtunnel_runner.gateway.protocols import chat
 from windtunnel_runner.gateway.protocols.base import Json, dump_json, sse_event
 from windtunnel_runner.gateway.protocols.endpoints import context_full_error, merge_fields, protocol_params
@@ -194,10 +194,13 @@ class _Translation:
         return fields | {name: limit or _CLAUDE_OUTPUT_TOKENS}
 
     def _edit_chat_request(self, fields: Json) -> Json:
-        """Add to a Chat Completions request what its model needs and LiteLLM leaves out."""
+        """Fit a Chat Completions request to its model, where LiteLLM does not."""
         if self._is_claude:
             history = self._memory.thinking.restored([as_json(message) for message in fields["messages"]])
             return fields | {"messages": with_cache_marks(history)}
+        if self._route.provider.startswith(("gemini", "vertex_ai")):
+            # For a mark, LiteLLM creates a cache at Google, which is billed apart from any call's usage.
+            return fields | {"messages": without_cache_marks(list(map(as_json, fields["messages"])))}
         # A deployment's own name does not show a reasoning model, which refuses `max_tokens`.
         is_unknown_deployment = self._route.provider == "azure" and not model_entry(self._route.access.model)
         if is_unknown_deployment and (limit := fields.get("max_tokens")):
