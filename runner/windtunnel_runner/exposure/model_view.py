@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from windtunnel_core.conversation import Exchange, ToolDefinition
+from windtunnel_core.conversation import Request, ToolDefinition
 from windtunnel_core.extensions.skill_use import flatten_text, recorded_uses
 from windtunnel_core.trajectory import Trajectory, TrajectoryStep
 from windtunnel_runner.extensions.mcp_servers import McpOffers
@@ -20,7 +20,7 @@ class ModelView:
         self,
         trajectory: Trajectory,
         prompt: str,
-        exchanges: Sequence[Exchange],
+        requests: Sequence[Request],
         harness: Harness,
         offers: McpOffers,
     ) -> None:
@@ -28,12 +28,12 @@ class ModelView:
         self.usual_listings = harness.usual_listings
         self.calls = list(trajectory.calls())
         self.skill_uses = recorded_uses(trajectory)
-        self._steps, self._exchanges = trajectory.steps, exchanges
+        self._steps, self._requests = trajectory.steps, requests
 
     @cached_property
     def tools(self) -> list[ToolDefinition]:
         """The tools offered at the start, before any search. A side call, as for a title, offers none."""
-        return next((item.request.tools for item in self._exchanges if item.request.tools), [])
+        return next((request.tools for request in self._requests if request.tools), [])
 
     @cached_property
     def opening(self) -> str:

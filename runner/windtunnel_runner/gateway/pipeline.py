@@ -74,6 +74,8 @@ class CallPipeline:
         self.failure: AttemptError | None = None
         self.refusal: AttemptError | None = None
         """Set if the provider refused the content of the agent's latest call."""
+        self.refused_request: Request | None = None
+        """The request that `refusal` is about."""
         self.refusals = 0
         self.main = route_to(access.model, environ)
         helpers = [route_to(helper_access(access.model, name), environ) for name in access.helper_models]
@@ -198,7 +200,7 @@ class CallPipeline:
         self.refusals += refusal is not None
         self._has_offered_tools |= bool(request.tools)
         if request.tools or not self._has_offered_tools:
-            self.refusal = refusal
+            self.refusal, self.refused_request = refusal, request if refusal else None
 
     async def _with_retries(self, route: Route, call: ModelCall, delivery: Delivery) -> Reply:
         # A script gives the same answer to every try, so waiting for it is no use.

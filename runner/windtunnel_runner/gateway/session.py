@@ -194,6 +194,11 @@ class Session:
         return self._pipeline.failure or self._pipeline.refusal
 
     @property
+    def refused_request(self) -> Request | None:
+        """The agent's latest request, if it was refused for its content. It may be in no exchange."""
+        return self._pipeline.refused_request
+
+    @property
     def refusals(self) -> int:
         """How many calls the provider has refused for their content."""
         return self._pipeline.refusals

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 
+from windtunnel_core.conversation import StopReason
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.extensions.skill_use import KnownSkills
@@ -99,10 +100,17 @@ class AttemptObserver:
         return trajectory
 
     def model_view(self, trajectory: Trajectory) -> ModelView:
-        exchanges = self.prepared.setting.session.exchanges
-        return ModelView(trajectory, self._prompt, exchanges, self.harness, self.prepared.offers)
+        session = self.prepared.setting.session
+        requests = [exchange.request for exchange in session.exchanges]
+        requests += [session.refused_request] if session.refused_request else []
+        return ModelView(trajectory, self._prompt, requests, self.harness, self.prepared.offers)
 
     def exposures(self, view: ModelView, *, cut_short: bool) -> list[Exposure]:
+        """Each extension's exposure. Unseen use is unknown if the attempt or a reply was cut short."""
+        cut_short |= any(
+            exchange.request.tools and exchange.reply.stop_reason == StopReason.CUT_SHORT
+            for exchange in self.prepared.setting.session.exchanges
+        )
         return [exposure_of(name, item, view, cut_short=cut_short) for name, item in self.installed.items()]
 
     def contamination(self, view: ModelView) -> str | None:

@@ -8,7 +8,7 @@ from operator import add
 from typing import Any
 
 from windtunnel_core.call_matching import MatchedCall
-from windtunnel_core.conversation import Exchange, ToolDefinition
+from windtunnel_core.conversation import Exchange, Request, ToolDefinition
 from windtunnel_core.extensions.skill_use import KnownSkills, skill_uses
 from windtunnel_core.trajectory import (
     AgentInfo,
@@ -46,7 +46,9 @@ def transcribe(
     calls = iter(setting.tool_calls())
     for exchange in exchanges:
         steps.add(exchange, list(islice(calls, len(exchange.reply.tool_calls))))
-    if not exchanges:
+    if refused := setting.session.refused_request:
+        steps.add_request(refused, datetime.now(UTC).timestamp())
+    elif not exchanges:
         steps.note("user", prompt, datetime.now(UTC).timestamp())
     usage = total_usage(exchanges)
     costs = [exchange.cost_usd for exchange in exchanges if exchange.cost_usd is not None]
@@ -83,17 +85,21 @@ class _StepBuilder:
         self._times_seen: dict[tuple[str, str], int] = {}
 
     def add(self, exchange: Exchange, calls: Sequence[MatchedCall]) -> None:
+        self.add_request(exchange.request, exchange.started_at)
+        step = self._reply(exchange)
+        for matched in calls:
+            self._call(step, matched)
+
+    def add_request(self, request: Request, at: float) -> None:
+        """Add a step for each system or user message that is new."""
         times: dict[tuple[str, str], int] = {}
-        for message in exchange.request.messages:
+        for message in request.messages:
             if message.role in ("system", "user"):
                 key = (message.role, message.text)
                 times[key] = times.get(key, 0) + 1
                 if times[key] > self._times_seen.get(key, 0):
                     self._times_seen[key] = times[key]
-                    self.note(message.role, message.text, exchange.started_at)
-        step = self._reply(exchange)
-        for matched in calls:
-            self._call(step, matched)
+                    self.note(message.role, message.text, at)
 
     def note(self, source: Any, text: str, at: float) -> TrajectoryStep:
         timestamp = datetime.fromtimestamp(at, UTC).isoformat()

@@ -28,11 +28,11 @@ def wire(harness, told="", tools=(), call=None, prompt="invoices and exports", l
     messages = [Message("user", f"{told}\n{prompt}")]
     request = Request("m", messages, [ToolDefinition("shell"), *tools])
     exchanges = [Exchange(request, Reply("", (call,) if call else ()), "m", 0, 0)]
-    session = type("Recorded", (), {"exchanges": exchanges})
+    session = type("Recorded", (), {"exchanges": exchanges, "refused_request": None})
     setting = HarnessContext(Target(harness=harness, model="a/m"), loadout, None, None, session, {}, {})
     adapter = harness_named(harness)
     trajectory = transcribe("a", prompt, adapter, None, setting, known_skills([SKILL], {}))
-    return ModelView(trajectory, prompt, exchanges, adapter, OFFERS)
+    return ModelView(trajectory, prompt, [request], adapter, OFFERS)
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,8 @@ async def test_a_refusal_fails_the_arm_and_each_step_says_why_it_stopped(
     stored = json.loads(ran.artifact(result, "trajectory.json"))["steps"]
     said = [step["extra"] for step in stored if step["source"] == "agent"]
     assert [(extra["stop_reason"], extra["finish_reason"]) for extra in said] == steps
+    (exposure,) = result.record.extensions
+    assert (exposure.listing, exposure.selected) == ("full", None)
 
 
 async def test_waiting_for_a_throttled_provider_is_off_the_agents_clock(tmp_path):
