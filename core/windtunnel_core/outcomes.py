@@ -37,6 +37,7 @@ class Cause(StrEnum):
     EXTENSION_FAILED = "extension_failed"
     PROVIDER_FAILED = "provider_failed"
     PROVIDER_REFUSED = "provider_refused"
+    KEY_REFUSED = "key_refused"
     QUOTA_SPENT = "quota_spent"
     STORE_FAILED = "store_failed"
     WORKER_LOST = "worker_lost"
@@ -91,6 +92,7 @@ HANDLING: dict[Cause, Handling] = {
     Cause.EXTENSION_FAILED: _infra("an extension failed to install or start"),
     Cause.PROVIDER_FAILED: _infra("the model provider failed or throttled"),
     Cause.PROVIDER_REFUSED: _infra("the model provider refused the request"),
+    Cause.KEY_REFUSED: Handling("the model provider refused the key", Outcome.INFRA_ERROR),
     Cause.QUOTA_SPENT: Handling("the provider's quota or credit is spent", Outcome.INFRA_ERROR),
     Cause.STORE_FAILED: _infra("the store failed"),
     Cause.WORKER_LOST: _infra("the worker was lost"),

@@ -108,6 +108,13 @@ def test_a_spent_quota_starts_nothing_more_and_a_resume_makes_it_good(plan):
     assert outcomes(plan, simulate(plan, history=history)[1]) == {Outcome.PASSED: 80}
 
 
+def test_a_refused_key_stops_its_whole_target_with_no_second_attempt(plan):
+    schedule, history, started = simulate(plan, cause=lambda job, index: Cause.KEY_REFUSED, concurrency=4)
+    assert [job.number for job in started] == [1] * 4
+    assert schedule.stopped == "Stopped builtin, because the model provider refused the key: the detail"
+    assert outcomes(plan, simulate(plan, history=history)[1]) == {Outcome.PASSED: 80}
+
+
 def test_one_broken_scenario_stops_only_itself(plan):
     schedule, history, started = simulate(
         plan, cause=lambda job, index: Cause.SETUP_FAILED if job.trial.scenario == "c" else Cause.FINISHED

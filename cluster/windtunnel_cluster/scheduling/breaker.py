@@ -14,7 +14,8 @@ MAX_UNANSWERED_JUDGE_JOBS = 20
 class CircuitBreaker:
     """Stops a scenario, a target or the judge after repeated infrastructure errors.
 
-    It counts only trials that used up their attempts, so one burst of errors never trips it.
+    It counts only trials that used up their attempts, so one burst of errors never trips it. A refused
+    key stops its target at once.
     """
 
     def __init__(self) -> None:
@@ -39,18 +40,26 @@ class CircuitBreaker:
 
     def exhausted(self, record: Record) -> None:
         trial = record.trial
-        why = HANDLING[record.cause].meaning + (f": {record.detail.strip()}" if record.detail else "")
         scenario, arm = (trial.target, trial.scenario), (trial.target, trial.profile)
         self._in_scenario[scenario] += 1
         self._in_arm[arm].add(trial.scenario)
         if self._in_scenario[scenario] >= TRIALS_PER_SCENARIO:
             self._stopped_scenarios.setdefault(
-                scenario, f"Stopped {trial.scenario} on {trial.target}, because {why}"
+                scenario, f"Stopped {trial.scenario} on {trial.target}, because {_why(record)}"
             )
         if len(self._in_arm[arm]) >= SCENARIOS_PER_TARGET:
-            self._stopped_targets.setdefault(trial.target, f"Stopped {trial.target}, because {why}")
+            self.stop_target(record)
+
+    def stop_target(self, record: Record) -> None:
+        """Stop every trial of the record's target, for the reason that the record gives."""
+        target = record.trial.target
+        self._stopped_targets.setdefault(target, f"Stopped {target}, because {_why(record)}")
 
     def reason(self, trial: PlannedTrial) -> str | None:
         return self._stopped_targets.get(trial.target) or self._stopped_scenarios.get(
             (trial.target, trial.scenario)
         )
+
+
+def _why(record: Record) -> str:
+    return HANDLING[record.cause].meaning + (f": {record.detail.strip()}" if record.detail else "")

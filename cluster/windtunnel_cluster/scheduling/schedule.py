@@ -193,6 +193,8 @@ class Schedule:
             self._is_cut_off = True
         elif record and record.cause == Cause.QUOTA_SPENT:
             self.stop_for_quota(record.detail or "")
+        elif record and record.cause == Cause.KEY_REFUSED:
+            self._breaker.stop_target(record)
         elif record is None or HANDLING[record.cause].retry:
             if self._tries[trial.id] < MAX_ATTEMPTS:
                 # At the front, so that it runs at nearly the same time as the rest of its block.

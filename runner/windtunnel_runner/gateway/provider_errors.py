@@ -136,6 +136,9 @@ class ProviderError(Exception):
         cause, fix = _CAUSES_AND_FIXES[self.kind]
         if cause == Cause.CONTEXT_LIMIT and not has_worked:
             cause = Cause.PROVIDER_REFUSED
+        # A token that has worked may be renewed, and a 403 may be a firewall's answer to this one request.
+        if self.kind == ErrorKind.KEY_REFUSED and not has_worked and self.status != 403:
+            cause = Cause.KEY_REFUSED
         fix = fix.format(key=route.key_variable or "the key")
         return AttemptError(cause, f"{self.describe(route, tries)} Fix: {fix}.")
 

@@ -53,7 +53,8 @@ async def test_a_refusal_stops_the_attempt_at_once(fault, fix):
         async with serving(environ=provider.environ) as rig:
             _, content = await rig.ask()
     error = rig.session.stopped.result()
-    assert (error.cause, len(provider.calls)) == (Cause.PROVIDER_REFUSED, 1)
+    cause = Cause.KEY_REFUSED if fault.status == 401 else Cause.PROVIDER_REFUSED
+    assert (error.cause, len(provider.calls)) == (cause, 1)
     assert fix in error.detail
     assert KEY not in error.detail + content.decode()
 
