@@ -4,6 +4,7 @@ The status alone misleads: a 429 may be a quota that never comes back, a 413 a r
 filter, and an error inside a stream has no status at all. `retries` decides which kinds are tried again.
 """
 
+import html
 import json
 import math
 import re
@@ -201,6 +202,8 @@ _DELAY = re.compile(
     r"(?:retryDelay\W{1,8}|(?:try again|retry) (?:in|after) )((?:\d{1,9}(?:\.\d+)? ?(?:ms|h|m|s)[a-z]* ?)+)",
     re.IGNORECASE,
 )
+_HTML_PAGE = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
+_HTML_HEADING = re.compile(r"<(?:title|h1)\b[^<>]*>\s*+([^<]+)", re.IGNORECASE)
 _SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -262,14 +265,20 @@ def retry_delay(headers: Mapping[str, str], text: str) -> float | None:
 
 
 def message_in(text: str) -> str:
-    """The provider's own sentence in an error body, or else the whole body."""
+    """The provider's own sentence in an error body, an HTML page's title, or else the whole body."""
     error = _error_in(_json_or_text(text))
     if isinstance(error, dict):
         metadata = error.get("metadata")
         # A router's own message says only that its upstream failed.
         upstream = metadata.get("raw") if isinstance(metadata, dict) else None
         return ": ".join(str(part) for part in (error.get("message"), upstream) if part) or text
-    return str(error)
+    return _page_text(error) if isinstance(error, str) and _HTML_PAGE.match(error) else str(error)
+
+
+def _page_text(page: str) -> str:
+    """Describe a proxy's HTML error page by its title or first heading."""
+    heading = _HTML_HEADING.search(page)
+    return f'an HTML page, "{html.unescape(heading[1]).strip()}"' if heading else "an HTML page"
 
 
 def _header_seconds(value: str) -> float | None:

@@ -9,6 +9,7 @@ from tests.support.gateway_session import APIS, MODELS, SCRIPT, reply_in, reques
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Budget
+from windtunnel_runner.gateway.provider_errors import ProviderError
 from windtunnel_runner.gateway.rate_limit import LocalRateLimiter
 from windtunnel_runner.gateway.retries import RetryPolicy
 
@@ -155,3 +156,19 @@ async def test_an_unexpected_error_stops_the_attempt_as_ours():
         async with serving(environ=provider.environ, limiter=Lost()) as rig:
             assert (await rig.ask())[0] == 400
     assert rig.session.stopped.result().cause == Cause.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "<!DOCTYPE html><html><style>p{}</style><title>Q&amp;A is down</title>",
+            'an HTML page, "Q&A is down"',
+        ),
+        ("<html>\n<body><h1 id=a>502 Bad Gateway</h1></body></html>", 'an HTML page, "502 Bad Gateway"'),
+        ("<html><script>redirect()</script></html>", "an HTML page"),
+        ("unexpected <html> in the prompt", "unexpected <html> in the prompt"),
+    ],
+)
+def test_an_error_page_is_named_by_its_title(body, message):
+    assert ProviderError(502, body).message == message
