@@ -66,6 +66,7 @@ def test_replies_that_were_cut_short_or_refused_are_counted_by_arm():
         "cut short the reply to 3 model calls of skill on builtin",
     ]:
         assert words in said(report)
+    assert "refused the content of 1 trial of skill, and 0 of baseline" in report.comparisons[0].reasons[1]
     assert designed(arm("baseline", LOW) + arm("skill", HIGH)).arms[0].replies_cut_short is None
 
 

@@ -50,6 +50,14 @@ def test_a_tie_with_no_room_is_inconclusive(trials, step):
     assert step in comparison.next_step
 
 
+def test_a_drop_from_the_ceiling_is_not_put_down_to_easy_scenarios():
+    comparison = compared(["P"], ["F"])
+    assert comparison.verdict == "inconclusive"
+    assert "from 100% to 0%" in comparison.summary
+    assert "room" not in " ".join([comparison.summary, *comparison.reasons])
+    assert comparison.next_step.startswith("To tell whether it does harm: run")
+
+
 def test_harm_at_the_ceiling_is_still_reverted():
     assert compared(["PPPPP"] * 5, ["PPFFF"] * 5).verdict == "revert"
 

@@ -161,7 +161,12 @@ def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Seq
     if ruling.improves:
         shared = f" The credit is shared with {listed(others)}." if others else ""
         return _Diagnosed("ok", f"{use}, and outcomes improved.{shared}")
-    if effect and effect.no_room and evidence.decision.goal == "pass_rate" and not ruling.depends_on_missing:
-        bound = "the baseline already passes" if effect.no_room == "ceiling" else "both arms fail"
+    if (
+        effect
+        and effect.hidden_by
+        and evidence.decision.goal == "pass_rate"
+        and not ruling.depends_on_missing
+    ):
+        bound = "the baseline already passes" if effect.hidden_by == "ceiling" else "both arms fail"
         return _Diagnosed(None, f"{use}, but {bound} nearly always, so its content cannot be judged.")
     return _Diagnosed(None, f"{use}. There is too little evidence yet to judge its content.")

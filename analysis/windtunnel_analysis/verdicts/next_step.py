@@ -153,14 +153,10 @@ def _further_step(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
         if observed.saving.baseline_mean == 0:
             return AT_CEILING
         return _more_trials(evidence) if observed.saving.share else "Add repeats and scenarios."
-    if effect.no_room == "floor":
-        return AT_FLOOR
-    if effect.no_room == "ceiling" and effect.tested.estimate >= 0:
-        return AT_CEILING
+    if effect.hidden_by:
+        return AT_FLOOR if effect.hidden_by == "floor" else AT_CEILING
     step = _more_trials(evidence)
-    return (
-        f"{AT_CEILING} To tell whether it does harm: {step[0].lower()}{step[1:]}" if effect.no_room else step
-    )
+    return f"To tell whether it does harm: {step[0].lower()}{step[1:]}" if effect.no_room else step
 
 
 def _safety_step(evidence: ComparisonEvidence) -> str | None:

@@ -19,6 +19,7 @@ from windtunnel_analysis.report.wording import (
 from windtunnel_analysis.verdicts.evidence import ComparisonEvidence
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT, FLOOR_RATE, PassRateEffect
 from windtunnel_analysis.verdicts.stopping import reason_to_stop
+from windtunnel_core.outcomes import Cause
 
 
 def summary(evidence: ComparisonEvidence) -> str:
@@ -45,7 +46,7 @@ def summary(evidence: ComparisonEvidence) -> str:
         return f"{subject} costs more tokens than the cap allows; the pass rate goes {change}."
     if ruling.improves:
         return f"{subject} lifts the pass rate {change}, but {_obstacle(evidence)}."
-    if effect.no_room:
+    if effect.hidden_by:
         return f"{subject} had no room to show a lift: the pass rate goes {change}."
     return f"{subject} shows no clear difference yet: the pass rate goes {change}."
 
@@ -65,6 +66,7 @@ def reasons(evidence: ComparisonEvidence) -> list[str]:
     found = [
         _lift(evidence, effect) if by_pass_rate else _saving(evidence),
         _room(effect) if by_pass_rate else _holding(evidence, effect),
+        _refusals(evidence),
         _safety(evidence),
         _models(evidence),
         _retries(evidence),
@@ -217,6 +219,21 @@ def _judge(evidence: ComparisonEvidence) -> str | None:
     return f"A judge that failed its calibration decided {counted(count, 'trial')}, which cannot be counted."
 
 
+def _refusals(evidence: ComparisonEvidence) -> str | None:
+    refused = Counter(
+        trial.profile
+        for trial in evidence.trials
+        if trial.is_counted and trial.record and trial.record.cause is Cause.CONTENT_REFUSED
+    )
+    if not refused:
+        return None
+    return (
+        f"The provider refused the content of {counted(refused[evidence.profile], 'trial')} of "
+        f"{evidence.profile}, and {refused[evidence.baseline]:,} of {evidence.baseline}. "
+        "A refused trial counts as a failure."
+    )
+
+
 def _retries(evidence: ComparisonEvidence) -> str | None:
     retried = Counter(trial.profile for trial in evidence.trials if trial.set_aside == "retries")
     if not retried:
@@ -252,9 +269,9 @@ def _lift_with_missing(evidence: ComparisonEvidence) -> str | None:
 
 
 def _room(effect: PassRateEffect) -> str | None:
-    if effect.no_room is None or effect.worthwhile or effect.negative:
+    if effect.hidden_by is None or effect.worthwhile or effect.negative:
         return None
-    if effect.no_room == "ceiling":
+    if effect.hidden_by == "ceiling":
         return (
             f"The baseline already passes {percent(effect.baseline_rate)}, which leaves no room for a lift."
         )

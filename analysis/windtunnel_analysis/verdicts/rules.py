@@ -48,6 +48,11 @@ class PassRateEffect:
     """How far luck could hide a drop of `DROP_TO_RULE_OUT`, however few trials were seen to fail."""
 
     @property
+    def hidden_by(self) -> Bound | None:
+        """The bound that explains why no lift shows. A ceiling explains no drop."""
+        return None if self.no_room == "ceiling" and self.tested.estimate < 0 else self.no_room
+
+    @property
     def at_floor(self) -> bool:
         """Whether both arms fail nearly always."""
         return max(self.baseline_rate, self.profile_rate) <= FLOOR_RATE
