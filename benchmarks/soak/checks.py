@@ -26,7 +26,13 @@ _EXCUSES = {
     Cause.PROVIDER_FAILED: {"stall"},
 }
 """The only faults that may cost a trial an attempt."""
-_PROVIDER_CAUSES = (Cause.PROVIDER_FAILED, Cause.PROVIDER_REFUSED, Cause.QUOTA_SPENT, Cause.NO_ACTIVITY)
+_PROVIDER_CAUSES = (
+    Cause.PROVIDER_FAILED,
+    Cause.PROVIDER_REFUSED,
+    Cause.KEY_REFUSED,
+    Cause.QUOTA_SPENT,
+    Cause.NO_ACTIVITY,
+)
 
 
 @dataclass

@@ -7,7 +7,8 @@ def test_every_cause_is_in_the_table_and_only_infrastructure_errors_are_retried(
     assert HANDLING.keys() == set(Cause)
     errors = {cause for cause, item in HANDLING.items() if item.outcome == Outcome.INFRA_ERROR}
     # A spent quota stops the run, so only a resume tries again.
-    assert {cause for cause, item in HANDLING.items() if item.retry} == errors - {Cause.QUOTA_SPENT}
+    lasting = {Cause.KEY_REFUSED, Cause.QUOTA_SPENT}
+    assert {cause for cause, item in HANDLING.items() if item.retry} == errors - lasting
 
 
 def test_an_unknown_cause_is_never_a_pass_or_a_fail():

@@ -108,11 +108,10 @@ async def test_claude_codes_cache_marks_create_no_cache_at_google(stream):
     marked = {"system": [text], "messages": [*messages, {"role": "user", "content": "Go on."}]}
     candidate = {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}
     usage = {"promptTokenCount": 9, "candidatesTokenCount": 1, "totalTokenCount": 10}
-    async with canned_provider(Canned(body={"candidates": [candidate], "usageMetadata": usage})) as (
-        url,
-        paths,
+    async with (
+        canned_provider(Canned(body={"candidates": [candidate], "usageMetadata": usage})) as (url, paths),
+        serving(MODELS["gemini"], {"GEMINI_API_BASE": url, "GEMINI_API_KEY": KEY}) as rig,
     ):
-        async with serving(MODELS["gemini"], {"GEMINI_API_BASE": url, "GEMINI_API_KEY": KEY}) as rig:
-            status, content = await rig.ask("messages", stream, extra=marked)
+        status, content = await rig.ask("messages", stream, extra=marked)
     assert [path for path in paths if "cachedContents" in path] == []
     assert (status, len(paths)) == (200, 1), content
