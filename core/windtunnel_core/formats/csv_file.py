@@ -4,6 +4,7 @@ import csv
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from windtunnel_core.errors import InputError
@@ -38,7 +39,7 @@ class CsvTable:
         )
         return max(candidates, key=lambda table: len(set(table.columns).intersection(known_columns)))
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(map(self.column_name, self.titles))
 

@@ -21,7 +21,6 @@ TRIGGERS = "query,should_trigger\nANSWER-KEY please,yes\nPlan a trip,no\n"
 FILES = {
     "skill/cases.json": EVALS.replace('["in.txt"]', '["inputs/in.txt"]'),
     "skill/inputs/in.txt": "one",
-    "skill/in.txt": "a part of the skill",
     "prompts.csv": TRIGGERS,
 }
 
@@ -67,7 +66,7 @@ def test_the_files_reach_no_workspace_and_no_extension(tmp_path):
 
 
 def test_a_skills_evals_json_is_not_installed_though_its_cases_were_pasted(tmp_path):
-    (skill,) = gathered(tmp_path, {"skill/evals.json": EVALS}).loadouts["word"].skills
+    (skill,) = gathered(tmp_path, {"skill/evals.json": EVALS, "skill/in.txt": ""}).loadouts["word"].skills
     assert "evals.json" not in skill.files and "in.txt" in skill.files
 
 
