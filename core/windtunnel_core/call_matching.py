@@ -134,7 +134,7 @@ def _same_call(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
 
 
 def _same_tool(call: ToolCall, copy: ToolCall | None, result: Message) -> bool:
-    """For a call without an id of its own, whose copy has another id and other arguments."""
+    """Match by tool name, for a call that has no id and whose copy has another id and other arguments."""
     return copy is not None and call.name == copy.name and call.id in ("", call.name)
 
 

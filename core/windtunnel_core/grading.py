@@ -77,7 +77,7 @@ class Blinding:
     """What to mask so that a judge cannot tell the arm. Every arm gets the same masks."""
 
     names: Collection[str] = ()
-    """Of profiles, extensions and skills."""
+    """The names of profiles, extensions and skills."""
     texts: Collection[str] = ()
     """Every extension's own text."""
     paths: Collection[str] = ()

@@ -22,7 +22,7 @@ class Attempt:
     """None while it runs, and for ever if its worker and driver were both killed."""
     spend_so_far: Spend | None = None
     grades: dict[str, list[Grade]] = field(default_factory=dict)
-    """By the criterion's digest, oldest first."""
+    """Each criterion's grades by its digest, oldest first."""
 
     @property
     def spend(self) -> Spend:
@@ -55,7 +55,7 @@ class History:
         self.preferences: dict[str, Preference] = {}
         """The newest for each question and pair of trials."""
         self.spend = Spend()
-        """Of every attempt, also those of trials that the suite no longer has."""
+        """The spend of every attempt, also of trials that the suite no longer has."""
         self.changes: set[str] = set()
         """The keys of the store's change markers that this history is up to date with."""
         self.damaged: list[str] = []

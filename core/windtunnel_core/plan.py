@@ -41,7 +41,7 @@ class InputDigests(BaseModel):
     """Services' root folders, by scenario and service."""
     extensions: dict[str, str] = {}
     scripts: dict[str, str] = {}
-    """By the path that the suite gives."""
+    """Scripted models' files, by the path that the suite gives."""
 
     @property
     def all(self) -> list[str]:

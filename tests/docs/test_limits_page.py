@@ -24,6 +24,10 @@ CONSTANTS = {
     "Size of a sample's patch": f"{CORE}.inputs.samples:MAX_PATCH_BYTES",
     "Characters in a pattern": f"{CORE}.suite.fields:MAX_REGEX_CHARACTERS",
     "Characters in a pattern with its repeats written out": f"{CORE}.suite.fields:MAX_UNROLLED_CHARACTERS",
+    "Patterns that the braces of one path stand for": f"{CORE}.files.globs:MAX_ALTERNATIVES",
+    "Characters in a command, or in a script that it runs": f"{CORE}.shell.syntax:MAX_CHARACTERS",
+    "Levels of syntax, wrappers and function calls": f"{CORE}.shell.reader:MAX_NESTING",
+    "Steps to read a command, with its loops and functions": f"{CORE}.shell.reader:MAX_STEPS",
     "Size of a calibration file": f"{CORE}.inputs.calibration:MAX_BYTES",
     "Size of a `SKILL.md`, instruction file, system prompt or MCP configuration": (
         f"{CORE}.inputs.sources:MAX_TEXT_BYTES"

@@ -59,7 +59,7 @@ class LeftOutReason(StrEnum):
 
 
 LeftOut = dict[str, LeftOutReason]
-"""By the path of a file, or of a whole folder."""
+"""Why each file or whole folder was left out, by its path."""
 
 
 @dataclass(frozen=True)

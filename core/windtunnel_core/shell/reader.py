@@ -29,7 +29,7 @@ from windtunnel_core.shell.syntax import (
 )
 
 MAX_NESTING = 100
-"""Of syntax, wrappers and function calls together."""
+"""The most levels of syntax, wrappers and function calls together."""
 MAX_STEPS = 20_000
 """Loops and functions multiply the nodes that are visited."""
 _MAX_HANDLED_CHARACTERS = 20 * MAX_CHARACTERS

@@ -17,7 +17,7 @@ from tree_sitter import Language, Node, Parser
 
 MAX_CHARACTERS = 200_000
 MAX_REPAIRS = 100
-"""Each here-document takes one."""
+"""The most corrections to one parse. Each here-document takes one."""
 _MAX_CLOSINGS = 30
 
 _HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)""")
@@ -271,7 +271,7 @@ class Expander:
 
 
 def unescaped(text: str) -> str:
-    """With backslash escapes read as `printf` and `$'…'` read them."""
+    """Expand backslash escapes as `printf` and `$'…'` do."""
 
     def character(escape: re.Match[str]) -> str:
         return codecs.decode(escape[0], "unicode_escape")
