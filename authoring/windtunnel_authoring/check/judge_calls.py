@@ -6,23 +6,21 @@ import os
 
 from windtunnel_cluster.provider_watch import POLL_S, ProviderMonitor
 from windtunnel_cluster.scheduling.budget import BudgetTracker
+from windtunnel_cluster.workers.judging import JudgeClient
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import TEXT_FILE
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.grading import JudgeInput
 from windtunnel_core.inputs.gather import GatheredSuite
-from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Grade, PlannedTrial
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge
 from windtunnel_core.suite_file import SuiteFile
 from windtunnel_core.usage import Spend
-from windtunnel_graders.judges.judge import judge
 from windtunnel_runner.gateway.ledger import SpendMeter
-from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.prices import price_of
 from windtunnel_runner.gateway.providers import check_access
-from windtunnel_runner.gateway.session import Gateway, Session
+from windtunnel_runner.gateway.session import Gateway
 from windtunnel_runner.scripted.script import parse_script
 
 DEFAULT_CONCURRENCY = 4
@@ -61,8 +59,8 @@ class BudgetedJudge:
             script = parse_script(
                 decode_text(gathered.inputs[plan.inputs.scripts[path]][TEXT_FILE].data), path
             )
-        self._config, self._access = config, SessionAccess(config, script=script)
         self._gateway = Gateway(meter=SpendMeter(plan.suite.budget))
+        self._client = JudgeClient(config, script, self._gateway)
         self._budget = BudgetTracker(plan.suite.budget)
         self._providers = ProviderMonitor(logging.getLogger(__name__).warning)
         self._concurrency, self._in_flight, self._changed = concurrency, 0, asyncio.Condition()
@@ -77,11 +75,13 @@ class BudgetedJudge:
             if self.stopped:
                 return None
             self._in_flight += 1
-        session = self._gateway.session(self._access)
         watching = asyncio.create_task(self._watch_provider())
         try:
-            grade = await judge(criterion, judge_input, self._config, session)
-            if grade.passed is not None or _was_answered(session):
+            grade, was_answered = await self._client.grade(criterion, judge_input)
+            spend = grade.spend or Spend()
+            self.spend += spend
+            self._budget.note(_QUESTION, spend)
+            if was_answered:
                 self._unanswered = 0
                 return grade
             self.stopped = self.stopped or self._budget.emptied(self._gateway.meter.spend)
@@ -92,9 +92,6 @@ class BudgetedJudge:
             return None
         finally:
             watching.cancel()
-            await session.close()
-            self.spend += session.spend
-            self._budget.note(_QUESTION, session.spend)
             async with self._changed:
                 self._in_flight -= 1
                 self._changed.notify_all()
@@ -109,11 +106,3 @@ class BudgetedJudge:
 
     async def close(self) -> None:
         await self._gateway.close()
-
-
-def _was_answered(session: Session) -> bool:
-    """Whether the judge had its chance. A refusal counts, as does reading until its context is full."""
-    error = session.stopped.result() if session.stopped.done() else session.failure
-    if error and error.cause == Cause.CONTENT_REFUSED:
-        return True
-    return bool(session.exchanges) and (error is None or error.cause == Cause.CONTEXT_LIMIT)

@@ -1,12 +1,13 @@
-"""Put an attempt before the suite's judge."""
+"""Ask the suite's judge about an attempt, through the gateway and so under its retries and rate limits."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 
 from windtunnel_analysis.from_run.trial_set import PairJob
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import Blinding, Evidence, Graders, JudgeInput, ungraded
-from windtunnel_core.outcomes import HANDLING
+from windtunnel_core.outcomes import HANDLING, Cause
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, Preference, Record
 from windtunnel_core.suite.criteria import Criterion
@@ -18,19 +19,58 @@ from windtunnel_graders.judges.judge import judge, prefer
 from windtunnel_graders.unfinished import grade_unfinished, with_unfinished_note
 from windtunnel_runner.gateway.pipeline import SessionAccess
 from windtunnel_runner.gateway.session import Gateway, Session
+from windtunnel_runner.scripted.script import Script
 from windtunnel_runner.trial.context import InputCache
 
 
-class JudgeRunner:
-    """Its calls go through the gateway, and so share the run's retries and rate limits."""
+class JudgeClient:
+    """Asks the suite's judge through the gateway, for `run`, `check` and `calibrate` alike."""
 
-    def __init__(self, supplies: InputCache, gateway: Gateway) -> None:
-        self._supplies, self._gateway = supplies, gateway
-        self._plan: Plan = supplies.plan
+    def __init__(self, config: Judge, script: Script | None, gateway: Gateway) -> None:
+        self._config, self._gateway = config, gateway
+        self._access = SessionAccess(config, script=script)
+
+    async def grade(self, criterion: Criterion, material: JudgeInput) -> tuple[Grade, bool]:
+        """Return a criterion's grade, and whether the provider answered at all."""
+        async with self._session() as session:
+            result = await judge(criterion, material, self._config, session)
+            return result, result.passed is not None or _was_answered(session)
+
+    async def compare(self, job: PairJob, baseline: JudgeInput, profile: JudgeInput) -> Preference:
+        """Return which of two attempts the judge prefers."""
+        async with self._session() as session:
+            question = job.comparison.question
+            samples, explanation = await prefer(question, baseline, profile, self._config, session, job.key)
+        return Preference(
+            question=job.comparison.id,
+            baseline=job.baseline,
+            profile=job.profile,
+            samples=samples,
+            explanation=explanation,
+            spend=session.spend,
+        )
+
+    @asynccontextmanager
+    async def _session(self) -> AsyncIterator[Session]:
+        """A session for one question, so that its spend is counted apart."""
+        session = self._gateway.session(self._access)
+        try:
+            yield session
+        finally:
+            await session.close()
+
+
+class JudgeRunner:
+    """Judges a run's attempts: builds the judge's input from the store, and asks a `JudgeClient`."""
+
+    def __init__(self, inputs: InputCache, gateway: Gateway) -> None:
+        self._inputs, self._gateway = inputs, gateway
+        self._plan: Plan = inputs.plan
         self._blinding: Blinding | None = None
         self.graders = Graders(grade, self.review, conduct, grade_unfinished)
 
     async def stored(self, record: Record, criteria: Mapping[str, Criterion]) -> dict[str, Grade]:
+        """Judge a stored attempt."""
         try:
             material = await self.material(record)
         except AttemptError as error:
@@ -45,9 +85,7 @@ class JudgeRunner:
     async def review(self, criteria: Mapping[str, Criterion], evidence: Evidence) -> dict[str, Grade]:
         """Checks and judges together, for an agent that is waiting to hear whether it passed."""
         judged = {key: item for key, item in criteria.items() if item.graded_by == "judge"}
-        grades = await grade(
-            {key: item for key, item in criteria.items() if item.graded_by == "check"}, evidence
-        )
+        grades = await grade(criteria, evidence)
         if judged:
             parts = evidence.before, evidence.after, evidence.trajectory, evidence.services
             grades |= await self.judge(
@@ -56,53 +94,38 @@ class JudgeRunner:
         return grades
 
     async def judge(self, criteria: Mapping[str, Criterion], material: JudgeInput) -> dict[str, Grade]:
-        grades, signs = {}, giveaways(material)
+        client, grades, signs = await self._client(), {}, giveaways(material)
         for key, criterion in criteria.items():
-            session = await self._session()
-            try:
-                grades[key] = await judge(criterion, material, self._config, session)
-                grades[key].giveaways = signs
-            finally:
-                await session.close()
+            grades[key], _ = await client.grade(criterion, material)
+            grades[key].giveaways = signs
         return grades
 
     async def compare(self, job: PairJob, baseline: Record, profile: Record) -> Preference:
         materials = await self.material(baseline), await self.material(profile)
-        session = await self._session()
-        try:
-            samples, explanation = await prefer(
-                job.comparison.question, *materials, self._config, session, job.key
-            )
-        finally:
-            await session.close()
-        return Preference(
-            question=job.comparison.id,
-            baseline=job.baseline,
-            profile=job.profile,
-            samples=samples,
-            explanation=explanation,
-            spend=session.spend,
-        )
+        return await (await self._client()).compare(job, *materials)
 
     async def material(self, record: Record) -> JudgeInput:
-        """From the store alone."""
-        work = await asyncio.to_thread(self._supplies.store.work_of, record)
-        before = await self._supplies.input(record.workspace)
+        """Read what a judge may be shown of an attempt from the store."""
+        work = await asyncio.to_thread(self._inputs.store.work_of, record)
+        before = await self._inputs.input(record.workspace)
         prompt = self._plan.scenarios[record.trial.scenario].prompt
         after = work.changes.applied_to(before)
         return JudgeInput(prompt, before, after, work.trajectory, work.services, await self.blinding())
 
     async def blinding(self) -> Blinding:
         if self._blinding is None:
-            self._blinding = Blinding.of(self._plan.suite.arms, await self._supplies.loadouts())
+            self._blinding = Blinding.of(self._plan.suite.arms, await self._inputs.loadouts())
         return self._blinding
 
-    @property
-    def _config(self) -> Judge:
-        if self._plan.suite.judge is None:
+    async def _client(self) -> JudgeClient:
+        if (config := self._plan.suite.judge) is None:
             raise ValueError("a suite with a judged criterion and no judge was accepted")
-        return self._plan.suite.judge
+        return JudgeClient(config, await self._inputs.script(config), self._gateway)
 
-    async def _session(self) -> Session:
-        script = await self._supplies.script(self._config)
-        return self._gateway.session(SessionAccess(self._config, script=script))
+
+def _was_answered(session: Session) -> bool:
+    """Whether the judge had its chance. A refusal counts, as does reading until its context is full."""
+    error = session.stopped.result() if session.stopped.done() else session.failure
+    if error and error.cause == Cause.CONTENT_REFUSED:
+        return True
+    return bool(session.exchanges) and (error is None or error.cause == Cause.CONTEXT_LIMIT)
