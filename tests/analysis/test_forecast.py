@@ -34,7 +34,5 @@ def test_a_pilot_s_one_trial_is_no_baseline_rate():
     assert 0.5 < unseen < sure < 1
 
 
-def test_the_saving_is_near_that_of_runs_that_really_stop():
-    rates = [0.2 + step / 18 for step in range(10)]
-    assert share_spared(10, 20, 0.25, baseline_rates=rates) == pytest.approx(0.67, abs=0.05)
+def test_two_repeats_leave_nothing_to_spare():
     assert share_spared(10, 2, 0.25) == 0

@@ -1,8 +1,13 @@
+import random
 from collections import Counter
+from statistics import fmean
+
+import pytest
 
 from tests.support.schedule_simulation import made_up_attempt
 from tests.support.suites import SKILL, plan_of, scenario
 from windtunnel_analysis.from_run.report import report_of
+from windtunnel_analysis.power import share_spared
 from windtunnel_cluster.scheduling.rounds import Rounds
 from windtunnel_core.history import History
 from windtunnel_core.plan import ScenarioSelection
@@ -33,6 +38,21 @@ def test_a_clear_lift_stops_at_the_first_look_and_the_report_says_so(tmp_path):
     assert (report.complete, report.comparisons[0].verdict) == (True, "keep")
     assert "stopped" in " ".join(report.comparisons[0].reasons).lower()
     assert run(plan, lambda trial: True, history)[1] == []
+
+
+def test_the_forecast_saving_is_near_that_of_scheduled_runs_that_stop_early(tmp_path):
+    rates = {f"s{step}": 0.2 + step / 18 for step in range(10)}
+    plan = plan_of(tmp_path, **EARLY | {"scenarios": list(map(scenario, rates))})
+
+    def share_not_run(seed):
+        def passes(trial):
+            draw = random.Random(f"{seed} {trial.scenario} {trial.profile} {trial.repeat}").random()
+            return draw < rates[trial.scenario] + (0.25 if trial.profile == "word" else 0)
+
+        return 1 - len(run(plan, passes)[1]) / (2 * 10 * 20)
+
+    spared = fmean(map(share_not_run, range(40)))
+    assert share_spared(10, 20, 0.25, baseline_rates=list(rates.values())) == pytest.approx(spared, abs=0.05)
 
 
 def test_each_comparison_stops_by_itself_and_a_resume_ends_the_same(tmp_path):
