@@ -4,9 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -15,7 +12,13 @@ from tests.provider import Fault, MockProvider
 from tests.support.command_process import as_json, attempts
 from tests.support.markdown import README, blocks
 from tests.support.suites import EXAMPLE, ROOT, write_files
-from tests.support.terminal import Terminal, commands_in, copy_checkout
+from tests.support.terminal import (
+    OFFLINE_PIP_FLAGS,
+    Terminal,
+    borrowing_environment,
+    commands_in,
+    copy_checkout,
+)
 from windtunnel_authoring.doctor.live_calls import TOOL
 from windtunnel_core.formats.yaml_file import read_yaml
 from windtunnel_core.suite_file import load_suite
@@ -36,12 +39,9 @@ def only_its_recipe(terminal, command):
 def without_a_registry(terminal, command):
     """pip builds and installs the wheel in a new environment, which borrows this one's dependencies."""
     environment = terminal.home / "environment"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
-    (site,) = environment.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"), encoding="utf-8")
+    site = borrowing_environment(environment)
     terminal.run(f". {shlex.quote(str(environment))}/bin/activate")
-    flags = "--no-index --no-deps --no-build-isolation --ignore-installed --no-compile --no-cache-dir"
-    terminal.run(f"python -m {command} {flags} --disable-pip-version-check")
+    terminal.run(f"python -m {command} {OFFLINE_PIP_FLAGS}")
     assert terminal.run("command -v windtunnel").strip() == str(environment / "bin" / "windtunnel")
     assert str(site) in terminal.run("python -Ic 'import windtunnel_core; print(windtunnel_core.__file__)'")
 

@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -113,17 +112,3 @@ def test_the_published_schema_is_current():
     assert as_json("schema") == json.loads((ROOT / "docs" / "windtunnel.schema.json").read_bytes()), (
         "make reference"
     )
-
-
-@pytest.mark.slow
-def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
-    )
-    site = tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "zipfile", "-e", next(tmp_path.glob("*.whl")), site], check=True)
-    for package in [ROOT / "windtunnel", *ROOT.glob("*/windtunnel_*")]:
-        sources = {path.relative_to(package.parent) for path in package.rglob("*.*") if path.suffix != ".pyc"}
-        assert [path for path in sources if not (site / path).exists()] == []
-    suite = write_suite(tmp_path / "suite")
-    assert as_json("run", ".", cwd=suite, env={"PYTHONPATH": str(site)})["trials"]["passed"] == 1

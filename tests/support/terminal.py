@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import urllib.request
 from pathlib import Path
 
@@ -14,8 +15,12 @@ from tests.support.markdown import blocks, missing_lines
 from tests.support.suites import ROOT
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
-_CHECKOUT = ("Makefile", "pyproject.toml", "constraints.txt", "README.md")
+_CHECKOUT = (".gitignore", "Makefile", "pyproject.toml", "constraints.txt", "README.md")
 _FOLDERS = ("examples", "windtunnel", "authoring", "cluster", "runner", "graders", "analysis", "core")
+OFFLINE_PIP_FLAGS = (
+    "--no-index --no-deps --no-build-isolation --ignore-installed --no-compile --no-cache-dir "
+    "--disable-pip-version-check"
+)
 _DUMP = r"import os; print(*map('='.join, os.environ.items()), sep='\0', end='')"
 
 
@@ -34,6 +39,17 @@ def copy_checkout(folder):
     for name in ("bin/uv", "installed"):
         (folder / ".venv" / name).touch()
     return folder
+
+
+def borrowing_environment(folder):
+    """Make a virtual environment that has this one's dependencies, and return its site-packages.
+
+    Python reads no .pth file in a borrowed folder, so the editable Windtunnel is not among them.
+    """
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"), encoding="utf-8")
+    return site
 
 
 def commands_in(block):
