@@ -9,10 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from windtunnel_authoring.lint.mcp_tools import tool_problems
-from windtunnel_authoring.trial_sandboxes import (
-    open_trial_sandboxes,
-    with_suite_fields,
-)
+from windtunnel_authoring.trial_sandboxes import open_trial_sandboxes, with_suite_fields
 from windtunnel_core.extensions.skill import MAX_DESCRIPTION_CHARACTERS, Skill
 from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.records import ListingLevel, PlannedTrial

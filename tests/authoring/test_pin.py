@@ -24,6 +24,7 @@ TOP = "extensions: {word: {skill: skill}}  # under test\ntargets:\n- {harness: b
 LAYOUTS = [
     "scenarios:\n  # The first.\n  - id: a  # why\n    prompt: A\n    # to do\n\n# Enough.\nrepeats:   1\n",
     "scenarios:\n- {id: a, prompt: A}",
+    "scenarios:\n- {id: a, prompt: &same A}\n- id: c\n  prompt: *same\n",
     "scenarios: &all\n    -   id: a\n        prompt: |\n            A\n\nrepeats: 1\n",
     "scenarios:\n  -\n    id: a\n    prompt: |\n      A",
     "scenarios: [{id: a, prompt: A}, ]  # short\n",

@@ -280,9 +280,9 @@ def _store_marks(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> 
 
 def _read_marks(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
     marks: dict[str, _Mark] = {}
-    for found, place in read_rows(path, ("id", "passed")):
+    for found, location in read_rows(path, ("id", "passed")):
         if not isinstance(found, Mapping):
-            raise place.error("it is not an object", "give each row the keys id and passed")
+            raise location.error("it is not an object", "give each row the keys id and passed")
         cells = {
             column_name(str(key)): "" if value is None else str(value).strip() for key, value in found.items()
         }
@@ -291,32 +291,34 @@ def _read_marks(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
             continue  # an empty row, or a sum below the table
         if name not in reviewed.rows:
             fix = "keep the `id` column as it was exported; if a criterion has changed since, export again"
-            raise place.error(f"{reviewed.store.location} has no row {quoted(name)}", fix)
+            raise location.error(f"{reviewed.store.location} has no row {quoted(name)}", fix)
         note = storable(shortened(cells.get("note", ""), MAX_NOTE))
         mark = _Mark(
-            _parse_passed(cells.get("passed", ""), place),
-            _parse_seconds(cells.get("seconds", ""), place),
+            _parse_passed(cells.get("passed", ""), location),
+            _parse_seconds(cells.get("seconds", ""), location),
             note,
         )
         earlier = marks.get(name)
         if earlier and {earlier.passed, mark.passed} == {True, False}:
-            raise place.error(f"{name} is marked both ways", "keep one of its rows")
+            raise location.error(f"{name} is marked both ways", "keep one of its rows")
         if earlier is None or mark.passed is not None:
             marks[name] = mark
     return marks
 
 
-def _parse_passed(text: str, place: RowLocation) -> bool | None:
+def _parse_passed(text: str, location: RowLocation) -> bool | None:
     word = re.sub(r"(?<=^[01])[.,]0+$", "", text.casefold())
     if word not in PASSES:
         fix = "use yes or no, pass or fail, true or false, 1 or 0; leave it empty if you cannot tell"
-        raise place.error(f"`passed` is {quoted(text)}", fix)
+        raise location.error(f"`passed` is {quoted(text)}", fix)
     return PASSES[word]
 
 
-def _parse_seconds(text: str, place: RowLocation) -> float | None:
+def _parse_seconds(text: str, location: RowLocation) -> float | None:
     if text.casefold() in UNKNOWNS:
         return None
     if match := _SECONDS.fullmatch(text):
         return float(match[1].replace(",", "."))
-    raise place.error(f"`seconds` is {quoted(text)}", "write a plain number, such as 90, or leave it empty")
+    raise location.error(
+        f"`seconds` is {quoted(text)}", "write a plain number, such as 90, or leave it empty"
+    )

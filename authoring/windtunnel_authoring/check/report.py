@@ -13,6 +13,7 @@ from windtunnel_core.usage import Spend
 _READ_STEPS = {"tool_called", "tool_not_called", "tool_order", "final_action", "allowed_surfaces"}
 _READ_STEPS |= {"script_run", "at_most", "service_state"}
 _MAX_EXPLANATION = 300
+_FindingKind = Literal["passes_flawed", "fails_good", "passes_untouched", "fails_untouched"]
 
 
 class SampleGrade(BaseModel):
@@ -29,7 +30,7 @@ class SampleGrade(BaseModel):
 class CheckFinding(BaseModel):
     """A grade that is not what its sample was written to get."""
 
-    kind: Literal["passes_flawed", "fails_good", "passes_untouched", "fails_untouched"]
+    kind: _FindingKind
     scenario: str
     sample: str
     criteria: list[str]
@@ -90,10 +91,9 @@ def assess_sample(
     all_pass, everything = is_known and False not in passes, [item.criterion for item in counted]
     findings = []
 
-    def add_finding(kind: str, criteria: list[str], message: str) -> None:
-        place = {"scenario": scenario.id, "sample": name}
+    def add_finding(kind: _FindingKind, criteria: list[str], message: str) -> None:
         findings.append(
-            CheckFinding.model_validate({"kind": kind, "criteria": criteria, "message": message} | place)
+            CheckFinding(kind=kind, scenario=scenario.id, sample=name, criteria=criteria, message=message)
         )
 
     if sample is None and scenario.passes_untouched:

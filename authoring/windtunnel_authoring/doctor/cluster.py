@@ -11,13 +11,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-from windtunnel_authoring.doctor.results import (
-    DoctorCheck,
-    from_error,
-    not_ok,
-    ok,
-    timeout_error,
-)
+from windtunnel_authoring.doctor.results import DoctorCheck, from_error, not_ok, ok, timeout_error
 from windtunnel_cluster.ray_session import is_embedded, ray_session
 from windtunnel_core.errors import InputError
 

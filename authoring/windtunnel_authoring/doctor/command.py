@@ -6,9 +6,7 @@ from pathlib import Path
 from windtunnel_authoring.doctor.cluster import check_cluster
 from windtunnel_authoring.doctor.keys import check_default_keys, check_suite_keys
 from windtunnel_authoring.doctor.live import check_default_models, check_live_models
-from windtunnel_authoring.doctor.results import (
-    DoctorReport,
-)
+from windtunnel_authoring.doctor.results import DoctorReport
 from windtunnel_authoring.doctor.sandboxes import check_sandboxes
 from windtunnel_authoring.doctor.store import check_store
 from windtunnel_cluster.ray_session import is_embedded

@@ -3,12 +3,7 @@
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from windtunnel_authoring.doctor.results import (
-    DoctorCheck,
-    from_error,
-    not_ok,
-    ok,
-)
+from windtunnel_authoring.doctor.results import DoctorCheck, from_error, not_ok, ok
 from windtunnel_authoring.init.providers import VENDORS, providers_in
 from windtunnel_core.errors import InputError
 from windtunnel_core.plan import Plan

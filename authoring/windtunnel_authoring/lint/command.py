@@ -84,10 +84,10 @@ def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
     ]
     if lint.scenario:
         named.append((("scenario",), "scenario", lint.scenario, [item.id for item in suite.scenarios]))
-    for place, kind, name, known in named:
+    for key_path, kind, name, known in named:
         if name not in known:
             fix = suggest(name, known) if known else "remove it"
-            raise file.error(("lint", *place), f"there is no {kind} {name!r}", fix)
+            raise file.error(("lint", *key_path), f"there is no {kind} {name!r}", fix)
     return file, lint
 
 
@@ -106,13 +106,13 @@ def _load_lint_only(path: Path) -> SuiteFile | None:
     return SuiteFile(suite, found.parent.resolve() / found.name, source)
 
 
-def _expand_pattern(file: SuiteFile, place: KeyPath, written: str, *, folders: bool = False) -> list[Path]:
+def _expand_pattern(file: SuiteFile, key_path: KeyPath, written: str, *, folders: bool = False) -> list[Path]:
     """Return the files that a path or pattern names. Matching nothing is an error, never a pass."""
     if os.path.exists(file.locate(written)) or not glob.has_magic(written):
-        path = InputSource(file, place).existing(written)
+        path = InputSource(file, key_path).existing(written)
         if path.is_dir() and not folders:
             raise file.error(
-                place, f"{written} is a folder", f"name a file, or a pattern such as {written}/*"
+                key_path, f"{written} is a folder", f"name a file, or a pattern such as {written}/*"
             )
         return [path]
     pattern = os.path.expanduser(written.replace("\\", "/"))
@@ -124,10 +124,10 @@ def _expand_pattern(file: SuiteFile, place: KeyPath, written: str, *, folders: b
     )
     paths = list(islice((file.folder / name for name in own), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
-        raise file.error(place, f"{written} matches more than {MAX_FILES:,} paths", "narrow the pattern")
+        raise file.error(key_path, f"{written} matches more than {MAX_FILES:,} paths", "narrow the pattern")
     found = {path.resolve() for path in paths if path.is_file() or (folders and path.is_dir())}
     if not found:
-        raise file.error(place, f"{written} matches nothing", f"paths start at {file.folder}")
+        raise file.error(key_path, f"{written} matches nothing", f"paths start at {file.folder}")
     return sorted(found)
 
 
@@ -140,8 +140,8 @@ def _paths(file: SuiteFile, field: str, written: Sequence[str]) -> list[Path]:
 
 def _lint_skills(file: SuiteFile, lint: Lint) -> Iterator[SurfaceLog]:
     for index, written in enumerate(lint.skills):
-        place = ("lint", "skills", index)
-        found = _expand_pattern(file, place, written, folders=True)
+        key_path = ("lint", "skills", index)
+        found = _expand_pattern(file, key_path, written, folders=True)
         # A pattern such as skills/* also matches the README beside the skills.
         for path in [path for path in found if path.is_dir()] or found:
             main = skill_file_in(path) if path.is_dir() else path
@@ -200,16 +200,18 @@ def _lint_docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[SurfaceLog, list[L
 
 def _command_steps(file: SuiteFile, lint: Lint) -> Iterator[LintStep]:
     for index, check in enumerate(lint.commands):
-        place, written = ("lint", "commands", index), check.help or check.output or check.error or ""
+        key_path, written = ("lint", "commands", index), check.help or check.output or check.error or ""
         name = command_for(written, "linux") or command_for(written, "windows") or ""
         schemas = (
-            _expand_pattern(file, (*place, "matches_schema"), check.matches_schema)
+            _expand_pattern(file, (*key_path, "matches_schema"), check.matches_schema)
             if check.matches_schema
             else []
         )
         if schemas[1:]:
-            raise file.error((*place, "matches_schema"), "it matches several files", "name one")
-        yield LintStep(check, SurfaceLog("command", str(file.path), name), file.source.line(place), *schemas)
+            raise file.error((*key_path, "matches_schema"), "it matches several files", "name one")
+        yield LintStep(
+            check, SurfaceLog("command", str(file.path), name), file.source.line(key_path), *schemas
+        )
 
 
 async def _lint_pages(file: SuiteFile, lint: Lint, offline: bool) -> list[SurfaceLog]:
@@ -219,12 +221,12 @@ async def _lint_pages(file: SuiteFile, lint: Lint, offline: bool) -> list[Surfac
     indexes = []
     for index, written in enumerate(lint.llms_txt):
         item = LlmsTxt(path=written) if isinstance(written, str) else written
-        places = (
+        locations = (
             [item.path]
             if is_url(item.path)
             else _expand_pattern(file, ("lint", "llms_txt", index), item.path)
         )
-        indexes += [(SurfaceLog("llms.txt", str(place)), item.max_characters) for place in places]
+        indexes += [(SurfaceLog("llms.txt", str(each)), item.max_characters) for each in locations]
     redirects = [
         (
             item,

@@ -197,14 +197,14 @@ def lint_plugin(root: str, files: Tree) -> Iterator[SurfaceLog]:
     yield from lint_skills(root, files, ["skills", *listed_paths(manifest, "skills")])
     roles: dict[str, PromptRole] = {"commands": "command", "agents": "agent"}
     for key, role in roles.items():
-        places = tuple(f"{place}/" for place in (key, *listed_paths(manifest, key)))
+        prefixes = tuple(f"{folder}/" for folder in (key, *listed_paths(manifest, key)))
         for path, entry in sorted(files.items()):
             stem, suffix = posixpath.splitext(posixpath.basename(path))
             if (
                 suffix == ".md"
                 and stem != "README"
                 and entry.kind == "file"
-                and f"{path}/".startswith(places)
+                and f"{path}/".startswith(prefixes)
             ):
                 yield lint_prompt(f"{root}/{path}", entry, role, stem)[0]
 

@@ -89,10 +89,10 @@ class SurfaceLog:
     not_checked: list[NotChecked] = field(default_factory=list)
 
     def add(self, line: int, rule: str, what: str, fix: str, *, file: str | None = None) -> None:
-        place = _display_path(file or self.file)
+        path = _display_path(file or self.file)
         self.findings.append(
             LintFinding(
-                file=place,
+                file=path,
                 line=line,
                 rule=rule,
                 severity=RULES[rule],

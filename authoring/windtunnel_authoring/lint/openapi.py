@@ -49,48 +49,50 @@ class _OpenApiLinter:
             if not path.startswith("x-"):
                 self._path(path, item)
         draft = Draft4Validator if self._is_before_3_1 else Draft202012Validator
-        for place, schema in _schemas(root, ()):
+        for key_path, schema in _schemas(root, ()):
             if mapping(schema).get("type") != "file" or "swagger" not in root:
-                lint_subschema(self._document, place, schema, self._notes, draft)
+                lint_subschema(self._document, key_path, schema, self._notes, draft)
 
     def _path(self, path: str, written: Any) -> None:
-        place = ("paths", path)
+        key_path = ("paths", path)
         if not path.startswith("/") or not isinstance(written, dict | None):
             what = f"{path} is not a path with a mapping of methods"
-            self._add(place, "openapi-structure", what, "write it as `/orders: {get: …}`")
+            self._add(key_path, "openapi-structure", what, "write it as `/orders: {get: …}`")
         if (item := self._resolved(written)) is None:
             why = "its operations are in another file"
-            self._notes.skip(self._document.line(place), f"the path {path}", why)
+            self._notes.skip(self._document.line(key_path), f"the path {path}", why)
             return
         for method in (method for method in _METHODS if method in item):
             label, operation = f"{method.upper()} {path}", mapping(item[method])
             if "$ref" in operation:
-                self._notes.skip(self._document.line((*place, method)), label, "it is only a reference")
+                self._notes.skip(self._document.line((*key_path, method)), label, "it is only a reference")
                 continue
-            self._operation((*place, method), label, operation, item)
+            self._operation((*key_path, method), label, operation, item)
             parameters = [
                 ((*at, "parameters", index), self._resolved(parameter))
-                for at, owner in ((place, item), ((*place, method), operation))
+                for at, owner in ((key_path, item), ((*key_path, method), operation))
                 for index, parameter in enumerate(sequence(owner.get("parameters")))
             ]
-            self._parameters((*place, method), path, parameters)
+            self._parameters((*key_path, method), path, parameters)
 
-    def _operation(self, place: KeyPath, label: str, operation: dict[str, Any], item: dict[str, Any]) -> None:
+    def _operation(
+        self, key_path: KeyPath, label: str, operation: dict[str, Any], item: dict[str, Any]
+    ) -> None:
         if not (name := str(operation.get("operationId") or "")):
             what = f"{label} has no `operationId`, which is what a tool for it is named by"
-            self._add(place, "openapi-operation-id", what, "give it one")
+            self._add(key_path, "openapi-operation-id", what, "give it one")
         elif self._ids.setdefault(name, label) != label:
             what = f"{label} and {self._ids[name]} are both called {name}"
-            self._add((*place, "operationId"), "openapi-duplicate-id", what, "rename one of them")
+            self._add((*key_path, "operationId"), "openapi-duplicate-id", what, "rename one of them")
         if not any(owner.get(key) for owner in (operation, item) for key in ("summary", "description")):
             what = f"{label} has no `summary` or `description`, which is what an agent chooses it by"
-            self._add(place, "openapi-description", what, "say what it does")
+            self._add(key_path, "openapi-description", what, "say what it does")
         if (self._is_before_3_1 or "responses" in operation) and not mapping(operation.get("responses")):
-            self._add(place, "openapi-structure", f"{label} has no `responses`", "describe at least one")
-        self._security(place, operation)
+            self._add(key_path, "openapi-structure", f"{label} has no `responses`", "describe at least one")
+        self._security(key_path, operation)
 
     def _parameters(
-        self, place: KeyPath, path: str, found: list[tuple[KeyPath, dict[str, Any] | None]]
+        self, key_path: KeyPath, path: str, found: list[tuple[KeyPath, dict[str, Any] | None]]
     ) -> None:
         wanted = re.findall(r"\{\+?([^{}]+?)[+*]?\}", path)
         declared = set()
@@ -111,16 +113,16 @@ class _OpenApiLinter:
         if all(parameter is not None for _, parameter in found):
             for name in (name for name in wanted if not any(name == own.strip("+*") for own in declared)):
                 fix = f"add `{{name: {name}, in: path, required: true}}` to its `parameters`"
-                self._add(place, "openapi-parameter", f"nothing describes {{{name}}} of {path}", fix)
+                self._add(key_path, "openapi-parameter", f"nothing describes {{{name}}} of {path}", fix)
 
-    def _security(self, place: KeyPath, owner: dict[str, Any]) -> None:
+    def _security(self, key_path: KeyPath, owner: dict[str, Any]) -> None:
         known = mapping(value_at(self._root, ["components", "securitySchemes"]))
         known = known | mapping(self._root.get("securityDefinitions"))
         for index, requirement in enumerate(sequence(owner.get("security"))):
             for name in mapping(requirement):
                 if name not in known and "$ref" not in known:
                     what, fix = f"there is no security scheme {name}", "define it in `securitySchemes`"
-                    self._add((*place, "security", index), "openapi-security", what, fix)
+                    self._add((*key_path, "security", index), "openapi-security", what, fix)
 
     def _resolved(self, value: Any) -> dict[str, Any] | None:
         """Follow a value's `$ref`s. Return None if they lead to another file, or nowhere."""
@@ -132,16 +134,16 @@ class _OpenApiLinter:
                 break
         return None
 
-    def _add(self, place: KeyPath, rule: str, what: str, fix: str) -> None:
-        self._notes.add(self._document.line(place), rule, what, fix)
+    def _add(self, key_path: KeyPath, rule: str, what: str, fix: str) -> None:
+        self._notes.add(self._document.line(key_path), rule, what, fix)
 
 
-def _schemas(value: Any, place: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+def _schemas(value: Any, key_path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     for key, item in enumerate(value) if isinstance(value, list) else mapping(value).items():
-        if (*place, key) in (("components", "schemas"), ("definitions",)):
+        if (*key_path, key) in (("components", "schemas"), ("definitions",)):
             named = mapping(item).items()
-            yield from (((*place, key, name), schema) for name, schema in named if name != "$ref")
-        elif key == "schema" and place[-1:] not in (("parameters",), ("headers",), ("responses",)):
-            yield (*place, key), item
+            yield from (((*key_path, key, name), schema) for name, schema in named if name != "$ref")
+        elif key == "schema" and key_path[-1:] not in (("parameters",), ("headers",), ("responses",)):
+            yield (*key_path, key), item
         elif key not in ("example", "examples", "links") and not str(key).startswith("x-"):
-            yield from _schemas(item, (*place, key))
+            yield from _schemas(item, (*key_path, key))

@@ -42,29 +42,24 @@ async def lint_llms_txt(log: SurfaceLog, max_characters: int, fetcher: PageFetch
 
 async def _read_llms_txt(log: SurfaceLog, fetcher: PageFetcher) -> tuple[str | None, str]:
     """Return the file's text if it can be read, and the base URL of its links if it has one."""
-    too_long = f"it is larger than {MAX_BODY_BYTES >> 20} MiB, so its links were not read"
-    if not is_url(log.file):
-        try:
-            if os.path.getsize(log.file) <= MAX_BODY_BYTES:
-                return read_text(Path(log.file), max_bytes=MAX_BODY_BYTES), ""
-            log.add(1, "llms-size", too_long, _SHORTEN)
+    result = await fetcher.fetch(log.file, read=True) if is_url(log.file) else None
+    try:
+        if result and result.unknown:
+            log.skip(1, "the file", result.unknown)
+        elif result and result.broken:
+            log.add(1, "unreadable", result.broken, "publish it, or correct the URL")
+        elif (len(result.body) if result else os.path.getsize(log.file)) > MAX_BODY_BYTES:
+            what = f"it is larger than {MAX_BODY_BYTES >> 20} MiB, so its links were not read"
+            log.add(1, "llms-size", what, _SHORTEN)
             log.skip(1, "its links", "the file is too large")
-        except InputError as error:
-            log.refuse(error)
-        return None, ""
-    result = await fetcher.fetch(log.file, read=True)
-    if result.unknown:
-        log.skip(1, "the file", result.unknown)
-    elif result.broken:
-        log.add(1, "unreadable", result.broken, "publish it, or correct the URL")
-    elif len(result.body) > MAX_BODY_BYTES:
-        log.add(1, "llms-size", too_long, _SHORTEN)
-        log.skip(1, "its links", "the file is too large")
-    else:
-        try:
+        elif result:
             return decode_text(result.body), result.url
-        except UnicodeDecodeError:
-            log.add(1, "unreadable", "it is not UTF-8 text", "serve it as UTF-8")
+        else:
+            return read_text(Path(log.file), max_bytes=MAX_BODY_BYTES), ""
+    except InputError as error:
+        log.refuse(error)
+    except UnicodeDecodeError:
+        log.add(1, "unreadable", "it is not UTF-8 text", "serve it as UTF-8")
     return None, ""
 
 

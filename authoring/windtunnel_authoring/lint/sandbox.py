@@ -6,11 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 
 from windtunnel_authoring.lint.cli_output import MAX_OUTPUT_BYTES, CommandOutput
 from windtunnel_authoring.lint.extensions import LoadedExtensions
-from windtunnel_authoring.trial_sandboxes import (
-    TrialSandboxes,
-    open_trial_sandboxes,
-    without_agent,
-)
+from windtunnel_authoring.trial_sandboxes import TrialSandboxes, open_trial_sandboxes, without_agent
 from windtunnel_core.files.git import Repositories
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.formats.text import decode_text
@@ -111,9 +107,9 @@ def _inputs(
     index = next((n for n, item in enumerate(file.suite.scenarios) if item.id == lint.scenario), None)
     start: InputTree = InputTree.of({})
     if scenario.workspace is not None:
-        place = ("lint",) if index is None else ("scenarios", index)
+        key_path = ("lint",) if index is None else ("scenarios", index)
         with Repositories() as repositories:
-            source = InputSource(file, (*place, "workspace"))
+            source = InputSource(file, (*key_path, "workspace"))
             start = WorkspaceReader(repositories, Redactor({})).read(source, scenario.workspace)
     if index is not None:
         start = with_scenario_files(InputSource(file, ()), index, start, {}) if scenario.files else start

@@ -16,6 +16,7 @@ from windtunnel_core.suite.environment import GitSource
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.suite.lint import CommandCheck, Lint
 from windtunnel_core.suite_file import SuiteFile
+from windtunnel_runner.sandboxes.select import choose_sandbox
 
 if TYPE_CHECKING:
     from windtunnel_authoring.lint.sandbox import LintSandboxes
@@ -64,8 +65,8 @@ class SandboxChecks:
         if not (servers or sequences):
             return []
 
+        # Imported late, since the gateway is slow to load and most suites need no sandbox to be linted.
         from windtunnel_authoring.lint.sandbox import open_lint_sandboxes, suite_for_lint
-        from windtunnel_runner.sandboxes.select import choose_sandbox
 
         suite = suite_for_lint(self.file, self.lint, self.extensions, offline=self.offline)
         kind, notice = choose_sandbox(sandbox, all_scripted=True, suite=suite)
@@ -134,9 +135,7 @@ class SandboxChecks:
             is_remote_server = any(item.url for item in self.extensions.loadouts[name].mcp_servers)
             is_excused = is_remote_server or not sandboxes.trials.unset_secrets.isdisjoint(extension.secrets)
             if error.cause == Cause.EXTENSION_FAILED and not is_excused:
-                fix = (
-                    "fix the server; if it needs a workspace or a service, name a scenario in `lint.scenario`"
-                )
+                fix = "fix it; if it needs a workspace or a service, name a scenario in `lint.scenario`"
                 log.add(line, "mcp-start", detail, fix)
                 detail = f"{at_fault[0]} did not start"
             self._report_setup_failure(error, detail, log)

@@ -38,12 +38,12 @@ def lint_schema(document: Document, log: SurfaceLog) -> None:
 
 
 def lint_subschema(
-    document: Document, place: KeyPath, schema: Any, log: SurfaceLog, default_draft: Any = None
+    document: Document, key_path: KeyPath, schema: Any, log: SurfaceLog, default_draft: Any = None
 ) -> None:
     for at, message in _schema_errors(draft_of(schema, default_draft), schema).items():
-        name = ".".join(map(str, (*place, *at)[-4:])) or "the schema"
+        name = ".".join(map(str, (*key_path, *at)[-4:])) or "the schema"
         fix = "correct it, or name the draft that it is written for in `$schema`"
-        log.add(document.line((*place, *at)), "schema-invalid", f"{name}: {message}", fix)
+        log.add(document.line((*key_path, *at)), "schema-invalid", f"{name}: {message}", fix)
 
 
 def lint_references(document: Document, log: SurfaceLog) -> None:
@@ -51,10 +51,10 @@ def lint_references(document: Document, log: SurfaceLog) -> None:
     by_id = {node["$id"].rstrip("#"): node for _, node, _ in nodes if isinstance(node.get("$id"), str)}
     is_published = "://" in str(mapping(document.data).get("$id"))
     files: dict[str, Any] = {}
-    for place, node, resource in nodes:
+    for key_path, node, resource in nodes:
         if not isinstance(reference := node.get("$ref"), str):
             continue
-        line = document.line((*place, "$ref"))
+        line = document.line((*key_path, "$ref"))
         address, _, fragment = reference.partition("#")
         path = os.path.join(os.path.dirname(document.name), unquote(address))
         if address in by_id or not address:
@@ -86,24 +86,24 @@ def resolve_fragment(root: Any, fragment: str) -> Any:
 
 
 def _nodes(
-    value: Any, place: KeyPath, resource: Any, *, by_name: bool = False
+    value: Any, key_path: KeyPath, resource: Any, *, by_name: bool = False
 ) -> Iterator[tuple[KeyPath, dict[str, Any], Any]]:
     """Yield each mapping that is not example data, with its path and the resource that its `#` means."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _nodes(item, (*place, index), resource)
+            yield from _nodes(item, (*key_path, index), resource)
     elif isinstance(value, dict):
         if not by_name:
             if isinstance(value.get("$id"), str) and not value["$id"].startswith("#"):
                 resource = value
-            yield place, value, resource
+            yield key_path, value, resource
         for key, item in value.items():
             is_data = (
                 key in _DATA_KEYS or key.startswith("x-") or (key == "examples" and isinstance(item, list))
             )
             if by_name or not is_data:
                 yield from _nodes(
-                    item, (*place, key), resource, by_name=not by_name and key in _NAME_MAP_KEYS
+                    item, (*key_path, key), resource, by_name=not by_name and key in _NAME_MAP_KEYS
                 )
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.text import read_text
 from windtunnel_core.plan import CalibrationMark, Plan
-from windtunnel_core.records import FORMAT, StoredDocument
+from windtunnel_core.records import StoredDocument
 from windtunnel_core.suite_file import SuiteFile
 
 MAX_BYTES = 32 << 20
@@ -74,7 +74,7 @@ def read_calibration(file: SuiteFile) -> list[CriterionCalibration]:
     except ValidationError:
         what = "it is damaged, or was written by a newer Windtunnel"
         raise InputError(what, "restore it, or remove it and run `windtunnel calibrate`", path) from None
-    if saved.format > FORMAT:
+    if saved.format > CalibrationFile.model_fields["format"].default:
         raise InputError("it was written by a newer Windtunnel", "upgrade Windtunnel, or remove it", path)
     return saved.criteria
 
