@@ -1,6 +1,6 @@
 """Run the composition example in real pods, through `ray job submit` on the chart, and account for all of it.
 
-infra/testcluster run python -m benchmarks.pod_sweep --trials 1001
+infra/local-kubernetes run python -m benchmarks.pod_sweep --trials 1001
 """
 
 import argparse

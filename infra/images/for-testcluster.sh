@@ -94,7 +94,7 @@ make_image() {
     export_image "$name" "$layout"
     echo "$inputs" >"$layout.inputs"
   fi
-  ((!push)) || "$ROOT/infra/testcluster" import-image "$layout" 9>&-
+  ((!push)) || "$ROOT/infra/local-kubernetes" import-image "$layout" 9>&-
 }
 
 # step NAME COMMAND...: run COMMAND with its output in a log, which is shown only if it fails.
@@ -125,7 +125,7 @@ build_for_testcluster() {
   done
   for program in "${needed[@]}"; do command -v "$program" >/dev/null || die "$program is not on PATH"; done
   ((EUID == 0)) || die "--testcluster needs root"
-  ((!push)) || "$ROOT/infra/testcluster" run true || die "start it with infra/testcluster up, or pass --no-push"
+  ((!push)) || "$ROOT/infra/local-kubernetes" run true || die "start it with infra/local-kubernetes up, or pass --no-push"
   mkdir -p "$CACHE"
   exec 9>"$CACHE/lock"
   flock 9
