@@ -21,7 +21,7 @@ from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import ANY
 
 CLEAN_SWITCH_ALPHA = 0.05
-"""The significance level where a model served every trial on one side of the change, and none on the other."""
+"""The significance level where a model served all trials on one side of a change, and none on the other."""
 PARTIAL_SWITCH_ALPHA = 0.001
 
 
