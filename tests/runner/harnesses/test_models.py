@@ -19,7 +19,6 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import AllowedHosts
 from windtunnel_core.suite.target import Target
-from windtunnel_runner.extensions.mcp_servers import McpOffer
 from windtunnel_runner.harnesses.builtin_mcp import McpTools, portable_schema
 from windtunnel_runner.sandboxes.local.bubblewrap import bubblewrap_problem
 
@@ -151,7 +150,7 @@ def connection(*tools):
     async def call(tool, arguments):
         return True, json.dumps([tool, arguments])
 
-    return SimpleNamespace(server=SimpleNamespace(name="graph"), offer=McpOffer(tools), call=call)
+    return SimpleNamespace(server=SimpleNamespace(name="graph"), tools=tools, instructions="", call=call)
 
 
 async def test_claude_gets_argument_names_that_it_accepts_and_the_server_gets_its_own():
