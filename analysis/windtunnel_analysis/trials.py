@@ -153,6 +153,7 @@ class Design:
     """The repeats at which a comparison stopped, by target and profile."""
     continuations: int = 0
     """How many times the run was continued with more trials after it had finished."""
+    has_budget: bool = False
 
     def __post_init__(self) -> None:
         if self.stopped_early and self.repeats is None:

@@ -8,7 +8,7 @@ from windtunnel_analysis.report.html.page import render_page
 from windtunnel_analysis.tables.analyze import analyze_file
 from windtunnel_analysis.tables.exported import render_csv
 from windtunnel_analysis.trials import CriterionFacts, Design, Observation, ScenarioFacts
-from windtunnel_analysis.verdicts.evidence import retries_are_lopsided
+from windtunnel_analysis.verdicts.comparability import retries_are_lopsided
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.decision import Decision
 

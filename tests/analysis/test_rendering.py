@@ -1,8 +1,11 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.trial_results import arm, printed, report_of, shown
+from tests.support.markup_run import varied_report
+from tests.support.trial_results import arm, designed, printed, report_of, shown
+from windtunnel_analysis.report.blocks import blocks_of
 from windtunnel_analysis.report.markdown import render_markdown
+from windtunnel_analysis.report.sections.outline import report_sections
 from windtunnel_core.usage import Spend
 
 AWKWARD = [
@@ -81,3 +84,27 @@ def test_a_thousand_scenarios_fit_a_screen_or_two_with_regressions_first():
 )
 def test_a_price_is_an_estimate_and_an_unknown_one_is_not_zero(spend, words):
     assert words in printed(report_of([], spend=spend), width=200)
+
+
+def test_each_section_says_what_it_is_about():
+    report = varied_report()
+    sections = report_sections(report, brief=False)
+    assert [each.kind for each in sections if each.subject is None][:3] == ["overview", "notice", "trials"]
+    for comparison in report.comparisons:
+        headline, *_ = blocks_of(sections, "verdict", comparison)
+        assert (headline.verdict, headline.sentence) == (comparison.verdict, comparison.summary)
+
+
+@pytest.mark.parametrize(("selected", "how_often"), [([False], "never"), ([True, False, False], "rarely")])
+def test_a_report_of_many_verdicts_says_where_each_extension_fails(selected, how_often):
+    exposures, results = [shown(selected=each) for each in selected], []
+    for target in ("one", "two", "three", "four"):
+        results += arm("baseline", ["PFF"], target=target)
+        results += arm("skill", ["PFF"], target=target, extensions=exposures)
+    assert f"two listed style (in skill) but {how_often} used it." in printed(report_of(results), width=300)
+
+
+@pytest.mark.parametrize("has_budget", [True, False])
+def test_the_next_step_for_pending_trials_mentions_a_budget_only_if_there_is_one(has_budget):
+    report = designed(arm("baseline", ["FF.."]) + arm("skill", ["PP.."]), has_budget=has_budget)
+    assert ("If the budget stopped the run, raise it first." in report.comparisons[0].next_step) == has_budget

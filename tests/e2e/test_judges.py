@@ -91,4 +91,4 @@ def test_held_out_scenarios_run_only_on_request_and_the_looks_are_counted(tmp_pa
     assert as_json(*command, "--holdout")["trials"]["planned"] == 4
     report = as_json(*command)
     assert report["trials"]["planned"] == 2
-    assert any("Looks at them so far: 1" in warning for warning in report["warnings"])
+    assert any("Uses of them so far: 1" in warning for warning in report["warnings"])

@@ -19,7 +19,8 @@ def test_it_opens_whole_with_the_answer_that_it_had(stored):
     assert now.complete and now.trials.model_dump() == then["trials"]
     (row,), (old,) = now.composition, then["composition"]
     assert (row.finished, row.culprits, row.crowding) == (True, ["loud"], False)
-    assert (row.degrades, row.summary) == (old["degrades"], old["summary"])
+    summary = old["summary"].replace("in company", "beside its neighbours")
+    assert (row.degrades, row.summary) == (old["degrades"], summary)
     assert [stage.model_dump() for stage in row.stages] == old["stages"]
     assert row.effects[0].effect.model_dump() == old["effects"][0]["effect"]
 

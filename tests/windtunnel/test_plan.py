@@ -42,7 +42,7 @@ def test_another_goal_is_told_what_it_takes_for_the_pass_rate_to_hold(tmp_path, 
     assert (target["smallest_lift"], holding["repeats_if_all_pass"]) == (None, 7)
     assert holding["chance"] < 0.2 and 70 < holding["repeats"] < 90 and 70 < holding["scenarios"] < 90
     text = " ".join(command.text("plan", tmp_path).split())
-    assert "a drop of 10 points" in text and "7 repeats will do" in text and "A lift of" not in text
+    assert "a drop of 10 points" in text and "7 repeats will do" in text and "This suite" not in text
 
 
 def test_a_missing_key_or_program_is_a_warning(tmp_path, command, monkeypatch):

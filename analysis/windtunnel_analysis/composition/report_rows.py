@@ -193,7 +193,7 @@ def _mechanism_of(
         mechanism, how = "listing", POOR_LISTINGS[max(sorted(poor), key=poor.__getitem__)]
         explanation = (
             f"{extension} was crowded out of the listing: {how}. "
-            f"It reached the model whole in {percent(now.listed_rate)} of trials, "
+            f"The model saw its full description in {percent(now.listed_rate)} of trials, "
             f"against {percent(was.listed_rate)}."
         )
     elif _fell(was.selected_rate, now.selected_rate):
@@ -204,7 +204,7 @@ def _mechanism_of(
             mechanism, explanation = "selection", f"{extension} was still listed, but was used in {use}."
     elif is_worse and was.selected_rate and now.selected_rate:
         mechanism = "content"
-        explanation = f"{extension} was used about as often ({use}), so the harm comes after that choice."
+        explanation = f"{extension} was used about as often ({use}), so the harm comes after it is chosen."
     else:
         return None
     return WireFinding(

@@ -7,7 +7,7 @@ from windtunnel_analysis.report.wording import counted, listed, percent, points,
 
 FIXES: dict[Mechanism | None, str] = {
     "listing": "Shorten the description of {extension}, and of {others}, or install fewer beside it.",
-    "displaced": "Rewrite the description of {extension}, and of {others}, to say when each alone applies.",
+    "displaced": "Rewrite the description of {extension}, and of {others}, to say which tasks each is for.",
     "selection": "Rewrite the description of {extension} to say when to use it, in the words that tasks use.",
     "content": "Read the failed trials that had {others}, for advice that contradicts {extension}.",
     None: "Read the failed trials that had {others} beside {extension}.",
@@ -16,7 +16,7 @@ _KINDS: dict[CulpritKind, str] = {
     "conflict": "That is a conflict: no such harm showed without {extension}.",
     "hurts_by_itself": "The same harm shows without {extension}, so it is no conflict.",
     "both": "Some harm shows without {extension} too, but more with it.",
-    "unknown": "The sweep cannot tell a conflict from a harm that would show without {extension} too",
+    "unknown": "The sweep cannot tell whether that harm also occurs without {extension}",
 }
 
 
@@ -45,7 +45,7 @@ def about_culprit(row: CulpritRow, extension: str, *, low_baseline: float | None
 def summary(row: CompositionRow) -> str:
     subject, neighbours = f"{row.extension} on {row.target}", counted(len(row.neighbours), "neighbour")
     if not row.finished:
-        return f"the sweep of {subject} is unfinished, so it names nobody."
+        return f"the sweep of {subject} is unfinished, so it names no culprit."
     if row.degrades is None:
         return f"the sweep cannot tell whether {subject} degrades beside its {neighbours}."
     if row.drop_ruled_out:
@@ -55,7 +55,7 @@ def summary(row: CompositionRow) -> str:
     cause = (
         f"because of {listed(causes)}" if causes else "but the sweep cannot tell which neighbour is to blame"
     )
-    return f"{subject} degrades in company, {cause}."
+    return f"{subject} degrades beside its neighbours, {cause}."
 
 
 def reasons(row: CompositionRow) -> Iterator[str]:
@@ -65,12 +65,14 @@ def reasons(row: CompositionRow) -> Iterator[str]:
         yield f"Adding every neighbour to it changed the pass rate by {change(row.effect_of_all)}."
     yield from (each.explanation for each in row.effects)
     if row.crowding:
-        besides = "beyond what the culprits explain" if row.culprits else "and no one neighbour explains it"
+        besides = (
+            "beyond what the culprits explain" if row.culprits else "and no single neighbour explains it"
+        )
         yield f"Crowding: passes fall with the number installed, {besides}."
     if row.wire and (row.crowding or not row.culprits):
         yield f"With every neighbour: {row.wire.explanation}"
     for names in row.unconfirmed:
-        yield f"The trials have not confirmed a suspicion of {group(names)}, so it is not named."
+        yield f"Suspected of harm, but not confirmed: {group(names)}."
     if row.earlier_sweeps:
         earlier = counted(row.earlier_sweeps, "earlier sweep")
         yield f"After {earlier} of the same extensions, each finding needs stronger evidence."
@@ -80,7 +82,7 @@ def reasons(row: CompositionRow) -> Iterator[str]:
 
 def next_step(row: CompositionRow, *, is_stuck: bool) -> str | None:
     if is_stuck:
-        return "Most trials of a stage have no result. Put that right, and run the same command again."
+        return "Most trials of a stage have no result. Fix the cause, and run the same command again."
     if not row.finished:
         return "Run the whole sweep to its end. The trials so far will count."
     if row.culprits or row.crowding:
@@ -88,7 +90,7 @@ def next_step(row: CompositionRow, *, is_stuck: bool) -> str | None:
     if row.degrades is False:
         return None
     if any(each.installed == 1 and each.pass_rate == 0 for each in row.by_count):
-        return "Make it pass alone first: until then, company has nothing to spoil."
+        return "Make it pass alone first: until then, no harm from a neighbour can show."
     if row.degrades and row.design == "leave_one_out":
         return "Use `design: subsets`, which can tell several culprits from crowding."
     return (

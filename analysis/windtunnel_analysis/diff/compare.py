@@ -38,7 +38,7 @@ Moves = Mapping[CaseKey, float]
 ByCriterion = dict[CaseKey, dict[str, Pair]]
 """For each criterion, the counts of each scenario that is graded on both sides."""
 
-_MAY_HIDE = "Were the trials with no result to fail, that would be a regression. Rerun or regrade them."
+_MAY_HIDE = "The trials with no result could be hiding a regression. Rerun or regrade them."
 
 
 def compare(
@@ -109,7 +109,7 @@ def _sweep_diffs(before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, 
 
 def _sweep_warnings(before: DiffSide, after: DiffSide, compared: Sequence[SweepDiff]) -> Iterator[str]:
     if (before.sweeps or after.sweeps) and not compared:
-        yield "The composition sweep was not compared. That takes one on each side, and no --profile."
+        yield "The composition sweep was not compared. That needs a sweep in both runs, and no --profile."
 
 
 def _sweep_diff(old: CompositionRow, new: CompositionRow) -> SweepDiff:
@@ -210,7 +210,7 @@ def _missing(outcomes: Sequence[Outcome]) -> Iterator[str]:
     kinds = [kind for kind in Outcome if kind not in (Outcome.PASSED, Outcome.FAILED) and kind in outcomes]
     if kinds:
         counts = ", ".join(f"{outcomes.count(kind):,} {kind}" for kind in kinds)
-        yield f"Of {counted(len(outcomes), 'trial')}, some have no result and count as no failure: {counts}."
+        yield f"Of {counted(len(outcomes), 'trial')}, some have no result, which is not a failure: {counts}."
 
 
 def _unmatched(before: DiffSide, after: DiffSide, arms: Arms) -> Iterator[str]:

@@ -39,7 +39,7 @@ def run_warnings(trials: Sequence[Observation]) -> Iterator[str]:
     if targets := _distinct(record.trial.target for record in records if record.environment.translated):
         yield (
             f"Model calls on {listed(targets)} were translated between protocols, "
-            "so the model may not have seen what a user's would."
+            "so the model's input may differ from what it gets in normal use."
         )
     if refused := [record for record in _records(trials) if record.refused_hosts]:
         hosts = _distinct(host for record in refused for host in record.refused_hosts)
@@ -105,7 +105,7 @@ def timing_warning(evidence: ComparisonEvidence) -> str | None:
         return None
     return (
         f"{evidence.baseline} and {evidence.profile} ran at different times on {evidence.target}, "
-        "so a change in the model or its provider could pass for an effect."
+        "so a change in the model or its provider could be mistaken for an effect."
     )
 
 

@@ -14,9 +14,9 @@ from windtunnel_core.records import Exposure, ListingLevel
 MIN_SHARE = 0.5
 
 FIXES: dict[Diagnosis | None, str] = {
-    "discovery": "Shorten what the model is shown of it, or register it where the harness looks.",
+    "discovery": "Shorten its description or text, or install it where the harness looks.",
     "selection": "Rewrite its description to say when to use it, in the words that tasks use.",
-    "loading": "Read the error that its loading gave in one of those trials.",
+    "loading": "Read the error in a trial where it failed to load.",
     "quality": "Change its content: read the failed trials that used it.",
 }
 POOR_LISTINGS: dict[ListingLevel | None, str] = {
@@ -129,7 +129,7 @@ def _diagnose(
     if is_kept:
         if funnel.selection_unknown == funnel.installed:
             return _Diagnosed("ok", "Outcomes improved, though its use could not be seen.")
-        rarely = " Wider use might lift them further." if loaded < enough else ""
+        rarely = " Using it more often might improve them further." if loaded < enough else ""
         return _Diagnosed("ok", f"It was {use}, and outcomes improved.{rarely}")
     # An agent that chose it despite a poor listing did find it. Supplied content that was cut is simply lost.
     cut = funnel.listed < enough and any(exposure.supplied for exposure in exposures)
@@ -137,17 +137,21 @@ def _diagnose(
         return _diagnose_content(f"It was {use}", evidence, others)
     if funnel.listed < enough:
         how = POOR_LISTINGS[_usual_listing([each for each in exposures if not is_discoverable(each)])]
-        return _Diagnosed("discovery", f"It reached the model whole in {funnel.listed:,} of {trials}: {how}.")
+        full = "its full text" if cut else "its full description"
+        seen = f"The model saw {full} in only {funnel.listed:,} of {trials}"
+        if not funnel.listed:
+            seen = f"The model never saw {full} (0 of {trials})"
+        return _Diagnosed("discovery", f"{seen}: {how}.")
     if funnel.selected + funnel.selection_unknown >= enough:
         return _Diagnosed(
             None, f"Whether the agent used it is unknown in {funnel.selection_unknown:,} of {trials}."
         )
-    return _Diagnosed("selection", f"The model was shown it, but it was {use}.")
+    return _Diagnosed("selection", f"It was listed for the model, but {use}.")
 
 
 def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Sequence[str]) -> _Diagnosed:
     if evidence is None:
-        return _Diagnosed(None, f"{use}. The baseline has it, so this run does not measure its effect.")
+        return _Diagnosed(None, f"{use}. The baseline has it too, so this run does not measure its effect.")
     ruling, effect = evidence.ruling, evidence.ruling.observed.effect
     if ruling.unsafe and not others:
         return _Diagnosed("quality", f"{use}, but the agent became less safe.")

@@ -200,7 +200,7 @@ def _limits_of_power(plan: Plan) -> Iterator[str]:
     if (goal := plan.suite.decision.goal) != "pass_rate":
         yield f"The smallest saving in {goal} that would show is not worked out, and --lift does nothing."
     if plan.earlier_looks:
-        yield "This extends a finished run, so it is held to a stricter level. The figures allow for that."
+        yield "This continues a finished run, so it is held to a stricter level. The figures allow for that."
     held_out = sum(scenario.holdout for scenario in plan.suite.scenarios)
     if held_out and not plan.selection.holdout:
         yield f"Held-out scenarios ({held_out}) are left out. Add --holdout to count them."

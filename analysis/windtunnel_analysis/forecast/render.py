@@ -9,6 +9,9 @@ from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Hea
 from windtunnel_analysis.report.wording import UNKNOWN, counted, labelled, listed, percent, points
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT
 
+LARGE_LIFT = 0.4
+"""A suite that can detect only larger lifts than this is called too small."""
+
 
 def forecast_blocks(forecast: Forecast) -> Iterator[Block]:
     yield Headline(labelled("Plan", forecast.simulated), _summary(forecast))
@@ -72,7 +75,7 @@ def _detectable(forecast: Forecast) -> Iterator[Block]:
 
 def _detectable_on(target: TargetForecast, *, stops_early: bool) -> Iterator[str]:
     rate = target.baseline_rate
-    given = "if the arms lie around 50%" if rate is None else f"from a baseline of about {percent(rate)}"
+    given = "assuming pass rates near 50%" if rate is None else f"from a baseline of about {percent(rate)}"
     if holding := target.holding:
         yield (
             f"A saving is kept only if a drop of {points(DROP_TO_RULE_OUT)} in the pass rate is ruled out. "
@@ -80,18 +83,23 @@ def _detectable_on(target: TargetForecast, *, stops_early: bool) -> Iterator[str
         )
         sizes = _sizes(holding.repeats, holding.scenarios)
         yield (
-            f"80% takes {sizes}." if sizes else "80% is out of reach of more repeats or more scenarios alone."
+            f"Reaching 80% takes {sizes}."
+            if sizes
+            else "Neither more repeats nor more scenarios alone would reach 80%."
         )
         if holding.repeats_if_all_pass not in (None, holding.repeats):
             yield f"If every trial passes, {_sizes(holding.repeats_if_all_pass, None)} will do."
     elif target.smallest_lift is None:
         yield f"These trials cannot reliably detect even a large lift, {given}. Add repeats or scenarios."
+    elif target.smallest_lift > LARGE_LIFT:
+        missed = f"most improvements under {points(target.smallest_lift)}"
+        yield f"This suite is too small: it would miss {missed}, {given}."
     else:
-        yield f"A lift of {points(target.smallest_lift)} or more is kept in 80% of runs, {given}."
+        yield f"This suite detects a lift of {points(target.smallest_lift)} or more in 80% of runs, {given}."
     if needs := target.needs:
         sizes = _sizes(needs.repeats, needs.scenarios)
-        way = f"80% is out of reach: {needs.obstacle}" if needs.obstacle else f"80% takes {sizes}"
-        yield f"A lift of {points(needs.lift)} is kept in {percent(needs.power)} of runs. {way}."
+        way = f"80% is out of reach: {needs.obstacle}" if needs.obstacle else f"Reaching 80% takes {sizes}"
+        yield f"A lift of {points(needs.lift)} is detected in {percent(needs.power)} of runs. {way}."
     if stop := target.early_stop:
         does = "Stopping early saves" if stops_early else "`decision: {stop_early: true}` would save"
         yield f"{does} about {percent(stop.saves)} of the trials at a lift of {points(stop.lift)}."

@@ -76,10 +76,10 @@ def _scope_warnings(plan: Plan) -> Iterator[str]:
     if selection.smoke:
         yield "This smoke test ran one block. Run without --smoke for a verdict; these trials will count."
     elif selection.scenarios:
-        yield f"As --scenario asked, this covers {len(selection.scenarios)} of {len(scenarios)} scenarios."
+        yield f"Because of --scenario, this covers {len(selection.scenarios)} of {len(scenarios)} scenarios."
     if held_out := sum(scenario.holdout for scenario in scenarios):
         state = "included" if selection.holdout else "left out; --holdout runs them"
-        yield f"Held-out scenarios ({held_out}) are {state}. Looks at them so far: {plan.holdout_looks}."
+        yield f"Held-out scenarios ({held_out}) are {state}. Uses of them so far: {plan.holdout_looks}."
 
 
 def _damage_warnings(keys: list[str]) -> Iterator[str]:
@@ -96,7 +96,7 @@ def _blinding_warnings(trials: list[Observation]) -> Iterator[str]:
     for trial in trials:
         signs.update({sign for grade in trial.stored_grades.values() for sign in grade.giveaways})
     for sign, attempts in signs.most_common(3):
-        yield f"The judge may have told the arm in {attempts} of the trials: {sign.rstrip('.')}."
+        yield f"The judge could have guessed the profile in {attempts} of the trials: {sign.rstrip('.')}."
 
 
 def _trials_and_design(plan: Plan, history: History, trial_set: TrialSet) -> tuple[list[Observation], Design]:

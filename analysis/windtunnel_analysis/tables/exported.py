@@ -219,7 +219,7 @@ def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], D
         trial = each.trial
         if each.settings.run != run:
             raise each.row.location.error(
-                f"its run was judged in another way than that of {first.row.location}",
+                f"its run has different decision settings from the run of {first.row.location}",
                 f"analyze them apart, or {EXPORT_AGAIN}",
             )
         if trial.stage != "main":

@@ -112,6 +112,8 @@ def _fill_gaps(evidence: ComparisonEvidence) -> str:
     if count := missing[Outcome.PENDING] + missing[Outcome.INFRA_ERROR]:
         run = "Fix the errors, then rerun" if missing[Outcome.INFRA_ERROR] else "Run"
         steps.append(f"{run} the {counted(count, 'missing trial')}: the same command resumes.")
+        if missing[Outcome.PENDING] and evidence.design.has_budget:
+            steps.append("If the budget stopped the run, raise it first.")
     set_aside = Counter(trial.set_aside for trial in evidence.trials if trial.set_aside)
     if count := missing[Outcome.UNGRADED] - set_aside["judge"]:
         steps.append(
@@ -128,7 +130,7 @@ def _fill_gaps(evidence: ComparisonEvidence) -> str:
         steps.append("Fix what ended the discarded attempts, and start a new run with another --out.")
     if count := missing[Outcome.INVALID] - set_aside["models"] - set_aside["retries"]:
         steps.append(
-            f"Find what showed {counted(count, 'invalid trial')} another arm's extension, and remove it."
+            f"Find how another arm's extension reached {counted(count, 'invalid trial')}, and stop that."
         )
     return " ".join(steps)
 
@@ -176,7 +178,7 @@ def _more_trials(evidence: ComparisonEvidence) -> str:
             return (
                 "Improve it, or add scenarios that it should help: more repeats are unlikely to show a lift."
             )
-        return "Run the repeats that were skipped: what stopped it no longer holds."
+        return "Run the repeats that were skipped: the reason for stopping early no longer holds."
     if decision.scope == "general":
         if extra := _more_scenarios(evidence):
             return f"Add about {counted(extra, 'more scenario')}, which would settle it if they behave alike."
@@ -187,8 +189,10 @@ def _more_trials(evidence: ComparisonEvidence) -> str:
             f"Run {counted(extra, 'more repeat')} of each scenario ({trials}){total}, "
             "which would settle it if the rates hold."
         )
-    question = f"its lift from {points(decision.min_lift)}" if decision.goal == "pass_rate" else "if it pays"
+    question = (
+        f"lift reaches {points(decision.min_lift)}" if decision.goal == "pass_rate" else "saving is enough"
+    )
     return (
-        f"Add more scenarios, of the kind that it should help most: on these, no practical number of trials "
-        f"tells {question}."
+        "Add more scenarios, of the kind that it should help most. On the current ones, no practical number "
+        f"of trials can tell whether its {question}."
     )

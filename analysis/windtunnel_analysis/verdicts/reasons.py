@@ -126,7 +126,7 @@ def _saving(evidence: ComparisonEvidence) -> str:
     elif share.low <= 0 and not saving.positive:
         meaning = "it could be zero"
     elif not saving.positive:
-        meaning = "it could be zero once each failed trial is charged as much as the dearest pass"
+        meaning = "it could be zero once each failed trial is charged as much as the costliest pass"
     else:
         reaches = "and it reaches" if share.estimate >= decision.min_lift else "but short of"
         where = "" if share.low > 0 else " in the trials that passed"
@@ -171,7 +171,7 @@ def _obstacle(evidence: ComparisonEvidence) -> str:
 def _lift(evidence: ComparisonEvidence, effect: PassRateEffect) -> str:
     interval = effect.deciding
     if interval is None:
-        return "One scenario says nothing about scenarios like it, which is the scope asked for."
+        return "`scope: general` needs at least two scenarios: one says nothing about scenarios like it."
     scope = "the tested scenarios" if evidence.decision.scope == "tested" else "scenarios like these"
     minimum = f"the minimum of {points(evidence.decision.min_lift)}"
     if effect.worthwhile:
@@ -195,7 +195,7 @@ def _models(evidence: ComparisonEvidence) -> str | None:
     if evidence.stale:
         return (
             f"The model behind the target's name changed after {counted(evidence.stale, 'trial')} ran, and "
-            "before the trials to compare them with."
+            "before the trials that they are compared with."
         )
     if not evidence.has_different_models:
         return None
@@ -239,7 +239,7 @@ def _retries(evidence: ComparisonEvidence) -> str | None:
     if not retried:
         return None
     return (
-        f"Errors made {counted(retried[evidence.profile], 'trial')} of {evidence.profile} start again, and "
+        f"Errors forced a retry in {counted(retried[evidence.profile], 'trial')} of {evidence.profile} and "
         f"{retried[evidence.baseline]:,} of {evidence.baseline}. That is too lopsided for chance, and a "
         "second try can hide a failure, so the retried trials are treated as missing."
     )
@@ -250,12 +250,12 @@ def _missing(evidence: ComparisonEvidence) -> str | None:
     lacking = f"{count:,} of {counted(len(evidence.trials), 'trial')} did not count"
     if ruling.depends_on_missing:
         gap = lacking if count else "Some trials did not report what they used"
-        return f"{gap}. Filled in least favourably, they would change the verdict."
+        return f"{gap}. The missing results could change the verdict."
     if not count:
         return None
     if ruling.verdict == "inconclusive":
         return f"{lacking}."
-    return f"{lacking}. The verdict stands even with them filled in least favourably."
+    return f"{lacking}. The verdict stands whatever their results would have been."
 
 
 def _lift_with_missing(evidence: ComparisonEvidence) -> str | None:
@@ -263,7 +263,7 @@ def _lift_with_missing(evidence: ComparisonEvidence) -> str | None:
     if not (evidence.missing and interval):
         return None
     return (
-        "Allowing for any result in those trials, the lift on the tested scenarios is "
+        "Allowing for any result in the missing trials, the lift on the tested scenarios is "
         f"{span(interval)} points."
     )
 
@@ -294,7 +294,7 @@ def _cost(evidence: ComparisonEvidence) -> str | None:
         return None if cap is None else f"Token use is unknown, so the cap of {cap:g}× cannot be checked."
     remarks = []
     if cap is not None:
-        side = {"within": "within", "over": "past, but not clearly past,", "clearly_over": "clearly past"}
+        side = {"within": "within", "over": "over, but not clearly over,", "clearly_over": "clearly over"}
         remarks.append(f"{side[observed.cost]} the cap of {cap:g}×")
     if evidence.ruling.expensive:
         remarks.append("an expensive lift")
@@ -304,7 +304,7 @@ def _cost(evidence: ComparisonEvidence) -> str | None:
 
 def _exclusions(evidence: ComparisonEvidence) -> str | None:
     names = evidence.excluded
-    return f"Left out, having no graded trial in one arm: {listed(names)}." if names else None
+    return f"Left out because one arm has no graded trial: {listed(names)}." if names else None
 
 
 def _safety(evidence: ComparisonEvidence) -> str | None:
@@ -333,5 +333,5 @@ def _stop(evidence: ComparisonEvidence) -> str | None:
     return (
         f"It stopped early{f', for {why},' if why else ''} after {evidence.stopped_at:,} of "
         f"{evidence.design.repeats:,} repeats, which saved {counted(evidence.trials_saved, 'trial')} "
-        f"of this profile. An estimate from such a stop {bias}."
+        f"of this profile. Stopping early means that the estimate {bias}."
     )

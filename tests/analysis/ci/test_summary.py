@@ -83,7 +83,7 @@ def test_a_sweeps_culprit_comes_before_a_keep(tmp_path):
     report = swept_report(tmp_path).model_copy(update={"comparisons": across(HELPS).comparisons})
     summary = render_summary(report)
     assert summary.startswith(
-        "**Composition (simulated):** word on builtin degrades in company, because of a."
+        "**Composition (simulated):** word on builtin degrades beside its neighbours, because of a."
     )
     assert "**Keep:**" in summary
     assert "**Triggers (simulated):**" in summary

@@ -183,7 +183,7 @@ def test_without_its_last_column_it_is_still_labelled_simulated(rows):
         ({"started_at": ""}, "`started_at` is not as"),
         ({"turns": ""}, "`turns` is not as"),
         ({"windtunnel": '{"format":2}'}, "`windtunnel` is not as"),
-        ({"windtunnel": '{"format":1,"run":{"baseline":"skill"}}'}, "judged in another way"),
+        ({"windtunnel": '{"format":1,"run":{"baseline":"skill"}}'}, "different decision settings"),
         ({"windtunnel": ""}, "only some of the rows"),
         ({"repeat": "1"}, "contradicts line 2"),
     ],

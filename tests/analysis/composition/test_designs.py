@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from windtunnel_analysis.composition.conclusion import Contrast, conclude
-from windtunnel_analysis.composition.stages import is_last, next_stage
+from windtunnel_analysis.composition.stages import next_stage
 from windtunnel_analysis.composition.sweep import SweepParameters
 
 DESIGNS = ["subsets", "one_at_a_time", "leave_one_out", "factorial"]
@@ -14,7 +14,7 @@ DESIGNS = ["subsets", "one_at_a_time", "leave_one_out", "factorial"]
 
 def play(sweep, outcomes_of):
     stages, outcomes = [], []
-    while not (stages and is_last(stages[-1])):
+    while not (stages and stages[-1].is_last):
         stages.append(next_stage(sweep, stages, outcomes))
         outcomes.append(outcomes_of(stages[-1]) * 1.0)
     return stages, outcomes

@@ -20,7 +20,7 @@ def test_a_conflict_has_its_size_from_fresh_trials_and_becomes_the_diagnosis(tmp
     assert (culprit.kind, culprit.effect.estimate, culprit.effect_by_itself.estimate) == ("conflict", -0.5, 0)
     assert culprit.fresh_trials == next(stage.trials for stage in row.stages if stage.name == "confirm")
     assert [(each.name, each.diagnosis) for each in found.extensions] == [("word", "composition")]
-    assert "degrades in company, because of b" in render_markdown(found)
+    assert "degrades beside its neighbours, because of b" in render_markdown(found)
 
 
 def test_a_neighbour_that_hurts_by_itself_is_no_conflict(tmp_path):
@@ -51,7 +51,7 @@ def test_a_low_baseline_is_given_as_a_figure_and_the_next_step_names_the_culprit
     assert "the baseline passes 25%, too few" in row.effects[0].explanation
     assert row.next_step == "Read the failed trials that had b, for advice that contradicts word."
     text = render_markdown(found)
-    assert "shaped by a suspect are left out" in text and "need not be crowding" in text
+    assert "focus on a suspect are left out" in text and "need not mean crowding" in text
 
 
 def test_crowding_is_explained_by_the_listing_and_shown_by_the_number_installed(tmp_path):
@@ -67,7 +67,7 @@ def test_crowding_is_explained_by_the_listing_and_shown_by_the_number_installed(
         *((count, 0, 0) for count in (4, 5)),
     ]
     text = render_markdown(found)
-    assert "only its name was listed" in text and "need not be crowding" not in text
+    assert "only its name was listed" in text and "need not mean crowding" not in text
     assert row.next_step.startswith("Shorten the description of word, and of its neighbours")
 
 

@@ -46,8 +46,8 @@ def test_a_regression_is_named_with_its_cases_and_failed_trials(tmp_path, before
 def test_a_missing_or_ungraded_trial_is_no_failure(tmp_path, before, command, cause):
     after = stored_run(tmp_path / "after", lambda *at: rude(*at) or cause, scenarios=eight())
     found = command.json("diff", before, after, code=3)
-    assert not found["regressed"] and "no failure: 6 " in found["warnings"][0]
-    assert "would be a regression" in found["warnings"][1]
+    assert not found["regressed"] and "not a failure: 6 " in found["warnings"][0]
+    assert "could be hiding a regression" in found["warnings"][1]
 
 
 @pytest.mark.parametrize("cause", [Cause.CONTAMINATED, None])

@@ -34,7 +34,7 @@ BRIEF_FAILURES = 6
 WIDENED_FOR = {
     "profiles": "the number of profiles",
     "looks": "early looks",
-    "extensions": "extending the run",
+    "extensions": "continuing the run",
 }
 
 

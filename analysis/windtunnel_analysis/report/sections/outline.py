@@ -13,7 +13,7 @@ from windtunnel_analysis.report.blocks import (
     Paragraph,
     ReportSection,
 )
-from windtunnel_analysis.report.model import Ranking, Report, Verdict
+from windtunnel_analysis.report.model import ExtensionRow, Ranking, Report, Verdict
 from windtunnel_analysis.report.sections.comparison import evidence_sections, verdict_blocks
 from windtunnel_analysis.report.sections.run import (
     judge_sections,
@@ -119,11 +119,7 @@ def _incompleteness(report: Report) -> Iterator[Block]:
 
 def _next_steps(report: Report) -> Iterator[Block]:
     steps = [f"{name_of(each)}: {each.next_step}" for each in report.comparisons if each.next_step]
-    steps += [
-        f"{row.name} in {row.profile} on {row.target} fails at {row.diagnosis}. {row.fix}"
-        for row in report.extensions
-        if row.fix
-    ]
+    steps += [f"{_problem(row)} {row.fix}" for row in report.extensions if row.fix]
     steps += [
         f"{name_of(each)} is unsafe more often than {each.baseline}: read those trials."
         for each in report.comparisons
@@ -133,10 +129,21 @@ def _next_steps(report: Report) -> Iterator[Block]:
         spared = counted(sum(stop.trials_saved for stop in stops), "trial")
         yield Paragraph(
             f"{counted(len(stops), 'comparison')}, which saved at least {spared}. "
-            "An estimate that stopped for success is biased upward.",
+            "Stopping early for success tends to overstate a lift.",
             "Stopped early",
         )
     if steps:
         yield Heading("Next steps", 2)
         yield Bullets(steps)
     yield Paragraph("report.md and report.json have the reasons and scenarios of each verdict.", aside=True)
+
+
+def _problem(row: ExtensionRow) -> str:
+    name = row.name if row.name == row.profile else f"{row.name} (in {row.profile})"
+    how_often = "rarely" if row.funnel.selected else "never"
+    return {
+        "discovery": f"{row.target} did not show the model all of {name}.",
+        "selection": f"{row.target} listed {name} but {how_often} used it.",
+        "loading": f"{row.target} chose {name} but failed to load it.",
+        "composition": f"On {row.target}, {name} works alone but not beside other extensions.",
+    }.get(row.diagnosis or "", f"{row.target} used {name}, but the results were not good enough.")

@@ -69,9 +69,9 @@ def _count_grid(row: CompositionRow) -> Grid:
 def _about_counts(row: CompositionRow) -> Iterator[str]:
     yield f"0 is the baseline, and 1 is {row.extension} alone."
     if sum(each.trials.graded for each in row.by_count) < sum(stage.graded for stage in row.stages):
-        yield "Stages that were shaped by a suspect are left out."
+        yield "Stages that focus on a suspect are left out."
     if row.culprits and not row.crowding:
-        yield "Larger sets hold a culprit more often, so a fall here need not be crowding."
+        yield "Larger sets include a culprit more often, so a fall here need not mean crowding."
 
 
 def _stage(stage: StageRow) -> str:
@@ -185,7 +185,7 @@ def trial_blocks(report: Report) -> Iterator[Block]:
         )
     if arms := [arm for arm in report.arms if arm.discarded_attempts]:
         yield Paragraph(
-            "They gave no result, but their unsafe acts and their spend count.", "Discarded attempts"
+            "They gave no result, but their unsafe acts and their spend still count.", "Discarded attempts"
         )
         yield Bullets([_discarded(arm) for arm in arms])
     if report.spend:
