@@ -12,8 +12,9 @@ from tests.support.markdown import PAGES, README, anchors, blocks, code_spans, l
 from tests.support.suites import ROOT, write_files
 from windtunnel_core.files.tree import text_file
 
-INTERNALS = ROOT / "docs" / "internals"
-EXTENDING = INTERNALS / "extending.md"
+EXTENDING = ROOT / "docs" / "internals" / "extending.md"
+LOOK_LIKE_OUR_FILES = {"windtunnel/run", "windtunnel/worker", "tests/__init__.py"}
+"""Two labels of pods, and a file in a user's project."""
 
 
 def broken_links(page):
@@ -48,11 +49,12 @@ def test_the_reference_is_current():
         assert is_current, f"{path.relative_to(ROOT)} is stale: run `make reference`"
 
 
-@pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
-def test_the_source_files_that_a_page_names_exist(name):
-    paths = [span for span in code_spans(INTERNALS / name) if re.fullmatch(r"\w+/[\w./]*", span)]
-    assert paths
-    assert [path for path in paths if not (ROOT / path).exists()] == []
+def test_the_files_that_the_manual_names_exist():
+    folders = "windtunnel|authoring|cluster|runner|graders|analysis|core|tests|benchmarks|infra|helm|examples"
+    code = [text for page in PAGES for text in (*code_spans(page), *(block for _, block in blocks(page)))]
+    paths = {path for text in code for path in re.findall(rf"(?<![^\s=])(?:{folders})/[\w./*-]*", text)}
+    assert "infra/test-cluster" in paths
+    assert {path for path in paths if not any(ROOT.glob(path))} == LOOK_LIKE_OUR_FILES
 
 
 def test_the_criterion_that_the_docs_show_grades():

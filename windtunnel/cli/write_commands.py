@@ -156,7 +156,7 @@ def pin(
     run: RunArgument,
     trial: Annotated[
         str,
-        typer.Argument(metavar="TRIAL", help="A failed trial's id, the init_suite of it, or its scenario."),
+        typer.Argument(metavar="TRIAL", help="A failed trial's id, the start of it, or its scenario."),
     ],
     suite: Annotated[
         Path, typer.Option("--suite", metavar="SUITE", help="The suite to add it to, or its folder.")
