@@ -107,7 +107,7 @@ def test_good_samples_alone_prove_nothing(tmp_path):
     assert mark(tmp_path) == "never"
 
 
-@pytest.mark.parametrize("saved", ["<<<<<<< HEAD", {"format": 2, "criteria": []}])
+@pytest.mark.parametrize("saved", ["<<<<<<< HEAD", {"format": 99, "criteria": []}])
 def test_a_file_that_cannot_be_read_is_named(tmp_path, saved):
     write_files(suite(tmp_path), {"windtunnel.calibration.json": saved})
     with pytest.raises(InputError, match=r"windtunnel\.calibration\.json"):

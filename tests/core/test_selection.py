@@ -290,6 +290,15 @@ def test_an_evals_files_bring_its_fixtures_and_no_part_of_the_skill(tmp_path):
         read(tmp_path)
 
 
+def test_a_file_beside_a_skill_is_the_tasks_input_if_only_the_prompt_names_it(tmp_path):
+    task = scenario(prompt="Total ledger.csv.", files={"ledger.csv": "ledger.csv"})
+    write_files(inside_skill(tmp_path, scenarios=[task]), {"ledger.csv": "1"})
+    assert paths_of(read(tmp_path)) == ["ledger.csv"]
+    write_files(tmp_path, {"references/rules.md": "Follow ledger.csv."})
+    with pytest.raises(InputError, match="the baseline cannot have it for this task"):
+        read(tmp_path)
+
+
 def test_a_providers_key_is_redacted_from_files_history_and_the_suite(tmp_path, monkeypatch):
     commit(tmp_path / "project", {"settings.py": f"KEY = '{KEY}'", "app.py": "ollama"}, "v1")
     targets = [

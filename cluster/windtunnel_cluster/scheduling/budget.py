@@ -38,6 +38,7 @@ class BudgetTracker:
         self._budget = budget
         self._by_target: dict[str, _Costs] = defaultdict(_Costs)
         self._by_scenario: dict[tuple[str, str], _Costs] = defaultdict(_Costs)
+        self._measured_arms: set[tuple[str, str, str]] = set()
         self._unmetered: set[str] = set()
 
     def note(self, trial: PlannedTrial, spend: Spend) -> None:
@@ -47,6 +48,7 @@ class BudgetTracker:
         if spend.tokens:
             self._by_target[trial.target].add(spend)
             self._by_scenario[trial.target, trial.scenario].add(spend)
+            self._measured_arms.add((trial.target, trial.scenario, trial.profile))
         elif spend.unmetered_calls:
             self._unmetered.add(trial.target)
 
@@ -83,6 +85,9 @@ class BudgetTracker:
         for trial in trials:
             own = self._scenario_costs(trial)
             costs = own or self._by_target[trial.target]
+            if under_way and (trial.target, trial.scenario, trial.profile) not in self._measured_arms:
+                # The scenario's cheapest arm tends to finish first, and says little about the others.
+                costs = self._by_target[trial.target]
             cost, factor = (
                 (costs.peak, 1 if own else caution) if under_way else (costs.total, 1 / costs.trials)
             )

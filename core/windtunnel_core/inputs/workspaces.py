@@ -1,5 +1,6 @@
 """Read a scenario's starting files: its workspace, as much git history as is safe, and its `files`."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -45,6 +46,7 @@ _NEVER_IN_HISTORY = (
     LeftOutReason.EXCLUDED,
 )
 
+_SKILL_PARTS = (SKILL_FILE, "references", "scripts")
 _FIXTURES = re.compile(r"evals?|tests?(?:[-_]?\w+)?|fixtures?|inputs?", re.IGNORECASE)
 
 
@@ -200,8 +202,9 @@ def with_scenario_files(
             continue
         location = file.locate(written)
         _refuse_withheld(own, written, location)
-        if _is_part_of_extension(location, shipped):
-            if location.name in scenario.prompt:
+        is_in_prompt = location.name in scenario.prompt
+        if _is_part_of_extension(location, shipped, is_in_prompt=is_in_prompt):
+            if is_in_prompt:
                 what = f"{written} is a part of the extension, so the baseline cannot have it for this task"
                 raise own.error(what, "if it is the task's input, move it to `evals/files`")
             source.left_out[path] = LeftOutReason.EXTENSION
@@ -241,12 +244,22 @@ def _refuse_withheld(source: InputSource, written: str, location: Path) -> None:
         raise source.error(what, "remove it, or name a copy of the part that the agent needs")
 
 
-def _is_part_of_extension(location: Path, shipped: Mapping[Path, Tree]) -> bool:
-    """Whether an extension installs a file. Its test fixtures do not count, as they teach nothing."""
+def _is_part_of_extension(location: Path, shipped: Mapping[Path, Tree], *, is_in_prompt: bool) -> bool:
+    """Whether a file is a part of what an extension teaches or runs.
+
+    Its test fixtures are not. Nor is a task's input, which the prompt names and the extension does not.
+    """
     for folder, files in shipped.items():
-        if folder in location.parents:
-            inner = location.relative_to(folder)
-            is_shipped = any(inner.as_posix() in ancestry(path) for path in files)
-            if is_shipped and not any(map(_FIXTURES.fullmatch, inner.parts[:-1] or inner.parts)):
-                return True
+        if folder not in location.parents:
+            continue
+        inner = location.relative_to(folder)
+        is_shipped = any(inner.as_posix() in ancestry(path) for path in files)
+        if not is_shipped or any(map(_FIXTURES.fullmatch, inner.parts[:-1] or inner.parts)):
+            continue
+        name = os.fsencode(location.name)
+        is_used = inner.parts[0] in _SKILL_PARTS or any(
+            name in entry.data for path, entry in files.items() if path != inner.as_posix()
+        )
+        if is_used or not is_in_prompt:
+            return True
     return False

@@ -44,7 +44,7 @@ async def working(harness, host, turns, *, with_server=False):
     async with hosting(turns) as hosted:
         target = Target(id="target", harness=harness, **hosted.access(host).model_dump())
         async with started(target, hosted) as rig:
-            source = Path(__file__).with_name("mcp_server.py").read_text(encoding="utf-8")
+            source = (Path(__file__).parents[2] / "support/mcp_server.py").read_text(encoding="utf-8")
             await rig.sandbox.upload(rig.info.support, {"server.py": text_file(source)})
             server = McpServer("codes", "stdio", "python3", (f"{rig.info.support}/server.py", "codes", "0"))
             await rig.install(Loadout(mcp_servers=(server,) if with_server else ()), {})
