@@ -173,8 +173,8 @@ class WorkerContext(InputCache):
                 await sandbox.stop()
 
     def _traceable(self, exchange: Exchange) -> Exchange:
-        """Redact an exchange only if spans carry content, since redacting copies the whole conversation."""
-        return self.redactor.value(exchange) if os.environ.get(CONTENT_VARIABLE) else exchange
+        """Redact an exchange, unless no secret can reach a span: that copies the whole conversation."""
+        return self.redactor.value(exchange) if self.secrets or os.environ.get(CONTENT_VARIABLE) else exchange
 
     async def close(self) -> None:
         await self._warm_up.close()
