@@ -107,7 +107,7 @@ class SweepDiff(BaseModel):
     before: SweepAnswer
     after: SweepAnswer
     changed: bool | None
-    """None unless both finished. It is no test: two sweeps of one suite can find different things."""
+    """Whether the findings differ, or None unless both sweeps finished. They can differ by chance."""
 
 
 class RunDiff(BaseModel):

@@ -28,7 +28,8 @@ from windtunnel_core.suite.decision import Decision
 MIN_TRIALS = 5
 PRIOR_TRIALS = 2
 
-Z = 2.0
+# A cost's likely range spans this many standard errors on each side.
+RANGE_Z = 2.0
 # Spreads are standard deviations as a share of the mean. These stand in until the trials show their own.
 TRIAL_SPREAD = 0.5
 SCENARIO_SPREAD = 0.7
@@ -172,7 +173,7 @@ def estimate_total(
         share = sum(share for cell, share in shares.items() if cell.scenario in unseen)
         between = _spread([list(scenarios.values())], SCENARIO_SPREAD)
         relative += between * share**2 * (1 / len(scenarios) + 1 / len(unseen))
-    factor = exp(Z * sqrt(relative))
+    factor = exp(RANGE_Z * sqrt(relative))
     return Estimate(estimate=estimate, low=estimate / factor, high=estimate * factor)
 
 

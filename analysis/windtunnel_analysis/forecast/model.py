@@ -19,7 +19,7 @@ class CostForecast(BaseModel):
     tokens: Estimate | None
     usd: Estimate | None
     duration_s: Estimate | None
-    """On the clock, at the forecast's concurrency."""
+    """Wall-clock time, at the forecast's concurrency."""
 
 
 class PlannedTrials(BaseModel):
@@ -50,9 +50,9 @@ class SizeToHold(BaseModel):
 
     chance: float
     repeats: int | None
-    """For an 80% chance, with the scenarios as they are. None if no practical number would do."""
+    """The repeats for an 80% chance, with the scenarios unchanged. None if no practical number would do."""
     scenarios: int | None
-    """The same, with the repeats as they are."""
+    """The scenarios for an 80% chance, with the repeats unchanged."""
     repeats_if_all_pass: int | None
 
 
@@ -73,9 +73,9 @@ class TargetForecast(BaseModel):
     cost: CostForecast
     remaining: CostForecast
     baseline_rate: float | None
-    """As assumed, from the earlier run. Without it the arms are put either side of 50%."""
+    """The baseline's pass rate in the earlier run. If None, pass rates near 50% are assumed."""
     smallest_lift: float | None
-    """At 80% power."""
+    """The smallest lift that is detected with 80% power."""
     needs: SizeForLift | None
     early_stop: EarlyStop | None
     holding: SizeToHold | None = None

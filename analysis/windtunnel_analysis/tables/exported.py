@@ -54,11 +54,11 @@ HEADER = (
     *(*TIME_COLUMNS, "discarded", "retried", "models_served", SETTINGS_COLUMN),
 )
 
-# After a semicolon too, which is where a spreadsheet in much of Europe starts a cell.
+# A formula may also follow a semicolon, which starts a cell for spreadsheets in much of Europe.
 _CELL_START = r"(?:^|(?<=;))"
 _FORMULA_AHEAD = r"""(?=['"\s]*[=+\-@＝＋－＠])"""
-_BARE = re.compile(_CELL_START + _FORMULA_AHEAD)
-_MARKED = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
+_UNESCAPED_FORMULA = re.compile(_CELL_START + _FORMULA_AHEAD)
+_ESCAPED_FORMULA = re.compile(f"{_CELL_START}'{_FORMULA_AHEAD}")
 
 
 class ExportedRunSettings(ReportModel):
@@ -260,11 +260,11 @@ def trials_and_design(rows: Sequence[ExportedRow]) -> tuple[list[Observation], D
 
 def escape_formula(cell: str) -> str:
     """Keep a spreadsheet from running a cell, reversibly. The cell must be one line, with no tab."""
-    return _BARE.sub("'", cell)
+    return _UNESCAPED_FORMULA.sub("'", cell)
 
 
 def unescape_formula(cell: str) -> str:
-    return _MARKED.sub("", cell)
+    return _ESCAPED_FORMULA.sub("", cell)
 
 
 @lru_cache(maxsize=256)

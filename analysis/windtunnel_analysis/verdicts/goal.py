@@ -63,7 +63,7 @@ class Saving:
     share: Interval | None
     """The saving as a share of the baseline's mean. None with too few trials, or nothing to save."""
     charged_share: Interval | None
-    """The same with failures charged."""
+    """The saving with each failed trial charged as its scenario's costliest pass."""
     too_small: bool
     """Whether the saving is clearly below `min_lift`."""
     positive: bool

@@ -22,7 +22,7 @@ from windtunnel_core.store.base import StoreError, open_store
 from windtunnel_core.store.run import DIFF, LOG, TRAJECTORY
 
 FILES = (TRAJECTORY, DIFF, LOG)
-# Any port will do, as behind a tunnel: it is the name that a page elsewhere could point at this machine.
+# Checking the host name stops DNS rebinding. Any port is allowed, since a tunnel may change it.
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Cache-Control": "no-store"}
 

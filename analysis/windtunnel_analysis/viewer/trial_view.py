@@ -55,7 +55,7 @@ class ShownFile:
 
     name: str
     lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each with its kind: added, removed, hunk or context."""
+    """Each line with its kind: added, removed, hunk or context."""
 
 
 @dataclass(frozen=True)

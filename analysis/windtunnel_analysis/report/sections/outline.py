@@ -66,9 +66,8 @@ def _sections(report: Report, brief: bool) -> Iterator[ReportSection]:
     else:
         for comparison in report.comparisons:
             if several:
-                yield ReportSection(
-                    "verdict", verdict_blocks(comparison), name_of(comparison), subject=comparison
-                )
+                title = name_of(comparison)
+                yield ReportSection("verdict", verdict_blocks(comparison), title, subject=comparison)
             for section in evidence_sections(report, comparison, brief=brief):
                 yield replace(section, subject=comparison, level=3 if several else 2)
     yield ReportSection("triggers", list(trigger_blocks(report.triggers, brief=brief)))
