@@ -117,10 +117,10 @@ class NativeTools:
             rf"<name>{listed}</name>",
             rf"[:,\n] ?{listed}(?:,[^\n<]*)?\.?\s*</available_skills>",
         )
-        for entry in entries:
-            if match := re.search(entry, self._harness_text, re.M):
-                return ToolCall("", tool.name, {_schema_field(tool, "name", "skill"): match[1]})
-        return None
+        found = [match for entry in entries for match in re.findall(entry, self._harness_text, re.M)]
+        # A line of the system prompt may look like a title, so the exact spelling comes first.
+        shown = min(found, key=lambda match: not match.endswith(name), default=None)
+        return ToolCall("", tool.name, {_schema_field(tool, "name", "skill"): shown}) if shown else None
 
     def _skill_file(self, listed: str) -> ToolCall | None:
         """Read a skill's file, as Codex does. Codex lists the file under a short name for its root."""
