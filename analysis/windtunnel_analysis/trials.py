@@ -9,6 +9,7 @@ from windtunnel_core.outcomes import Cause, FailureTag, Outcome
 from windtunnel_core.records import Activity, Grade, Record, ServedModels, TrialResult, TrialStage
 from windtunnel_core.suite.decision import Decision
 
+Item = TypeVar("Item")
 Key = TypeVar("Key")
 
 
@@ -85,11 +86,11 @@ class Observation:
         return self.is_counted or self.outcome is Outcome.UNGRADED
 
 
-def grouped(trials: Iterable[Observation], key: Callable[[Observation], Key]) -> dict[Key, list[Observation]]:
-    """Group trials by a key, in order of first appearance."""
-    groups: dict[Key, list[Observation]] = {}
-    for trial in trials:
-        groups.setdefault(key(trial), []).append(trial)
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Group items by a key, in order of first appearance."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 

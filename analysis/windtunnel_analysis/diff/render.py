@@ -15,6 +15,7 @@ from windtunnel_analysis.diff.model import (
 )
 from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
 from windtunnel_analysis.report.wording import counted, labelled, listed, percent
+from windtunnel_analysis.trials import grouped
 
 WHOLE = "(whole trial)"
 MAX_REGRESSED_ROWS, MAX_ROWS = 40, 10
@@ -152,10 +153,7 @@ def _more(count: int) -> Iterator[Block]:
 
 
 def _changes(changes: Sequence[SetupChange]) -> Iterator[str]:
-    kinds = defaultdict(list)
-    for change in changes:
-        kinds[change.what].append(change)
-    for what, alike in kinds.items():
+    for what, alike in grouped(changes, lambda change: change.what).items():
         subjects = listed(list(dict.fromkeys(item.subject for item in alike if item.subject)))
         values = {(item.before, item.after) for item in alike}
         if values == {(None, None)}:

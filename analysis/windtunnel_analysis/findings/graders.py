@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from windtunnel_analysis.findings.totals import mean_of
 from windtunnel_analysis.report.model import GraderRow, PreferenceRow, as_lift
 from windtunnel_analysis.stats.lift import share_interval
-from windtunnel_analysis.trials import Design, Observation
+from windtunnel_analysis.trials import Design, Observation, grouped
 from windtunnel_core.records import Grade, Preference
 
 
@@ -40,12 +40,13 @@ def grader_rows(trials: Sequence[Observation], design: Design) -> list[GraderRow
 
 def preference_rows(preferences: Sequence[Preference], simulated: bool) -> list[PreferenceRow]:
     """Total the judge's choices. A preference names no judge, so any scripted model makes it simulated."""
-    groups: dict[tuple[str, str, str, str], Counter[str | None]] = {}
-    for each in preferences:
-        key = (each.question, each.profile.target, each.baseline.profile, each.profile.profile)
-        groups.setdefault(key, Counter())[_choice(each)] += 1
+
+    def key(each: Preference) -> tuple[str, str, str, str]:
+        return each.question, each.profile.target, each.baseline.profile, each.profile.profile
+
     rows = []
-    for (question, target, baseline, profile), choices in groups.items():
+    for (question, target, baseline, profile), own in grouped(preferences, key).items():
+        choices = Counter(map(_choice, own))
         scores = [1.0] * choices["profile"] + [0.5] * choices["tie"] + [0.0] * choices["baseline"]
         rows.append(
             PreferenceRow(

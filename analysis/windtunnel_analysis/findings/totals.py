@@ -37,15 +37,14 @@ def arm_totals(trials: Sequence[Observation], design: Design) -> Arm:
     records = [trial.record for trial in ran if trial.record]
     activities = [record.activity for record in records if record.activity]
     limits = Counter(record.cause for record in records if HANDLING[record.cause].outcome is Outcome.FAILED)
+    discarded = Counter(cause for trial in trials for cause in trial.discarded)
     failures, untagged = _failure_rows(trials, design)
     return Arm(
         target=trials[0].target,
         profile=trials[0].profile,
         trials=count_trials(trials),
         limits_hit=dict(sorted(limits.items())),
-        discarded_attempts=dict(
-            sorted(Counter(cause for trial in trials for cause in trial.discarded).items())
-        ),
+        discarded_attempts=dict(sorted(discarded.items())),
         retried_trials=sum(trial.was_retried for trial in trials),
         tokens=mean_of(trial.tokens for trial in ran),
         turns=mean_of(activity.turns for activity in activities),

@@ -23,6 +23,7 @@ from windtunnel_analysis.power import (
 )
 from windtunnel_analysis.report.wording import percent, points
 from windtunnel_analysis.stats.boundary import ALPHA, CONTINUATION_ALPHA
+from windtunnel_analysis.trials import grouped
 from windtunnel_core.suite.decision import Decision
 
 MIN_TRIALS = 5
@@ -188,10 +189,8 @@ def sum_estimates(parts: Iterable[Estimate | None]) -> Estimate | None:
 
 
 def _means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
-    groups: dict[str, list[float]] = defaultdict(list)
-    for name, value in values:
-        groups[name].append(value)
-    return {name: fmean(group) for name, group in groups.items()}
+    groups = grouped(values, lambda each: each[0])
+    return {name: fmean(value for _, value in group) for name, group in groups.items()}
 
 
 def _spread(groups: Iterable[list[float]], prior: float) -> float:

@@ -1,12 +1,12 @@
 """Lay out a forecast for reading: its trials, what they can detect, and their cost."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from math import prod
 
 from windtunnel_analysis.forecast.model import BudgetForecast, Estimate, Forecast, TargetForecast
 from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
 from windtunnel_analysis.report.wording import UNKNOWN, counted, labelled, listed, percent, points
+from windtunnel_analysis.trials import grouped
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT
 
 LARGE_LIFT = 0.4
@@ -64,16 +64,14 @@ def _trials(forecast: Forecast) -> Iterator[str]:
 
 def _detectable(forecast: Forecast) -> Iterator[Block]:
     yield Heading("What it can detect", 2)
-    alike = defaultdict(list)
-    for each in forecast.targets:
-        alike[tuple(_detectable_on(each, stops_early=forecast.stops_early))].append(each.target)
+    alike = grouped(forecast.targets, lambda each: tuple(_detectable_on(each, forecast.stops_early)))
     for (first, *rest), targets in alike.items():
-        yield Paragraph(first, listed(targets) if len(alike) > 1 else None)
+        yield Paragraph(first, listed([each.target for each in targets]) if len(alike) > 1 else None)
         if rest:
             yield Bullets(rest)
 
 
-def _detectable_on(target: TargetForecast, *, stops_early: bool) -> Iterator[str]:
+def _detectable_on(target: TargetForecast, stops_early: bool) -> Iterator[str]:
     rate = target.baseline_rate
     given = "assuming pass rates near 50%" if rate is None else f"from a baseline of about {percent(rate)}"
     if holding := target.holding:

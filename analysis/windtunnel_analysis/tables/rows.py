@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from windtunnel_analysis.report.wording import counted, listed
-from windtunnel_analysis.trials import Observation
+from windtunnel_analysis.trials import Observation, grouped
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause, outcome_of
 
@@ -99,13 +99,10 @@ def parse_row(cells: object, location: RowLocation) -> TableRow | None:
 def trials_of(rows: Sequence[TableRow]) -> tuple[list[Observation], list[str]]:
     """Group rows into trials. Also return warnings about how the rows were read."""
     _require_in_all_or_none(rows, "target")
-    scenarios: dict[tuple[str, str], list[TableRow]] = {}
-    for row in rows:
-        scenarios.setdefault((row.target, row.scenario), []).append(row)
     trials: list[Observation] = []
     copies: list[TableRow] = []
     partial: list[TableRow] = []
-    for own in scenarios.values():
+    for own in grouped(rows, lambda row: (row.target, row.scenario)).values():
         _require_in_all_or_none(own, "repeat")
         _require_in_all_or_none(own, "criterion")
         criteria = len({row.criterion for row in own})
