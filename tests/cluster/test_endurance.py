@@ -35,9 +35,9 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.records import Environment
 from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.sandbox_commands import BoundedOutput, run_command
-from windtunnel_core.store.base import FolderStore, StoreError, open_store
+from windtunnel_core.store.base import FolderStore, StoreError
 from windtunnel_core.store.lease import Lease, _lock_path, current_holder
-from windtunnel_core.store.run import RunStore
+from windtunnel_core.store.run import RunStore, open_store
 from windtunnel_core.suite.environment import Resources
 from windtunnel_runner.harnesses import cli
 from windtunnel_runner.sandboxes import open_kind
@@ -208,8 +208,8 @@ def test_the_next_driver_removes_a_killed_ones_lock_and_folder_and_no_live_ones(
     program = """
 import sys, time
 from windtunnel_cluster.ray_session import ray_folder
-from windtunnel_core.store import base, lease
-with ray_folder(sys.argv[1]), lease.Lease(base.open_store(sys.argv[1] + "/out")):
+from windtunnel_core.store import lease, run
+with ray_folder(sys.argv[1]), lease.Lease(run.open_store(sys.argv[1] + "/out")):
     time.sleep(999)
 """
     store = open_store(str(tmp_path / "out"))

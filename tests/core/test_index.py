@@ -8,9 +8,8 @@ import pytest
 import windtunnel
 from windtunnel_core.history import Attempt
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.store.base import open_store
 from windtunnel_core.store.index import INDEX_KEY
-from windtunnel_core.store.run import RunStore, copy_run
+from windtunnel_core.store.run import RunStore, copy_run, open_store
 
 pytestmark = pytest.mark.slow
 

@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.waiting import free_ports, wait_until
 from windtunnel_core.errors import InputError
-from windtunnel_core.store.base import StoreError, open_store
+from windtunnel_core.store.base import StoreError
 from windtunnel_core.store.lease import LEASE_KEY, Lease, LeaseHolder, current_holder
-from windtunnel_core.store.run import copy_run
+from windtunnel_core.store.run import copy_run, open_store
 from windtunnel_core.store.s3 import S3Store
 
 
@@ -90,8 +90,8 @@ def test_the_lease_keeps_a_second_driver_out_until_it_is_given_up(store):
 
 
 def test_a_killed_driver_on_this_machine_loses_the_lease_without_a_wait(store):
-    program = "import sys, time; from windtunnel_core.store import base, lease;"
-    program += "held = lease.Lease(base.open_store(sys.argv[1]), term_s=9999).__enter__(); time.sleep(999)"
+    program = "import sys, time; from windtunnel_core.store import lease, run;"
+    program += "held = lease.Lease(run.open_store(sys.argv[1]), term_s=9999).__enter__(); time.sleep(999)"
     with subprocess.Popen([sys.executable, "-c", program, store.location]) as driver:
         wait_until(lambda: current_holder(store), "the other driver's lease")
         driver.kill()

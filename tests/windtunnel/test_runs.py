@@ -5,8 +5,7 @@ import pytest
 
 import windtunnel
 from tests.support.suites import ROOT
-from windtunnel_core.store.base import open_store
-from windtunnel_core.store.run import copy_run
+from windtunnel_core.store.run import copy_run, open_store
 
 
 @pytest.fixture

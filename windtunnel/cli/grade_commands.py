@@ -20,7 +20,7 @@ from windtunnel.cli.options import (
     SuiteArgument,
     SummaryOption,
 )
-from windtunnel.cli.output import print_json, print_report_and_exit
+from windtunnel.cli.output import print_json, print_report_and_exit, print_result
 
 if TYPE_CHECKING:
     from windtunnel_authoring.calibrate.command import CalibrationReport
@@ -45,10 +45,7 @@ def check(
     from windtunnel_authoring.check import command
 
     report = command.check_suite(suite, sandbox=sandbox, scenarios=scenario or ())
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_check(report)
+    print_result(report, _print_check, as_json=as_json)
     raise typer.Exit(GATE_FAILED if report.findings else 0 if report.complete else INCOMPLETE)
 
 
@@ -103,10 +100,7 @@ def calibrate(
     report = command.calibrate_suite(
         suite, repeats=repeats, runs=run or (), sandbox=sandbox, concurrency=concurrency
     )
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_calibration(report)
+    print_result(report, _print_calibration, as_json=as_json)
     statuses = {item.status for item in report.criteria}
     unfinished = "unproven" in statuses or report.saved is None
     raise typer.Exit(GATE_FAILED if "failed" in statuses else INCOMPLETE if unfinished else 0)

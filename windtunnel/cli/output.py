@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
@@ -12,11 +12,22 @@ from windtunnel.cli.exits import BAD_INPUT, GATE_FAILED, INCOMPLETE, printable
 from windtunnel.cli.options import FailOnChoice
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from windtunnel_analysis.report.model import Report, Verdict
+
+Result = TypeVar("Result", bound="BaseModel")
 
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def print_result(result: Result, print_text: Callable[[Result], None], *, as_json: bool) -> None:
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        print_text(result)
 
 
 def print_notice(text: str) -> None:

@@ -150,7 +150,8 @@ def analyze(
     from windtunnel_analysis.from_run.report import write_report
     from windtunnel_analysis.tables.analyze import table_of
     from windtunnel_analysis.tables.exported import render_csv
-    from windtunnel_core.store.base import StoreError, default_out, open_store
+    from windtunnel_core.store.base import StoreError, default_out
+    from windtunnel_core.store.run import open_store
 
     location = out or default_out(file.name)
     files = CiFiles(summary, junit, csv, run=location, source=file)

@@ -21,7 +21,7 @@ from windtunnel.cli.options import (
     SuiteArgument,
     SummaryOption,
 )
-from windtunnel.cli.output import print_json, print_notice, print_report_and_exit
+from windtunnel.cli.output import print_json, print_notice, print_report_and_exit, print_result
 
 if TYPE_CHECKING:
     from windtunnel_authoring.doctor.results import DoctorReport
@@ -220,10 +220,7 @@ def doctor(
     from windtunnel_authoring.doctor.command import diagnose
 
     report = diagnose(suite, out=out, sandbox=sandbox, timeout_s=timeout, live=live)
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_doctor(report)
+    print_result(report, _print_doctor, as_json=as_json)
     raise typer.Exit(0 if report.ready else GATE_FAILED)
 
 

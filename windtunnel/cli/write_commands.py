@@ -9,7 +9,7 @@ import typer
 
 from windtunnel.cli.exits import GATE_FAILED, printable
 from windtunnel.cli.options import JsonFlag, RunArgument, SandboxOption, SuiteArgument
-from windtunnel.cli.output import print_json, print_notice
+from windtunnel.cli.output import print_json, print_notice, print_result
 
 if TYPE_CHECKING:
     from windtunnel_authoring.lint.findings import LintReport
@@ -87,10 +87,7 @@ def lint(
     from windtunnel_authoring.lint.command import lint_suite
 
     report = lint_suite(suite, sandbox=sandbox, offline=offline, run=not no_run)
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_lint(report)
+    print_result(report, _print_lint, as_json=as_json)
     raise typer.Exit(GATE_FAILED if report.fails(strict=strict) else 0)
 
 
@@ -119,10 +116,7 @@ def probe(suite: SuiteArgument, sandbox: SandboxOption = None, as_json: JsonFlag
     from windtunnel_authoring.probe import probe_suite
 
     report = probe_suite(suite, sandbox=sandbox)
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_probe(report)
+    print_result(report, _print_probe, as_json=as_json)
     raise typer.Exit(GATE_FAILED if report.failed else 0)
 
 

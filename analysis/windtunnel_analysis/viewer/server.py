@@ -18,8 +18,8 @@ from windtunnel_analysis.viewer.trial_view import check_trace_url, first_differe
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.records import TrialResult
-from windtunnel_core.store.base import StoreError, open_store
-from windtunnel_core.store.run import DIFF, LOG, TRAJECTORY
+from windtunnel_core.store.base import StoreError
+from windtunnel_core.store.run import DIFF, LOG, TRAJECTORY, open_store
 
 FILES = (TRAJECTORY, DIFF, LOG)
 # Checking the host name stops DNS rebinding. Any port is allowed, since a tunnel may change it.

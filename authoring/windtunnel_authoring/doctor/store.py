@@ -7,7 +7,8 @@ from pathlib import Path
 
 from windtunnel_authoring.doctor.results import DoctorCheck, call_with_timeout, from_error, not_ok, ok
 from windtunnel_core.errors import InputError
-from windtunnel_core.store.base import Store, StoreError, local_folder, open_store
+from windtunnel_core.store.base import Store, StoreError, local_folder
+from windtunnel_core.store.run import open_store
 from windtunnel_core.store.s3 import S3Store
 
 _PREFIX = ".windtunnel-doctor-"

@@ -71,18 +71,6 @@ def local_folder(location: str) -> Path | None:
     return None if "://" in location else Path(location).expanduser().resolve()
 
 
-def open_store(location: str) -> Store:
-    if folder := local_folder(location):
-        return FolderStore(folder)
-    if location.lower().startswith("s3://"):
-        from windtunnel_core.store.s3 import S3Store
-
-        return S3Store(location)
-    raise InputError(
-        f"{location} is no kind of store that Windtunnel knows", "give a folder or s3://BUCKET/PREFIX"
-    )
-
-
 def default_out(name: str) -> str:
     """Return the default location of the run of a suite with this name."""
     folder = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "suite"

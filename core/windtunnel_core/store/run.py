@@ -32,7 +32,7 @@ from windtunnel_core.records import (
     StoredDocument,
     SweepStage,
 )
-from windtunnel_core.store.base import DamagedFileError, Store, StoreError, local_folder, open_store
+from windtunnel_core.store.base import DamagedFileError, FolderStore, Store, StoreError, local_folder
 from windtunnel_core.store.index import INDEX_KEY, decode_index, encode_index
 from windtunnel_core.store.inputs import InputStore
 from windtunnel_core.store.lease import LEASE_KEY
@@ -306,6 +306,18 @@ def _key(trial_id: str, attempt: int, name: str) -> str:
 
 def _encode(document: StoredDocument) -> bytes:
     return document.model_dump_json().encode()
+
+
+def open_store(location: str) -> Store:
+    if folder := local_folder(location):
+        return FolderStore(folder)
+    if location.lower().startswith("s3://"):
+        from windtunnel_core.store.s3 import S3Store
+
+        return S3Store(location)
+    raise InputError(
+        f"{location} is no kind of store that Windtunnel knows", "give a folder or s3://BUCKET/PREFIX"
+    )
 
 
 def copy_run(source: Store, destination: Store) -> None:

@@ -12,7 +12,7 @@ from windtunnel_analysis.report.html.charts import cost_chart, scenario_chart
 from windtunnel_analysis.report.html.page import render_page
 from windtunnel_analysis.report.sections.outline import report_sections
 from windtunnel_analysis.report.wording import span
-from windtunnel_core.store.base import open_store
+from windtunnel_core.store.run import open_store
 
 
 def page_of(report):
