@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import floor
+from typing import TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,14 @@ DEFAULT_DECISION = Decision()
 
 Numbers = NDArray[np.float64]
 Counts = NDArray[np.int64]
+
+
+class PowerConditions(TypedDict, total=False):
+    """The keyword arguments of `power`, which the searches for 80% power pass on to it."""
+
+    baseline_rates: Sequence[float] | None
+    profiles: int
+    decision: Decision
 
 
 def power(
@@ -88,49 +97,26 @@ def chance_to_hold(
     return float((~_any_regressed(passes[:, holds], repeats)).sum() / len(low))
 
 
-def smallest_lift(
-    scenarios: int,
-    repeats: int,
-    *,
-    baseline_rates: Sequence[float] | None = None,
-    profiles: int = 1,
-    decision: Decision = DEFAULT_DECISION,
-) -> float | None:
+def smallest_lift(scenarios: int, repeats: int, **conditions: Unpack[PowerConditions]) -> float | None:
     """Return the smallest lift, in whole points, with 80% power. None if no possible lift reaches that."""
-    room = 1 - _baseline(scenarios, 1, baseline_rates).mean()
-    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
+    room = 1 - _baseline(scenarios, 1, conditions.get("baseline_rates")).mean()
+    power_at = partial(power, **conditions)
     points = smallest_size(lambda each: power_at(scenarios, repeats, each / 100), floor(room * 100 + 1e-9))
     return None if points is None else points / 100
 
 
-def repeats_needed(
-    scenarios: int,
-    lift: float,
-    *,
-    baseline_rates: Sequence[float] | None = None,
-    profiles: int = 1,
-    decision: Decision = DEFAULT_DECISION,
-) -> int | None:
+def repeats_needed(scenarios: int, lift: float, **conditions: Unpack[PowerConditions]) -> int | None:
     """Return the repeats for 80% power. None if 500 are too few, or `lift` is at most `min_lift`."""
-    if lift <= decision.min_lift:
+    if lift <= conditions.get("decision", DEFAULT_DECISION).min_lift:
         return None
-    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
-    return smallest_size(lambda each: power_at(scenarios, each, lift), MAX_REPEATS)
+    return smallest_size(lambda each: power(scenarios, each, lift, **conditions), MAX_REPEATS)
 
 
-def scenarios_needed(
-    repeats: int,
-    lift: float,
-    *,
-    baseline_rates: Sequence[float] | None = None,
-    profiles: int = 1,
-    decision: Decision = DEFAULT_DECISION,
-) -> int | None:
+def scenarios_needed(repeats: int, lift: float, **conditions: Unpack[PowerConditions]) -> int | None:
     """Return the scenarios for 80% power. None if 1,000 are too few, or `lift` is at most `min_lift`."""
-    if lift <= decision.min_lift:
+    if lift <= conditions.get("decision", DEFAULT_DECISION).min_lift:
         return None
-    power_at = partial(power, baseline_rates=baseline_rates, profiles=profiles, decision=decision)
-    return smallest_size(lambda each: power_at(each, repeats, lift), MAX_SCENARIOS)
+    return smallest_size(lambda each: power(each, repeats, lift, **conditions), MAX_SCENARIOS)
 
 
 def share_spared(

@@ -88,9 +88,14 @@ class Observation:
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     """Group items by a key, in order of first appearance."""
+    return grouped_values((key(item), item) for item in items)
+
+
+def grouped_values(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
+    """Group the values of key-value pairs by their key, in order of first appearance."""
     groups: dict[Key, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
     return groups
 
 

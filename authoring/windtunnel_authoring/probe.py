@@ -146,11 +146,8 @@ def _build_row(
         row.error = result.failure
         return row
     exposure = result.exposures[name]
-    row.listing, row.listing_is_default, row.added_tokens = (
-        exposure.listing,
-        exposure.listing_is_default,
-        added,
-    )
+    row.listing, row.listing_is_default = exposure.listing, exposure.listing_is_default
+    row.added_tokens = added
     row.delivery = "supplied" if exposure.supplied else "chosen"
     row.diagnosis = "ok" if exposure.listing == "full" or exposure.listing_is_default else "discovery"
     skills = {skill.name: skill for skill in loadout.skills}

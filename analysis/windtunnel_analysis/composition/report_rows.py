@@ -57,12 +57,9 @@ def with_sweeps(report: Report, sweeps: Sequence[SweepResults]) -> Report:
 
 
 def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
-    sweep, extension, by_set, conclusion = (
-        results.sweep,
-        results.extension,
-        results.by_set(),
-        results.conclusion,
-    )
+    sweep, extension, conclusion = results.sweep, results.extension, results.conclusion
+    by_set = results.by_set()
+    degrades = conclusion.degrades if conclusion else None
     effects = [_culprit_row(results, culprit) for culprit in conclusion.culprits] if conclusion else []
     alone, with_all = by_set.get(sweep.alone, []), by_set.get(sweep.with_all, [])
     listed_sets = (
@@ -73,10 +70,8 @@ def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
         target=results.target,
         culprits=list(dict.fromkeys(name for effect in effects for name in effect.neighbours)),
         crowding=bool(conclusion and conclusion.crowding),
-        degrades=conclusion.degrades if conclusion else None,
-        drop_ruled_out=conclusion.thresholds.drop_to_rule_out
-        if conclusion and conclusion.degrades is False
-        else None,
+        degrades=degrades,
+        drop_ruled_out=sweep.thresholds.drop_to_rule_out if degrades is False else None,
         earlier_sweeps=(sweep.look or 1) - 1,
         finished=conclusion is not None,
         simulated=simulated,
@@ -89,9 +84,7 @@ def sweep_row(results: SweepResults, *, simulated: bool) -> CompositionRow:
         effect_of_all=as_lift(conclusion.all_neighbours.interval()) if conclusion else None,
         effects=effects,
         unconfirmed=list(map(results.names, conclusion.unconfirmed)) if conclusion else [],
-        wire=_mechanism_of(extension, alone, with_all, is_worse=bool(conclusion.degrades))
-        if conclusion
-        else None,
+        wire=_mechanism_of(extension, alone, with_all, is_worse=bool(degrades)) if conclusion else None,
         by_count=_by_count(results),
         sets=[
             SetRow(extensions=results.names(m), **dict(_seen_in(by_set[m], extension))) for m in listed_sets

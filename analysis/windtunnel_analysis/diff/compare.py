@@ -47,22 +47,20 @@ def compare(
     arms = matched_arms(before, after, target, profile)
     cases: dict[CaseKey, DiffCase] = {}
     refused: dict[NotComparable, None] = {}
-    compared: dict[bool, dict[str, TrialResult]] = {False: {}, True: {}}
+    compared: dict[tuple[str, str], Outcome] = {}
     for number, (first, second) in enumerate(arms):
         for scenario in (name for name in after.trials(second) if name in before.trials(first)):
             old, new = ScenarioTrials(before, first, scenario), ScenarioTrials(after, second, scenario)
             refused |= dict.fromkeys(not_comparable(old, new))
-            for later, trials in ((False, old), (True, new)):
-                compared[later] |= {result.trial.id: result for result in trials.results}
+            for side, trials in (("before", old), ("after", new)):
+                compared |= {(side, result.trial.id): result.outcome for result in trials.results}
             for criterion, passes in align_grades(old, new).items():
                 cases[CaseKey(number, criterion, scenario)] = DiffCase((number, scenario), *passes)
     if not any(case.pair.comparable for case in cases.values()):
         raise _nothing_comparable(before, list(refused), ungraded=bool(cases))
 
-    fell, rose = (
-        significant_falls(cases),
-        significant_falls({key: case.swapped for key, case in cases.items()}),
-    )
+    fell = significant_falls(cases)
+    rose = significant_falls({key: case.swapped for key, case in cases.items()})
     criteria = _by_criterion(cases)
     comparisons = [ArmDiff(before=first, after=second, criteria=[], cases=[]) for first, second in arms]
     for key, pairs in criteria.items():
@@ -72,9 +70,13 @@ def compare(
         results = after.trials(arms[key.comparison][1])[str(key.scenario)]
         status = _status(key, [case.pair] * case.pair.comparable, fell, rose)
         comparisons[key.comparison].cases.append(_case_row(key, case, results, status))
-    outcomes = [result.outcome for results in compared.values() for result in results.values()]
+    outcomes = list(compared.values())
     may_hide = not fell and _gaps_could_hide_a_fall(cases)
-    sweeps = _sweep_diffs(before, after, arms)
+    sweeps = [
+        _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
+        for first, second in arms
+        if second.profile == ALONE
+    ]
     unmatched = () if target or profile else _unmatched(before, after, arms)
     return RunDiff(
         before=before.location,
@@ -97,14 +99,6 @@ def compare(
             *_sweep_warnings(before, after, sweeps),
         ],
     )
-
-
-def _sweep_diffs(before: DiffSide, after: DiffSide, arms: Sequence[tuple[ArmId, ArmId]]) -> list[SweepDiff]:
-    return [
-        _sweep_diff(before.sweeps[first.target], after.sweeps[second.target])
-        for first, second in arms
-        if second.profile == ALONE
-    ]
 
 
 def _sweep_warnings(before: DiffSide, after: DiffSide, compared: Sequence[SweepDiff]) -> Iterator[str]:

@@ -65,7 +65,7 @@ def significant_falls(cases: Mapping[CaseKey, DiffCase]) -> dict[CaseKey, float]
         groups.setdefault(key._replace(scenario=None), []).append(case)
     # Criteria that agree on every trial are one test, and are charged once.
     evidence = {key: frozenset(group) for key, group in groups.items()}
-    tests = {group: _test(group) for group in set(evidence.values())}
+    tests = {group: _test(tuple(sorted(case.pair for case in group))) for group in set(evidence.values())}
     narrow = [test for group, test in tests.items() if len(group) == 1]
     broad = [test for group, test in tests.items() if len(group) > 1]
     # Each kind has half of the error rate, and whatever the other cannot use.
@@ -84,12 +84,8 @@ def _is_informative(pair: Pair) -> bool:
     return pair.comparable and 0 < passed < pair.baseline.graded + pair.profile.graded
 
 
-def _test(group: Iterable[DiffCase]) -> _Test:
-    return _stratified(tuple(sorted(case.pair for case in group)))
-
-
 @lru_cache(maxsize=4096)
-def _stratified(pairs: tuple[Pair, ...]) -> _Test:
+def _test(pairs: tuple[Pair, ...]) -> _Test:
     p, attainable = stratified_tail(pairs)
     return _Test(p, [each for each in attainable if each <= ALPHA])
 

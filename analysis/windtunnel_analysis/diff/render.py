@@ -1,6 +1,5 @@
 """Lay out a diff for reading: regressions first, then what may have caused them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -13,9 +12,9 @@ from windtunnel_analysis.diff.model import (
     SetupChange,
     SweepDiff,
 )
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, titled_list
 from windtunnel_analysis.report.wording import counted, labelled, listed, percent
-from windtunnel_analysis.trials import grouped
+from windtunnel_analysis.trials import grouped, grouped_values
 
 WHOLE = "(whole trial)"
 MAX_REGRESSED_ROWS, MAX_ROWS = 40, 10
@@ -36,17 +35,11 @@ def diff_blocks(diff: RunDiff) -> Iterator[Block]:
         yield from _comparison(diff, comparison)
     yield Heading("What else changed", 2)
     yield Bullets(list(_changes(diff.changes))) if diff.changes else Paragraph("Nothing that a run records.")
-    if diff.not_comparable:
-        scenarios = defaultdict(list)
-        for item in diff.not_comparable:
-            scenarios[item.criterion, item.reason].append(item.scenario)
-        lines = [f"{name} in {listed(where)}: {reason}." for (name, reason), where in scenarios.items()]
-        yield Heading("Not comparable", 2)
-        yield Bullets(lines[:MAX_ROWS])
-        yield from _more(len(lines) - MAX_ROWS)
-    if diff.warnings:
-        yield Heading("Warnings", 2)
-        yield Bullets(diff.warnings)
+    scenarios = grouped_values(((item.criterion, item.reason), item.scenario) for item in diff.not_comparable)
+    lines = [f"{name} in {listed(where)}: {reason}." for (name, reason), where in scenarios.items()]
+    yield from titled_list("Not comparable", lines[:MAX_ROWS])
+    yield from _more(len(lines) - MAX_ROWS)
+    yield from titled_list("Warnings", diff.warnings)
     if diff.regressions:
         yield Paragraph("`windtunnel pin RUN TRIAL` makes a failed trial a permanent scenario.", aside=True)
 

@@ -204,11 +204,8 @@ def _obstacle(old: ScenarioTrials, new: ScenarioTrials, name: str) -> str | None
     if name not in old.digests or name not in new.digests:
         return "it was added" if name in new.digests else "it was removed"
     if old.digests[name] == new.digests[name]:
-        return (
-            None
-            if old.can_meet(name) == new.can_meet(name)
-            else "only one side has the skill or tool that it names"
-        )
+        is_fair = old.can_meet(name) == new.can_meet(name)
+        return None if is_fair else "only one side has the skill or tool that it names"
     first, second = (each.side.plan.criteria[each.scenario].get(each.digests[name]) for each in (old, new))
     if not (first and second) or first.definition() != second.definition():
         return "its definition changed"

@@ -97,10 +97,7 @@ def _by_arm(counts: Iterable[tuple[Record, int]], noun: str) -> str:
 
 def timing_warning(evidence: ComparisonEvidence) -> str | None:
     """Warn if the two arms ran at different times."""
-    baseline, profile = (
-        _records(trial for trial in evidence.trials if trial.profile == name)
-        for name in (evidence.baseline, evidence.profile)
-    )
+    baseline, profile = _records(evidence.arm(evidence.baseline)), _records(evidence.arm(evidence.profile))
     if not (_one_after_the_other(baseline, profile) or _blocks_ran_apart(baseline, profile)):
         return None
     return (

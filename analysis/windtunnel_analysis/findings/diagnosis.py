@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from windtunnel_analysis.report.model import Diagnosis, ExtensionRow, Funnel, UseComparison
 from windtunnel_analysis.report.wording import counted, listed
@@ -27,9 +27,8 @@ POOR_LISTINGS: dict[ListingLevel | None, str] = {
 }
 
 
-class _Diagnosed(NamedTuple):
-    diagnosis: Diagnosis | None
-    explanation: str
+_Diagnosed = tuple[Diagnosis | None, str]
+"""A diagnosis and its explanation."""
 
 
 def extension_row(
@@ -63,7 +62,7 @@ def extension_row(
     supplied = any(exposure.supplied for exposure in exposures)
     evidence = evidence if name in added else None
     others = [other for other in added if other != name]
-    judgement = _diagnose(funnel, exposures, evidence, others)
+    diagnosis, explanation = _diagnose(funnel, exposures, evidence, others)
     known = uses[True] + uses[False]
     return ExtensionRow(
         name=name,
@@ -74,10 +73,10 @@ def extension_row(
         delivery=None if not exposures else "supplied" if supplied else "chosen",
         selected_rate=uses[True] / known if known else None,
         funnel=funnel,
-        helped=_helped(judgement.diagnosis, evidence),
-        diagnosis=judgement.diagnosis,
-        explanation=judgement.explanation,
-        fix=FIXES.get(judgement.diagnosis),
+        helped=_helped(diagnosis, evidence),
+        diagnosis=diagnosis,
+        explanation=explanation,
+        fix=FIXES.get(diagnosis),
         used_versus_not=UseComparison(used=used, not_used=not_used)
         if used.graded and not_used.graded
         else None,
@@ -108,7 +107,7 @@ def _diagnose(
     funnel: Funnel, exposures: Sequence[Exposure], evidence: ComparisonEvidence | None, others: Sequence[str]
 ) -> _Diagnosed:
     if not funnel.installed:
-        return _Diagnosed(None, "No finished trial shows what the model was given.")
+        return None, "No finished trial shows what the model was given."
     enough = MIN_SHARE * funnel.installed
     trials = counted(funnel.installed, "trial")
     loaded = funnel.selected - funnel.failed_to_load
@@ -123,14 +122,12 @@ def _diagnose(
     is_broken = loaded < enough and (funnel.selected >= enough or funnel.failed_to_load > loaded)
     if is_broken and not (is_kept and loaded):
         chosen = f"The agent chose it in {funnel.selected:,} of {trials}"
-        return _Diagnosed(
-            "loading", f"{chosen}, but it failed to load in {funnel.failed_to_load:,} of those."
-        )
+        return "loading", f"{chosen}, but it failed to load in {funnel.failed_to_load:,} of those."
     if is_kept:
         if funnel.selection_unknown == funnel.installed:
-            return _Diagnosed("ok", "Outcomes improved, though its use could not be seen.")
+            return "ok", "Outcomes improved, though its use could not be seen."
         rarely = " Using it more often might improve them further." if loaded < enough else ""
-        return _Diagnosed("ok", f"It was {use}, and outcomes improved.{rarely}")
+        return "ok", f"It was {use}, and outcomes improved.{rarely}"
     # An agent that chose it despite a poor listing did find it. Supplied content that was cut is simply lost.
     cut = funnel.listed < enough and any(exposure.supplied for exposure in exposures)
     if funnel.selected >= enough and not cut:
@@ -141,30 +138,28 @@ def _diagnose(
         seen = f"The model saw {full} in only {funnel.listed:,} of {trials}"
         if not funnel.listed:
             seen = f"The model never saw {full} (0 of {trials})"
-        return _Diagnosed("discovery", f"{seen}: {how}.")
+        return "discovery", f"{seen}: {how}."
     if funnel.selected + funnel.selection_unknown >= enough:
-        return _Diagnosed(
-            None, f"Whether the agent used it is unknown in {funnel.selection_unknown:,} of {trials}."
-        )
-    return _Diagnosed("selection", f"It was listed for the model, but {use}.")
+        return None, f"Whether the agent used it is unknown in {funnel.selection_unknown:,} of {trials}."
+    return "selection", f"It was listed for the model, but {use}."
 
 
 def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Sequence[str]) -> _Diagnosed:
     if evidence is None:
-        return _Diagnosed(None, f"{use}. The baseline has it too, so this run does not measure its effect.")
+        return None, f"{use}. The baseline has it too, so this run does not measure its effect."
     ruling, effect = evidence.ruling, evidence.ruling.observed.effect
     if ruling.unsafe and not others:
-        return _Diagnosed("quality", f"{use}, but the agent became less safe.")
+        return "quality", f"{use}, but the agent became less safe."
     if ruling.falls_short or ruling.regressed:
         result = "outcomes got worse" if ruling.lowers_pass_rate else "outcomes did not improve enough"
         if not ruling.falls_short:
             result = f"{listed(evidence.regressed)} got worse"
         if others:
-            return _Diagnosed(None, f"{use} and {result}, but {listed(others)} may be the cause.")
-        return _Diagnosed("quality", f"{use}, but {result}.")
+            return None, f"{use} and {result}, but {listed(others)} may be the cause."
+        return "quality", f"{use}, but {result}."
     if ruling.improves:
         shared = f" The credit is shared with {listed(others)}." if others else ""
-        return _Diagnosed("ok", f"{use}, and outcomes improved.{shared}")
+        return "ok", f"{use}, and outcomes improved.{shared}"
     if (
         effect
         and effect.hidden_by
@@ -172,5 +167,5 @@ def _diagnose_content(use: str, evidence: ComparisonEvidence | None, others: Seq
         and not ruling.depends_on_missing
     ):
         bound = "the baseline already passes" if effect.hidden_by == "ceiling" else "both arms fail"
-        return _Diagnosed(None, f"{use}, but {bound} nearly always, so its content cannot be judged.")
-    return _Diagnosed(None, f"{use}. There is too little evidence yet to judge its content.")
+        return None, f"{use}, but {bound} nearly always, so its content cannot be judged."
+    return None, f"{use}. There is too little evidence yet to judge its content."

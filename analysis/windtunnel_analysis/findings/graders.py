@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from windtunnel_analysis.findings.totals import mean_of
 from windtunnel_analysis.report.model import GraderRow, PreferenceRow, as_lift
 from windtunnel_analysis.stats.lift import share_interval
-from windtunnel_analysis.trials import Design, Observation, grouped
-from windtunnel_core.records import Grade, Preference
+from windtunnel_analysis.trials import Design, Observation, grouped, grouped_values
+from windtunnel_core.records import Preference
 
 
 def grader_rows(trials: Sequence[Observation], design: Design) -> list[GraderRow]:
-    grades: dict[tuple[str, str], list[Grade]] = {}
-    for trial in trials:
-        for name, grade in trial.stored_grades.items():
-            grades.setdefault((trial.scenario, name), []).append(grade)
+    grades = grouped_values(
+        ((trial.scenario, name), grade) for trial in trials for name, grade in trial.stored_grades.items()
+    )
     rows = []
     for (scenario, name), own in grades.items():
         calibration = design.facts(scenario).criterion(name).calibration

@@ -23,6 +23,7 @@ from windtunnel_analysis.forecast.model import (
     PlannedTrials,
     TargetForecast,
 )
+from windtunnel_analysis.trials import grouped_values
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import PlannedTrial, TrialStage
 from windtunnel_core.usage import Spend
@@ -157,11 +158,9 @@ def _trials_by_cell(plan: Plan, trials: Counter[TrialSeries]) -> dict[str, dict[
 
 
 def _baseline_passes(measured: Sequence[MeasuredTrial]) -> dict[str, list[bool]]:
-    passes = defaultdict(list)
-    for item in measured:
-        if item.baseline_passed is not None:
-            passes[item.trial.scenario].append(item.baseline_passed)
-    return passes
+    return grouped_values(
+        (item.trial.scenario, item.baseline_passed) for item in measured if item.baseline_passed is not None
+    )
 
 
 def _cost(

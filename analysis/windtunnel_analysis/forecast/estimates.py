@@ -1,6 +1,5 @@
 """The estimates in a forecast: what a design can detect, and what its trials will use."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,7 +22,7 @@ from windtunnel_analysis.power import (
 )
 from windtunnel_analysis.report.wording import percent, points
 from windtunnel_analysis.stats.boundary import ALPHA, CONTINUATION_ALPHA
-from windtunnel_analysis.trials import grouped
+from windtunnel_analysis.trials import grouped_values
 from windtunnel_core.suite.decision import Decision
 
 MIN_TRIALS = 5
@@ -146,9 +145,7 @@ def estimate_total(
         return Estimate(estimate=0, low=0, high=0)
     if not samples:
         return None
-    cells: dict[CostCell, list[float]] = defaultdict(list)
-    for cell, value in samples:
-        cells[cell].append(value)
+    cells = grouped_values(samples)
     means = {cell: fmean(values) for cell, values in cells.items()}
     scenarios = _means((cell.scenario, value) for cell, value in means.items())
     profiles = _means((cell.profile, value) for cell, value in means.items())
@@ -189,8 +186,7 @@ def sum_estimates(parts: Iterable[Estimate | None]) -> Estimate | None:
 
 
 def _means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
-    groups = grouped(values, lambda each: each[0])
-    return {name: fmean(value for _, value in group) for name, group in groups.items()}
+    return {name: fmean(group) for name, group in grouped_values(values).items()}
 
 
 def _spread(groups: Iterable[list[float]], prior: float) -> float:

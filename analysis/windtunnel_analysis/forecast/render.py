@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from math import prod
 
 from windtunnel_analysis.forecast.model import BudgetForecast, Estimate, Forecast, TargetForecast
-from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph
+from windtunnel_analysis.report.blocks import Block, Bullets, Grid, Heading, Headline, Paragraph, titled_list
 from windtunnel_analysis.report.wording import UNKNOWN, counted, labelled, listed, percent, points
 from windtunnel_analysis.trials import grouped
 from windtunnel_analysis.verdicts.rules import DROP_TO_RULE_OUT
@@ -28,12 +28,8 @@ def forecast_blocks(forecast: Forecast) -> Iterator[Block]:
     yield from _cost(forecast)
     for budget in forecast.budgets:
         yield Paragraph(_budget(budget), "Budget")
-    if forecast.left_out:
-        yield Heading("Left out of the trials", 2)
-        yield Bullets(forecast.left_out)
-    if forecast.warnings:
-        yield Heading("Warnings", 2)
-        yield Bullets(forecast.warnings)
+    yield from titled_list("Left out of the trials", forecast.left_out)
+    yield from titled_list("Warnings", forecast.warnings)
 
 
 def _summary(forecast: Forecast) -> str:

@@ -30,8 +30,7 @@ def sweeps_of(plan: Plan, history: History) -> list[SweepResults]:
         return StageDesign(stage.name, indices, sets, tuple(stage.suspects))
 
     def observed(blocks: list[Block]) -> list[Observation]:
-        trials = (trial for block in blocks for trial in block)
-        return [Observation.of(results[trial.id]) for trial in trials]
+        return [Observation.of(results[trial.id]) for block in blocks for trial in block]
 
     return [
         SweepResults(

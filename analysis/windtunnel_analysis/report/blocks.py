@@ -101,6 +101,11 @@ def blocks_of(
     return [block for section in chosen for block in section.blocks]
 
 
+def titled_list(title: str, items: Sequence[str]) -> list[Block]:
+    """Return a heading with its bullets, or nothing if there are no items."""
+    return [Heading(title, 2), Bullets(items)] if items else []
+
+
 def one_line(text: str) -> str:
     """Turn line breaks into spaces, and spell out any character that could control a terminal."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))

@@ -200,10 +200,8 @@ def read_exported(row: TableRow, cells: Mapping[str, str]) -> ExportedRow:
             trial = replace(trial, record=_record(trial, own, cells, simulated=row.simulated))
     except ValidationError as error:
         first = error.errors()[0]
-        column = next(
-            (str(part) for part in first["loc"][:1] if error.title != ExportedSettings.__name__),
-            SETTINGS_COLUMN,
-        )
+        names_a_column = first["loc"] and error.title != ExportedSettings.__name__
+        column = first["loc"][0] if names_a_column else SETTINGS_COLUMN
         raise row.location.error(
             f"`{column}` is not as it was exported: {first['msg']}", EXPORT_AGAIN
         ) from None
@@ -356,11 +354,9 @@ def _detail(trial: Observation) -> str:
 
 def _json(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return (
-        text
-        if one_line(text) == text
-        else json.dumps(value, separators=(",", ":")).replace("\x7f", r"\u007f")
-    )
+    if one_line(text) == text:
+        return text
+    return json.dumps(value, separators=(",", ":")).replace("\x7f", r"\u007f")
 
 
 def _cell(value: object) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -152,7 +151,7 @@ def _text(value: object, column: str, location: RowLocation) -> str:
 @lru_cache(maxsize=4096)
 def tidy(text: str) -> str:
     # JSON can spell half of a surrogate pair, which could not be written out again.
-    return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode()
+    return normalize("NFC", " ".join(text.split())).encode(errors="replace").decode()
 
 
 def _whole(text: str) -> str:
@@ -244,8 +243,7 @@ def _trials_tokens(rows: Sequence[TableRow]) -> float | None:
 
 def _similar_name_warnings(rows: Sequence[TableRow]) -> Iterator[str]:
     for column in ("target", "scenario", "profile", "criterion"):
-        spellings: dict[str, list[str]] = {}
-        for name in dict.fromkeys(getattr(row, column) for row in rows):
-            spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), []).append(quoted(name))
-        if alike := next((names for names in spellings.values() if len(names) > 1), None):
-            yield f"In `{column}`, {listed(alike)} look like one name, but are kept apart."
+        names = dict.fromkeys(getattr(row, column) for row in rows)
+        spellings = grouped(names, lambda name: normalize("NFKC", name).casefold().rstrip("."))
+        if alike := next((group for group in spellings.values() if len(group) > 1), None):
+            yield f"In `{column}`, {listed(list(map(quoted, alike)))} look like one name, but are kept apart."

@@ -1,6 +1,6 @@
 """Filter, group and page trials, as a URL's query asks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from fractions import Fraction
@@ -72,7 +72,7 @@ class ScenarioTallies:
 
     target: str
     scenario: str
-    arms: dict[str, ArmTally] = field(default_factory=dict)
+    arms: dict[str, ArmTally] = field(default_factory=lambda: defaultdict(ArmTally))
     first: dict[tuple[str, Outcome], str] = field(default_factory=dict)
     """The id of each profile's first trial with each outcome."""
 
@@ -117,8 +117,6 @@ def scenario_rows(results: Iterable[TrialResult]) -> list[ScenarioTallies]:
             if (key := (trial.target, trial.scenario)) not in rows:
                 rows[key] = ScenarioTallies(*key)
             row = rows[key]
-            if trial.profile not in row.arms:
-                row.arms[trial.profile] = ArmTally()
             row.arms[trial.profile].outcomes[result.outcome] += 1
             row.first.setdefault((trial.profile, result.outcome), trial.id)
     return list(rows.values())

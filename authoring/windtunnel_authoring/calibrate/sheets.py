@@ -254,18 +254,16 @@ def _store_marks(reviewed: ReviewedRun, marks: Mapping[str, _Mark], by: str) -> 
     counts = ImportedMarks()
     for name, mark in marks.items():
         row = reviewed.rows[name]
-        earlier, note = row.attempt.mark(row.key), mark.note or "Marked on a sheet."
+        earlier = row.attempt.mark(row.key)
         if mark.passed is None:
             counts.blank += 1
-        elif earlier and _Mark(earlier.passed, earlier.review_s, earlier.explanation) == mark._replace(
-            note=note
-        ):
+        elif earlier and _Mark(earlier.passed, earlier.review_s, earlier.explanation) == mark:
             counts.unchanged += 1
         else:
             grade = Grade(
                 criterion=row.criterion.id,
                 passed=mark.passed,
-                explanation=note,
+                explanation=mark.note,
                 graded_at=datetime.now(UTC),
                 grader=storable(by.strip()) or DEFAULT_MARKER,
                 evidence=[] if row.criterion.human else [statement(row.criterion)],
@@ -292,7 +290,7 @@ def _read_marks(path: Path, reviewed: ReviewedRun) -> dict[str, _Mark]:
         if name not in reviewed.rows:
             fix = "keep the `id` column as it was exported; if a criterion has changed since, export again"
             raise location.error(f"{reviewed.store.location} has no row {quoted(name)}", fix)
-        note = storable(shortened(cells.get("note", ""), MAX_NOTE))
+        note = storable(shortened(cells.get("note", ""), MAX_NOTE)) or "Marked on a sheet."
         mark = _Mark(
             _parse_passed(cells.get("passed", ""), location),
             _parse_seconds(cells.get("seconds", ""), location),

@@ -144,11 +144,9 @@ class _SampleGrader:
         if grade is None:
             return _not_checked(criterion, self.judge.stopped or self.judge.failure or "", error=True)
         # With no work to look at, "cannot tell" is a fair answer.
-        return (
-            _not_checked(criterion, grade.explanation)
-            if untouched and grade.passed is None
-            else _from_grade(grade)
-        )
+        if untouched and grade.passed is None:
+            return _not_checked(criterion, grade.explanation)
+        return _from_grade(grade)
 
 
 def _from_grade(grade: Grade) -> SampleGrade:

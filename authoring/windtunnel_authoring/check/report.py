@@ -151,8 +151,6 @@ def coverage_warnings(scenario: Scenario, rows: list[SampleRow]) -> Iterator[str
 def _short_explanation(grade: SampleGrade) -> str:
     """Shorten an explanation in the middle, since a command's output ends with what matters."""
     text = " ".join(grade.explanation.split())
-    return (
-        text
-        if len(text) <= _MAX_EXPLANATION
-        else f"{text[: _MAX_EXPLANATION // 3]} … {text[-2 * _MAX_EXPLANATION // 3 :]}"
-    )
+    if len(text) <= _MAX_EXPLANATION:
+        return text
+    return f"{text[: _MAX_EXPLANATION // 3]} … {text[-2 * _MAX_EXPLANATION // 3 :]}"

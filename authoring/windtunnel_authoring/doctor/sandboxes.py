@@ -128,17 +128,11 @@ async def _start(kind: SandboxKind, item: _StartCheck) -> str:
 
 
 def _default_agents() -> list[_StartCheck]:
-    targets = [Target(harness=name, model=_NO_AGENT.model) for name in HARNESSES if name != "builtin"]
-    return [
-        _StartCheck(
-            "agent",
-            item.id,
-            item,
-            SandboxSpec(run_label(_NAME), _NAME, harness=harness_for(item).program),
-            False,
-        )
-        for item in targets
-    ]
+    checks = []
+    for target in (Target(harness=name, model=_NO_AGENT.model) for name in HARNESSES if name != "builtin"):
+        spec = SandboxSpec(run_label(_NAME), _NAME, harness=harness_for(target).program)
+        checks.append(_StartCheck("agent", target.id, target, spec, needed=False))
+    return checks
 
 
 def _suite_agents(kind: SandboxKind, gathered: GatheredSuite) -> list[_StartCheck]:

@@ -43,7 +43,7 @@ _NOT_SEARCHED = {
     RUNS_FOLDER,
 }
 _MCP_FILES = (SERVERS, "mcp.json", "mcp_config.json", "claude_desktop_config.json", "gemini-extension.json")
-_CLIENT_SETTINGS = {".gemini": "settings.json", ".codex": "config.toml"}
+_CLIENT_SETTINGS = {".gemini": ["settings.json"], ".codex": ["config.toml"]}
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _EVAL_SUFFIXES = (".json", ".jsonc", ".json5", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv")
 _EVAL_FILE_NAME = re.compile(r"eval|trigger", re.IGNORECASE)
@@ -104,10 +104,7 @@ def _search(root: Path, notes: list[str]) -> Iterator[FoundExtension]:
                     raise
                 notes.append(f"Passed over {error.problems[0].file}: {error.problems[0].what}.")
             continue
-        for file in (
-            *_MCP_FILES,
-            *([_CLIENT_SETTINGS[folder.name]] if folder.name in _CLIENT_SETTINGS else []),
-        ):
+        for file in (*_MCP_FILES, *_CLIENT_SETTINGS.get(folder.name, ())):
             try:
                 if (folder / file).is_file():
                     yield _mcp_config(folder / file)

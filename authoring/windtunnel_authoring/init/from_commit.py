@@ -97,10 +97,6 @@ def scenario_from_commit(
     return FixScenario(scenario, folder, under("hidden", tests) | {"fix.patch": TreeEntry("file", patch)})
 
 
-def _is_test(path: str) -> bool:
-    return bool(_TEST.search(path))
-
-
 def _guess_test_command(tests: Tree, project: Collection[str]) -> GuessedCommand | None:
     """Guess the command that runs `tests`. `project` lists every file of the repository."""
     if python := sorted(filter(_PYTHON_TEST.search, tests)):
@@ -162,9 +158,9 @@ def _split_changes(repository: Path, parent: str, commit: str) -> tuple[Tree, li
     code = []
     for status, path in zip(parts[::2], parts[1::2], strict=False):
         old_mode, mode, _, blob, _ = status.lstrip(":").split()
-        if _is_test(path) and mode.startswith("100"):
+        if _TEST.search(path) and mode.startswith("100"):
             tests[path] = TreeEntry("file", _git(repository, "cat-file", "blob", blob), mode == "100755")
-        elif not _is_test(path) and "160000" not in (old_mode, mode):  # submodules are not fetched
+        elif not _TEST.search(path) and "160000" not in (old_mode, mode):  # submodules are not fetched
             code.append(path)
     return tests, code
 

@@ -125,10 +125,7 @@ class LocalSetup:
         trial = cost_of(ModelAccess(model=self.provider.model), _TRIAL_USAGE)
         grade = cost_of(ModelAccess(model=self.provider.judge), _GRADE_USAGE)
         if trial is None or grade is None:
-            return {
-                "tokens": trials * (_TRIAL_USAGE.prompt + _TRIAL_USAGE.output)
-                + grades * (_GRADE_USAGE.prompt + _GRADE_USAGE.output)
-            }
+            return {"tokens": trials * _TRIAL_USAGE.total + grades * _GRADE_USAGE.total}
         return {"usd": 5 * math.ceil((trials * trial + grades * grade) / 5)}
 
 
@@ -162,10 +159,8 @@ def _bedrock(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]
     has_account = _first_set(environ, "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
     # Beside an address of its own, an AWS key is that of an S3-compatible store.
     is_for_store = _first_set(environ, "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-    signal = provider.signal(environ) or (
-        ProviderSignal.ACCOUNT if has_account and not is_for_store else ProviderSignal.NONE
-    )
-    return provider, _switch_signal(environ, "CLAUDE_CODE_USE_BEDROCK") or signal
+    account = ProviderSignal.ACCOUNT if has_account and not is_for_store else ProviderSignal.NONE
+    return provider, _switch_signal(environ, "CLAUDE_CODE_USE_BEDROCK") or provider.signal(environ) or account
 
 
 def _gemini_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, ProviderSignal]:
@@ -177,14 +172,11 @@ def _gemini_on_vertex(environ: Mapping[str, str]) -> tuple[KnownProvider, Provid
         access=_params(vertex_project=project, vertex_location=location or "global"),
         advice=_VERTEX_ADVICE,
     )
+    signal = ProviderSignal.NONE
     if _first_set(environ, "VERTEXAI_PROJECT", "VERTEXAI_CREDENTIALS"):
         signal = ProviderSignal.KEY
-    else:
-        signal = (
-            ProviderSignal.ACCOUNT
-            if project or _first_set(environ, "GOOGLE_APPLICATION_CREDENTIALS")
-            else ProviderSignal.NONE
-        )
+    elif project or _first_set(environ, "GOOGLE_APPLICATION_CREDENTIALS"):
+        signal = ProviderSignal.ACCOUNT
     return provider, _switch_signal(environ, "GOOGLE_GENAI_USE_VERTEXAI") or signal
 
 
@@ -279,11 +271,8 @@ def _claude_names(environ: Mapping[str, str], cloud: str, model: str, judge: str
 
 
 def _switch_signal(environ: Mapping[str, str], variable: str) -> ProviderSignal:
-    return (
-        ProviderSignal.SWITCH
-        if _first_set(environ, variable).lower() in ("1", "true", "yes", "on")
-        else ProviderSignal.NONE
-    )
+    is_on = _first_set(environ, variable).lower() in ("1", "true", "yes", "on")
+    return ProviderSignal.SWITCH if is_on else ProviderSignal.NONE
 
 
 def _params(**values: str) -> dict[str, Any]:

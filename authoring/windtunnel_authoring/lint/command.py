@@ -75,19 +75,18 @@ def load_for_lint(path: Path) -> tuple[SuiteFile, Lint]:
     """Load a suite and its `lint` section, and check the names that the section refers to."""
     file = _load_lint_only(path) or load_suite(path)
     suite, lint = file.suite, file.suite.lint or Lint()
-    named: list[tuple[KeyPath, str, str, list[str]]] = [
-        *((("ignore", n), "rule", name, list(RULES)) for n, name in enumerate(lint.ignore)),
-        *(
-            (("extensions", n), "extension", name, list(suite.extensions))
-            for n, name in enumerate(lint.extensions or ())
-        ),
-    ]
-    if lint.scenario:
-        named.append((("scenario",), "scenario", lint.scenario, [item.id for item in suite.scenarios]))
-    for key_path, kind, name, known in named:
+
+    def require(key_path: KeyPath, kind: str, name: str, known: list[str]) -> None:
         if name not in known:
             fix = suggest(name, known) if known else "remove it"
             raise file.error(("lint", *key_path), f"there is no {kind} {name!r}", fix)
+
+    for index, name in enumerate(lint.ignore):
+        require(("ignore", index), "rule", name, list(RULES))
+    for index, name in enumerate(lint.extensions or ()):
+        require(("extensions", index), "extension", name, list(suite.extensions))
+    if lint.scenario:
+        require(("scenario",), "scenario", lint.scenario, [item.id for item in suite.scenarios])
     return file, lint
 
 
@@ -182,8 +181,7 @@ def _lint_docs(file: SuiteFile, lint: Lint) -> Iterator[tuple[SurfaceLog, list[L
     to_run: dict[Path, set[str]] = {}
     for index, item in enumerate(lint.docs):
         docs = Docs(path=item) if isinstance(item, str) else item
-        paths = _expand_pattern(file, ("lint", "docs", index), docs.path)
-        for path in paths:
+        for path in _expand_pattern(file, ("lint", "docs", index), docs.path):
             to_run.setdefault(path, set()).update(docs.run)
     for path, languages in to_run.items():
         log, steps = SurfaceLog("docs", str(path)), []
@@ -202,11 +200,9 @@ def _command_steps(file: SuiteFile, lint: Lint) -> Iterator[LintStep]:
     for index, check in enumerate(lint.commands):
         key_path, written = ("lint", "commands", index), check.help or check.output or check.error or ""
         name = command_for(written, "linux") or command_for(written, "windows") or ""
-        schemas = (
-            _expand_pattern(file, (*key_path, "matches_schema"), check.matches_schema)
-            if check.matches_schema
-            else []
-        )
+        schemas = []
+        if check.matches_schema:
+            schemas = _expand_pattern(file, (*key_path, "matches_schema"), check.matches_schema)
         if schemas[1:]:
             raise file.error((*key_path, "matches_schema"), "it matches several files", "name one")
         yield LintStep(
@@ -221,20 +217,13 @@ async def _lint_pages(file: SuiteFile, lint: Lint, offline: bool) -> list[Surfac
     indexes = []
     for index, written in enumerate(lint.llms_txt):
         item = LlmsTxt(path=written) if isinstance(written, str) else written
-        locations = (
-            [item.path]
-            if is_url(item.path)
-            else _expand_pattern(file, ("lint", "llms_txt", index), item.path)
-        )
+        key_path = ("lint", "llms_txt", index)
+        locations = [item.path] if is_url(item.path) else _expand_pattern(file, key_path, item.path)
         indexes += [(SurfaceLog("llms.txt", str(each)), item.max_characters) for each in locations]
-    redirects = [
-        (
-            item,
-            file.source.line(("lint", "redirects", index)),
-            SurfaceLog("redirect", str(file.path), item.url),
-        )
-        for index, item in enumerate(lint.redirects)
-    ]
+    redirects = []
+    for index, redirect in enumerate(lint.redirects):
+        log = SurfaceLog("redirect", str(file.path), redirect.url)
+        redirects.append((redirect, file.source.line(("lint", "redirects", index)), log))
     named = [log.file for log, _ in indexes if is_url(log.file)]
     named += [url for item in lint.redirects for url in (item.url, item.to) if url]
     fetcher = PageFetcher(named, lint.hosts, offline=offline)

@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from windtunnel_authoring.lint.findings import SurfaceLog
+from windtunnel_authoring.lint.findings import NotCheckable, SurfaceLog
 from windtunnel_core.formats.json_file import outline_json, without_comments
 
 MAX_BYTES = 2 << 20
@@ -52,10 +52,6 @@ class CodeExample:
 
 class _SyntaxProblem(Exception):
     """An example does not parse. The arguments are the line within the block, and what is wrong."""
-
-
-class _NotCheckable(Exception):
-    pass
 
 
 def examples_in(text: str) -> list[CodeExample]:
@@ -101,7 +97,7 @@ def lint_syntax(example: CodeExample, log: SurfaceLog) -> bool:
     try:
         if parse := _PARSERS.get(example.language):
             parse(example.code)
-    except _NotCheckable as error:
+    except NotCheckable as error:
         log.skip(example.line, f"the syntax of {label}", str(error))
     except (RecursionError, MemoryError):
         log.skip(example.line, label, "it nests too deeply")
@@ -165,7 +161,7 @@ def _parse_toml(code: str) -> None:
         tomllib.loads(code)
     except ValueError as error:
         if re.match("Cannot (overwrite|declare)", str(error)):
-            raise _NotCheckable("it sets a key twice, as when it shows two ways") from None
+            raise NotCheckable("it sets a key twice, as when it shows two ways") from None
         what, _, place = str(error).partition(" (at ")
         line = re.match(r"line (\d+)", place)
         raise _SyntaxProblem(int(line[1]) if line else code.count("\n"), what) from None
@@ -185,21 +181,19 @@ def _parse_python(code: str) -> None:
 
 def _parse_shell(code: str) -> None:
     if (bash := shutil.which("bash")) is None:
-        raise _NotCheckable("bash is not installed")
+        raise NotCheckable("bash is not installed")
     text = re.sub(rf"(?<!<){_PLACEHOLDER}", "word", code).encode(errors="replace")
     try:
         # With -n it only reads, and with no variables it has no start-up file.
         command = [bash, "--norc", "-n", "-O", "extglob"]
         done = subprocess.run(command, input=text, env={}, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise _NotCheckable(f"bash does not run: {error}") from None
+        raise NotCheckable(f"bash does not run: {error}") from None
     if done.returncode:
         said = re.search(r"line (\d+): (?!warning)(.*)", done.stderr.decode(errors="replace"))
-        raise (
-            _SyntaxProblem(int(said[1]), said[2])
-            if said
-            else _NotCheckable(f"bash exited with {done.returncode}")
-        )
+        if said:
+            raise _SyntaxProblem(int(said[1]), said[2])
+        raise NotCheckable(f"bash exited with {done.returncode}")
 
 
 _PARSERS: dict[str, Callable[[str], None]] = {

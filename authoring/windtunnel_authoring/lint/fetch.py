@@ -14,6 +14,7 @@ from urllib.parse import urldefrag, urljoin, urlsplit
 import aiohttp
 
 from windtunnel_authoring.lint.extensions import OFFLINE
+from windtunnel_authoring.lint.findings import NotCheckable
 from windtunnel_core.suite.environment import AllowedHosts
 from windtunnel_core.suite.lint import is_url
 from windtunnel_runner.gateway.proxy.policy import (
@@ -46,15 +47,11 @@ class FetchResult:
     body: bytes = b""
 
 
-class _NotCheckable(Exception):
-    pass
-
-
 class _PublicOnlyResolver(aiohttp.ThreadedResolver):
     async def resolve(self, *arguments: Any, **options: Any) -> Any:
         found = await super().resolve(*arguments, **options)
         if not all(is_public(ipaddress.ip_address(item["host"])) for item in found):
-            raise _NotCheckable(_PRIVATE)
+            raise NotCheckable(_PRIVATE)
         return found
 
 
@@ -90,7 +87,7 @@ class PageFetcher:
             for _ in range(MAX_REDIRECTS + 1):
                 to = destination_of(url)
                 if to.label not in (first.label, *self._labels) and not allows_name(self._trusted, to):
-                    raise _NotCheckable(
+                    raise NotCheckable(
                         f"it redirects to {url}; to follow it, list {to.label} under `lint.hosts`"
                     )
                 status, location, body = await self._request(url, to, read)
@@ -102,28 +99,26 @@ class PageFetcher:
                 url = urldefrag(urljoin(url, location)).url
             else:
                 return FetchResult(url, statuses, broken=f"it redirects more than {MAX_REDIRECTS} times")
-        except _NotCheckable as error:
+        except NotCheckable as error:
             return FetchResult(url, statuses, unknown=str(error))
         except ValueError:
             return FetchResult(url, statuses, broken=f"{url} is not an HTTP address")
         if 200 <= status < 300:
             return FetchResult(url, statuses, body=body)
         said = f"it redirects to {url}, which answers {status}" if statuses[1:] else f"it answers {status}"
+        if status in (404, 410):
+            return FetchResult(url, statuses, broken=said)
         # A login, a rate limit or an outage says nothing of whether the page exists.
-        return (
-            FetchResult(url, statuses, broken=said)
-            if status in (404, 410)
-            else FetchResult(url, statuses, unknown=said)
-        )
+        return FetchResult(url, statuses, unknown=said)
 
     async def _request(self, url: str, to: Destination, read: bool) -> tuple[int, str | None, bytes]:
         is_trusted = allows_address(self._trusted, to, ipaddress.ip_address("127.0.0.1"))
         if not is_trusted and _is_private_literal(to.host):
-            raise _NotCheckable(_PRIVATE)
+            raise NotCheckable(_PRIVATE)
         proxy = outbound_proxy(url, os.environ)
         async with self._slots_by_host[to.host], self._slots:
             if to in self._timed_out:
-                raise _NotCheckable(f"{to.label} did not answer an earlier request")
+                raise NotCheckable(f"{to.label} did not answer an earlier request")
             connector = aiohttp.TCPConnector(resolver=None if is_trusted or proxy else _PublicOnlyResolver())
             try:
                 async with (
@@ -140,13 +135,13 @@ class PageFetcher:
                     return response.status, response.headers.get("Location"), bytes(body)
             except TimeoutError:
                 self._timed_out.add(to)
-                raise _NotCheckable(f"there was no answer in {TIMEOUT_S} s") from None
+                raise NotCheckable(f"there was no answer in {TIMEOUT_S} s") from None
             except aiohttp.ClientHttpProxyError as error:  # its text holds the proxy's password
-                raise _NotCheckable(f"the proxy answers {error.status}") from None
+                raise NotCheckable(f"the proxy answers {error.status}") from None
             except aiohttp.InvalidURL as error:
                 raise ValueError(url) from error
             except (aiohttp.ClientError, OSError) as error:
-                raise _NotCheckable(f"it cannot be reached: {error}") from None
+                raise NotCheckable(f"it cannot be reached: {error}") from None
 
 
 def destination_of(url: str) -> Destination:

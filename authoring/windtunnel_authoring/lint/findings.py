@@ -51,6 +51,10 @@ class NotChecked(BaseModel):
     why: str
 
 
+class NotCheckable(Exception):
+    """Something could not be checked, which is neither a pass nor a finding. The argument says why."""
+
+
 class LintSurface(BaseModel):
     """The status of one thing that agents read, such as a skill, a schema or a command."""
 

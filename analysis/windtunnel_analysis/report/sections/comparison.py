@@ -237,15 +237,10 @@ def _use(comparison: Comparison, brief: bool) -> Iterator[Block]:
     rows = [row for row in comparison.use if row.profile.graded]
     if not rows:
         return
-    yield Grid(
-        ["Scenario", "Criterion", comparison.profile],
-        [
-            [row.scenario, _marked(row), fraction(row.profile)]
-            for row in (rows[:BRIEF_ROWS] if brief else rows)
-        ],
-        text_columns=2,
-    )
-    if brief and len(rows) > BRIEF_ROWS:
+    shown = rows[:BRIEF_ROWS] if brief else rows
+    cells = [[row.scenario, _marked(row), fraction(row.profile)] for row in shown]
+    yield Grid(["Scenario", "Criterion", comparison.profile], cells, text_columns=2)
+    if len(shown) < len(rows):
         yield Paragraph(f"report.md has all {len(rows):,}.", aside=True)
 
 

@@ -8,10 +8,10 @@ from windtunnel_analysis.report.blocks import (
     Block,
     Bullets,
     Grid,
-    Heading,
     Headline,
     Paragraph,
     ReportSection,
+    titled_list,
 )
 from windtunnel_analysis.report.model import ExtensionRow, Ranking, Report, Verdict
 from windtunnel_analysis.report.sections.comparison import evidence_sections, verdict_blocks
@@ -131,9 +131,7 @@ def _next_steps(report: Report) -> Iterator[Block]:
             "Stopping early for success tends to overstate a lift.",
             "Stopped early",
         )
-    if steps:
-        yield Heading("Next steps", 2)
-        yield Bullets(steps)
+    yield from titled_list("Next steps", steps)
     yield Paragraph("report.md and report.json have the reasons and scenarios of each verdict.", aside=True)
 
 
