@@ -70,7 +70,7 @@ def zipped(names):
 def every_export():
     import windtunnel
     from windtunnel_analysis.from_run.report import csv_of_run
-    from windtunnel_analysis.report.ci import junit, summary
+    from windtunnel_analysis.report import junit, summary
     from windtunnel_analysis.report.html.page import render_page
     from windtunnel_analysis.report.markdown import render_markdown
     from windtunnel_analysis.tables import exported

@@ -37,8 +37,8 @@ class CiFiles:
         """Write each file that can be written, and return the problems with the others."""
         if not self._paths:
             return []
-        from windtunnel_analysis.report.ci.junit import render_junit
-        from windtunnel_analysis.report.ci.summary import render_summary
+        from windtunnel_analysis.report.junit import render_junit
+        from windtunnel_analysis.report.summary import render_summary
 
         return self._write(
             {
@@ -62,8 +62,8 @@ class CiFiles:
             raise
 
     def _write_no_result(self, why: str) -> None:
-        from windtunnel_analysis.report.ci.junit import render_no_junit
-        from windtunnel_analysis.report.ci.summary import render_no_summary
+        from windtunnel_analysis.report.junit import render_no_junit
+        from windtunnel_analysis.report.summary import render_no_summary
         from windtunnel_analysis.tables.exported import render_no_csv
 
         self._write(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 from tests.support.hostile_reports import ALIKE, AWKWARD, HELPS, HURTS, across, named
 from tests.support.trial_results import arm, report_of
-from windtunnel_analysis.report.ci.junit import render_junit
+from windtunnel_analysis.report.junit import render_junit
 
 COMPLETE = "every trial has a result"
 

@@ -8,8 +8,8 @@ from tests.support.hostile_reports import ALIKE, AWKWARD, HELPS, HURTS, across, 
 from tests.support.markup_run import swept_report
 from tests.support.trial_results import arm, report_of
 from windtunnel_analysis.report.blocks import one_line
-from windtunnel_analysis.report.ci.summary import render_summary
 from windtunnel_analysis.report.markdown import render_markdown
+from windtunnel_analysis.report.summary import render_summary
 
 GITHUB_LIMIT = 65_536
 FOUND_BY_GITHUB = re.compile(r"@\w|#\d|GH-\d|://|www\.|:[\w+-]+:")

@@ -1,1 +1,0 @@
-"""The report's formats for CI: a pull request comment and JUnit XML."""
