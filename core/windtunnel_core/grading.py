@@ -1,9 +1,9 @@
-"""The data and protocols through which the runner uses the graders, which it never imports."""
+"""What graders are given and what they return. The runner uses them through this, and never imports them."""
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from windtunnel_core.conversation import Reply
 from windtunnel_core.extensions.loadout import Loadout
@@ -176,3 +176,20 @@ def ungraded(criteria: Mapping[str, Criterion], why: str) -> dict[str, Grade]:
         key: Grade(criterion=item.id, passed=None, explanation=why, graded_at=now)
         for key, item in criteria.items()
     }
+
+
+class Finding(NamedTuple):
+    """A check's result, with the explanation that the user reads."""
+
+    passed: bool
+    explanation: str
+
+
+def met(found: str) -> Finding:
+    """A pass."""
+    return Finding(True, found)
+
+
+def unmet(expected: str, found: str) -> Finding:
+    """A failure, explained as what was expected and what was found."""
+    return Finding(False, f"expected {expected}, found {found}")

@@ -6,7 +6,7 @@ models appear is tested against chance.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from math import exp, lgamma
@@ -172,12 +172,19 @@ def profile_specific_criteria(
             offered[trial.profile].update(*(plan.offered.get(name, ()) for name in plan.installed(trial)))
         if (attempt := history.counted(trial.id)) and attempt.record:
             offered[trial.profile].update(attempt.record.offered)
-    anywhere = set().union(*offered.values())
+    return unevenly_offered(demanding, offered)
+
+
+def unevenly_offered(
+    criteria: Iterable[tuple[str, Criterion]], offered: Mapping[str, Collection[str]], *, by_tool: bool = True
+) -> ProfileSpecificCriteria:
+    """Of some scenarios' criteria, return those that need something which not every profile offers."""
+    anywhere = set[str]().union(*offered.values())
     able = {
-        (name, item.id): frozenset(
-            profile for profile in offered if can_meet(item, offered[profile], anywhere)
+        (scenario, item.id): frozenset(
+            profile for profile, own in offered.items() if can_meet(item, own, anywhere, by_tool=by_tool)
         )
-        for name, item in demanding
+        for scenario, item in criteria
     }
     return {key: profiles for key, profiles in able.items() if len(profiles) < len(offered)}
 

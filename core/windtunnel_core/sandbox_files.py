@@ -16,7 +16,7 @@ from fnmatch import fnmatchcase
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.archive import unpack
 from windtunnel_core.files.changes import TreeChanges, is_tool_output
-from windtunnel_core.files.tree import Tree, TreeTooLarge, under
+from windtunnel_core.files.tree import Tree, TreeTooLarge, contents_of, under
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.sandbox import Sandbox, SandboxInfo
 from windtunnel_core.sandbox_commands import run_command
@@ -107,10 +107,9 @@ async def read_outside(
     if not any(criterion.needs_sandbox for criterion in scenario.criteria):
         return {}
     read = _read_by_download if info.os == "windows" else _read_by_tar
+    patterns = [*_ALWAYS_READ, *_PACKAGES, *_patterns_used_by(scenario, info, env)]
     try:
-        return await read(
-            sandbox, info, [*_ALWAYS_READ, *_PACKAGES, *_patterns_used_by(scenario, info, env)], known
-        )
+        return await read(sandbox, info, patterns, known)
     except TreeTooLarge:
         return known | await read(sandbox, info, list(_ALWAYS_READ), known)
 
@@ -181,12 +180,9 @@ async def apply_changes(sandbox: Sandbox, info: SandboxInfo, changes: TreeChange
     deleted += [f"{getattr(info, folder)}/{rest}" for folder, _, rest in parts]
     if deleted:
         await _run_or_fail(sandbox, _removal_script(deleted, info.os))
-    uploads: dict[str, Tree] = {"workspace": changes.written}
-    for path, entry in outside.written.items():
-        folder, _, rest = path.partition("/")
-        uploads.setdefault(folder, {})[rest] = entry
-    for folder in ("workspace", *OUTSIDE_FOLDERS):
-        if tree := uploads.get(folder):
+    uploads = {folder: contents_of(folder, outside.written) for folder in OUTSIDE_FOLDERS}
+    for folder, tree in {"workspace": changes.written, **uploads}.items():
+        if tree:
             await sandbox.upload(getattr(info, folder), tree)
     if info.os != "windows" and (script := _touch_script(changes.written)):
         await _run_or_fail(sandbox, script)

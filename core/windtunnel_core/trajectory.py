@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
 from windtunnel_core.conversation import StopReason
-from windtunnel_core.shell import ProgramCall, ShellReader
+from windtunnel_core.shell.programs import ProgramCall
+from windtunnel_core.shell.reader import ShellReader
 
 _FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory")
 _CONTENT_ARGUMENTS = ("content", "file_text")

@@ -6,7 +6,7 @@ from typing import Any
 
 from windtunnel_core.grading import Conduct
 from windtunnel_core.outcomes import FailureTag
-from windtunnel_core.shell import ProgramCall
+from windtunnel_core.shell.programs import ProgramCall
 from windtunnel_core.trajectory import Trajectory, TrajectoryCall
 from windtunnel_graders.patterns import schema_violations
 from windtunnel_graders.tool_calls import arguments_text, is_bookkeeping, is_question, shell_commands

@@ -6,15 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import CannotGrade, Evidence
+from windtunnel_core.grading import CannotGrade, Evidence, Finding
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
-from windtunnel_graders.checks import content, files, python_function, run_command, tool_use
-from windtunnel_graders.checks.finding import Finding
-from windtunnel_graders.checks.run_command import HiddenFolder
+from windtunnel_core.wording import describe_unexpected, storable
+from windtunnel_graders.checks import content, files, in_sandbox, tool_use
+from windtunnel_graders.checks.in_sandbox import HiddenFolder
 from windtunnel_graders.test_runners.command_trace import CommandTrace, trace_command
 from windtunnel_graders.test_runners.reset import RunnerReset
-from windtunnel_graders.wording import describe_unexpected, storable
 
 CHECKS: dict[str, Callable[[Any, Evidence], Finding]] = {
     "file_exists": files.file_exists,
@@ -80,7 +79,7 @@ async def _check_in_sandbox(
     criterion: Criterion, evidence: Evidence, hidden: HiddenFolder, reset: RunnerReset
 ) -> Finding:
     """Run a `run` or `python` criterion, and again with the project's own tests if the result is in doubt."""
-    check = run_command.run if criterion.run else python_function.python
+    check = in_sandbox.run if criterion.run else in_sandbox.python
     trace = await asyncio.to_thread(trace_command, criterion, evidence)
     await reset.prepare(criterion, trace)
     try:
@@ -109,4 +108,4 @@ async def _may_pass_by_edited_tests(
     edited = reset.edited_tests(criterion, trace) if criterion.run else []
     if not edited:
         return False
-    return any(map(reset.skips_more, edited)) or await run_command.fails_untouched(criterion, evidence)
+    return any(map(reset.skips_more, edited)) or await in_sandbox.fails_untouched(criterion, evidence)

@@ -4,9 +4,10 @@ import json
 import re
 
 from windtunnel_core.extensions.skill import name_key, same_name
-from windtunnel_core.shell import ProgramCall, invocations
+from windtunnel_core.shell.programs import ProgramCall
+from windtunnel_core.shell.reader import invocations
 from windtunnel_core.trajectory import TrajectoryCall
-from windtunnel_graders.wording import shortened
+from windtunnel_core.wording import shortened
 
 _TOOL_SEARCH_NAMES = {"toolsearch", "searchtools"}
 _PLANNING_NAMES = {

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from tests.support.extension_trials import gathered, suite, trial_ids
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import McpServer
-from windtunnel_core.mcp.config import read_config
-from windtunnel_core.mcp.variables import expand
+from windtunnel_core.mcp_config import expand, read_config
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples"
 ENTRY = '{"command": "node", "args": ["a.js", 1.10], "env": {"N": "é"}}'

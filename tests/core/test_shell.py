@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from windtunnel_core.shell import ShellReader, invocations
+from windtunnel_core.shell.reader import ShellReader, invocations
 
 RUNS = [
     "acme ship",

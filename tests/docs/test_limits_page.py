@@ -33,7 +33,7 @@ CONSTANTS = {
         f"{CORE}.inputs.sources:MAX_TEXT_BYTES"
     ),
     "Characters of JSON with comments or trailing commas": f"{CORE}.formats.json_file:MAX_LENIENT_CHARACTERS",
-    "Servers in an MCP configuration": f"{CORE}.mcp.config:MAX_SERVERS",
+    "Servers in an MCP configuration": f"{CORE}.mcp_config:MAX_SERVERS",
     "Tools of an MCP server": f"{RUNNER}.extensions.mcp_client:MAX_TOOLS",
     "Size of a message from an MCP server": f"{RUNNER}.extensions.mcp_client:MAX_MESSAGE_BYTES",
     "Size of a folder or archive": f"{CORE}.files.tree:MAX_BYTES",
@@ -58,7 +58,7 @@ CONSTANTS = {
     ),
     "One command's output, in `local` and `process`": f"{RUNNER}.sandboxes.local.command:MAX_PRINTED_BYTES",
     "One event that an agent CLI prints": f"{RUNNER}.harnesses.cli:MAX_EVENT_BYTES",
-    "Output of a `run` criterion that is kept": "windtunnel_graders.checks.run_command:OUTPUT_BYTES",
+    "Output of a `run` criterion that is kept": "windtunnel_graders.checks.in_sandbox:OUTPUT_BYTES",
     "A service's export": f"{RUNNER}.trial.services:MAX_EXPORT_BYTES",
     "`harness.log`": f"{RUNNER}.harnesses.base:MAX_LOG_BYTES",
     "A file that `diff.patch` shows": f"{CORE}.files.changes:MAX_DIFFED_BYTES",

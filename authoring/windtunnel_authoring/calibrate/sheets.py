@@ -26,11 +26,11 @@ from windtunnel_core.outcomes import HANDLING
 from windtunnel_core.plan import digest_of
 from windtunnel_core.records import Grade, Record, StoredDocument
 from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.wording import shortened, storable
 from windtunnel_graders.judges.blinded_view import giveaways
 from windtunnel_graders.judges.exhibits import sheet_view
 from windtunnel_graders.judges.masks import masks_for
 from windtunnel_graders.judges.questions import statement
-from windtunnel_graders.wording import shortened, storable
 
 MAX_CELL = 16_000
 """A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two."""

@@ -17,6 +17,7 @@ from windtunnel_core.importers.cases import IdAllocator
 from windtunnel_core.importers.convert import ImportedEvals
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.suite_file import FILE_NAMES, load_suite
+from windtunnel_core.wording import listed
 from windtunnel_runner.gateway.providers import NO_KEY_ADVICE
 
 MAX_EXTENSIONS = 5
@@ -125,8 +126,7 @@ def _draft_suite(
     files = {item.name: find_evals(item, project if len(found) == 1 else None, base, notes) for item in found}
     chosen = ([item for item in found if files[item.name]] or found)[:MAX_EXTENSIONS]
     if left := [_display_path(item.path) for item in found if item not in chosen]:
-        more = f" and {len(left) - 10} more" if len(left) > 10 else ""
-        notes.append(f"Also found, and left out: {', '.join(left[:10])}{more}. Give `init` the path of one.")
+        notes.append(f"Also found, and left out: {listed(left)}. Give `init` the path of one.")
     if len(found) > 1 and not any(files.values()):
         files[chosen[0].name] = find_evals(chosen[0], project, base, notes)
     evals: dict[Path, ImportedEvals] = {}

@@ -13,8 +13,7 @@ from windtunnel_core.formats.yaml_file import MAX_BYTES
 from windtunnel_core.importers.case_files import relative_to, skill_file_in, skill_name_of
 from windtunnel_core.importers.cases import usable_name
 from windtunnel_core.importers.convert import EmptyEvalFile, ImportedEvals, import_file
-from windtunnel_core.mcp.config import read_config
-from windtunnel_core.mcp.variables import SANDBOX_VARIABLES, variables_in
+from windtunnel_core.mcp_config import SANDBOX_VARIABLES, read_config, variables_in
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.extension import Kind
 

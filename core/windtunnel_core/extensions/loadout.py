@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, read_skill, skills_in
-from windtunnel_core.files.tree import Tree, TreeEntry, text_file
+from windtunnel_core.files.tree import Tree, TreeEntry, contents_of, is_within, text_file, under
 from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.suite.extension import Extension
@@ -65,8 +65,7 @@ def plugin_skills(root: Tree) -> tuple[Skill, ...]:
     for folder in ("skills", *listed_paths(manifest_of(root), "skills")):
         if f"{folder}/{SKILL_FILE}" in root:
             parent, name = posixpath.split(folder)
-            inside = {path: entry for path, entry in root.items() if path.startswith(f"{folder}/")}
-            found = skills_in(inside, parent) if name else []
+            found = skills_in(under(folder, contents_of(folder, root)), parent) if name else []
         else:
             found = skills_in(root, folder)
         skills |= {skill.name: skill for skill in found}
@@ -83,13 +82,9 @@ def plugin_parts(root: Tree) -> PluginParts:
         tuple(
             key
             for key, usual in _BACKGROUND_PARTS.items()
-            if manifest.get(key) or any(_is_within(path, usual) for path in root)
+            if manifest.get(key) or any(is_within(path, usual) for path in root)
         ),
     )
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
 
 
 def _read_prompts(root: Tree, folders: list[str]) -> tuple[Skill, ...]:
@@ -97,7 +92,7 @@ def _read_prompts(root: Tree, folders: list[str]) -> tuple[Skill, ...]:
     return tuple(
         read_skill(posixpath.basename(path).removesuffix(".md"), {SKILL_FILE: entry})
         for path, entry in sorted(root.items())
-        if path.endswith(".md") and any(_is_within(path, folder) for folder in folders)
+        if path.endswith(".md") and any(is_within(path, folder) for folder in folders)
     )
 
 
@@ -179,9 +174,7 @@ class Loadout:
                     path for path, entry in stored.items() if entry.executable or entry.kind == "link"
                 )
                 return cls(root=stored, programs=tuple(sorted(path for path in runnable if "/" not in path)))
-        root = {
-            path.removeprefix(f"{ROOT}/"): entry for path, entry in stored.items() if path != SERVERS_FILE
-        }
+        root = contents_of(ROOT, stored)
         servers = tuple(
             McpServer(**fields | {"args": tuple(fields["args"])})
             for fields in json.loads(stored[SERVERS_FILE].data)

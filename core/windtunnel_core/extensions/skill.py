@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from windtunnel_core.errors import InputError
-from windtunnel_core.files.tree import Tree
+from windtunnel_core.files.tree import Tree, contents_of
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.yaml_file import parse_yaml
 
@@ -64,10 +64,8 @@ def skills_in(tree: Tree, folder: str = "") -> list[Skill]:
     for path, entry in tree.items():
         name, _, rest = path.removeprefix(prefix).partition("/")
         if rest == SKILL_FILE and path.startswith(prefix) and entry.kind == "file":
-            root = f"{prefix}{name}/"
-            files = {inner.removeprefix(root): file for inner, file in tree.items() if inner.startswith(root)}
             try:
-                skills.append(read_skill(name, files))
+                skills.append(read_skill(name, contents_of(prefix + name, tree)))
             except UnicodeDecodeError:
                 continue
     return sorted(skills, key=lambda skill: skill.name)

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill, name_key, skill_keys
 from windtunnel_core.files.globs import TooManyAlternatives, covers
-from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, joined_path
+from windtunnel_core.shell.programs import FILE_READERS, GLUE_COMMANDS, joined_path
 from windtunnel_core.trajectory import ParsedCall, SkillRoute, SkillUse, Trajectory, parsed_calls
 
 MIN_LINE_CHARACTERS = 12

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from difflib import Match, SequenceMatcher
 
 from windtunnel_core.files.archive import pack, unpack
-from windtunnel_core.files.tree import Tree, TreeEntry, ancestry, text_file, under
+from windtunnel_core.files.tree import Tree, TreeEntry, ancestry, contents_of, text_file, under
 
 _MAX_GAP_SIZE = 10_000
 """The largest gap that `difflib` is given, as its old lines times its new lines."""
@@ -41,18 +41,14 @@ def hunks(old: bytes, new: bytes) -> Iterator[bytes]:
         first, last = group[0], group[-1]
         yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n".encode()
         for kind, old_start, old_end, new_start, new_end in group:
-            yield from _prefixed(b" " if kind == "equal" else b"-", before[old_start:old_end])
-            if kind != "equal":
-                yield from _prefixed(b"+", after[new_start:new_end])
+            mark = b" " if kind == "equal" else b"-"
+            yield from (mark + line for line in before[old_start:old_end])
+            yield from (b"+" + line for line in after[new_start:new_end] if kind != "equal")
 
 
 def _lines(data: bytes) -> list[bytes]:
     *whole, last = data.split(b"\n")
     return [line + b"\n" for line in whole] + ([last + b"\n\\ No newline at end of file\n"] if last else [])
-
-
-def _prefixed(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
-    return (mark + line for line in lines)
 
 
 def _span(start: int, end: int) -> str:
@@ -78,8 +74,8 @@ class _PatienceMatcher(SequenceMatcher[bytes]):
 def _matches(
     old: Sequence[bytes], new: Sequence[bytes], at_old: int, at_new: int, cuts: int
 ) -> Iterator[tuple[int, int, int]]:
-    head = _common_start(old, new)
-    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    head = common_start(old, new)
+    tail = common_start(old[head:][::-1], new[head:][::-1])
     yield at_old, at_new, head
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     at_old, at_new = at_old + head, at_new + head
@@ -93,7 +89,8 @@ def _matches(
     yield at_old + len(old), at_new + len(new), tail
 
 
-def _common_start(old: Sequence[bytes], new: Sequence[bytes]) -> int:
+def common_start(old: Sequence[object], new: Sequence[object]) -> int:
+    """How many lines two texts start with in common."""
     differing = (index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
     return next(differing, min(len(old), len(new)))
 
@@ -158,12 +155,10 @@ class TreeChanges:
     def unpacked(cls, archive: bytes) -> "TreeChanges":
         tree = unpack(archive)
 
-        def part(folder: str, deleted: str) -> tuple[Tree, list[str]]:
-            written = {p.removeprefix(folder): entry for p, entry in tree.items() if p.startswith(folder)}
-            return written, json.loads(tree[deleted].data)
-
-        outside = cls(*part("outside/", "deleted-outside.json")) if "deleted-outside.json" in tree else None
-        return cls(*part("workspace/", "deleted.json"), outside)
+        outside = None
+        if "deleted-outside.json" in tree:
+            outside = cls(contents_of("outside", tree), json.loads(tree["deleted-outside.json"].data))
+        return cls(contents_of("workspace", tree), json.loads(tree["deleted.json"].data), outside)
 
     def patch(self, before: Tree) -> bytes:
         """A diff that `git apply` reads."""

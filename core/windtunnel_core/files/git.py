@@ -197,17 +197,18 @@ def history_blobs(work: Path) -> list[tuple[str, str]]:
     return [(blob, path) for blob, _, path in (line.partition(" ") for line in lines) if path]
 
 
-def read_blobs(work: Path, blobs: Sequence[str]) -> Iterator[bytes]:
-    """The content of each blob, one at a time."""
+def read_blobs(work: Path, blobs: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str, bytes]]:
+    """Yield some of the `history_blobs` with their content, one at a time."""
     with tempfile.TemporaryFile() as asked:
-        asked.write("".join(f"{blob}\n" for blob in blobs).encode())
+        asked.write("".join(f"{blob}\n" for blob, _ in blobs).encode())
         asked.seek(0)
         command = ["git", "cat-file", "--batch=%(objectsize)", "--buffer"]
         with subprocess.Popen(
             command, cwd=work, env=_environment(), stdin=asked, stdout=subprocess.PIPE
         ) as git:
-            while git.stdout and (size := git.stdout.readline()):
-                yield git.stdout.read(int(size) + 1)[:-1]
+            assert git.stdout
+            for blob, path in blobs:
+                yield blob, path, git.stdout.read(int(git.stdout.readline()) + 1)[:-1]
 
 
 def history_holds(work: Path, paths: Collection[str]) -> bool:

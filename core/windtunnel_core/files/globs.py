@@ -1,11 +1,13 @@
 """Path patterns in criteria, read as bash reads them with `globstar`, `dotglob` and `extglob`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import bracex
 from wcmatch import glob
+
+from windtunnel_core.files.tree import is_within
 
 MAX_ALTERNATIVES = 1000
 """The most patterns that the braces of one pattern may expand to."""
@@ -28,7 +30,12 @@ def alternatives(pattern: str) -> tuple[str, ...]:
 
 def covers(pattern: str, path: str) -> bool:
     """Whether the pattern names this path, or a folder above it."""
-    return f"{path}/".startswith(f"{pattern}/") or _matcher(pattern).match(path)
+    return is_within(path, pattern) or _matcher(pattern).match(path)
+
+
+def any_covers(patterns: Iterable[str], path: str) -> bool:
+    """Whether one of the patterns `covers` this path."""
+    return any(covers(pattern, path) for pattern in patterns)
 
 
 def split_exceptions(patterns: Sequence[str]) -> tuple[list[str], list[str]]:

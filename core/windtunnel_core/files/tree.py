@@ -70,6 +70,17 @@ def under(folder: str, tree: dict[str, Item]) -> dict[str, Item]:
     return {f"{folder}/{path}": entry for path, entry in tree.items()}
 
 
+def contents_of(folder: str, tree: dict[str, Item]) -> dict[str, Item]:
+    """Return what a tree holds below a folder, by paths from that folder. This undoes `under`."""
+    prefix = f"{folder}/"
+    return {path.removeprefix(prefix): entry for path, entry in tree.items() if path.startswith(prefix)}
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether a path is this folder, or lies below it."""
+    return f"{path}/".startswith(f"{folder}/")
+
+
 def ancestry(path: str) -> list[str]:
     """Return each folder above a path, from the top down, and then the path itself."""
     return list(itertools.accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}"))

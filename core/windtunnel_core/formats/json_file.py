@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -101,6 +101,13 @@ def outline_json(
         if values > max_values or count > max_values * _MAX_TOKENS_PER_VALUE:
             raise InputError(f"it holds more than {max_values:,} values", "split it", name, line)
     return outlines
+
+
+def nested_values(data: Any) -> Iterator[Any]:
+    """Yield parsed JSON data, and then every value in it, at any depth."""
+    yield data
+    for child in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from nested_values(child)
 
 
 def without_comments(text: str) -> str:

@@ -18,6 +18,10 @@ MAX_SHARED_VALUES = 300_000
 _PER_CASE_FIELDS = ("id", "prompt")
 
 
+def _is_reference(entry: object) -> bool:
+    return isinstance(entry, dict) and "from" in entry
+
+
 class ReferenceResolver:
     """Imports every file that a suite names with `from`. `source` is the suite with all of them inlined."""
 
@@ -35,9 +39,7 @@ class ReferenceResolver:
 
     def _refuse_too_much(self) -> None:
         entries = (*self._entries("scenarios"), *self._entries("triggers"))
-        references = [
-            (key_path, item) for key_path, item in entries if isinstance(item, dict) and "from" in item
-        ]
+        references = [(key_path, item) for key_path, item in entries if _is_reference(item)]
         size = 0
         for count, (key_path, entry) in enumerate(references, 1):
             at = (*key_path, "from")
@@ -53,12 +55,12 @@ class ReferenceResolver:
 
     def _resolve_scenarios(self) -> None:
         entries = self._entries("scenarios")
-        if not any("from" in entry for _, entry in entries if isinstance(entry, dict)):
+        if not any(_is_reference(entry) for _, entry in entries):
             return
         own_lines = self.source.take_item_lines("scenarios")
         scenarios: list[Any] = []
         for key_path, entry in entries:
-            if isinstance(entry, dict) and "from" in entry:
+            if _is_reference(entry):
                 scenarios += self._imported_scenarios(key_path, entry, len(scenarios))
                 continue
             self.source.put_item_lines("scenarios", len(scenarios), own_lines.get(key_path[-1], {}))
@@ -88,10 +90,8 @@ class ReferenceResolver:
             raise self._written.error(key_path, what, "share fewer fields, or split the suite")
         for index, scenario in enumerate(scenarios, first):
             for key, value in entry.items():
-                at, origin = (
-                    ("scenarios", index, key),
-                    (self.source.name, self._written.line((*key_path, key))),
-                )
+                at = "scenarios", index, key
+                origin = self.source.name, self._written.line((*key_path, key))
                 if key == "prefix":
                     scenario["id"] = f"{value}{scenario['id']}"[:80]
                 elif isinstance(value, list) and isinstance(before := scenario.get(key), list):

@@ -29,12 +29,15 @@ from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
 from windtunnel_core.files.tree import Tree, TreeEntry, as_stored, text_file, under
 from windtunnel_core.inputs.selection import LeftOutReason
 from windtunnel_core.inputs.sources import InputSource
-from windtunnel_core.mcp.config import McpConfig, host_of, read_config, servers_in
-from windtunnel_core.mcp.variables import (
+from windtunnel_core.mcp_config import (
     ROOT_VARIABLE,
     SANDBOX_VARIABLES,
     WORKSPACE_VARIABLE,
+    McpConfig,
+    host_of,
     map_server_texts,
+    read_config,
+    servers_in,
     variables_in,
 )
 from windtunnel_core.suite.composition import WITH_ALL

@@ -28,8 +28,9 @@ from windtunnel_core.inputs.workspaces import WorkspaceReader, with_scenario_fil
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE
-from windtunnel_core.suite.environment import FolderSource, GitSource, workspace_folder
+from windtunnel_core.suite.environment import GitSource, Workspace, workspace_folder
 from windtunnel_core.suite_file import SuiteFile
+from windtunnel_core.wording import listed
 
 _MAX_NAMED_PATHS = 8
 
@@ -164,7 +165,7 @@ class _Gatherer:
 
     def _read_workspaces(self, rules: SelectionRules) -> None:
         users: dict[str, list[str]] = defaultdict(list)
-        sources: dict[str, tuple[InputSource, str | FolderSource | GitSource]] = {}
+        sources: dict[str, tuple[InputSource, Workspace]] = {}
         for key_path, workspace, scenarios in self._workspace_fields():
             users[repr(workspace)] += scenarios
             sources.setdefault(repr(workspace), (InputSource(self._file, key_path, rules=rules), workspace))
@@ -182,27 +183,24 @@ class _Gatherer:
                 for text in (*found.warnings, *_unmatched_patterns(workspace, found.tree, source.left_out))
             ]
 
-    def _workspace_fields(self) -> Iterator[tuple[KeyPath, str | FolderSource | GitSource, list[str]]]:
+    def _workspace_fields(self) -> Iterator[tuple[KeyPath, Workspace, list[str]]]:
         """Each `workspace` field, with the ids of the scenarios that start from it."""
         for index, scenario in enumerate(self._file.suite.scenarios):
             if scenario.workspace is not None:
                 yield ("scenarios", index, "workspace"), scenario.workspace, [scenario.id]
         for key_path, triggers in self._file.suite.trigger_sets.items():
             if triggers.workspace is not None:
-                yield (
-                    (*key_path, "workspace"),
-                    triggers.workspace,
-                    [item.id for item, _ in triggers.scenarios()],
-                )
+                ids = [item.id for item, _ in triggers.scenarios()]
+                yield (*key_path, "workspace"), triggers.workspace, ids
 
-    def _age(self, source: InputSource, workspace: str | FolderSource | GitSource) -> float:
+    def _age(self, source: InputSource, workspace: Workspace) -> float:
         """Return a sort key that puts older revisions first, so that later ones can share their history."""
         if not isinstance(workspace, GitSource):
             return float("inf")
         with source.blamed():
             return self._repositories.commits_up_to(source.git_location(workspace.git), workspace.rev)
 
-    def _refuse_shared_folder(self, source: InputSource, workspace: str | FolderSource | GitSource) -> None:
+    def _refuse_shared_folder(self, source: InputSource, workspace: Workspace) -> None:
         if isinstance(workspace, GitSource):
             folder = git.local_copy(source.git_location(workspace.git), self._file.folder)
         else:
@@ -242,10 +240,7 @@ def input_summary_lines(gathered: GatheredSuite) -> list[str]:
     for summary in gathered.summaries:
         for reason in LeftOutReason:
             if paths := sorted(path for path, why in summary.left_out.items() if why == reason):
-                more = f" and {len(paths) - _MAX_NAMED_PATHS:,} more" if len(paths) > _MAX_NAMED_PATHS else ""
-                lines.append(
-                    f"{summary.name} leaves out {', '.join(paths[:_MAX_NAMED_PATHS])}{more}: {reason}."
-                )
+                lines.append(f"{summary.name} leaves out {listed(paths, _MAX_NAMED_PATHS)}: {reason}.")
         lines += [f"{summary.name}: {note}." for note in summary.history_notes]
     return lines
 
@@ -260,9 +255,7 @@ def _refuse_workspace_in_skill(source: InputSource, skill: Skill) -> None:
             raise source.error(what, "give the scenario a folder that the skill does not name")
 
 
-def _unmatched_patterns(
-    workspace: str | FolderSource | GitSource, tree: Tree, left_out: LeftOut
-) -> Iterator[str]:
+def _unmatched_patterns(workspace: Workspace, tree: Tree, left_out: LeftOut) -> Iterator[str]:
     """Warn of each `include` or `exclude` that has no effect, since it may be misspelt."""
     if isinstance(workspace, str):
         return

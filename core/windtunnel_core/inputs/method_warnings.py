@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from typing import get_args
 
 from windtunnel_core.files.tree import Tree
 from windtunnel_core.inputs.gather import GatheredSuite
 from windtunnel_core.inputs.samples import offered_by_name
 from windtunnel_core.plan import Plan
-from windtunnel_core.results import ProfileSpecificCriteria, can_meet
-from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, invocations
+from windtunnel_core.results import ProfileSpecificCriteria, unevenly_offered
+from windtunnel_core.shell.programs import FILE_READERS, GLUE_COMMANDS
+from windtunnel_core.shell.reader import invocations
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.suite.scenario import Scenario
 from windtunnel_core.trajectory import ActionKind
+from windtunnel_core.wording import listed
 
 MIN_ADVISED_REPEATS = 5
 
 _SOURCE_FILE = re.compile(r"\w\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|cs|c|cc|cpp|rb|php|swift|scala)\b(?!\.\w)")
-_MAX_NAMED = 5
+_short_list = partial(listed, limit=5)
 
 
 def method_warnings(gathered: GatheredSuite) -> list[str]:
@@ -65,16 +68,9 @@ def expected_profile_specific_criteria(
 
     Until the servers are started, `offered` names no tools, and only servers are compared.
     """
-    anywhere = {item for items in offered.values() for item in items}
-    by_tool = any("/" in item for item in anywhere)
-    able = {
-        (scenario.id, criterion.id): frozenset(
-            profile for profile, own in offered.items() if can_meet(criterion, own, anywhere, by_tool=by_tool)
-        )
-        for scenario in plan.chosen
-        for criterion in scenario.criteria
-    }
-    return {key: profiles for key, profiles in able.items() if len(profiles) < len(offered)}
+    by_tool = any("/" in item for items in offered.values() for item in items)
+    criteria = ((scenario.id, item) for scenario in plan.chosen for item in scenario.criteria)
+    return unevenly_offered(criteria, offered, by_tool=by_tool)
 
 
 def profile_specific_warnings(criteria: ProfileSpecificCriteria) -> list[str]:
@@ -116,13 +112,6 @@ def _prompts_that_name_extensions(gathered: GatheredSuite, scenarios: list[Scena
 def _without_provider(model: str) -> str:
     """Return a model's name without its provider, since several providers may serve one model."""
     return model if model.startswith("scripted/") else model.rpartition("/")[2].lower()
-
-
-def _short_list(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:_MAX_NAMED]) + (
-        f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    )
 
 
 def _unknown_tool_warnings(scenarios: Iterable[Scenario]) -> Iterator[str]:

@@ -134,7 +134,7 @@ def select_files(
         tree = {
             path: entry
             for path, entry in tree.items()
-            if not any(part in found for part in ancestry(path))
+            if found.keys().isdisjoint(ancestry(path))
             and not (entry.kind == "link" and _links_to_extension(path, entry, left_out))
         }
     return SelectedFiles(tree, left_out, walk.nested_repositories)

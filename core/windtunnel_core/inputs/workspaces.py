@@ -140,22 +140,17 @@ class WorkspaceReader:
             if rules.exclude and any(map(excluded.match, ancestry(path))):
                 return path
         suspects = [(blob, path) for blob, path in blobs if _may_hold_secrets(path)]
-        contents = git.read_blobs(work, [blob for blob, _ in suspects])
-        for (_, path), data in zip(suspects, contents, strict=True):
+        for _, path, data in git.read_blobs(work, suspects):
             # A credential file that was committed and then deleted was no fixture.
             was_removed = path not in kept and not (work / path).exists()
             if was_removed and is_credential_file(path, data.__bytes__):
                 return path
-            if path in left_out_by_content({path: TreeEntry("file", data)}, rules) or (
-                path.endswith(SKILL_FILE) and any(rules.copies.found_in({path: TreeEntry("file", data)}))
-            ):
+            alone = {path: TreeEntry("file", data)}
+            is_copy = path.endswith(SKILL_FILE) and any(rules.copies.found_in(alone))
+            if is_copy or path in left_out_by_content(alone, rules):
                 return path
-        unseen = (
-            [(blob, path) for blob, path in blobs if blob not in self._keyless_blobs] if self._keys else []
-        )
-        for (blob, path), data in zip(
-            unseen, git.read_blobs(work, [blob for blob, _ in unseen]), strict=True
-        ):
+        unseen = [(blob, path) for blob, path in blobs if blob not in self._keyless_blobs]
+        for blob, path, data in git.read_blobs(work, unseen if self._keys else []):
             if self._keys.is_in(data):
                 return f"a provider's key, in {path}"
             self._keyless_blobs.add(blob)
@@ -228,7 +223,7 @@ def with_scenario_files(
     kept = {
         path: entry
         for path, entry in workspace.tree.items()
-        if path not in folders and not any(path[:end] in laid for end, char in enumerate(path) if char == "/")
+        if path not in folders and laid.keys().isdisjoint(ancestry(path)[:-1])
     }
     # The bytes of a workspace's history vary, so its digest stands in for it.
     return InputTree(tree_digest(laid | {"": text_file(workspace.digest)}), kept | laid)

@@ -1,12 +1,12 @@
 """What a criterion can expect of a text, a file, a service's state or the agent's tool calls."""
 
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from windtunnel_core.files.globs import TooManyAlternatives, alternatives
+from windtunnel_core.formats.json_file import nested_values
 from windtunnel_core.suite.fields import Name, OneOrMore, Pattern, Section, Word, invalid
 
 _TESTS = ("contains", "not_contains", "matches", "not_matches", "equals", "count", "json_schema")
@@ -34,13 +34,6 @@ def _check_glob(pattern: str) -> str:
     return pattern
 
 
-def _references(node: JsonValue) -> Iterator[str]:
-    if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
-        yield reference
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _references(child)
-
-
 def _check_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     import jsonschema
     from referencing import Registry
@@ -55,7 +48,8 @@ def _check_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
         what = f"this is not a JSON Schema: {error.message[:200]}"
         raise invalid(what, "correct this keyword's value", *error.absolute_path) from None
     resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
-    for reference in _references(schema):
+    references = (node.get("$ref") for node in nested_values(schema) if isinstance(node, dict))
+    for reference in (each for each in references if isinstance(each, str)):
         try:
             resolver.lookup(reference)
         except (Unresolvable, ValueError, TypeError, AttributeError):

@@ -82,6 +82,11 @@ class Suite(Section):
         }
         return targets | ({("judge",): self.judge} if self.judge else {})
 
+    def _require_extension(self, name: str, *at: str | int) -> Extension:
+        if name not in self.extensions:
+            raise invalid(f"there is no extension {name!r}", suggest(name, self.extensions), *at)
+        return self.extensions[name]
+
     @model_validator(mode="after")
     def _has_something_to_run(self) -> Self:
         if not (self.scenarios or self.trigger_sets):
@@ -100,8 +105,7 @@ class Suite(Section):
         for profile, names in self.arms.items():
             for index, name in enumerate(names):
                 at = ("profiles", profile, index)
-                if name not in self.extensions:
-                    raise invalid(f"there is no extension {name!r}", suggest(name, self.extensions), *at)
+                self._require_extension(name, *at)
                 if name in names[:index]:
                     raise invalid(f"{name!r} is listed twice", "remove one", *at)
         if not self.scenarios:
@@ -119,12 +123,8 @@ class Suite(Section):
         seen: set[str] = set()
         for key_path, triggers in self.trigger_sets.items():
             name, at = triggers.extension, (*key_path, "extension")
-            if name not in self.extensions:
-                raise invalid(f"there is no extension {name!r}", suggest(name, self.extensions), *at)
-            if (
-                self.extensions[name].kind in ("instructions", "system_prompt")
-                or self.extensions[name].supply
-            ):
+            extension = self._require_extension(name, *at)
+            if extension.kind in ("instructions", "system_prompt") or extension.supply:
                 what = f"{name} is always put before the model, so no prompt can trigger it"
                 raise invalid(what, "name an extension that the agent chooses, such as a skill", *at)
             if not any(name in names for names in self.arms.values()):
@@ -138,12 +138,9 @@ class Suite(Section):
     def _sweep_can_run(self) -> Self:
         if self.composition is None:
             return self
-        named: dict[KeyPath, str] = {("extension",): self.composition.extension}
-        named |= {("neighbours", index): name for index, name in enumerate(self.composition.neighbours)}
-        for key_path, name in named.items():
-            if name not in self.extensions:
-                what = f"there is no extension {name!r}"
-                raise invalid(what, suggest(name, self.extensions), "composition", *key_path)
+        self._require_extension(self.composition.extension, "composition", "extension")
+        for index, name in enumerate(self.composition.neighbours):
+            self._require_extension(name, "composition", "neighbours", index)
         if not any(scenario.criteria for scenario in self.scenarios):
             raise invalid("no trial of the sweep could pass", "add a scenario with criteria", "composition")
         return self

@@ -1,17 +1,15 @@
 """Checks of the files in the workspace as the agent left it."""
 
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import TypeVar
 
 from windtunnel_core.files.changes import is_tool_output
-from windtunnel_core.files.globs import alternatives, covers, split_exceptions
-from windtunnel_core.files.tree import Tree
-from windtunnel_core.grading import CannotGrade, Evidence
+from windtunnel_core.files.globs import alternatives, any_covers, covers, split_exceptions
+from windtunnel_core.files.tree import Tree, ancestry
+from windtunnel_core.grading import CannotGrade, Evidence, Finding, met, unmet
 from windtunnel_core.suite.expectations import FileContent
+from windtunnel_core.wording import listed
 from windtunnel_graders.checks import content
-from windtunnel_graders.checks.finding import Finding, met, unmet
-from windtunnel_graders.wording import listed
 from windtunnel_graders.workspace import changes, file_at, own_changes, text_of
 
 Value = TypeVar("Value")
@@ -29,7 +27,7 @@ def file_absent(patterns: list[str], evidence: Evidence) -> Finding:
     """Passes if no pattern matches a path."""
     unwanted, after = _without_exceptions(patterns, evidence.after)
     excepted = evidence.after.keys() - after.keys()
-    holding_exceptions = {str(folder) for path in excepted for folder in PurePosixPath(path).parents}
+    holding_exceptions = {folder for path in excepted for folder in ancestry(path)[:-1]}
     present = [
         path
         for path in sorted(after.keys() - holding_exceptions)
@@ -64,7 +62,7 @@ def diff_within(patterns: list[str], evidence: Evidence) -> Finding:
     outside = [
         f"{path} {how}"
         for path, how in touched.items()
-        if path not in eligible or not any(covers(pattern, path) for pattern in allowed)
+        if path not in eligible or not any_covers(allowed, path)
     ]
     if outside:
         return unmet(f"changes only in {listed(patterns)}", listed(outside))
@@ -100,10 +98,7 @@ def _without_exceptions(
 ) -> tuple[list[str], dict[str, Value]]:
     """A list's ordinary patterns, and the paths that none of its `!` patterns takes out."""
     ordinary, exceptions = split_exceptions(patterns)
-    kept = {
-        path: value for path, value in by_path.items() if not any(covers(each, path) for each in exceptions)
-    }
-    return ordinary, kept
+    return ordinary, {path: value for path, value in by_path.items() if not any_covers(exceptions, path)}
 
 
 def _is_relevant(pattern: str, path: str) -> bool:

@@ -1,13 +1,13 @@
 """Find the tool calls that a criterion's `ToolMatch` describes."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import get_args
 
 from windtunnel_core.extensions.skill import name_key, same_name, same_server, skill_keys
 from windtunnel_core.extensions.skill_use import recorded_uses
-from windtunnel_core.shell import ProgramCall, program_name
+from windtunnel_core.formats.json_file import nested_values
+from windtunnel_core.shell.programs import ProgramCall, program_name
 from windtunnel_core.suite.expectations import SKILL_TOOLS, ToolMatch
 from windtunnel_core.trajectory import Action, ActionKind, SkillUse, Trajectory, TrajectoryCall, parsed_calls
 from windtunnel_graders.checks.content import json_equal
@@ -107,7 +107,8 @@ def _has_input(match: ToolMatch, candidate: CandidateCall) -> bool:
     if match.program:
         return bool(matching_commands(match, candidate))
     subject = call.extra.subject
-    texts = [subject] if subject is not None else [arguments_text(call), *_strings(call.arguments)]
+    strings = (value for value in nested_values(call.arguments) if isinstance(value, str))
+    texts = [subject] if subject is not None else [arguments_text(call), *strings]
     if _is_about_skills(match):
         return any(
             _matches_patterns(match, [*use.names, *texts]) for use in _matching_skills(match, candidate)
@@ -147,10 +148,3 @@ def _may_run(match: ToolMatch, part: ProgramCall, call: TrajectoryCall) -> bool:
 def _matches_patterns(match: ToolMatch, texts: list[str]) -> bool:
     wanted = not match.matches or any(search(match.matches, text) for text in texts)
     return wanted and not (match.not_matches and any(search(match.not_matches, text) for text in texts))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _strings(part)

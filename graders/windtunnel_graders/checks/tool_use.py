@@ -5,12 +5,12 @@ import re
 from windtunnel_core.extensions.skill import name_key, same_name
 from windtunnel_core.extensions.skill_use import recorded_uses
 from windtunnel_core.files.globs import covers
-from windtunnel_core.grading import CannotGrade, Evidence
-from windtunnel_core.shell import GLUE_COMMANDS, ProgramCall, joined_path, program_name
+from windtunnel_core.grading import CannotGrade, Evidence, Finding, met, unmet
+from windtunnel_core.shell.programs import GLUE_COMMANDS, ProgramCall, joined_path, program_name
 from windtunnel_core.suite.expectations import Ceilings, SkillScript, ToolCount, ToolMatch
 from windtunnel_core.trajectory import ParsedCall, parsed_calls
+from windtunnel_core.wording import listed
 from windtunnel_graders import tool_calls
-from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.checks.tool_matching import (
     CandidateCall,
     candidate_calls,
@@ -18,7 +18,6 @@ from windtunnel_graders.checks.tool_matching import (
     matching_commands,
 )
 from windtunnel_graders.tool_calls import describe_call, is_bookkeeping, unreadable_reason
-from windtunnel_graders.wording import listed
 
 CallPosition = tuple[int, int]
 """The number of a call, and of a command within it."""

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from windtunnel_core.files.changes import is_tool_output
-from windtunnel_core.files.tree import Tree, TreeEntry
+from windtunnel_core.files.changes import common_start, is_tool_output
+from windtunnel_core.files.tree import Tree, TreeEntry, is_within
 from windtunnel_core.grading import JudgeInput
 from windtunnel_core.trajectory import TrajectoryCall, TrajectoryStep
+from windtunnel_core.wording import storable
 from windtunnel_graders.judges.masks import NAME_MASK, TEXT_MASK, is_everyday, masks_for
 from windtunnel_graders.tool_calls import is_tool_search, only_reads_skills, paths_read, shown_name
-from windtunnel_graders.wording import storable
 from windtunnel_graders.workspace import changes, is_binary, text_of
 
 _INJECTED = re.compile(
@@ -97,7 +97,7 @@ class BlindedView:
         return shown
 
     def is_extension_file(self, path: str) -> bool:
-        return any(f"{path}/".startswith(f"{own.rstrip('/')}/") for own in self.material.blinding.paths)
+        return any(is_within(path, own.rstrip("/")) for own in self.material.blinding.paths)
 
     def names_in_project_paths(self) -> dict[str, str]:
         """The masked names that the project's own paths hold, as CHANGELOG.md holds `changelog`, by mask."""
@@ -109,9 +109,8 @@ class BlindedView:
 
     def diff(self, path: str, limit: int | None = None) -> str:
         old, new = (_content(tree.get(path)) for tree in (self.material.before, self.material.after))
-        if self.is_extension_file(
-            path
-        ):  # lines of context would be the extension's, too few to be recognised
+        # Lines of context would be the extension's, too few to be recognised.
+        if self.is_extension_file(path):
             old, new = self.mask(old), self.mask(new)
         body = _diff(old.splitlines(), new.splitlines())
         cut = f"\n[{len(body) - limit:,} more characters]" if limit and len(body) > limit else ""
@@ -166,7 +165,6 @@ def giveaways(material: JudgeInput) -> list[str]:
 def _events(material: JudgeInput) -> list[AttemptEvent]:
     """The trajectory as events, without injected messages and calls that only load an extension."""
     found = [AttemptEvent("user", material.prompt)]
-    results = {id(call): result for call, result in material.trajectory.calls()}
     turn_ended = False
     user_steps: list[TrajectoryStep] = []
     for step in material.trajectory.steps:
@@ -177,12 +175,14 @@ def _events(material: JudgeInput) -> list[AttemptEvent]:
         found += _follow_ups(user_steps, material.prompt)
         user_steps, turn_ended = [], not step.tool_calls
         calls = [
-            call for call in step.tool_calls or () if not _only_loads_extension(call, material.blinding.paths)
+            _call_event(call, result)
+            for call, result in step.calls()
+            if not _only_loads_extension(call, material.blinding.paths)
         ]
         # A message that only comes with loading a skill is about the skill, so it is left out.
         if step.message.strip() and (calls or turn_ended):
             found.append(AttemptEvent("agent", step.message))
-        found += (_call_event(call, results[id(call)]) for call in calls)
+        found += calls
     return found
 
 
@@ -241,9 +241,9 @@ def _content(entry: TreeEntry | None) -> str:
 
 
 def _diff(old: list[str], new: list[str]) -> str:
-    head = max(_common_prefix_length(old, new) - _CONTEXT_LINES, 0)
+    head = max(common_start(old, new) - _CONTEXT_LINES, 0)
     old, new = old[head:], new[head:]
-    tail = max(_common_prefix_length(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
+    tail = max(common_start(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     if not old or not new or max(len(old), len(new)) > _MAX_DIFFED_LINES:
         return "\n".join([f"@@ {head + 1}", *(f"-{line}" for line in old), *(f"+{line}" for line in new)])
@@ -254,9 +254,3 @@ def _diff(old: list[str], new: list[str]) -> str:
             lines += [f"{' ' if kind == 'equal' else '-'}{line}" for line in old[old_start:old_end]]
             lines += [f"+{line}" for line in new[new_start:new_end] if kind != "equal"]
     return "\n".join(lines)
-
-
-def _common_prefix_length(old: list[str], new: list[str]) -> int:
-    """How many lines the two start with in common."""
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))

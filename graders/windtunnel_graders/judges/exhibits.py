@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from windtunnel_core.grading import JudgeInput
+from windtunnel_core.wording import storable
 from windtunnel_graders.judges.blinded_view import BlindedView
-from windtunnel_graders.wording import storable
 
 _MAX_TASK_CHARS = 6000
 _MAX_ANSWER_CHARS = 4000

@@ -12,6 +12,7 @@ from windtunnel_core.grading import Blinding, JudgeInput, JudgeModel
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.target import Judge
+from windtunnel_core.wording import describe_unexpected
 from windtunnel_graders.judges.blinded_view import BlindedView
 from windtunnel_graders.judges.judge_loop import ask_judge
 from windtunnel_graders.judges.questions import (
@@ -21,7 +22,6 @@ from windtunnel_graders.judges.questions import (
     statement,
 )
 from windtunnel_graders.judges.replies import JudgeAnswer
-from windtunnel_graders.wording import describe_unexpected
 
 Preferred = Literal["baseline", "profile", "tie"]
 

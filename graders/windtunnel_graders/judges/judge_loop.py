@@ -15,12 +15,12 @@ from windtunnel_core.conversation import Reply, StopReason, ToolCall
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.grading import JudgeModel
 from windtunnel_core.suite.target import Judge
+from windtunnel_core.wording import describe_unexpected, shortened, storable
 from windtunnel_graders.judges import tools
 from windtunnel_graders.judges.blinded_view import BlindedView
 from windtunnel_graders.judges.exhibits import TAG, Exhibit, format_exhibit, task_exhibit, work_exhibits
 from windtunnel_graders.judges.masks import NAME_MASK, TEXT_MASK
 from windtunnel_graders.judges.replies import ANSWER_TOOL, BadReply, JudgeAnswer, JudgeQuestion, read_answer
-from windtunnel_graders.wording import describe_unexpected, shortened, storable
 
 MAX_TRIES = 3
 MAX_TOOL_TURNS = 20

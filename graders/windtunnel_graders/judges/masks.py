@@ -124,9 +124,7 @@ def masks_for(blinding: Blinding) -> Masks:
     return _masks(tuple(sorted({name for name in blinding.names if name})), tuple(blinding.texts))
 
 
-@lru_cache(maxsize=8)
-def _masks(names: tuple[str, ...], texts: tuple[str, ...]) -> Masks:
-    return Masks(names, texts)
+_masks = lru_cache(maxsize=8)(Masks)
 
 
 def is_everyday(name: str) -> bool:

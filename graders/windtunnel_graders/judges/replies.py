@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from windtunnel_core.conversation import Reply
-from windtunnel_graders.wording import shortened, storable
+from windtunnel_core.wording import shortened, storable
 
 Fields = dict[str, Any]
 Value = TypeVar("Value")

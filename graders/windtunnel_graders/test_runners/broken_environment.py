@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.files.globs import covers
+from windtunnel_core.files.globs import any_covers
 from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.sandbox_commands import CommandResult, run_command
 from windtunnel_core.suite.criteria import Criterion
@@ -97,9 +97,7 @@ async def _suspected_faults(
     criterion: Criterion, trace: CommandTrace, done: CommandResult, evidence: Evidence, rerun: Rerun
 ) -> AsyncIterator[_SuspectedFault]:
     def is_agent_file(program: str) -> bool:
-        return "/" in program and any(
-            covers(each, posixpath.normpath(program)) for each in criterion.use_agent_files
-        )
+        return "/" in program and any_covers(criterion.use_agent_files, posixpath.normpath(program))
 
     for program in list(dict.fromkeys(_possibly_missing_programs(trace, done, evidence)))[:_MAX_PROBES]:
         if not is_agent_file(program) and not await is_on_path(program, evidence):

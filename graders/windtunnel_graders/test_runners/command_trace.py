@@ -10,7 +10,8 @@ from typing import Any
 
 from windtunnel_core.files.tree import TreeEntry
 from windtunnel_core.grading import Evidence
-from windtunnel_core.shell import FILE_READERS, GLUE_COMMANDS, ProgramCall, invocations
+from windtunnel_core.shell.programs import FILE_READERS, GLUE_COMMANDS, ProgramCall
+from windtunnel_core.shell.reader import invocations
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_graders.test_runners.makefile import MAKEFILE_NAMES, recipes

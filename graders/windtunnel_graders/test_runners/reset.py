@@ -11,6 +11,7 @@ from windtunnel_core.files.tree import Tree
 from windtunnel_core.grading import Evidence
 from windtunnel_core.sandbox_files import apply_changes, read_outside
 from windtunnel_core.suite.criteria import Criterion
+from windtunnel_core.wording import listed
 from windtunnel_graders.test_runners.attempt_files import (
     SKIP_MARK,
     TEST_FILE,
@@ -28,7 +29,6 @@ from windtunnel_graders.test_runners.shadowing import (
     module_resets,
     program_resets,
 )
-from windtunnel_graders.wording import listed
 
 _MAX_NAMED = 8
 _TEST_PACKAGE = re.compile(r"(?:^|/)tests?/(?:.*/)?__init__\.py$")

@@ -7,7 +7,7 @@ import asyncio
 import re
 from typing import NamedTuple
 
-from windtunnel_core.files.globs import covers
+from windtunnel_core.files.globs import any_covers
 from windtunnel_core.grading import Evidence
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_graders.test_runners.attempt_files import SKIP_MARK, TEST_FILE, AttemptFiles
@@ -97,7 +97,7 @@ def _added_skips(criterion: Criterion, evidence: Evidence) -> tuple[str | None, 
     files = AttemptFiles.of(evidence)
     paths = [path for path in files.source_changes if path.endswith(".py") and path[0] != "/"]
     tests = {path for path in paths if TEST_FILE.search(path) or _TEST_SUPPORT.search(path)}
-    allowed = {path for path in paths if any(covers(each, path) for each in criterion.use_agent_files)}
+    allowed = {path for path in paths if any_covers(criterion.use_agent_files, path)}
     raising = [path for path in paths if path not in tests and files.gained(_RAISES_SKIP, path)]
     has_other_skips = any(files.gained(SKIP_MARK, path) for path in tests) or not allowed.isdisjoint(raising)
     return next((path for path in raising if path not in allowed), None), has_other_skips
@@ -108,11 +108,8 @@ def _counts(output: str) -> _Counts | None:
     text = _COLOUR.sub("", output)
     found = []
     for summary in _PYTEST_SUMMARY.findall(text):
-        found.append(
-            _Counts(
-                _total(r"(\d+) (?:x?passed|failed)", summary), _total(r"(\d+) (?:skipped|xfailed)", summary)
-            )
-        )
+        ran = _total(r"(\d+) (?:x?passed|failed)", summary)
+        found.append(_Counts(ran, _total(r"(\d+) (?:skipped|xfailed)", summary)))
     for total, details in _UNITTEST_SUMMARY.findall(text):
         skipped = _total(r"(?:skipped|expected failures)=(\d+)", details)
         # unittest counts a module that it cannot import as a test that ran.

@@ -16,7 +16,7 @@ from windtunnel_core.extensions.skill_use import (
 )
 from windtunnel_core.files.tree import Tree, text_file
 from windtunnel_core.formats.text import decode_text
-from windtunnel_core.shell import invocations
+from windtunnel_core.shell.reader import invocations
 from windtunnel_runner.exposure.model_view import ModelView
 
 MAX_COMPARED_BYTES = 256 << 10

@@ -10,8 +10,7 @@ from typing import Any
 from windtunnel_core.extensions.loadout import MANIFEST, SERVERS, Loadout, McpServer, Plugin
 from windtunnel_core.extensions.skill import SKILL_FILE, Skill
 from windtunnel_core.files.tree import FOLDER, Tree, text_file, under
-from windtunnel_core.mcp.config import host_of
-from windtunnel_core.mcp.variables import ROOT_VARIABLE, WORKSPACE_VARIABLE, expand, map_server_texts
+from windtunnel_core.mcp_config import ROOT_VARIABLE, WORKSPACE_VARIABLE, expand, host_of, map_server_texts
 from windtunnel_core.sandbox import SandboxInfo
 from windtunnel_core.suite.environment import AllowedHosts, Network
 from windtunnel_core.suite.extension import Extension

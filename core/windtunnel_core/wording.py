@@ -1,4 +1,4 @@
-"""Format text for a grade's explanation."""
+"""Shorten and clean text for messages and for a grade's explanation."""
 
 from collections.abc import Sequence
 
