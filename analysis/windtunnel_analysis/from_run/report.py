@@ -19,6 +19,7 @@ from windtunnel_core.plan import Plan
 from windtunnel_core.results import profile_specific_criteria, results_of
 from windtunnel_core.store.base import Store
 from windtunnel_core.store.run import CurrentSuite, RunStore
+from windtunnel_core.wording import listed
 
 
 def report(run: str | os.PathLike[str]) -> Report:
@@ -84,9 +85,8 @@ def _scope_warnings(plan: Plan) -> Iterator[str]:
 
 def _damage_warnings(keys: list[str]) -> Iterator[str]:
     if keys:
-        more = f" and {len(keys) - 5:,} more" if len(keys) > 5 else ""
         yield (
-            f"Damaged files in the run were ignored: {', '.join(keys[:5])}{more}. "
+            f"Damaged files in the run were ignored: {listed(keys, 5)}. "
             "Their results count as missing until `run` makes them again."
         )
 
