@@ -1,17 +1,15 @@
 """The `Sandbox` protocol, on a trial's container and on its sidecars."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.files.tree import Tree
+from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, SandboxInfo, SandboxSpec
+from windtunnel_core.sandbox import HarnessProgram, SandboxInfo, SandboxSpec
 from windtunnel_runner.sandboxes.docker.container import DockerContainer
 from windtunnel_runner.sandboxes.docker.images import ImageCache, StoredImage
 from windtunnel_runner.sandboxes.docker.run_options import SIDECAR, TRIAL, isolation_options
-from windtunnel_runner.sandboxes.remote.console import OomCheckedProcess
+from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.image import (
     copied_program,
     path_with_harness,
@@ -19,82 +17,26 @@ from windtunnel_runner.sandboxes.remote.image import (
     try_harness,
 )
 from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
-from windtunnel_runner.sandboxes.remote.shell import (
-    HARNESS_ROOT,
-    LINUX_FOLDERS,
-    ExecRequest,
-    GatewayProtocolFactory,
-)
+from windtunnel_runner.sandboxes.remote.sandbox import ContainerSandbox
+from windtunnel_runner.sandboxes.remote.shell import HARNESS_ROOT, LINUX_FOLDERS, GatewayProtocolFactory
 from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
-_LAST_SWEEP_S = 60
 
-
-class _InContainer(ABC):
+class _InContainer(ContainerSandbox):
     """What a trial's container and a sidecar have in common."""
 
-    # These are set by `_open`.
-    _transfers: FileTransfers
-    _path: str
+    _last_sweep_s = 60
+    _input_error_cause = Cause.IMAGE_UNAVAILABLE
 
     def __init__(self, spec: SandboxSpec, images: Callable[[], Awaitable[ImageCache]]) -> None:
+        super().__init__()
         self._spec = spec
         self._images = images
         self._container: DockerContainer | None = None
-        self._relay: GatewayRelay | None = None
-        self._sidecars: dict[str, _Sidecar] = {}
-        self._removal: asyncio.Task[None] | None = None
 
     @property
     def removed(self) -> bool:
         return bool(self._removal and self._removal.done())
-
-    async def start(self) -> SandboxInfo:
-        try:
-            return await self._start(await self._images())
-        except BaseException as error:
-            await self._remove()
-            if isinstance(error, InputError):
-                raise AttemptError(Cause.IMAGE_UNAVAILABLE, str(error)) from error
-            raise
-
-    async def exec(
-        self,
-        command: Command,
-        *,
-        env: Mapping[str, str] | None = None,
-        cwd: str | None = None,
-        interactive: bool = False,
-    ) -> Process:
-        console = self._running().console
-        if self._relay and not console.closed:
-            await self._relay.until_ready()
-        environment = {**console.shell.environment(self._path), **(env or {})}
-        request = ExecRequest(command, environment, cwd or LINUX_FOLDERS.workspace, interactive)
-        return OomCheckedProcess(await console.start_command(request), console)
-
-    async def upload(self, folder: str, tree: Tree) -> None:
-        self._running()
-        await self._transfers.upload(folder, tree)
-
-    async def download(self, folder: str, *, known: Tree | None = None) -> Tree:
-        self._running()
-        return await self._transfers.download(folder, known)
-
-    async def stop(self, *, keep_files: bool = False) -> bool:
-        container = None if self._removal else self._container
-        if container and keep_files:
-            return await container.console.sweep()
-        try:
-            return bool(container and await container.console.last_sweep(_LAST_SWEEP_S))
-        finally:
-            await self._remove()
-
-    def sidecar(self, name: str) -> Sandbox:
-        return self._sidecars[name]
-
-    @abstractmethod
-    async def _start(self, images: ImageCache) -> SandboxInfo: ...
 
     async def _open(
         self,
@@ -104,9 +46,9 @@ class _InContainer(ABC):
         harness: HarnessProgram | None = None,
         gateway: GatewayProtocolFactory | None = None,
     ) -> SandboxInfo:
-        if self._removal:
-            raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has been stopped")
+        self._refuse_if_stopped()
         self._container = container = DockerContainer(images.engine, self._spec, stored)
+        self._console = container.console
         await container.start(options)
         known = images.probed.get((stored.id, harness))
         image = known or await probe_image(container.console, stored.name, harness)
@@ -135,14 +77,13 @@ class _InContainer(ABC):
             resources=container.enforced,
         )
 
-    def _running(self) -> DockerContainer:
+    def _running(self) -> Console:
+        return self._running_container().console
+
+    def _running_container(self) -> DockerContainer:
         if self._container is None or self._removal:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox is not running")
         return self._container
-
-    async def _remove(self) -> None:
-        self._removal = self._removal or asyncio.create_task(self._tear_down())
-        await asyncio.shield(self._removal)
 
     async def _tear_down(self) -> None:
         if self._relay:
@@ -160,8 +101,8 @@ class DockerSandbox(_InContainer):
         super().__init__(spec, images)
         self._sidecars = {sidecar.name: _Sidecar(self, sidecar.name) for sidecar in spec.sidecars}
 
-    async def _start(self, images: ImageCache) -> SandboxInfo:
-        spec = self._spec
+    async def _start(self) -> SandboxInfo:
+        spec, images = self._spec, await self._images()
         needed = await images.for_sandbox(spec)
         # The container's name would tell the agent which trial it is in.
         options = [*isolation_options(spec.run, TRIAL), "--hostname=sandbox"]
@@ -178,7 +119,8 @@ class _Sidecar(_InContainer):
         self._trial = trial
         self._name = name
 
-    async def _start(self, images: ImageCache) -> SandboxInfo:
+    async def _start(self) -> SandboxInfo:
+        images = await self._images()
         image = (await images.for_sandbox(self._spec)).sidecars[self._name]
-        network = f"container:{self._trial._running().name}"
+        network = f"container:{self._trial._running_container().name}"
         return await self._open(images, image, isolation_options(self._spec.run, SIDECAR, network=network))

@@ -1,4 +1,4 @@
-"""The life of a trial's pod, from its creation to its removal."""
+"""The life of a trial's pod and of its containers, from their creation to their removal."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,9 @@ from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import TRIAL_CONTAINER, os_of, pod_manifest, pod_name
 from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits
-from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
+from windtunnel_runner.sandboxes.remote.console import Console
+from windtunnel_runner.sandboxes.remote.exec_stream import ExecSocket, KubernetesApiError
+from windtunnel_runner.sandboxes.remote.shell import PosixShell, PowerShell
 
 ROOM_WAIT_S = 3600
 """For a full quota, or for nodes that are full."""
@@ -181,3 +183,37 @@ class Pod:
         with contextlib.suppress(KubernetesApiError, IndexError):
             return f": {(await self._cluster.api.list_warnings(self.name))[-1]}"
         return ""
+
+
+class PodContainer:
+    """One container of a pod: the trial's own or a sidecar, as the host of its console."""
+
+    def __init__(self, pod: Pod, name: str) -> None:
+        self._pod = pod
+        self._name = name
+        self.console = Console(self, PowerShell() if pod.os == "windows" else PosixShell())
+        self._watching = asyncio.create_task(self._fail_commands_when_lost())
+
+    async def close(self) -> None:
+        self._watching.cancel()
+        await self.console.close()
+
+    async def connect(self, argv: Sequence[str]) -> ExecSocket:
+        return await self._pod.connect(self._name, argv)
+
+    def failure(self) -> AttemptError | None:
+        return self._pod.failure(self._name)
+
+    async def explain(self, wait_s: float) -> AttemptError | None:
+        """Why a command broke off. A pod's status trails what happened to it by some seconds."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                return await self._pod.until_failure(self._name)
+        await self._pod.refresh()
+        return self.failure()
+
+    def out_of_memory(self) -> AttemptError:
+        return self._pod.out_of_memory()
+
+    async def _fail_commands_when_lost(self) -> None:
+        self.console.fail(await self._pod.until_failure(self._name))

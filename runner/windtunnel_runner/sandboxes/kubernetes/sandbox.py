@@ -7,17 +7,16 @@ import logging
 import random
 import socket
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
-from windtunnel_core.errors import AttemptError, InputError
-from windtunnel_core.files.tree import Tree
+from windtunnel_core.errors import AttemptError
 from windtunnel_core.outcomes import Cause
-from windtunnel_core.sandbox import Command, HarnessProgram, Process, Sandbox, SandboxInfo, SandboxSpec
+from windtunnel_core.sandbox import HarnessProgram, SandboxInfo, SandboxSpec
+from windtunnel_runner.sandboxes.kubernetes import pod_status
 from windtunnel_runner.sandboxes.kubernetes.api import Json
 from windtunnel_runner.sandboxes.kubernetes.cluster import ClusterConnection
-from windtunnel_runner.sandboxes.kubernetes.container import PodContainer
 from windtunnel_runner.sandboxes.kubernetes.leftovers import HEARTBEAT_S
-from windtunnel_runner.sandboxes.kubernetes.pod_lifecycle import Pod
+from windtunnel_runner.sandboxes.kubernetes.pod_lifecycle import Pod, PodContainer
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
     TRIAL_CONTAINER,
     copies_harness,
@@ -26,131 +25,125 @@ from windtunnel_runner.sandboxes.kubernetes.pod_manifest import (
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX
 from windtunnel_runner.sandboxes.remote.console import Console
 from windtunnel_runner.sandboxes.remote.exec_stream import KubernetesApiError
-from windtunnel_runner.sandboxes.remote.image import copied_program, try_harness
+from windtunnel_runner.sandboxes.remote.image import (
+    ProbedImage,
+    copied_program,
+    path_with_harness,
+    probe_image,
+    try_harness,
+)
 from windtunnel_runner.sandboxes.remote.relay import GatewayRelay
+from windtunnel_runner.sandboxes.remote.sandbox import ContainerSandbox
 from windtunnel_runner.sandboxes.remote.shell import GatewayProtocolFactory
+from windtunnel_runner.sandboxes.remote.transfers import FileTransfers
 
 _log = logging.getLogger(__name__)
 
 
-class _InContainer:
+class _InContainer(ContainerSandbox):
     """What a trial's container and a sidecar have in common."""
 
-    _container: PodContainer | None = None
+    _last_sweep_s = 15
+    _input_error_cause = Cause.SANDBOX_FAILED
 
-    async def exec(
-        self,
-        command: Command,
-        *,
-        env: Mapping[str, str] | None = None,
-        cwd: str | None = None,
-        interactive: bool = False,
-    ) -> Process:
-        await self._until_ready()
-        return await self._started().exec(command, env, cwd, interactive)
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+        self._container: PodContainer | None = None
 
-    async def upload(self, folder: str, tree: Tree) -> None:
-        await self._started().transfers.upload(folder, tree)
+    def _attach(self, pod: Pod) -> Console:
+        self._container = PodContainer(pod, self._name)
+        self._console = self._container.console
+        return self._console
 
-    async def download(self, folder: str, *, known: Tree | None = None) -> Tree:
-        return await self._started().transfers.download(folder, known)
+    async def _probe(
+        self, pod: Pod, harness: HarnessProgram | None = None, harness_image: str | None = None
+    ) -> ProbedImage:
+        console = self._running()
+        image = await probe_image(console, pod.image_of(self._name), harness)
+        self._transfers = FileTransfers(console, image.checksum_program)
+        self._path = path_with_harness(image, harness, harness_image)
+        return image
 
-    async def _until_ready(self) -> None:
-        """Wait for whatever the next command needs."""
-
-    def _started(self) -> PodContainer:
-        if self._container is None:
-            raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox is not running")
-        return self._container
+    def _info(self, pod: Pod, console: Console, image: ProbedImage, gateway_url: str | None) -> SandboxInfo:
+        folders = console.shell.folders
+        # As admitted, since a cluster's policies may have changed the request.
+        admitted = next(each for each in pod.latest["spec"]["containers"] if each["name"] == self._name)
+        image_id = pod_status.container_status(pod.latest, self._name).get("imageID", "")
+        return SandboxInfo(
+            workspace=folders.workspace,
+            home=folders.home,
+            temp=folders.temp,
+            support=folders.support,
+            path=self._path,
+            gateway_url=gateway_url,
+            os=pod.os,
+            arch=image.arch,
+            node=pod.latest["spec"]["nodeName"],
+            image=image.name,
+            image_digest=image_id.rpartition("@")[2] or None,
+            resources={
+                f"{kind}.{name}": amount
+                for kind in ("requests", "limits")
+                for name, amount in admitted["resources"].get(kind, {}).items()
+            },
+        )
 
 
 class KubernetesSandbox(_InContainer):
     """A trial's pod, with its sidecars as further containers."""
 
     def __init__(self, spec: SandboxSpec, connect: Callable[[], Awaitable[ClusterConnection]]) -> None:
+        super().__init__(TRIAL_CONTAINER)
         self._spec = spec
         self._connect = connect
         self._pod: Pod | None = None
         self._gateway: GatewayListener | GatewayRelay | None = None
         self._heartbeats: asyncio.Task[None] | None = None
-        self._removal: asyncio.Task[None] | None = None
         self._sidecars = {
             sidecar.name: _Sidecar(self._running_pod, sidecar_container(index))
             for index, sidecar in enumerate(spec.sidecars)
         }
 
-    async def start(self) -> SandboxInfo:
-        try:
-            return await self._start()
-        except BaseException as error:
-            await self._remove()
-            if isinstance(error, InputError):
-                raise AttemptError(Cause.SANDBOX_FAILED, str(error)) from error
-            raise
-
-    async def stop(self, *, keep_files: bool = False) -> bool:
-        if self._container and keep_files and not self._removal:
-            return await self._container.console.sweep()
-        try:
-            return bool(self._container and not self._removal and await self._container.last_sweep())
-        finally:
-            await self._remove()
-
-    def sidecar(self, name: str) -> Sandbox:
-        return self._sidecars[name]
-
     async def _start(self) -> SandboxInfo:
         spec, cluster = self._spec, await self._connect()
         settings = cluster.settings
-        if self._removal:
-            raise AttemptError(Cause.SANDBOX_FAILED, "the sandbox has been stopped")
+        self._refuse_if_stopped()
         self._pod = pod = Pod(cluster, spec)
         await pod.start()
-        self._container = container = PodContainer(pod, TRIAL_CONTAINER)
-        self._heartbeats = asyncio.create_task(_send_heartbeats(container.console))
-        await container.probe(
-            spec.harness, settings.harness_image if copies_harness(spec, settings) else None
-        )
-        if spec.harness and copied_program(spec.harness) in container.image.programs:
-            await self._try_harness_once(spec.harness, container, cluster)
+        console = self._attach(pod)
+        self._heartbeats = asyncio.create_task(_send_heartbeats(console))
+        harness_image = settings.harness_image if copies_harness(spec, settings) else None
+        image = await self._probe(pod, spec.harness, harness_image)
+        if spec.harness and copied_program(spec.harness) in image.programs:
+            pairing = (image.name, image.arch, spec.harness.harness)
+            if pairing not in cluster.working_harnesses:
+                await try_harness(self, console, image, spec.harness)
+                cluster.working_harnesses.add(pairing)
         if spec.gateway and settings.gateway_host:
             self._gateway = GatewayListener(
                 spec.gateway, settings.gateway_host, settings.gateway_ports, pod.latest
             )
         elif spec.gateway:
-            self._gateway = await GatewayRelay.open(container.console, spec.gateway, container.image.programs)
-        if container.console.closed:
-            raise container.console.closed
+            self._gateway = self._relay = await GatewayRelay.open(console, spec.gateway, image.programs)
+        if console.closed:
+            raise console.closed
         pod.mark_started()
-        return container.info(self._gateway.url if self._gateway else None)
-
-    async def _try_harness_once(
-        self, harness: HarnessProgram, container: PodContainer, cluster: ClusterConnection
-    ) -> None:
-        pairing = (container.image.name, container.image.arch, harness.harness)
-        if pairing not in cluster.working_harnesses:
-            await try_harness(self, container.console, container.image, harness)
-            cluster.working_harnesses.add(pairing)
-
-    async def _until_ready(self) -> None:
-        if isinstance(self._gateway, GatewayRelay) and not self._started().console.closed:
-            await self._gateway.until_ready()
+        return self._info(pod, console, image, self._gateway.url if self._gateway else None)
 
     def _running_pod(self) -> Pod:
         if self._pod is None or self._container is None or self._removal:
             raise AttemptError(Cause.SANDBOX_FAILED, "the sidecar's sandbox is not running")
         return self._pod
 
-    async def _remove(self) -> None:
-        self._removal = self._removal or asyncio.create_task(self._tear_down())
-        await asyncio.shield(self._removal)
-
     async def _tear_down(self) -> None:
         if self._heartbeats:
             self._heartbeats.cancel()
-        for part in (self._gateway, self._container, *self._sidecars.values()):
+        for part in (self._gateway, self._container):
             if part:
                 await part.close()
+        for sidecar in self._sidecars.values():
+            await sidecar._remove()
         if self._pod:
             try:
                 await self._pod.remove()
@@ -162,30 +155,20 @@ class KubernetesSandbox(_InContainer):
 class _Sidecar(_InContainer):
     """Another container of the pod. It idles from the pod's start, and goes with it."""
 
-    def __init__(self, pod: Callable[[], Pod], container_name: str) -> None:
+    def __init__(self, pod: Callable[[], Pod], name: str) -> None:
+        super().__init__(name)
         self._pod = pod
-        self._container_name = container_name
 
-    async def start(self) -> SandboxInfo:
-        self._container = container = PodContainer(self._pod(), self._container_name)
-        await container.probe()
-        return container.info(None)
+    async def _start(self) -> SandboxInfo:
+        pod = self._pod()
+        self._refuse_if_stopped()
+        console = self._attach(pod)
+        return self._info(pod, console, await self._probe(pod), None)
 
-    async def stop(self, *, keep_files: bool = False) -> bool:
-        if self._container and keep_files:
-            return await self._container.console.sweep()
-        try:
-            return bool(self._container and await self._container.last_sweep())
-        finally:
-            await self.close()
-
-    def sidecar(self, name: str) -> Sandbox:
-        raise KeyError(name)
-
-    async def close(self) -> None:
-        container, self._container = self._container, None
-        if container:
-            await container.close()
+    async def _tear_down(self) -> None:
+        self._console = None
+        if self._container:
+            await self._container.close()
 
 
 async def _send_heartbeats(console: Console) -> None:
