@@ -11,7 +11,6 @@ from opentelemetry.trace import Tracer
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.records import Record, TrialResult
-from windtunnel_runner.tracing import names
 
 MAX_FLUSH_S = 5.0
 """How long closing waits for a dead collector, for each signal."""
@@ -71,21 +70,21 @@ class RunMetrics:
     """The metrics of one run: its trials, its tokens and its queue."""
 
     def __init__(self, meter: Meter, run: str) -> None:
-        self._run = {names.RUN: run}
-        self._trials = meter.create_counter(names.TRIALS_METRIC, "{trial}", "Trials ended, by outcome")
+        self._run = {"windtunnel.run": run}
+        self._trials = meter.create_counter("windtunnel.trials", "{trial}", "Trials ended, by outcome")
         self._tokens = meter.create_counter(
-            names.TOKENS_METRIC, "{token}", "Tokens used, in disjoint buckets"
+            "windtunnel.tokens", "{token}", "Tokens used, in disjoint buckets"
         )
-        self._queue = meter.create_gauge(names.QUEUE_METRIC, "{trial}", "Trials waiting to start")
+        self._queue = meter.create_gauge("windtunnel.queue.depth", "{trial}", "Trials waiting to start")
 
     def trial_ended(self, result: TrialResult) -> None:
-        arm = {names.TARGET: result.trial.target, names.PROFILE: result.trial.profile}
-        self._trials.add(1, self._run | arm | {names.OUTCOME: result.outcome.value})
+        arm = {"windtunnel.target": result.trial.target, "windtunnel.profile": result.trial.profile}
+        self._trials.add(1, self._run | arm | {"windtunnel.outcome": result.outcome.value})
 
     def attempt_ended(self, record: Record) -> None:
-        arm = {names.TARGET: record.trial.target, names.PROFILE: record.trial.profile}
+        arm = {"windtunnel.target": record.trial.target, "windtunnel.profile": record.trial.profile}
         for bucket, tokens in (record.activity and record.activity.usage) or ():
-            self._tokens.add(tokens, self._run | arm | {names.TOKEN_TYPE: bucket})
+            self._tokens.add(tokens, self._run | arm | {"gen_ai.token.type": bucket})
 
     def waiting(self, trials: int) -> None:
         self._queue.set(trials, self._run)

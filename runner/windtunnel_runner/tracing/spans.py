@@ -1,4 +1,4 @@
-"""The spans of one attempt, each of which is exported as soon as it ends."""
+"""The spans of one attempt, named by OpenTelemetry's GenAI conventions and exported as each ends."""
 
 import json
 import os
@@ -25,7 +25,8 @@ from windtunnel_core.conversation import Exchange, Message
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, PlannedTrial, Record, TrialResult
-from windtunnel_runner.tracing import names
+
+CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 _MAX_CONTENT_CHARACTERS = 32_000
 """Characters of one message, so that a batch of spans stays within what collectors accept."""
@@ -73,12 +74,12 @@ class AttemptTrace(Trace):
     def agent_started(self, version: str | None, call_failed: Mapping[str, bool]) -> None:
         self._call_failed = call_failed
         attributes = {
-            names.OPERATION: names.INVOKE_AGENT,
-            names.PROVIDER: self._target.model.partition("/")[0],
-            names.AGENT_NAME: self._target.harness,
-            names.AGENT_VERSION: version,
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.provider.name": self._target.model.partition("/")[0],
+            "gen_ai.agent.name": self._target.harness,
+            "gen_ai.agent.version": version,
         }
-        self._agent = self._start(f"{names.INVOKE_AGENT} {self._target.harness}", self._root, attributes)
+        self._agent = self._start(f"invoke_agent {self._target.harness}", self._root, attributes)
 
     def exchange(self, exchange: Exchange) -> None:
         # A tool runs from the reply that calls it to the request that carries its result.
@@ -89,26 +90,26 @@ class AttemptTrace(Trace):
         reply, usage = exchange.reply, exchange.reply.usage
         provider, _, model = exchange.model.partition("/")
         attributes: dict[str, Any] = {
-            names.OPERATION: names.CHAT,
-            names.PROVIDER: provider,
-            names.REQUEST_MODEL: model,
-            names.RESPONSE_MODEL: reply.model,
-            names.RESPONSE_ID: reply.id,
-            names.FINISH_REASONS: [reply.finish_reason] if reply.finish_reason else None,
-            names.STOP_REASON: reply.stop_reason.value,
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": provider,
+            "gen_ai.request.model": model,
+            "gen_ai.response.model": reply.model,
+            "gen_ai.response.id": reply.id,
+            "gen_ai.response.finish_reasons": [reply.finish_reason] if reply.finish_reason else None,
+            "windtunnel.stop_reason": reply.stop_reason.value,
         }
         if usage:  # only here, because viewers add usage up over a trace
-            attributes[names.INPUT_TOKENS] = usage.prompt
-            attributes[names.OUTPUT_TOKENS] = usage.output
-            attributes[names.CACHE_READ_TOKENS] = usage.cache_read
-            attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write
+            attributes["gen_ai.usage.input_tokens"] = usage.prompt
+            attributes["gen_ai.usage.output_tokens"] = usage.output
+            attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read
+            attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write
         if self._with_content:
-            attributes[names.INPUT_MESSAGES] = json.dumps([*map(_message_json, exchange.request.messages)])
+            attributes["gen_ai.input.messages"] = json.dumps([*map(_message_json, exchange.request.messages)])
             answer = _message_json(Message("assistant", reply.text, reply.tool_calls))
-            attributes[names.OUTPUT_MESSAGES] = json.dumps([answer | {"finish_reason": reply.finish_reason}])
-        span = self._start(
-            f"{names.CHAT} {model}", self._agent, attributes, exchange.started_at, SpanKind.CLIENT
-        )
+            attributes["gen_ai.output.messages"] = json.dumps(
+                [answer | {"finish_reason": reply.finish_reason}]
+            )
+        span = self._start(f"chat {model}", self._agent, attributes, exchange.started_at, SpanKind.CLIENT)
         span.end(_nanoseconds(exchange.finished_at))
         self._open_calls |= dict.fromkeys(self._matcher.calls[earlier:], exchange.finished_at)
 
@@ -125,22 +126,22 @@ class AttemptTrace(Trace):
 
     def ended(self, cause: Cause, outcome: Outcome) -> None:
         self.agent_ended(cause)
-        self._root.set_attributes({names.CAUSE: cause.value, names.OUTCOME: outcome.value})
+        self._root.set_attributes({"windtunnel.cause": cause.value, "windtunnel.outcome": outcome.value})
         _mark_error(self._root, cause.value if outcome == Outcome.INFRA_ERROR else None)
         self._root.end()
 
     def _end_call(self, matched: MatchedCall, at: float) -> None:
         call, result, started_at = matched.call, matched.result, self._open_calls.pop(matched)
         attributes = {
-            names.OPERATION: names.EXECUTE_TOOL,
-            names.TOOL_NAME: call.name,
-            names.TOOL_CALL_ID: matched.id,
-            names.TOOL_TYPE: "function",
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": matched.id,
+            "gen_ai.tool.type": "function",
         }
         if self._with_content:
-            attributes[names.TOOL_ARGUMENTS] = json.dumps(call.arguments)[:_MAX_CONTENT_CHARACTERS]
-            attributes[names.TOOL_RESULT] = result.text[:_MAX_CONTENT_CHARACTERS] if result else ""
-        span = self._start(f"{names.EXECUTE_TOOL} {call.name}", self._agent, attributes, started_at)
+            attributes["gen_ai.tool.call.arguments"] = json.dumps(call.arguments)[:_MAX_CONTENT_CHARACTERS]
+            attributes["gen_ai.tool.call.result"] = result.text[:_MAX_CONTENT_CHARACTERS] if result else ""
+        span = self._start(f"execute_tool {call.name}", self._agent, attributes, started_at)
         _mark_error(
             span, "tool_error" if self._call_failed.get(matched.id, result and result.is_error) else None
         )
@@ -175,7 +176,7 @@ def trace_later_outcome(tracer: Tracer, plan: Plan, run: str, result: TrialResul
     """Add a trial's outcome to its trace, when grades that came after the root span have decided it."""
     if result.record and (root := _root_of(result.record)):
         common = _common_attributes(plan, run, result.trial, result.record.attempt) | {
-            names.OUTCOME: result.outcome.value
+            "windtunnel.outcome": result.outcome.value
         }
         tracer.start_span(
             f"outcome {result.trial.scenario}", set_span_in_context(root), attributes=common
@@ -194,9 +195,9 @@ def _trace_grades(
 ) -> None:
     for grade in sorted(grades.values(), key=lambda grade: grade.graded_at):
         label = {True: "pass", False: "fail", None: "ungraded"}[grade.passed]
-        result = {names.EVALUATION_NAME: grade.criterion, names.EVALUATION_LABEL: label}
+        result = {"gen_ai.evaluation.name": grade.criterion, "gen_ai.evaluation.score.label": label}
         if _wants_content():
-            result[names.EVALUATION_EXPLANATION] = grade.explanation
+            result["gen_ai.evaluation.explanation"] = grade.explanation
         start = _nanoseconds(min(started_at, grade.graded_at.timestamp()))
         span = tracer.start_span(
             f"grade {grade.criterion}",
@@ -205,33 +206,33 @@ def _trace_grades(
             start_time=start,
         )
         started_at = grade.graded_at.timestamp()
-        span.add_event(names.EVALUATION_EVENT, result, _nanoseconds(started_at))
+        span.add_event("gen_ai.evaluation.result", result, _nanoseconds(started_at))
         _mark_error(span, "ungraded" if grade.passed is None else None)
         span.end(_nanoseconds(started_at))
 
 
 def _common_attributes(plan: Plan, run: str, trial: PlannedTrial, attempt: int) -> dict[str, Any]:
     return {
-        names.RUN: run,
-        names.SUITE: plan.name,
-        names.SCENARIO: trial.scenario,
-        names.PROFILE: trial.profile,
-        names.TARGET: trial.target,
-        names.TRIAL: trial.id,
-        names.REPEAT: trial.repeat,
-        names.ATTEMPT: attempt,
-        names.SIMULATED: plan.targets[trial.target].script_path is not None,
-        names.CONVERSATION: f"{trial.id}-{attempt}",
+        "windtunnel.run": run,
+        "windtunnel.suite": plan.name,
+        "windtunnel.scenario": trial.scenario,
+        "windtunnel.profile": trial.profile,
+        "windtunnel.target": trial.target,
+        "windtunnel.trial": trial.id,
+        "windtunnel.repeat": trial.repeat,
+        "windtunnel.attempt": attempt,
+        "windtunnel.simulated": plan.targets[trial.target].script_path is not None,
+        "gen_ai.conversation.id": f"{trial.id}-{attempt}",
     }
 
 
 def _wants_content() -> bool:
-    return os.environ.get(names.CONTENT_VARIABLE, "").lower() in ("true", "span_only", "span_and_event")
+    return os.environ.get(CONTENT_VARIABLE, "").lower() in ("true", "span_only", "span_and_event")
 
 
 def _mark_error(span: Span, error: str | None) -> None:
     if error:
-        span.set_attribute(names.ERROR_TYPE, error)
+        span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR)
 
 

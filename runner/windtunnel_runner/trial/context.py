@@ -28,7 +28,7 @@ from windtunnel_runner.gateway.session import Gateway, Session
 from windtunnel_runner.harnesses.cli_config import spoken_protocol
 from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.scripted.script import Script, parse_script
-from windtunnel_runner.tracing.names import CONTENT_VARIABLE
+from windtunnel_runner.tracing.spans import CONTENT_VARIABLE
 
 _MAX_CACHED = 256
 _MAX_CACHED_SETUPS = 64
