@@ -23,7 +23,7 @@ from windtunnel_runner.gateway.providers import Route, helper_access, route_to
 from windtunnel_runner.gateway.rate_limit import RateLimiter
 from windtunnel_runner.gateway.retries import CallRetries, ProviderHealth, RetryPolicy, is_transient
 from windtunnel_runner.gateway.upstreams.send import Upstreams, answer_from_script
-from windtunnel_runner.gateway.upstreams.translated import TranslationMemory
+from windtunnel_runner.gateway.upstreams.translation_memory import TranslationMemory
 from windtunnel_runner.scripted.player import prompt_tokens
 from windtunnel_runner.scripted.script import Script
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import date
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -61,12 +60,6 @@ def _model_table() -> Mapping[str, Any]:
     spec = find_spec("litellm")
     assert spec and spec.origin
     return dict(json.loads(Path(spec.origin).with_name(_TABLE_FILE).read_bytes()))
-
-
-def retirement_date(model: str) -> date | None:
-    """The day on which the provider stops serving the model, if one is announced."""
-    day = model_entry(model).get("deprecation_date")
-    return date.fromisoformat(day) if day else None
 
 
 @cache

@@ -156,14 +156,19 @@ class CliHarness(ABC):
         """The CLI's configuration files, relative to the home folder."""
         return {}
 
+    def instruction_names_in(self, workspace: Tree) -> Sequence[str]:
+        """The instruction files that the CLI reads in this project, whose own files may change them."""
+        return self.instruction_names
+
     def settle(self, state: CliState) -> None:
         """Match the CLI's events to the model's calls, once a launch has ended in any way."""
         state.calls.apply(state.context)
 
     def install(self, context: HarnessContext) -> Installation:
+        names = self.instruction_names_in(context.workspace)
         return Installation(
             home=skill_files(context.loadout, self.skills_folder) | self.home_files(context),
-            workspace=instruction_files(context.loadout, context.workspace, self.instruction_names),
+            workspace=instruction_files(context.loadout, context.workspace, names),
             support=starter_files(context),
         )
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import tomllib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from windtunnel_core.files.tree import Tree, text_file
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.trajectory import Action, TrajectoryCall
 from windtunnel_runner.extensions.mcp_servers import START_TIMEOUT_S
-from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import (
     CALL_TIMEOUT_MS,
     CliHarness,
@@ -25,7 +25,7 @@ from windtunnel_runner.harnesses.cli import (
     gateway_url,
     npm_program,
 )
-from windtunnel_runner.harnesses.cli_config import instruction_files, launchable_servers
+from windtunnel_runner.harnesses.cli_config import launchable_servers
 from windtunnel_runner.harnesses.tool_names import ToolTable, loose_name_pattern
 
 _TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call")
@@ -58,11 +58,8 @@ class Codex(CliHarness):
         "view_image": ("read", "path"),
     }
 
-    def install(self, context: HarnessContext) -> Installation:
-        files = super().install(context)
-        if _OVERRIDE not in context.workspace:
-            return files
-        return replace(files, workspace=instruction_files(context.loadout, context.workspace, [_OVERRIDE]))
+    def instruction_names_in(self, workspace: Tree) -> Sequence[str]:
+        return [_OVERRIDE] if _OVERRIDE in workspace else self.instruction_names
 
     def home_files(self, context: HarnessContext) -> Tree:
         provider = {"name": "windtunnel", "base_url": f"{gateway_url(context)}/v1", "env_key": _KEY_VARIABLE}

@@ -1,17 +1,15 @@
 """Google's Gemini CLI."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from windtunnel_core.extensions.loadout import McpServer
 from windtunnel_core.files.tree import Tree, is_contained
 from windtunnel_runner.gateway.providers import helper_access
-from windtunnel_runner.harnesses.base import HarnessContext, Installation
+from windtunnel_runner.harnesses.base import HarnessContext
 from windtunnel_runner.harnesses.cli import CliHarness, CliState, Launch, gateway_url, npm_program
 from windtunnel_runner.harnesses.cli_config import (
     helper_names,
-    instruction_files,
     json_file,
     launchable_servers,
     mcp_server_entry,
@@ -52,10 +50,11 @@ class Gemini(CliHarness):
     }
     mcp_naming = McpNaming("mcp_", "_")
 
-    def install(self, context: HarnessContext) -> Installation:
-        names = self._context_names(context.workspace)
-        instructions = instruction_files(context.loadout, context.workspace, names)
-        return replace(super().install(context), workspace=instructions)
+    def instruction_names_in(self, workspace: Tree) -> list[str]:
+        chosen = project_setting(workspace, _SETTINGS, "context", "fileName")
+        names = chosen if isinstance(chosen, list) else [chosen]
+        usable = [name for name in names if isinstance(name, str) and is_contained(name)]
+        return usable or list(self.instruction_names)
 
     def home_files(self, context: HarnessContext) -> Tree:
         settings = {
@@ -67,7 +66,7 @@ class Gemini(CliHarness):
             "mcpServers": {server.name: _server_entry(server) for server in launchable_servers(context)},
         }
         # Its own variable for a system prompt replaces the whole, whereas this file is added to the end.
-        user_context = f".gemini/{self._context_names(context.workspace)[0]}"
+        user_context = f".gemini/{self.instruction_names_in(context.workspace)[0]}"
         return {_SETTINGS: json_file(settings)} | system_prompt_files(context.loadout, user_context)
 
     def launch(self, context: HarnessContext, prompt: str, conversation: str | None) -> Launch:
@@ -97,12 +96,6 @@ class Gemini(CliHarness):
                 state.context.call_failed[matched.id] = bool(
                     result.is_error or _FAILED_COMMAND.search(ending)
                 )
-
-    def _context_names(self, workspace: Tree) -> list[str]:
-        chosen = project_setting(workspace, _SETTINGS, "context", "fileName")
-        names = chosen if isinstance(chosen, list) else [chosen]
-        usable = [name for name in names if isinstance(name, str) and is_contained(name)]
-        return usable or list(self.instruction_names)
 
 
 def _side_job_overrides(context: HarnessContext) -> list[dict[str, Any]]:

@@ -25,11 +25,11 @@ _PROJECT_CONFIGS = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json"
 _SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
 _PROVIDER = "windtunnel"
 _CLIENTS = {
-    "chat": ("@ai-sdk/openai-compatible", "v1"),
-    "responses": ("@ai-sdk/openai", "v1"),
-    "messages": ("@ai-sdk/anthropic", "v1"),
+    "chat": "@ai-sdk/openai-compatible",
+    "responses": "@ai-sdk/openai",
+    "messages": "@ai-sdk/anthropic",
     # Google's client gives calls new ids, so that their results and events would match nothing.
-    "gemini": ("@ai-sdk/openai-compatible", "v1"),
+    "gemini": "@ai-sdk/openai-compatible",
 }
 _SWITCHED_OFF = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
 # Without these it fetches its library for plugin authors from npm, at every start.
@@ -76,10 +76,10 @@ class OpenCode(CliHarness):
 
     def home_files(self, context: HarnessContext) -> Tree:
         models = [context.session.model_name, *helper_names(context.target)]
-        client, version = _CLIENTS[native_protocol(context.target)]
+        client = _CLIENTS[native_protocol(context.target)]
         # Under the proxy's own address, it would send proxied requests down a model call's connection.
         origin = gateway_url(context).replace("//127.0.0.1:", "//localhost:")
-        options = {"baseURL": f"{origin}/{version}", "apiKey": context.session.token}
+        options = {"baseURL": f"{origin}/v1", "apiKey": context.session.token}
         system_prompt = system_prompt_files(context.loadout, _SYSTEM_PROMPT)
         config = {
             "model": f"{_PROVIDER}/{models[0]}",

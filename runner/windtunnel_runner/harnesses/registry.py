@@ -1,17 +1,14 @@
 """Find a target's harness, and say before a run what that harness cannot do."""
 
 from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, cast
+from pkgutil import resolve_name
+from typing import cast
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.suite.target import Target
 from windtunnel_runner.harnesses.base import Feature, Harness
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
 
 ENTRY_POINT_GROUP = "windtunnel.harnesses"
 COMMAND = "command"
@@ -51,12 +48,14 @@ def harness_for(target: Target) -> Harness:
 def harness_named(name: str) -> Harness:
     """A harness by its name, built in or from an entry point. `command` needs `harness_for`."""
     if name in HARNESSES:
-        module, _, attribute = HARNESSES[name].partition(":")
-        return cast(Harness, getattr(import_module(module), attribute)())
+        return cast(Harness, resolve_name(HARNESSES[name])())
     if name == COMMAND:
         what = "the `command` harness has nothing to run"
         raise InputError(what, 'add `command: {run: [PROGRAM, "{prompt}"]}` to the target')
-    added = _entry_points()
+    # It reads every installed package's metadata, so the harnesses above are found without it.
+    from importlib.metadata import entry_points
+
+    added = entry_points(group=ENTRY_POINT_GROUP)
     if name not in added.names:
         raise InputError(f"there is no harness {name!r}", suggest(name, [*HARNESSES, COMMAND, *added.names]))
     try:
@@ -64,13 +63,6 @@ def harness_named(name: str) -> Harness:
     except Exception as error:
         what = f"the harness {name!r} cannot be loaded from {added[name].value}: {error!r}"
         raise InputError(what, "repair or reinstall the package that adds it") from None
-
-
-def _entry_points() -> "EntryPoints":
-    # It reads every installed package's metadata, so the harnesses above are found without it.
-    from importlib.metadata import entry_points
-
-    return entry_points(group=ENTRY_POINT_GROUP)
 
 
 def feature_problem(target: Target, needs: set[Feature]) -> tuple[str, str] | None:

@@ -14,7 +14,7 @@ from windtunnel_authoring.init.providers import providers_in
 from windtunnel_core.errors import InputError
 from windtunnel_core.suite.target import ModelAccess
 from windtunnel_core.suite_file import load_suite
-from windtunnel_runner.gateway.prices import model_entry, price_of, retirement_date
+from windtunnel_runner.gateway.prices import model_entry, price_of
 from windtunnel_runner.gateway.providers import check_access
 
 ROOT = Path(__file__).parents[3]
@@ -23,7 +23,8 @@ EVALS = {"evals": [{"id": 1, "prompt": "What is the word?", "assertions": ["Give
 
 
 def is_retired(model):
-    return (retirement_date(model) or date.max) <= datetime.now(UTC).date()
+    day = model_entry(model).get("deprecation_date")
+    return bool(day) and date.fromisoformat(day) <= datetime.now(UTC).date()
 
 
 def test_the_table_marks_retired_models():

@@ -15,7 +15,8 @@ from windtunnel_runner.gateway.provider_errors import ProviderError, ProviderUnr
 from windtunnel_runner.gateway.providers import Route
 from windtunnel_runner.gateway.retries import RetryPolicy
 from windtunnel_runner.gateway.upstreams.litellm_hooks import hooked_litellm
-from windtunnel_runner.gateway.upstreams.translated import TranslationMemory, send_translated
+from windtunnel_runner.gateway.upstreams.translated import send_translated
+from windtunnel_runner.gateway.upstreams.translation_memory import TranslationMemory
 from windtunnel_runner.scripted.player import play
 from windtunnel_runner.scripted.script import ErrorAction, Script
 

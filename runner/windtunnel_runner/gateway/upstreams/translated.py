@@ -4,7 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from windtunnel_runner.gateway.call import ModelCall, UpstreamAnswer
@@ -25,8 +25,7 @@ from windtunnel_runner.gateway.upstreams.litellm_hooks import (
     hooked,
     hooked_litellm,
 )
-from windtunnel_runner.gateway.upstreams.signed_thinking import SignedThinking
-from windtunnel_runner.gateway.upstreams.tool_call_ids import ToolCallIds
+from windtunnel_runner.gateway.upstreams.translation_memory import TranslationMemory
 
 # LiteLLM takes its own settings, such as where to send the key, among a request's fields.
 # Only these fields are therefore taken from the harness.
@@ -52,14 +51,6 @@ _OLLAMA_MODEL = {
     "input_cost_per_token": 0,
     "output_cost_per_token": 0,
 }
-
-
-@dataclass(frozen=True)
-class TranslationMemory:
-    """What translation carries from one of a session's calls to the next."""
-
-    thinking: SignedThinking = field(default_factory=SignedThinking)
-    call_ids: ToolCallIds = field(default_factory=ToolCallIds)
 
 
 @asynccontextmanager

@@ -20,7 +20,8 @@ from windtunnel_runner.gateway.protocols.endpoints import endpoint_at
 from windtunnel_runner.gateway.provider_errors import ProviderError
 from windtunnel_runner.gateway.providers import Route, is_claude, route_to
 from windtunnel_runner.gateway.upstreams.litellm_hooks import hooked_litellm
-from windtunnel_runner.gateway.upstreams.translated import TranslationMemory, send_translated
+from windtunnel_runner.gateway.upstreams.translated import send_translated
+from windtunnel_runner.gateway.upstreams.translation_memory import TranslationMemory
 
 _USER = [{"role": "user", "content": "Hello."}]
 _REQUESTS: dict[str, tuple[str, Json]] = {
