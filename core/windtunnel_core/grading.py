@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from windtunnel_core.conversation import Reply
 from windtunnel_core.extensions.loadout import Loadout
@@ -176,20 +176,3 @@ def ungraded(criteria: Mapping[str, Criterion], why: str) -> dict[str, Grade]:
         key: Grade(criterion=item.id, passed=None, explanation=why, graded_at=now)
         for key, item in criteria.items()
     }
-
-
-class Finding(NamedTuple):
-    """A check's result, with the explanation that the user reads."""
-
-    passed: bool
-    explanation: str
-
-
-def met(found: str) -> Finding:
-    """A pass."""
-    return Finding(True, found)
-
-
-def unmet(expected: str, found: str) -> Finding:
-    """A failure, explained as what was expected and what was found."""
-    return Finding(False, f"expected {expected}, found {found}")

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import CannotGrade, Evidence, Finding
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.wording import describe_unexpected, storable
 from windtunnel_graders.checks import content, files, in_sandbox, tool_use
+from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.checks.in_sandbox import HiddenFolder
 from windtunnel_graders.test_runners.command_trace import CommandTrace, trace_command
 from windtunnel_graders.test_runners.reset import RunnerReset

@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from windtunnel_core.errors import AttemptError
-from windtunnel_core.grading import CannotGrade, Evidence, Finding
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.records import Grade
 from windtunnel_core.suite.criteria import Criterion
 from windtunnel_core.suite.expectations import Content
 from windtunnel_core.wording import storable
 from windtunnel_graders.checks import content, files, tool_use
+from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.grade import grade
 from windtunnel_graders.judges.questions import statement
 

@@ -1,4 +1,4 @@
-"""Decide which job starts next, and whether an attempt is retried. The driver carries that out on Ray."""
+"""Decide which job starts next. Which attempts are retried is in `windtunnel_core.outcomes.HANDLING`."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable

@@ -8,9 +8,10 @@ from typing import Any
 
 from windtunnel_core.errors import InputError
 from windtunnel_core.formats.yaml_file import parse_yaml
-from windtunnel_core.grading import CannotGrade, Evidence, Finding, met, unmet
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.suite.expectations import Content, ServiceState
 from windtunnel_core.wording import listed, shortened
+from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.patterns import schema_violations, search
 
 Parser = Callable[[str], Any]

@@ -6,10 +6,11 @@ from typing import TypeVar
 from windtunnel_core.files.changes import is_tool_output
 from windtunnel_core.files.globs import alternatives, any_covers, covers, split_exceptions
 from windtunnel_core.files.tree import Tree, ancestry
-from windtunnel_core.grading import CannotGrade, Evidence, Finding, met, unmet
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.suite.expectations import FileContent
 from windtunnel_core.wording import listed
 from windtunnel_graders.checks import content
+from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.workspace import changes, file_at, own_changes, text_of
 
 Value = TypeVar("Value")

@@ -11,12 +11,13 @@ from importlib.resources import files
 from typing import Literal
 
 from windtunnel_core.files.tree import FOLDER, Tree, TreeEntry, contents_of, text_file, under
-from windtunnel_core.grading import CannotGrade, Evidence, Finding
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.sandbox_commands import CommandResult, run_command
 from windtunnel_core.shell.reader import invocations
 from windtunnel_core.suite.criteria import HIDDEN_VARIABLE, Criterion
 from windtunnel_core.suite.fields import command_for
 from windtunnel_core.wording import listed
+from windtunnel_graders.checks.finding import Finding
 from windtunnel_graders.test_runners.broken_environment import (
     TESTS_RAN,
     is_on_path,

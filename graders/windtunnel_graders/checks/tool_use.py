@@ -5,12 +5,13 @@ import re
 from windtunnel_core.extensions.skill import name_key, same_name
 from windtunnel_core.extensions.skill_use import recorded_uses
 from windtunnel_core.files.globs import covers
-from windtunnel_core.grading import CannotGrade, Evidence, Finding, met, unmet
+from windtunnel_core.grading import CannotGrade, Evidence
 from windtunnel_core.shell.programs import GLUE_COMMANDS, ProgramCall, joined_path, program_name
 from windtunnel_core.suite.expectations import Ceilings, SkillScript, ToolCount, ToolMatch
 from windtunnel_core.trajectory import ParsedCall, parsed_calls
 from windtunnel_core.wording import listed
 from windtunnel_graders import tool_calls
+from windtunnel_graders.checks.finding import Finding, met, unmet
 from windtunnel_graders.checks.tool_matching import (
     CandidateCall,
     candidate_calls,
