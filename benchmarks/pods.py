@@ -22,7 +22,7 @@ from windtunnel_core.sandbox import SandboxSpec
 from windtunnel_core.sandbox_commands import run_command
 from windtunnel_core.suite.environment import Platform
 from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
-from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes.factory import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
 

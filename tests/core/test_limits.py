@@ -16,7 +16,7 @@ from windtunnel_core.files.archive import pack, unpack
 from windtunnel_core.files.tree import TreeTooLarge, text_file
 from windtunnel_core.formats.yaml_file import parse_yaml
 from windtunnel_core.importers import references
-from windtunnel_core.inputs import selection
+from windtunnel_core.inputs import left_out
 from windtunnel_core.inputs.gather import gather
 from windtunnel_core.suite_file import load_suite
 
@@ -86,7 +86,7 @@ def test_colons_and_question_marks_read_as_in_the_reference_parser(text, templat
     ("extension", "path"), [({"instructions": "big.md"}, "big.md"), ({"skill": "big"}, "big/SKILL.md")]
 )
 def test_a_large_text_file_is_refused_unread(tmp_path, monkeypatch, extension, path):
-    monkeypatch.setattr(selection, "read_listed", never)
+    monkeypatch.setattr(left_out, "read_listed", never)
     what = refusal(tmp_path, extensions={"a": extension}, files={path: " " * (3 << 20)})
     assert f"{path} is larger than 2 MiB" in what
 

@@ -14,7 +14,7 @@ from tests.support.suites import ROOT, SKILL, scenario, trials_of, write_files, 
 from windtunnel_core.errors import InputError
 from windtunnel_core.files.tree import ancestry, write_tree
 from windtunnel_core.inputs.gather import input_summary_lines
-from windtunnel_core.inputs.selection import PathMatcher
+from windtunnel_core.inputs.left_out import PathMatcher
 from windtunnel_core.suite_file import load_suite
 from windtunnel_runner.prepare_suite import prepare
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes.factory import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import KubernetesSettings
 
 BUSYBOX = "localhost/busybox:1"

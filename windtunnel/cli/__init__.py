@@ -11,17 +11,17 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from windtunnel.cli import grade_commands, result_commands, run_commands, write_commands
+from windtunnel.cli import authoring_commands, grade_commands, result_commands, run_commands
 from windtunnel.cli.exits import exit_on_error
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Write a suite": [
-        write_commands.init,
-        write_commands.import_,
-        write_commands.lint,
-        write_commands.probe,
-        write_commands.pin,
-        write_commands.schema,
+        authoring_commands.init,
+        authoring_commands.import_,
+        authoring_commands.lint,
+        authoring_commands.probe,
+        authoring_commands.pin,
+        authoring_commands.schema,
     ],
     "Test its grading": [
         grade_commands.check,

@@ -98,7 +98,7 @@ class CiFiles:
             folder = _real(run)
             if folder.is_relative_to(real):
                 return "it is where the run is kept"
-            from windtunnel_core.inputs.recognition import RUN_FILES, RUN_FOLDERS
+            from windtunnel_core.inputs.withheld_content import RUN_FILES, RUN_FOLDERS
 
             if real.is_relative_to(folder) and real.relative_to(folder).parts[0] in RUN_FILES + RUN_FOLDERS:
                 return "it is a part of the run"

@@ -26,7 +26,7 @@ from windtunnel_analysis.report.model import (
 )
 from windtunnel_analysis.report.sections.comparison import scenario_grid
 from windtunnel_analysis.report.sections.outline import report_sections, verdict_count
-from windtunnel_analysis.report.sections.run import trigger_blocks
+from windtunnel_analysis.report.sections.whole_run import trigger_blocks
 from windtunnel_analysis.report.wording import (
     MEASURES,
     UNKNOWN,

@@ -20,7 +20,7 @@ from windtunnel_core.formats.text import fold_key, read_text
 from windtunnel_core.formats.validation import suggest, validate
 from windtunnel_core.formats.yaml_file import Document, KeyPath, read_yaml
 from windtunnel_core.importers.case_files import skill_file_in
-from windtunnel_core.inputs.selection import CACHES
+from windtunnel_core.inputs.left_out import CACHES
 from windtunnel_core.inputs.sources import MAX_TEXT_BYTES, InputSource
 from windtunnel_core.store.base import RUNS_FOLDER
 from windtunnel_core.suite.extension import Extension

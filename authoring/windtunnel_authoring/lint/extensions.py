@@ -17,9 +17,9 @@ from windtunnel_core.formats.json_file import parse_json
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.yaml_file import Document, parse_yaml
 from windtunnel_core.inputs.extensions import check_variables, extension_path, read_extension
-from windtunnel_core.inputs.selection import LeftOutReason
+from windtunnel_core.inputs.left_out import LeftOutReason
 from windtunnel_core.inputs.sources import InputSource
-from windtunnel_core.inputs.withheld import extension_rules
+from windtunnel_core.inputs.withheld_paths import extension_rules
 from windtunnel_core.suite_file import SuiteFile
 
 PromptRole = Literal["skill", "agent", "command"]

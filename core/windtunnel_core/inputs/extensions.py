@@ -27,7 +27,7 @@ from windtunnel_core.extensions.loadout import (
 )
 from windtunnel_core.extensions.skill import SKILL_FILE, read_skill
 from windtunnel_core.files.tree import Tree, TreeEntry, as_stored, text_file, under
-from windtunnel_core.inputs.selection import LeftOutReason
+from windtunnel_core.inputs.left_out import LeftOutReason
 from windtunnel_core.inputs.sources import InputSource
 from windtunnel_core.mcp_config import (
     ROOT_VARIABLE,

@@ -20,10 +20,10 @@ from windtunnel_core.inputs.extensions import (
     shared_state_warnings,
     shipped_files,
 )
-from windtunnel_core.inputs.recognition import ExtensionCopies
-from windtunnel_core.inputs.selection import LeftOut, LeftOutReason, PathMatcher, SelectionRules
+from windtunnel_core.inputs.left_out import LeftOut, LeftOutReason, PathMatcher, SelectionRules
 from windtunnel_core.inputs.sources import InputSource, InputTree, read_service_roots
-from windtunnel_core.inputs.withheld import answer_paths, extension_paths, extension_rules
+from windtunnel_core.inputs.withheld_content import ExtensionCopies
+from windtunnel_core.inputs.withheld_paths import answer_paths, extension_paths, extension_rules
 from windtunnel_core.inputs.workspaces import WorkspaceReader, with_scenario_files
 from windtunnel_core.plan import InputDigests, Plan
 from windtunnel_core.redaction import Redactor

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from windtunnel_core.files.tree import FOLDER, Tree, ancestry
 from windtunnel_core.inputs.gather import GatheredSuite
-from windtunnel_core.inputs.recognition import ExtensionCopies
-from windtunnel_core.inputs.selection import (
+from windtunnel_core.inputs.left_out import (
     CACHES,
     LeftOut,
     LeftOutReason,
     SelectionRules,
     left_out_by_content,
 )
+from windtunnel_core.inputs.withheld_content import ExtensionCopies
 from windtunnel_core.plan import InputDigests, Plan, ScenarioSelection
 from windtunnel_core.store.base import DamagedFileError
 from windtunnel_core.store.run import RunStore

@@ -13,7 +13,7 @@ from windtunnel_core.files.tree import Tree, TreeEntry, TreeTooLarge, as_on_disk
 from windtunnel_core.formats.text import decode_text
 from windtunnel_core.formats.validation import suggest
 from windtunnel_core.formats.yaml_file import KeyPath
-from windtunnel_core.inputs.selection import LeftOut, SelectionRules, read_file, relative_paths, select_files
+from windtunnel_core.inputs.left_out import LeftOut, SelectionRules, read_file, relative_paths, select_files
 from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite_file import SuiteFile
 

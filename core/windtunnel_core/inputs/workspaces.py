@@ -22,8 +22,8 @@ from windtunnel_core.files.tree import (
     under,
     write_tree,
 )
-from windtunnel_core.inputs import recognition
-from windtunnel_core.inputs.selection import (
+from windtunnel_core.inputs import withheld_content
+from windtunnel_core.inputs.left_out import (
     LeftOutReason,
     PathMatcher,
     SelectedFiles,
@@ -135,7 +135,7 @@ class WorkspaceReader:
             return next(path for path in barred if git.history_holds(work, [path]))
         blobs, excluded = git.history_blobs(work), PathMatcher(rules.exclude)
         for path in dict.fromkeys(path for _, path in blobs if path not in kept):
-            if recognition.RUN_OBJECT.search(path) or RUNS_FOLDER in path.split("/"):
+            if withheld_content.RUN_OBJECT.search(path) or RUNS_FOLDER in path.split("/"):
                 return path
             if rules.exclude and any(map(excluded.match, ancestry(path))):
                 return path
@@ -159,7 +159,7 @@ class WorkspaceReader:
 
 def _may_hold_secrets(path: str) -> bool:
     """Whether a path's versions are worth reading. Reading all files' would take minutes."""
-    is_named_so = path.endswith((SKILL_FILE, ".mdc")) or recognition.may_hold_evals(path)
+    is_named_so = path.endswith((SKILL_FILE, ".mdc")) or withheld_content.may_hold_evals(path)
     return is_named_so or is_credential_file(path, lambda: b"token=any")
 
 

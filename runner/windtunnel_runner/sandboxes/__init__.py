@@ -19,13 +19,13 @@ def _process(private: Sequence[str]) -> SandboxKind:
 
 
 def _docker(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.docker.kind import DockerKind
+    from windtunnel_runner.sandboxes.docker.factory import DockerKind
 
     return DockerKind()
 
 
 def _kubernetes(private: Sequence[str]) -> SandboxKind:
-    from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
+    from windtunnel_runner.sandboxes.kubernetes.factory import KubernetesKind
 
     return KubernetesKind()
 

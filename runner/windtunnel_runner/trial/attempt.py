@@ -26,7 +26,7 @@ from windtunnel_runner.trial.prepare import PreparedTrial, prepare_trial
 from windtunnel_runner.trial.record import RecordBuilder
 from windtunnel_runner.trial.regrade import grade_in_new_sandbox
 from windtunnel_runner.trial.safety import SafetyChecks
-from windtunnel_runner.trial.setup import store_workspace
+from windtunnel_runner.trial.workspace_setup import store_workspace
 
 _AFTER_INTERRUPT_S = 15
 """The time for an interrupted attempt's safety checks. The next start grades those that were left."""

@@ -15,7 +15,7 @@ from windtunnel_runner.extensions.placement import PlacedExtension, with_hosts
 from windtunnel_runner.harnesses.base import HarnessContext, Installation
 from windtunnel_runner.harnesses.registry import harness_for
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
-from windtunnel_runner.trial.setup import run_steps
+from windtunnel_runner.trial.workspace_setup import run_steps
 
 
 async def install_extensions(

@@ -22,7 +22,7 @@ from windtunnel_runner.harnesses.base import Installation
 from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.install import install_files, place_extensions
 from windtunnel_runner.trial.services import start_services
-from windtunnel_runner.trial.setup import copy_folders, set_up, setup_snapshot
+from windtunnel_runner.trial.workspace_setup import copy_folders, set_up, setup_snapshot
 
 _PROJECT_MCP_CONFIGS = (".mcp.json", ".codex/config.toml", ".gemini/settings.json", "opencode.json")
 

@@ -16,7 +16,7 @@ from windtunnel_runner.trial.context import RunningSandbox, WorkerContext
 from windtunnel_runner.trial.install import install_extensions
 from windtunnel_runner.trial.prebuild import prebuild_extensions
 from windtunnel_runner.trial.services import RunningService, start_services
-from windtunnel_runner.trial.setup import set_up, setup_snapshot
+from windtunnel_runner.trial.workspace_setup import set_up, setup_snapshot
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.docker import run_options
 from windtunnel_runner.sandboxes.docker.container import DockerContainer
 from windtunnel_runner.sandboxes.docker.engine import DockerSettings, find_engine
+from windtunnel_runner.sandboxes.docker.factory import DockerKind
 from windtunnel_runner.sandboxes.docker.images import StoredImage
-from windtunnel_runner.sandboxes.docker.kind import DockerKind
 
 pytestmark = pytest.mark.slow
 

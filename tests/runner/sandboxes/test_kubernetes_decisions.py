@@ -10,7 +10,7 @@ from windtunnel_core.outcomes import Cause
 from windtunnel_core.suite.environment import Platform, Toleration
 from windtunnel_runner.sandboxes.kubernetes import pod_status as status
 from windtunnel_runner.sandboxes.kubernetes.api import load_credentials
-from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes.factory import KubernetesKind
 from windtunnel_runner.sandboxes.kubernetes.pod_manifest import pod_manifest
 from windtunnel_runner.sandboxes.kubernetes.pod_settings import PREFIX, KubernetesSettings
 from windtunnel_runner.sandboxes.kubernetes.pod_status import why_no_node_fits

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.soak]
 WORKER = """
 import asyncio
 from windtunnel_core.sandbox import SandboxSpec
-from windtunnel_runner.sandboxes.kubernetes.kind import KubernetesKind
+from windtunnel_runner.sandboxes.kubernetes.factory import KubernetesKind
 
 async def main():
     sandbox = KubernetesKind().create(SandboxSpec(run="crashed", name="trial"))

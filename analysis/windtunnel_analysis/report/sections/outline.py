@@ -15,7 +15,7 @@ from windtunnel_analysis.report.blocks import (
 )
 from windtunnel_analysis.report.model import ExtensionRow, Ranking, Report, Verdict
 from windtunnel_analysis.report.sections.comparison import evidence_sections, verdict_blocks
-from windtunnel_analysis.report.sections.run import (
+from windtunnel_analysis.report.sections.whole_run import (
     judge_sections,
     sweep_sections,
     trial_blocks,

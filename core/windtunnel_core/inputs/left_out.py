@@ -32,8 +32,8 @@ from windtunnel_core.files.tree import (
     read_listed,
     under,
 )
-from windtunnel_core.inputs import recognition
-from windtunnel_core.inputs.recognition import ExtensionCopies
+from windtunnel_core.inputs import withheld_content
+from windtunnel_core.inputs.withheld_content import ExtensionCopies
 from windtunnel_core.store.base import RUNS_FOLDER
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -147,13 +147,13 @@ def left_out_by_content(tree: Tree, rules: SelectionRules) -> LeftOut:
     if rules.for_agent:
         named = PathMatcher(rules.include).literal  # `include` overrules a guess from content
         guesses = dict.fromkeys(
-            recognition.answers_in(own, is_extension=rules.is_extension), LeftOutReason.ANSWERS
+            withheld_content.answers_in(own, is_extension=rules.is_extension), LeftOutReason.ANSWERS
         )
         skills = {path: entry for path, entry in tree.items() if path.endswith(SKILL_FILE)}
         found = {path: reason for path, reason in guesses.items() if path not in named}
         found |= dict.fromkeys(rules.copies.found_in(own | skills), LeftOutReason.EXTENSION)
     for path, entry in own.items():
-        if recognition.is_result(entry.data):
+        if withheld_content.is_result(entry.data):
             found[path] = LeftOutReason.RESULTS
         elif rules.for_agent and (reason := _archive_reason(path, entry, rules.copies)):
             found[path] = reason
@@ -209,7 +209,7 @@ class _Walk:
         withheld = relative_paths(self._rules.withheld, root)
         if self._rules.withheld.get(root) == LeftOutReason.RESULTS or _is_run(root):
             withheld |= dict.fromkeys(
-                (*recognition.RUN_FILES, *recognition.RUN_FOLDERS), LeftOutReason.RESULTS
+                (*withheld_content.RUN_FILES, *withheld_content.RUN_FOLDERS), LeftOutReason.RESULTS
             )
         folders = {"": _Folder(git.GitStatus(root), "")}
         emptied: set[str] = set()
@@ -294,7 +294,9 @@ class _Walk:
 def _is_run(folder: Path) -> bool:
     for name in ("suites", "inputs"):
         with suppress(OSError), os.scandir(folder / name) as entries:
-            if any(recognition.RUN_OBJECT.match(f"{name}/{entry.name}") for entry in islice(entries, 50)):
+            if any(
+                withheld_content.RUN_OBJECT.match(f"{name}/{entry.name}") for entry in islice(entries, 50)
+            ):
                 return True
     return False
 
@@ -312,7 +314,7 @@ def _archive_reason(path: str, entry: TreeEntry, copies: ExtensionCopies) -> Lef
     """Return why an archive is left out: it may hold a run, or a skill under test."""
     for name in _archive_members(path, entry.data):
         folder, _, file = name.rpartition("/")
-        if recognition.RUN_OBJECT.search(name):
+        if withheld_content.RUN_OBJECT.search(name):
             return LeftOutReason.RESULTS
         if file == SKILL_FILE and copies.is_skill_folder(folder or path.rpartition(".")[0]):
             return LeftOutReason.EXTENSION

@@ -7,7 +7,7 @@ from windtunnel_core.extensions.loadout import Loadout
 from windtunnel_core.files.tree import Tree, as_on_disk
 from windtunnel_core.inputs.calibration import calibration_path
 from windtunnel_core.inputs.extensions import extension_folder, extension_path
-from windtunnel_core.inputs.selection import LeftOutReason, SelectionRules
+from windtunnel_core.inputs.left_out import LeftOutReason, SelectionRules
 from windtunnel_core.mcp_config import ROOT_VARIABLE
 from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite_file import SuiteFile

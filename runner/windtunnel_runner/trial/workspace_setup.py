@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from windtunnel_core.errors import AttemptError
 from windtunnel_core.files.changes import TreeChanges, is_tool_output
 from windtunnel_core.files.tree import Tree, TreeTooLarge, tree_digest
-from windtunnel_core.inputs.recognition import ExtensionCopies
+from windtunnel_core.inputs.withheld_content import ExtensionCopies
 from windtunnel_core.outcomes import Cause
 from windtunnel_core.plan import digest_of
 from windtunnel_core.sandbox_commands import run_command
