@@ -42,7 +42,7 @@ from windtunnel_core.suite.environment import Resources
 from windtunnel_runner.harnesses import cli
 from windtunnel_runner.sandboxes import open_kind
 from windtunnel_runner.sandboxes.local.limits import LocalLimits, ProcessCap, remove_abandoned_caps
-from windtunnel_runner.trial import record as spend_log
+from windtunnel_runner.trial import record
 
 
 class FullStore(FolderStore):
@@ -137,10 +137,12 @@ async def test_a_judge_is_not_paid_again_because_the_store_is_full(
 
 
 async def test_spend_that_the_store_refused_is_written_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(spend_log, "SPEND_LOG_INTERVAL_S", 0.001)
+    monkeypatch.setattr(record, "SPEND_LOG_INTERVAL_S", 0.001)
     store, session = RunStore(FullStore(tmp_path)), SimpleNamespace(spend=COST)
     store.store.refusals = 2
-    log = asyncio.create_task(spend_log.log_spend(store, "ab", 1, session))
+    start = SimpleNamespace(trial=SimpleNamespace(id="ab"), attempt=1)
+    builder = record.RecordBuilder(SimpleNamespace(store=store), start, None, None)
+    log = asyncio.create_task(builder.log_spend(session))
     await asyncio.sleep(0)
     session.spend += COST
     await until(lambda: store.history().spend.tokens == 200)
@@ -173,7 +175,7 @@ async def test_a_flood_of_text_is_not_parsed_and_one_of_events_is_read_at_a_pace
     monkeypatch.setattr(cli, "_SLOW_CHUNK_S", -1)
     harness = SimpleNamespace(read_event=lambda event, seen: events.append(event), may_substitute_model=False)
     agent = cli.CliAgent(harness, SimpleNamespace(log=BoundedOutput()))
-    await agent._follow(SimpleNamespace(read=read), BoundedOutput())
+    await agent._read_output(SimpleNamespace(read=read), BoundedOutput())
     assert (events, len(parsed), len(rests)) == ([{"a": 1}, {"b": 2}], 2, 3)
 
 
