@@ -10,8 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from windtunnel_analysis.from_run.report import open_run
-from windtunnel_analysis.from_run.trial_set import trial_set_of
+from windtunnel_analysis.from_run.report import StoredRun
 from windtunnel_analysis.report.wording import listed
 from windtunnel_authoring.suite_yaml import with_scenario
 from windtunnel_core.errors import InputError
@@ -21,7 +20,6 @@ from windtunnel_core.formats.validation import suggest
 from windtunnel_core.outcomes import Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import TrialResult
-from windtunnel_core.results import results_of
 from windtunnel_core.suite.environment import workspace_folder
 from windtunnel_core.suite.fields import Name
 from windtunnel_core.suite.scenario import Scenario
@@ -47,11 +45,9 @@ def pin_trial(
 ) -> PinResult:
     """Add a failed trial's scenario and files to a suite. Nothing changes unless all of it can be done."""
     file = load_suite(Path(suite))
-    store, current = open_run(run)
-    plan, history = store.plan(current.suite), store.history()
-    result = _failed_trial(
-        results_of(plan, history, trial_set_of(plan, history).trials), trial, store.location
-    )
+    stored = StoredRun(run)
+    store, plan = stored.store, stored.plan
+    result = _failed_trial(stored.results(), trial, store.location)
     name = _free_name(file, result, name)
     fields, digests = _scenario_fields(plan, result.trial.scenario, name)
     failed = [criterion for criterion, grade in result.grades.items() if grade.passed is False]

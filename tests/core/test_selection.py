@@ -69,7 +69,7 @@ def zipped(names):
 
 def every_export():
     import windtunnel
-    from windtunnel_analysis.from_run.report import csv_of_run
+    from windtunnel_analysis.from_run.report import StoredRun
     from windtunnel_analysis.report import junit, summary
     from windtunnel_analysis.report.html.page import render_page
     from windtunnel_analysis.report.markdown import render_markdown
@@ -79,7 +79,7 @@ def every_export():
     forms = [render_markdown, render_page, junit.render_junit, summary.render_summary]
     texts = [*(render(report) for render in forms), report.model_dump_json(indent=2)]
     texts += [junit.render_no_junit("Stopped."), summary.render_no_summary("Stopped.")]
-    return [*texts, csv_of_run(str(STORED_RUN)), exported.render_no_csv()]
+    return [*texts, StoredRun(STORED_RUN).csv(), exported.render_no_csv()]
 
 
 @pytest.mark.parametrize("where", ["", "project/"])

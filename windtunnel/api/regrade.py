@@ -4,7 +4,7 @@ import os
 
 from windtunnel.api.run import check_counts
 from windtunnel.api.suite import Suite, suite_file_of
-from windtunnel_analysis.from_run.report import open_run
+from windtunnel_analysis.from_run.report import StoredRun
 from windtunnel_analysis.report.model import Report
 from windtunnel_cluster.options import RunOptions
 from windtunnel_cluster.progress import ProgressListener
@@ -28,8 +28,8 @@ def regrade(
 ) -> Report:
     """Grade what is ungraded and, given a suite, what its criteria or judge changed. Earlier grades stay."""
     check_counts(concurrency=concurrency)
-    store, current = open_run(run)
-    plan, folder = store.plan(current.suite), local_folder(store.location)
+    stored = StoredRun(run)
+    store, plan, folder = stored.store, stored.plan, local_folder(stored.store.location)
     inputs: dict[str, Tree] = {}
     private = [folder] if folder else []
     if suite is not None:
@@ -46,13 +46,8 @@ def regrade(
 
 def _graded_by(ran: Plan, edited: Plan, source: str | None) -> Plan:
     """The edited suite, provided that it is about the trials that ran."""
-    plan = ran.model_copy(
-        update={
-            name: getattr(edited, name)
-            for name in ("suite", "inputs", "same_inputs", "hosts", "warnings", "calibration")
-        }
-    )
-    plan = Plan.model_validate(plan.model_dump())  # without what the old one had worked out
+    grading = {"suite", "inputs", "same_inputs", "hosts", "warnings", "calibration"}
+    plan = Plan.model_validate(ran.model_dump() | edited.model_dump(include=grading))
     stored = {trial.id for block in ran.blocks() for trial in block}
     if not any(trial.id in stored for block in plan.blocks() for trial in block):
         what = "it has none of this run's trials: what the agent gets has changed, not just the grading"

@@ -9,15 +9,14 @@ from windtunnel_analysis.composition.report_rows import sweep_row
 from windtunnel_analysis.diff.compare import compare
 from windtunnel_analysis.diff.model import RunDiff
 from windtunnel_analysis.diff.sides import DiffSide
-from windtunnel_analysis.from_run.report import open_run, report_of
+from windtunnel_analysis.from_run.report import StoredRun
 from windtunnel_analysis.from_run.sweeps import sweeps_of
-from windtunnel_analysis.from_run.trial_set import trial_set_of
 from windtunnel_analysis.report.model import Report
 from windtunnel_core.errors import InputError
 from windtunnel_core.outcomes import Cause, Outcome
 from windtunnel_core.plan import Plan
 from windtunnel_core.records import Grade, TrialResult, TrialStage
-from windtunnel_core.results import profile_specific_criteria, results_of
+from windtunnel_core.results import profile_specific_criteria
 from windtunnel_core.store.run import DIFF, TRAJECTORY, RunStore
 from windtunnel_core.trajectory import Trajectory
 from windtunnel_core.usage import Usage
@@ -83,11 +82,9 @@ class Run:
 
 def load_run(run: str | os.PathLike[str]) -> Run:
     """Read a run from a folder or from `s3://BUCKET/PREFIX`, finished or not. Nothing is written."""
-    store, current = open_run(run)
-    plan, history = store.plan(current.suite), store.history()
-    results = results_of(plan, history, trial_set_of(plan, history).trials)
-    report = report_of(plan, history, current.stopped)
-    return Run(store.location, report, [_trial(result, plan, store) for result in results])
+    stored = StoredRun(run)
+    trials = [_trial(result, stored.plan, stored.store) for result in stored.results()]
+    return Run(stored.store.location, stored.report(), trials)
 
 
 def _trial(result: TrialResult, plan: Plan, store: RunStore) -> Trial:
@@ -126,14 +123,8 @@ def diff(
 
 
 def _side(run: str | os.PathLike[str]) -> DiffSide:
-    store, current = open_run(run)
-    plan, history = store.plan(current.suite), store.history()
-    trials = trial_set_of(plan, history).trials
+    stored = StoredRun(run)
+    plan, history, results = stored.plan, stored.history, stored.results()
+    specific = profile_specific_criteria(plan, history, [result.trial for result in results])
     sweeps = {each.target: sweep_row(each, simulated=plan.simulated) for each in sweeps_of(plan, history)}
-    return DiffSide(
-        store.location,
-        plan,
-        results_of(plan, history, trials),
-        profile_specific_criteria(plan, history, trials),
-        sweeps,
-    )
+    return DiffSide(stored.store.location, plan, results, specific, sweeps)

@@ -38,7 +38,7 @@ def run(
     from windtunnel_cluster.ray_session import is_embedded
     from windtunnel_core.inputs.find_run import find_run
     from windtunnel_core.inputs.ray_upload import is_upload, refuse_run_in_upload
-    from windtunnel_core.store.run import RunStore
+    from windtunnel_core.store.run import RunStore, copy_run
     from windtunnel_runner.prepare_suite import check_models, check_programs, prepare, prepare_stored
     from windtunnel_runner.sandboxes.select import choose_sandbox
 
@@ -68,7 +68,6 @@ def run(
     # A suite with a mistake has been answered by now, without waiting for these.
     from windtunnel_cluster.options import RunOptions
     from windtunnel_cluster.run import execute_plan
-    from windtunnel_core.store.run import copy_run
 
     store, plan = find_run(gathered, location, is_default=is_default)
     if store.current() is None:

@@ -1,7 +1,6 @@
 """The commands for testing and redoing grading: check, calibrate, sheet, marks and regrade."""
 
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -201,12 +200,9 @@ def regrade(
     """Grade stored attempts again, without running an agent."""
     from windtunnel.api import regrade as regrading
     from windtunnel.cli.progress_bar import ProgressBar
-    from windtunnel_analysis.from_run.report import csv_of_run
+    from windtunnel_analysis.from_run.report import StoredRun
 
     files = CiFiles(summary, junit, csv, run=run, source=suite)
     with files.written_if_cut_short(), ProgressBar() as bar:
         report = regrading.regrade(run, suite=suite, sandbox=sandbox, concurrency=concurrency, listener=bar)
-    trials_csv = partial(csv_of_run, run)
-    print_report_and_exit(
-        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer
-    )
+    print_report_and_exit(report, files, lambda: StoredRun(run).csv(), bar.footer, fail_on, as_json=as_json)

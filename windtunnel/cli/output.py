@@ -37,12 +37,12 @@ def print_notice(text: str) -> None:
 
 def print_report_and_exit(
     report: "Report",
-    *,
-    as_json: bool,
-    fail_on: FailOnChoice | None,
     files: CiFiles,
     trials_csv: Callable[[], bytes],
-    footer: str | None = None,
+    footer: str | None,
+    fail_on: FailOnChoice | None,
+    *,
+    as_json: bool,
 ) -> NoReturn:
     from windtunnel_analysis.report.model import fails_gate
 

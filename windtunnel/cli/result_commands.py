@@ -32,34 +32,27 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Report on a stored run, finished or not."""
-    from windtunnel_analysis.from_run import report as reporting
-    from windtunnel_analysis.from_run.report import csv_of
+    from windtunnel_analysis.from_run.report import StoredRun, write_report
     from windtunnel_core.store.base import StoreError, local_folder
-    from windtunnel_core.store.run import RunStore, copy_run
+    from windtunnel_core.store.run import copy_run, open_store
 
     if link and local_folder(run):
         raise InputError("--link needs a run on S3", "open report.html in the run's folder instead", run)
     files = CiFiles(summary, junit, csv, run=str(download or run), source=None)
     with files.written_if_cut_short():
-        source, current = reporting.open_run(run)
-        store = source
+        stored = StoredRun(run)
         if download:
-            store = RunStore.open(str(download))
-            copy_run(source.store, store.store)
-        plan, history = store.plan(current.suite), store.history()
-    result = reporting.report_of(plan, history, current.stopped)
-    footer = []
+            copy_run(stored.store.store, open_store(str(download)))
+            stored = StoredRun(download)
+        result, footer = stored.report(), []
     with suppress(StoreError):  # reading a run must not need the right to write to it
-        reporting.write_report(store.store, result)
-        footer.append(f"Report: {store.location}/report.html")
+        write_report(stored.store.store, result)
+        footer.append(f"Report: {stored.store.location}/report.html")
     if link:
         from windtunnel_core.store.s3 import S3Store
 
         footer.append(f"Link: {S3Store(run).presign('report.html', LINK_VALID_S)}")
-    trials_csv = partial(csv_of, plan, history)
-    print_report_and_exit(
-        result, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer="\n".join(footer)
-    )
+    print_report_and_exit(result, files, stored.csv, "\n".join(footer), fail_on, as_json=as_json)
 
 
 def view(
@@ -165,6 +158,4 @@ def analyze(
             raise InputError(error.detail, "give an --out that can be written to") from None
         footer = f"The report was not saved ({error.detail}). Give --out to save it."
     trials_csv = partial(render_csv, table.trials, table.design, simulated=table.simulated)
-    print_report_and_exit(
-        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=footer
-    )
+    print_report_and_exit(report, files, trials_csv, footer, fail_on, as_json=as_json)

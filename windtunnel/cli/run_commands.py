@@ -2,7 +2,6 @@
 
 import shlex
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,13 +74,11 @@ def run(
             listener=bar,
         )
 
-    from windtunnel_analysis.from_run.report import csv_of_run
+    from windtunnel_analysis.from_run.report import StoredRun
     from windtunnel_core.store.base import default_out
 
-    trials_csv = partial(csv_of_run, bar.location or out or default_out(report.name or ""))
-    print_report_and_exit(
-        report, as_json=as_json, fail_on=fail_on, files=files, trials_csv=trials_csv, footer=bar.footer
-    )
+    where = bar.location or out or default_out(report.name or "")
+    print_report_and_exit(report, files, lambda: StoredRun(where).csv(), bar.footer, fail_on, as_json=as_json)
 
 
 def plan(
@@ -152,17 +149,13 @@ def pack(
 def status(run: RunArgument, as_json: JsonFlag = False) -> None:
     """Show how far a run has got, and whether a driver is at work on it."""
     from windtunnel.cli.progress_bar import describe_spend
-    from windtunnel_analysis.from_run.report import open_run
-    from windtunnel_analysis.from_run.trial_set import trial_set_of
+    from windtunnel_analysis.from_run.report import StoredRun
     from windtunnel_core.outcomes import Outcome
-    from windtunnel_core.results import results_of
     from windtunnel_core.store.lease import current_holder
 
-    store, current = open_run(run)
-    plan, history, holder = store.plan(current.suite), store.history(), current_holder(store.store)
-    outcomes = Counter(
-        result.outcome for result in results_of(plan, history, trial_set_of(plan, history).trials)
-    )
+    stored = StoredRun(run)
+    plan, history, holder = stored.plan, stored.history, current_holder(stored.store.store)
+    outcomes = Counter(result.outcome for result in stored.results())
     unfinished = outcomes[Outcome.PENDING] + outcomes[Outcome.INFRA_ERROR]
     state = "running" if holder else "stopped" if unfinished else "complete"
     if as_json:
@@ -173,7 +166,7 @@ def status(run: RunArgument, as_json: JsonFlag = False) -> None:
                 "state": state,
                 "simulated": plan.simulated,
                 "driver": holder and {"host": holder.host, "pid": holder.pid},
-                "stopped": current.stopped,
+                "stopped": stored.stopped,
                 "trials": {
                     "planned": outcomes.total(),
                     **{outcome.value: outcomes[outcome] for outcome in Outcome},
@@ -188,7 +181,7 @@ def status(run: RunArgument, as_json: JsonFlag = False) -> None:
         + (f", by process {holder.pid} on {holder.host}" if holder else ""),
         f"{outcomes.total()} trials: {counts}",
         f"Spent: {describe_spend(history.spend)}",
-        current.stopped,
+        stored.stopped,
     ]
     print(printable("\n".join(filter(None, lines))))
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.composition.report_rows import with_sweeps
@@ -16,22 +17,40 @@ from windtunnel_analysis.tables.exported import render_csv
 from windtunnel_analysis.trials import Design, Observation
 from windtunnel_core.history import History
 from windtunnel_core.plan import Plan
+from windtunnel_core.records import TrialResult
 from windtunnel_core.results import profile_specific_criteria, results_of
 from windtunnel_core.store.base import Store
-from windtunnel_core.store.run import CurrentSuite, RunStore
+from windtunnel_core.store.run import RunStore
 from windtunnel_core.wording import listed
+
+
+class StoredRun:
+    """A run in a folder or on S3, opened for reading. Its records are read on first use."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.store = RunStore.open(os.fspath(location))
+        self.store.store.check()
+        current = self.store.required_current()
+        self.plan, self.stopped = self.store.plan(current.suite), current.stopped
+
+    @cached_property
+    def history(self) -> History:
+        return self.store.history()
+
+    def results(self) -> list[TrialResult]:
+        """The result of each trial that the report counts."""
+        return results_of(self.plan, self.history, trial_set_of(self.plan, self.history).trials)
+
+    def report(self) -> Report:
+        return report_of(self.plan, self.history, self.stopped)
+
+    def csv(self) -> bytes:
+        return csv_of(self.plan, self.history)
 
 
 def report(run: str | os.PathLike[str]) -> Report:
     """Build the report of a run in a folder or on S3, afresh from its records."""
-    store, current = open_run(run)
-    return report_of(store.plan(current.suite), store.history(), current.stopped)
-
-
-def open_run(location: str | os.PathLike[str]) -> tuple[RunStore, CurrentSuite]:
-    store = RunStore.open(os.fspath(location))
-    store.store.check()
-    return store, store.required_current()
+    return StoredRun(run).report()
 
 
 def report_of(plan: Plan, history: History, stopped: str | None) -> Report:
@@ -59,11 +78,6 @@ def write_report(store: Store, report: Report) -> None:
     store.replace("report.json", report.model_dump_json(indent=2).encode() + b"\n")
     store.replace("report.md", render_markdown(report).encode())
     store.replace("report.html", render_page(report).encode())
-
-
-def csv_of_run(location: str) -> bytes:
-    store, current = open_run(location)
-    return csv_of(store.plan(current.suite), store.history())
 
 
 def csv_of(plan: Plan, history: History) -> bytes:

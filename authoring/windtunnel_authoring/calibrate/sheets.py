@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from windtunnel_analysis.from_run.report import open_run
+from windtunnel_analysis.from_run.report import StoredRun
 from windtunnel_analysis.tables.file import MAX_BYTES, read_rows
 from windtunnel_analysis.tables.rows import PASSES, UNKNOWNS, RowLocation, column_name, quoted
 from windtunnel_core.errors import InputError
@@ -107,8 +107,8 @@ class ReviewedRun:
     """A stored run's attempts, as the rows of a sheet."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.store, current = open_run(location)
-        self.plan, history = self.store.plan(current.suite), self.store.history()
+        run = StoredRun(location)
+        self.store, self.plan, history = run.store, run.plan, run.history
         self.attempts = [
             MarkableAttempt(attempt.record, attempt.grades)
             for block in self.plan.blocks()

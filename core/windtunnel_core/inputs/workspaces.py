@@ -36,7 +36,7 @@ from windtunnel_core.inputs.left_out import (
 from windtunnel_core.inputs.sources import InputSource, InputTree, rules_for_checkout
 from windtunnel_core.redaction import Redactor
 from windtunnel_core.store.base import RUNS_FOLDER
-from windtunnel_core.suite.environment import FolderSource, GitSource
+from windtunnel_core.suite.environment import FolderSource, GitSource, Workspace
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NEVER_IN_HISTORY = (
@@ -67,7 +67,7 @@ class WorkspaceReader:
         self._repositories, self._keys = repositories, keys
         self._keyless_blobs: set[str] = set()
 
-    def read(self, source: InputSource, workspace: str | FolderSource | GitSource) -> LoadedWorkspace:
+    def read(self, source: InputSource, workspace: Workspace) -> LoadedWorkspace:
         workspace = FolderSource(path=workspace) if isinstance(workspace, str) else workspace
         rules = replace(source.rules, include=workspace.include, exclude=workspace.exclude)
         with source.blamed():

@@ -12,7 +12,7 @@ from tests.support.hostile_reports import AWKWARD
 from tests.support.trial_results import arm, doing, graded
 from windtunnel_analysis.build_report import build_report
 from windtunnel_analysis.from_run import report as reporting
-from windtunnel_analysis.from_run.report import csv_of, csv_of_run
+from windtunnel_analysis.from_run.report import StoredRun, csv_of
 from windtunnel_analysis.report.blocks import one_line
 from windtunnel_analysis.tables.analyze import analyze, analyze_file
 from windtunnel_analysis.tables.exported import escape_formula, render_csv, unescape_formula
@@ -100,7 +100,7 @@ def test_analyze_reads_back_the_same_findings(read, arms, decision, marks, facts
 
 def test_a_stored_run_reads_back_the_same(read):
     report = reporting.report(STORED_RUN)
-    data = csv_of_run(str(STORED_RUN))
+    data = StoredRun(STORED_RUN).csv()
     assert len(rows_of(data)) == report.trials.planned
     assert findings(read(data)) == findings(report) != []
     assert {row["simulated"] for row in rows_of(data)} == {"true"}
