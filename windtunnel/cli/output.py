@@ -44,7 +44,7 @@ def print_report_and_exit(
     *,
     as_json: bool,
 ) -> NoReturn:
-    from windtunnel_analysis.report.model import fails_gate
+    from windtunnel_analysis.report.gate import fails_gate
 
     gate: Verdict = "inconclusive" if fail_on is FailOnChoice.INCONCLUSIVE else "revert"
     # The files come first, since printing fails if whatever reads stdout has gone away.

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from windtunnel_analysis.report.blocks import one_line
+from windtunnel_analysis.report.gate import is_as_bad_as, verdict_of_sweep
 from windtunnel_analysis.report.model import (
     Comparison,
     CompositionRow,
@@ -14,8 +15,6 @@ from windtunnel_analysis.report.model import (
     ScenarioRow,
     TriggerRow,
     Verdict,
-    is_as_bad_as,
-    verdict_of_sweep,
 )
 from windtunnel_analysis.report.wording import counted, labelled, name_of, percent, signed
 

@@ -20,8 +20,6 @@ Mechanism = Literal["listing", "displaced", "selection", "content"]
 
 Diagnosis = Literal["ok", "discovery", "selection", "loading", "quality", "composition"]
 
-WORST_FIRST: tuple[Verdict, ...] = ("revert", "inconclusive", "keep")
-
 
 class ReportModel(BaseModel):
     """The base of the report's models, whose attribute docstrings become the reference."""
@@ -656,23 +654,3 @@ class Report(StoredDocument):
         """Return the rows of the extensions in a comparison's profile."""
         arm = (comparison.target, comparison.profile)
         return [row for row in self.extensions if (row.target, row.profile) == arm]
-
-
-def verdict_of_sweep(row: CompositionRow) -> Verdict:
-    """Return a sweep's verdict for `--fail-on`. Harm is a revert even if no culprit is known."""
-    if row.degrades is None:
-        return "inconclusive"
-    return "revert" if row.degrades else "keep"
-
-
-def verdicts_of(report: Report) -> list[Verdict]:
-    return [*(each.verdict for each in report.comparisons), *map(verdict_of_sweep, report.composition)]
-
-
-def is_as_bad_as(verdict: Verdict, fail_on: Verdict) -> bool:
-    return WORST_FIRST.index(verdict) <= WORST_FIRST.index(fail_on)
-
-
-def fails_gate(report: Report, fail_on: Verdict) -> bool:
-    """Whether any comparison or sweep has a verdict as bad as `--fail-on`."""
-    return any(is_as_bad_as(verdict, fail_on) for verdict in verdicts_of(report))

@@ -15,15 +15,9 @@ from windtunnel_analysis.report.blocks import (
     SectionKind,
     blocks_of,
 )
+from windtunnel_analysis.report.gate import WORST_FIRST, verdict_of_sweep
 from windtunnel_analysis.report.markdown import render_block
-from windtunnel_analysis.report.model import (
-    WORST_FIRST,
-    Comparison,
-    CompositionRow,
-    Report,
-    ScenarioRow,
-    verdict_of_sweep,
-)
+from windtunnel_analysis.report.model import Comparison, CompositionRow, Report, ScenarioRow
 from windtunnel_analysis.report.sections.comparison import scenario_grid
 from windtunnel_analysis.report.sections.outline import report_sections, verdict_count
 from windtunnel_analysis.report.sections.whole_run import trigger_blocks

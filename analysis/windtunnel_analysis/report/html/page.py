@@ -6,9 +6,10 @@ from functools import cache
 from typing import NamedTuple
 
 from windtunnel_analysis.report.blocks import ReportSection, SectionKind, blocks_of
+from windtunnel_analysis.report.gate import verdicts_of
 from windtunnel_analysis.report.html import charts
 from windtunnel_analysis.report.html.templating import Templates
-from windtunnel_analysis.report.model import Comparison, CompositionRow, Report, verdicts_of
+from windtunnel_analysis.report.model import Comparison, CompositionRow, Report
 from windtunnel_analysis.report.sections.outline import report_sections
 from windtunnel_analysis.report.wording import MEASURES
 from windtunnel_core.outcomes import Outcome
