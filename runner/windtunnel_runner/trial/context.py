@@ -42,6 +42,7 @@ class InputCache:
 
     def __init__(self, plan: Plan, store: RunStore) -> None:
         self.plan, self.store = plan, store
+        self._key_redactor = Redactor(provider_keys(plan.suite, os.environ))
         self._inputs: AsyncCache[Tree] = AsyncCache(_MAX_CACHED)
         self._layers: AsyncCache[Tree] = AsyncCache(_MAX_CACHED)
         self._loadouts: dict[str, Loadout] = {}
@@ -62,7 +63,7 @@ class InputCache:
 
     def _read_layer(self, digest: str) -> Tree:
         """On a cluster only the workers may know the providers' keys, so they redact the inputs too."""
-        return Redactor(provider_keys(self.plan.suite, os.environ)).tree(self.store.inputs.layer(digest))
+        return self._key_redactor.tree(self.store.inputs.layer(digest))
 
     async def loadouts(self) -> dict[str, Loadout]:
         """The loadout of every extension in the suite, by name."""
