@@ -76,16 +76,13 @@ def test_a_killed_run_repeats_only_what_was_in_flight_and_edits_run_only_what_th
         assert {call.request.messages[1].text for call in provider.calls[calls:]} == {reworded["prompt"]}
 
 
+def four_at_once(folder):
+    """The command that runs the hosted suite, four trials at a time."""
+    return "run", write_suite(folder, **HOSTED), "--out", folder / "out", "--concurrency", 4, "--json"
+
+
 def test_ctrl_c_leaves_trials_pending_a_report_and_no_process(tmp_path):
-    command = (
-        "run",
-        write_suite(tmp_path, **HOSTED),
-        "--out",
-        tmp_path / "out",
-        "--concurrency",
-        4,
-        "--json",
-    )
+    command = four_at_once(tmp_path)
     with StallingProvider(after=20) as provider:
         driver = start(*command, env=provider.environ)
         provider.wait_until_holding(4)
@@ -99,15 +96,7 @@ def test_ctrl_c_leaves_trials_pending_a_report_and_no_process(tmp_path):
 
 
 def test_a_killed_workers_trials_are_retried(tmp_path):
-    command = (
-        "run",
-        write_suite(tmp_path, **HOSTED),
-        "--out",
-        tmp_path / "out",
-        "--concurrency",
-        4,
-        "--json",
-    )
+    command = four_at_once(tmp_path)
     with StallingProvider(after=20) as provider:
         driver = start(*command, env=provider.environ)
         provider.wait_until_holding(4)
