@@ -37,7 +37,7 @@ def busy_s() -> float:
     return float(times.user + times.nice + times.system)
 
 
-def _high_water_kib(pid: int) -> int:
+def high_water_kib(pid: int) -> int:
     """0 once it has ended."""
     found = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes())
     return int(found[1]) if found else 0
@@ -61,7 +61,7 @@ def measure(command: Sequence[str], env: Mapping[str, str]) -> Measured:
                 complaints = process.communicate(timeout=_OWN_SAMPLE_S)[1]
                 break
             with suppress(psutil.Error):
-                own_peak_kib = max(own_peak_kib, _high_water_kib(process.pid))
+                own_peak_kib = max(own_peak_kib, high_water_kib(process.pid))
                 own_cpu_s = sum(process.cpu_times()[:2])
                 if sample % round(_SAMPLE_S / _OWN_SAMPLE_S) == 0:
                     peak = max(peak, _family_bytes(process))
